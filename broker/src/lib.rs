@@ -1,0 +1,1 @@
+//! Holdfast's queue model: topics, pulls, holds and groups.

@@ -1,0 +1,16 @@
+//! Holdfast's gRPC API and its generated types. The `.proto` files are the reference.
+
+/// The native API, `holdfast.v1`.
+#[expect(missing_docs, clippy::allow_attributes, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("holdfast.v1");
+
+    /// The encoded `FileDescriptorSet`, for reflection.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("holdfast.v1");
+
+    /// The metadata entry in which a failed call carries its stable error code.
+    pub const ERROR_CODE_KEY: &str = "holdfast-error";
+
+    /// The largest encoded request or reply: a 16 MiB send, with room for its framing.
+    pub const MAX_ENCODED_BYTES: usize = 17 << 20;
+}

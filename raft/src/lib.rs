@@ -1,0 +1,1 @@
+//! Holdfast's replicated log, on openraft.

@@ -1,0 +1,1 @@
+//! Both RocketMQ protocols, translated to Holdfast broker calls.

@@ -1,0 +1,1 @@
+//! Holdfast's commit log and state in RocksDB.

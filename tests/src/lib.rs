@@ -1,0 +1,1 @@
+//! Launches real Holdfast clusters, and tests them from outside.
