@@ -1,1 +1,37 @@
-//! Launches real Holdfast clusters, and tests them from outside.
+//! Launches real Holdfast clusters, for the tests, the fault harness and the benchmarks.
+//!
+//! ```no_run
+//! # async fn example() -> anyhow::Result<()> {
+//! use holdfast_tests::Cluster;
+//! use serde_json::json;
+//!
+//! let cluster = Cluster::start(3).await?;
+//! cluster.leader().await?.kill();
+//! let send = json!({"messages": [{"body": "hello"}]});
+//! cluster.leader().await?.http().post("/v1/topics/orders/messages", &send).await?.ok()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Dropping a [`Cluster`] kills its nodes. A test that fails shows the end of each node's log.
+
+mod binary;
+mod builder;
+mod cluster;
+mod http;
+mod node;
+mod port;
+mod process;
+mod relay;
+mod wait;
+
+pub use self::{
+    binary::{binary, holdfast, repository},
+    builder::ClusterBuilder,
+    cluster::Cluster,
+    http::{Http, Reply},
+    node::{Node, NodeSpec},
+    port::Port,
+    process::Process,
+    wait::{PATIENCE, eventually, eventually_within, in_time},
+};
