@@ -1,1 +1,55 @@
 //! The Rust client for Holdfast.
+//!
+//! ```no_run
+//! use futures::TryStreamExt;
+//! use holdfast_client::{Client, Filter, Message, Position};
+//!
+//! # async fn example() -> holdfast_client::Result<()> {
+//! let client = Client::connect(["127.0.0.1:9876", "127.0.0.1:9886", "127.0.0.1:9896"]).await?;
+//! client.producer("orders").send(Message::new("two coffees").tag("paid")).await?;
+//!
+//! let mut orders = client.follow("orders", Position::EARLIEST, Filter::ALL).await?;
+//! while let Some(order) = orders.try_next().await? {
+//!     println!("{:?}", order.body());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Client`] connects only to the addresses that it was given. A call whose node dies, freezes or
+//! loses its quorum moves to another by itself. When one does fail, [`Error`] tells whether it may
+//! have changed anything.
+
+mod admin;
+mod builder;
+mod call;
+mod error;
+mod follow;
+mod groups;
+mod health;
+mod lease;
+mod message;
+mod nodes;
+mod producer;
+mod pull;
+mod transport;
+
+pub use builder::{Builder, Tls};
+pub use call::Client;
+pub use error::{Code, Error, Result};
+pub use follow::Follow;
+pub use health::Prefer;
+/// The request and reply types of the native API.
+pub use holdfast_proto::v1 as proto;
+pub use holdfast_proto::v1::{
+    Filter, Position, PullResponse, PullStatus, SendResult, StoredMessage,
+};
+pub use lease::{Lease, Receive};
+pub use message::Message;
+pub use producer::{Pending, Producer};
+pub use pull::Pull;
+
+/// A duration as the API carries it. Rounded up, so that a delay is never cut short.
+fn millis(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}

@@ -1,5 +1,7 @@
 //! Holdfast's gRPC API and its generated types. The `.proto` files are the reference.
 
+mod shorthand;
+
 /// The native API, `holdfast.v1`.
 #[expect(missing_docs, clippy::allow_attributes, reason = "generated code")]
 pub mod v1 {

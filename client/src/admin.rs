@@ -1,0 +1,115 @@
+//! Topics, the cluster and its users.
+
+use crate::{
+    Client, Result,
+    call::rpc,
+    proto::{
+        AddNodeRequest, Cluster, CreateUserRequest, CreateUserResponse, DeleteTopicRequest,
+        DeleteUserRequest, GetClusterRequest, GetTopicRequest, Grant, GrantRightRequest,
+        ListTopicsRequest, ListUsersRequest, PutTopicRequest, RemoveNodeRequest,
+        RevokeRightRequest, Topic, TransferLeaderRequest, User,
+    },
+};
+
+impl Client {
+    /// Creates a topic with this many queues, or grows it to that many.
+    pub async fn create_topic(&self, name: &str, queues: u32) -> Result<Topic> {
+        self.put_topic(PutTopicRequest {
+            name: name.into(),
+            queues: Some(queues),
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// Creates a topic, or changes the settings that are given.
+    pub async fn put_topic(&self, request: PutTopicRequest) -> Result<Topic> {
+        rpc!(self, Idempotent, admin.put_topic(request))
+    }
+
+    /// A topic's settings, and the bounds of its queues.
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        rpc!(self, Read, admin.get_topic(GetTopicRequest { name: name.into() }))
+    }
+
+    /// All topics.
+    pub async fn topics(&self) -> Result<Vec<Topic>> {
+        Ok(rpc!(self, Read, admin.list_topics(ListTopicsRequest {}))?.topics)
+    }
+
+    /// Deletes a topic and its messages.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        rpc!(self, Once, admin.delete_topic(DeleteTopicRequest { name: name.into() })).map(drop)
+    }
+
+    /// The cluster as one node sees it, also without a leader.
+    pub async fn cluster(&self) -> Result<Cluster> {
+        rpc!(self, Read, admin.get_cluster(GetClusterRequest {}))
+    }
+
+    /// Adds a running node as a learner. It becomes a voter once it has caught up.
+    pub async fn add_node(&self, id: u32, peer_address: &str) -> Result<()> {
+        rpc!(self, Once, admin.add_node(AddNodeRequest { id, peer_address: peer_address.into() }))
+            .map(drop)
+    }
+
+    /// Takes a node out of the cluster.
+    pub async fn remove_node(&self, id: u32) -> Result<()> {
+        rpc!(self, Once, admin.remove_node(RemoveNodeRequest { id })).map(drop)
+    }
+
+    /// Hands the leadership to a node, or else to the follower that is furthest ahead.
+    pub async fn transfer_leader(&self, to: Option<u32>) -> Result<()> {
+        rpc!(self, Once, admin.transfer_leader(TransferLeaderRequest { to })).map(drop)
+    }
+
+    /// Creates a user. Without a secret, the broker makes one. The first user turns access control on.
+    pub async fn create_user(
+        &self,
+        access_key: &str,
+        secret: Option<&str>,
+        grants: Vec<Grant>,
+    ) -> Result<CreateUserResponse> {
+        let secret = secret.unwrap_or_default().into();
+        rpc!(
+            self,
+            Once,
+            admin.create_user(CreateUserRequest { access_key: access_key.into(), secret, grants })
+        )
+    }
+
+    /// All users, without their secrets.
+    pub async fn users(&self) -> Result<Vec<User>> {
+        Ok(rpc!(self, Read, admin.list_users(ListUsersRequest {}))?.users)
+    }
+
+    /// Gives a user a right.
+    pub async fn grant(&self, access_key: &str, grant: Grant) -> Result<User> {
+        rpc!(
+            self,
+            Once,
+            admin.grant_right(GrantRightRequest {
+                access_key: access_key.into(),
+                grant: Some(grant)
+            })
+        )
+    }
+
+    /// Takes back a right, spelt as it was granted.
+    pub async fn revoke(&self, access_key: &str, grant: Grant) -> Result<User> {
+        rpc!(
+            self,
+            Once,
+            admin.revoke_right(RevokeRightRequest {
+                access_key: access_key.into(),
+                grant: Some(grant)
+            })
+        )
+    }
+
+    /// Deletes a user.
+    pub async fn delete_user(&self, access_key: &str) -> Result<()> {
+        rpc!(self, Once, admin.delete_user(DeleteUserRequest { access_key: access_key.into() }))
+            .map(drop)
+    }
+}

@@ -1,0 +1,224 @@
+//! Why a call failed, and whether it may have changed anything.
+
+use std::{fmt, iter};
+
+use tonic::Status;
+
+use crate::proto;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The call changed nothing, and never will.
+    #[error("{message} ({code})")]
+    Rejected {
+        /// The stable name of the cause.
+        code: Code,
+        /// The cause, for people.
+        message: String,
+    },
+    /// The call got no verdict: it may have taken effect, or may yet.
+    #[error("{message} (outcome_unknown)")]
+    OutcomeUnknown {
+        /// The last thing that went wrong.
+        message: String,
+    },
+}
+
+macro_rules! codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// The stable name of a failure, the same as in the HTTP API.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($(#[$doc])* $variant,)*
+            /// A code that is newer than this client.
+            Other(String),
+        }
+
+        impl Code {
+            /// The code as it is spelt on the wire, such as `topic_not_found`.
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Self::$variant => $name,)*
+                    Self::Other(name) => name,
+                }
+            }
+        }
+
+        impl From<&str> for Code {
+            fn from(name: &str) -> Self {
+                match name {
+                    $($name => Self::$variant,)*
+                    other => Self::Other(other.to_owned()),
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    /// A value is malformed or out of range.
+    InvalidArgument = "invalid_argument",
+    /// A name is empty, too long, or has a character that is not allowed.
+    InvalidName = "invalid_name",
+    /// A tag or SQL expression does not parse.
+    InvalidFilter = "invalid_filter",
+    /// A receipt is malformed, or belongs to another group.
+    InvalidReceipt = "invalid_receipt",
+    /// A message or request is over a size limit.
+    TooLarge = "too_large",
+    /// There is no such topic.
+    TopicNotFound = "topic_not_found",
+    /// The topic has no such queue.
+    QueueNotFound = "queue_not_found",
+    /// There is no such group.
+    GroupNotFound = "group_not_found",
+    /// There is no such user.
+    UserNotFound = "user_not_found",
+    /// There is no such message, transaction or node.
+    NotFound = "not_found",
+    /// The request contradicts the present state.
+    Conflict = "conflict",
+    /// There are as many of these as are allowed.
+    LimitReached = "limit_reached",
+    /// The queue has changed hands, or the group was moved.
+    StaleGeneration = "stale_generation",
+    /// The message has been delivered again since.
+    StaleReceipt = "stale_receipt",
+    /// A producer's request came before the one ahead of it.
+    SequenceGap = "sequence_gap",
+    /// The cluster has forgotten a producer that was silent for too long.
+    ProducerExpired = "producer_expired",
+    /// The credentials are missing or wrong.
+    Unauthenticated = "unauthenticated",
+    /// The user lacks the right.
+    Forbidden = "forbidden",
+    /// The node holds as many pulls as it may.
+    TooManyHolds = "too_many_holds",
+    /// The node has more work waiting than it may.
+    Overloaded = "overloaded",
+    /// No node with a leader could be reached in time.
+    Unavailable = "unavailable",
+    /// The code of [`Error::OutcomeUnknown`].
+    OutcomeUnknown = "outcome_unknown",
+    /// The cluster is out of disk space.
+    DiskFull = "disk_full",
+    /// A fault in the node.
+    Internal = "internal",
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl Error {
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        match code {
+            Code::OutcomeUnknown => Self::unknown(message),
+            code => Self::Rejected { code, message: message.into() },
+        }
+    }
+
+    pub(crate) fn unknown(message: impl Into<String>) -> Self {
+        Self::OutcomeUnknown { message: message.into() }
+    }
+
+    /// The stable name of the failure.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Rejected { code, .. } => code.clone(),
+            Self::OutcomeUnknown { .. } => Code::OutcomeUnknown,
+        }
+    }
+
+    /// The cause, for people.
+    pub fn message(&self) -> &str {
+        let (Self::Rejected { message, .. } | Self::OutcomeUnknown { message }) = self;
+        message
+    }
+
+    /// Whether the call may have taken effect.
+    pub fn is_outcome_unknown(&self) -> bool {
+        matches!(self, Self::OutcomeUnknown { .. })
+    }
+
+    /// Whether the cause lies with the cluster, so that the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self.code(),
+            Code::OutcomeUnknown | Code::Unavailable | Code::Overloaded | Code::TooManyHolds
+        )
+    }
+
+    /// The same failure, for a call of which an earlier try got no verdict.
+    pub(crate) fn in_doubt(self) -> Self {
+        match self {
+            Self::Rejected { .. } => Self::unknown(format!("one try got no verdict; then: {self}")),
+            unknown => unknown,
+        }
+    }
+
+    /// The same failure, for a call that cannot have changed anything.
+    pub(crate) fn harmless(self) -> Self {
+        match self {
+            Self::OutcomeUnknown { message } => Self::new(Code::Unavailable, message),
+            rejected => rejected,
+        }
+    }
+
+    pub(crate) fn from_status(status: &Status, address: &str) -> Self {
+        if let Some(code) =
+            status.metadata().get(proto::ERROR_CODE_KEY).and_then(|c| c.to_str().ok())
+        {
+            return Self::new(code.into(), status.message());
+        }
+        let causes = || iter::successors(std::error::Error::source(status), |cause| cause.source());
+        let cause =
+            causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+        let message = format!("{address}: {cause}");
+        match status.code() {
+            _ if causes().any(|cause| cause.is::<tonic::ConnectError>()) => {
+                Self::new(Code::Unavailable, message)
+            }
+            // The gRPC layer gives these two before any handler runs.
+            tonic::Code::OutOfRange => Self::new(Code::TooLarge, message),
+            tonic::Code::Unimplemented => Self::new("unimplemented".into(), message),
+            _ => Self::unknown(message),
+        }
+    }
+}
+
+impl From<proto::Error> for Error {
+    fn from(error: proto::Error) -> Self {
+        Self::new(error.code.as_str().into(), error.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_named_refusal_counts_as_rejected() {
+        for (name, want) in [
+            (Some("topic_not_found"), Code::TopicNotFound),
+            (Some("from_the_future"), Code::Other("from_the_future".into())),
+            (Some("outcome_unknown"), Code::OutcomeUnknown),
+            (None, Code::OutcomeUnknown),
+        ] {
+            let mut status = Status::unavailable("why");
+            if let Some(name) = name {
+                status.metadata_mut().insert(proto::ERROR_CODE_KEY, name.parse().unwrap());
+            }
+            let error = Error::from_status(&status, "node:1");
+            assert_eq!(error.is_outcome_unknown(), want == Code::OutcomeUnknown, "{name:?}");
+            assert_eq!(error.code(), want);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A stream over all queues of a topic.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+    vec,
+};
+
+use futures::{Stream, future::try_join_all};
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Client, Filter, Position, Result, StoredMessage, call::persist};
+
+const PULL_MESSAGES: u32 = 1024;
+const NEW_QUEUES_EVERY: Duration = Duration::from_secs(2);
+
+/// The messages of a topic as they come, in order within each queue. See [`Client::follow`].
+#[derive(Debug)]
+#[must_use = "a stream does nothing until it is polled"]
+pub struct Follow {
+    batches: mpsc::Receiver<Result<Vec<StoredMessage>>>,
+    batch: vec::IntoIter<StoredMessage>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    /// Streams a topic from a position, with queues that are added later. It stores no offsets.
+    ///
+    /// The stream waits out any outage. It ends only after an error that waiting cannot mend, such
+    /// as the deletion of the topic.
+    pub async fn follow(&self, topic: &str, from: Position, filter: Filter) -> Result<Follow> {
+        let queues = self.topic(topic).await?.queues;
+        let starts =
+            try_join_all(queues.iter().map(|queue| self.find_offset(topic, queue.queue, from)))
+                .await?;
+        let (output, batches) = mpsc::channel(1);
+        let reader = Reader { client: self.clone(), topic: topic.into(), filter, output };
+        let reader = tokio::spawn(async move {
+            let Err(error) = reader.read_topic(starts).await;
+            let _ = reader.output.send(Err(error)).await;
+        });
+        Ok(Follow {
+            batches,
+            batch: Vec::new().into_iter(),
+            _reader: AbortOnDropHandle::new(reader),
+        })
+    }
+}
+
+impl Stream for Follow {
+    type Item = Result<StoredMessage>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            if let Some(message) = self.batch.next() {
+                return Poll::Ready(Some(Ok(message)));
+            }
+            match ready!(self.batches.poll_recv(cx)) {
+                Some(Ok(batch)) => self.batch = batch.into_iter(),
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Reader {
+    client: Client,
+    topic: String,
+    filter: Filter,
+    output: mpsc::Sender<Result<Vec<StoredMessage>>>,
+}
+
+impl Reader {
+    async fn read_topic(&self, starts: Vec<u64>) -> Result<Infallible> {
+        let mut queues = JoinSet::new();
+        for (queue, offset) in (0..).zip(starts) {
+            queues.spawn(self.clone().read_queue(queue, offset));
+        }
+        loop {
+            if let Ok(Some(Ok(failure))) = timeout(NEW_QUEUES_EVERY, queues.join_next()).await {
+                return failure;
+            }
+            let topic = persist(|| self.client.topic(&self.topic)).await?;
+            for added in topic.queues.iter().skip(queues.len()) {
+                queues.spawn(self.clone().read_queue(added.queue, added.min_offset));
+            }
+        }
+    }
+
+    async fn read_queue(self, queue: u32, mut offset: u64) -> Result<Infallible> {
+        loop {
+            let pull = self
+                .client
+                .pull(&self.topic, queue, offset)
+                .max(PULL_MESSAGES)
+                .filter(self.filter.clone());
+            let reply = persist(|| pull.clone().into_future()).await?;
+            offset = reply.next_offset;
+            if !reply.messages.is_empty() {
+                // This fails only once the stream is dropped, which also ends this task.
+                let _ = self.output.send(Ok(reply.messages)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What is known of each node, and the choice between them.
+//!
+//! Nodes are only ever compared with each other. A call leaves its node when a healthier one
+//! exists, so a client that is itself starved of CPU, and finds every node slow, stays where it is.
+
+use std::time::Duration;
+
+use crate::proto::PingResponse;
+
+/// A node that has heard no leader, or has not answered, for this many Raft heartbeats is suspect.
+pub(crate) const SUSPECT_AFTER_HEARTBEATS: u32 = 8;
+
+/// Which of the healthy nodes a client uses. Between equals, each client makes its own random choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Prefer {
+    /// The leader, which saves every write and wake-up one hop.
+    #[default]
+    Leader,
+    /// A follower, which takes reads off the leader.
+    Followers,
+    /// Any node.
+    Any,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Health {
+    /// In touch with a leader that has a quorum.
+    Fresh,
+    /// Answering, but without a leader.
+    Adrift,
+    /// Its first ping is under way.
+    #[default]
+    Unknown,
+    Silent,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub(crate) health: Health,
+    pub(crate) leads: bool,
+    /// Set by a failed call, and higher for a later one. Cleared by a fresh ping.
+    pub(crate) failure: Option<u64>,
+    /// Why the last ping failed, if it did more than time out.
+    pub(crate) refusal: Option<String>,
+}
+
+impl Standing {
+    pub(crate) fn from_ping(ping: &PingResponse) -> Self {
+        let limit =
+            Duration::from_millis(ping.heartbeat_ms).saturating_mul(SUSPECT_AFTER_HEARTBEATS);
+        let fresh = ping.contact_age_ms.is_some_and(|age| Duration::from_millis(age) <= limit);
+        let health = if fresh { Health::Fresh } else { Health::Adrift };
+        Self { health, leads: ping.leader == Some(ping.node), ..Self::default() }
+    }
+
+    /// Lower is better.
+    pub(crate) fn rank(&self, prefer: Prefer) -> (Health, Option<u64>, bool) {
+        let unwanted = match prefer {
+            Prefer::Leader => !self.leads,
+            Prefer::Followers => self.leads,
+            Prefer::Any => false,
+        };
+        (self.health, self.failure, unwanted)
+    }
+
+    /// Whether no news of other nodes could lead to a better choice.
+    pub(crate) fn is_ideal(&self, prefer: Prefer) -> bool {
+        self.rank(prefer) == (Health::Fresh, None, false)
+    }
+}
+
+/// The index of the node to use next.
+pub(crate) fn best(standings: &[Standing], prefer: Prefer) -> usize {
+    (0..standings.len())
+        .min_by_key(|&node| standings[node].rank(prefer))
+        .expect("a client has a node")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(leads: bool, contact_age_ms: Option<u64>) -> Standing {
+        let leader = Some(if leads { 1 } else { 2 });
+        Standing::from_ping(&PingResponse { node: 1, leader, contact_age_ms, heartbeat_ms: 50 })
+    }
+
+    #[test]
+    fn health_counts_first_then_failures_then_preference() {
+        let (leader, follower) = (|| node(true, Some(0)), || node(false, Some(400)));
+        let failed = |at, standing| Standing { failure: Some(at), ..standing };
+        let silent = Standing { health: Health::Silent, ..leader() };
+        for (case, prefer, worse, better) in [
+            ("leader wanted", Prefer::Leader, follower(), leader()),
+            ("follower wanted", Prefer::Followers, leader(), follower()),
+            ("leader cut off", Prefer::Leader, node(true, Some(401)), follower()),
+            ("not serving", Prefer::Followers, node(false, None), leader()),
+            ("frozen, in an election", Prefer::Leader, silent, node(false, Some(900))),
+            ("leader just failed", Prefer::Leader, failed(1, leader()), follower()),
+            ("both failed", Prefer::Leader, failed(2, leader()), failed(1, follower())),
+        ] {
+            assert_eq!(best(&[worse, better], prefer), 1, "{case}");
+        }
+    }
+}

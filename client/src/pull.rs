@@ -1,0 +1,99 @@
+//! Reading a queue by offset, and finding messages and offsets.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+
+use crate::{
+    Client, Filter, Position, PullResponse, Result, StoredMessage,
+    call::{DEFAULT_WAIT, Effect, rpc},
+    millis,
+    proto::{
+        FindMessagesRequest, FindOffsetRequest, PullRequest, RidingCommit,
+        find_messages_request::By,
+    },
+};
+
+/// One pull, made by awaiting it. See [`Client::pull`].
+#[derive(Clone, Debug)]
+#[must_use = "a pull does nothing until it is awaited"]
+pub struct Pull {
+    client: Client,
+    request: PullRequest,
+    wait: Duration,
+}
+
+impl Client {
+    /// Reads a queue from an offset, and waits while there is nothing to read. If its node fails,
+    /// the pull is made again on another, with what is left of its wait.
+    pub fn pull(&self, topic: &str, queue: u32, offset: u64) -> Pull {
+        let request = PullRequest { topic: topic.into(), queue, offset, ..Default::default() };
+        Pull { client: self.clone(), request, wait: DEFAULT_WAIT }
+    }
+
+    /// The offset that a position stands for in one queue.
+    pub async fn find_offset(&self, topic: &str, queue: u32, position: Position) -> Result<u64> {
+        let request = FindOffsetRequest { topic: topic.into(), queue, position: Some(position) };
+        Ok(rpc!(self, Read, messaging.find_offset(request))?.offset)
+    }
+
+    /// Up to `max` stored messages that have this id.
+    pub async fn find_by_id(&self, topic: &str, id: &str, max: u32) -> Result<Vec<StoredMessage>> {
+        self.find(topic, By::Id(id.into()), max).await
+    }
+
+    /// Up to `max` stored messages that have this key.
+    pub async fn find_by_key(
+        &self,
+        topic: &str,
+        key: &str,
+        max: u32,
+    ) -> Result<Vec<StoredMessage>> {
+        self.find(topic, By::Key(key.into()), max).await
+    }
+
+    async fn find(&self, topic: &str, by: By, max_messages: u32) -> Result<Vec<StoredMessage>> {
+        let request = FindMessagesRequest { topic: topic.into(), by: Some(by), max_messages };
+        Ok(rpc!(self, Read, messaging.find_messages(request))?.messages)
+    }
+}
+
+impl Pull {
+    /// The most messages to return. The default is 32.
+    pub fn max(mut self, messages: u32) -> Self {
+        self.request.max_messages = messages;
+        self
+    }
+
+    /// How long to wait for a message: 15 s by default, and 60 s at most. Zero answers at once.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Skips the messages that do not match.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.request.filter = Some(filter);
+        self
+    }
+
+    /// Also commits a group's offset in this queue. The pull neither waits for that nor reports on it.
+    pub fn commit(mut self, group: &str, offset: u64) -> Self {
+        self.request.commit = Some(RidingCommit { group: group.into(), offset, generation: None });
+        self
+    }
+}
+
+impl IntoFuture for Pull {
+    type Output = Result<PullResponse>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let call = self.client.held_call(Effect::Read, self.wait, |node, wait| {
+                let request = PullRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
+                async move { node.messaging().pull(request).await }
+            });
+            call.await
+        })
+    }
+}

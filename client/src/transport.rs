@@ -1,0 +1,119 @@
+//! The gRPC connections to one node.
+
+use std::time::Duration;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, ClientTlsConfig, Endpoint},
+};
+
+use crate::{
+    Code, Error, Result,
+    proto::{
+        MAX_ENCODED_BYTES, admin_client::AdminClient, groups_client::GroupsClient,
+        messaging_client::MessagingClient,
+    },
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A silent connection is replaced after twice this, rather than left to TCP's back-off.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+
+type Transport = InterceptedService<Channel, Credentials>;
+
+/// Adds the `authorization` entry to each call, if there is a user.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Credentials(Option<AsciiMetadataValue>);
+
+impl Credentials {
+    pub(crate) fn basic(access_key: &str, secret: &str) -> Self {
+        let text = format!("Basic {}", STANDARD.encode(format!("{access_key}:{secret}")));
+        let mut value = AsciiMetadataValue::try_from(text).expect("base64 is ASCII");
+        // This keeps it out of `Debug` output as well.
+        value.set_sensitive(true);
+        Self(Some(value))
+    }
+}
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// One node. Its connections open on first use, and again after a failure.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) address: String,
+    endpoint: Endpoint,
+    transport: Transport,
+}
+
+impl Node {
+    pub(crate) fn new(
+        address: &str,
+        tls: Option<&ClientTlsConfig>,
+        credentials: &Credentials,
+    ) -> Result<Self> {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .ok()
+            .filter(|endpoint| endpoint.uri().port().is_some() && !address.contains(['/', '@']))
+            .ok_or_else(|| {
+                Error::new(Code::InvalidArgument, format!("{address:?} is not host:port"))
+            })?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES);
+        if let Some(tls) = tls {
+            endpoint = endpoint.tls_config(tls.clone()).map_err(|error| {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                Error::new(
+                    Code::InvalidArgument,
+                    format!("cannot set up TLS for {address}: {cause}"),
+                )
+            })?;
+        }
+        let transport = InterceptedService::new(endpoint.connect_lazy(), credentials.clone());
+        Ok(Self { address: address.to_owned(), endpoint, transport })
+    }
+
+    /// A connection of its own, so that pings never queue behind message bodies.
+    pub(crate) fn pinger(&self) -> MessagingClient<Channel> {
+        MessagingClient::new(self.endpoint.connect_lazy())
+    }
+
+    pub(crate) fn messaging(&self) -> MessagingClient<Transport> {
+        MessagingClient::new(self.transport.clone()).max_decoding_message_size(MAX_ENCODED_BYTES)
+    }
+
+    pub(crate) fn groups(&self) -> GroupsClient<Transport> {
+        GroupsClient::new(self.transport.clone()).max_decoding_message_size(MAX_ENCODED_BYTES)
+    }
+
+    pub(crate) fn admin(&self) -> AdminClient<Transport> {
+        // A listing of every topic has no bound below the sum of the limits on topics and queues.
+        AdminClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(crate) fn error(&self, status: &Status) -> Error {
+        Error::from_status(status, &self.address)
+    }
+
+    /// The failure of a call that was given up before its reply.
+    pub(crate) fn silence(&self) -> Error {
+        Error::unknown(format!("{}: no reply in time", self.address))
+    }
+}
