@@ -1,1 +1,40 @@
-//! Holdfast's commit log and state in RocksDB.
+//! Holdfast's commit log and state, in one RocksDB.
+//!
+//! A [`Store`] holds two things. The **log** is a sequence of opaque entries, appended without blocking and
+//! fsynced in groups. The **state** is a set of typed [`Table`]s, changed through a [`Txn`] and never fsynced
+//! on its own, because the log can replay it. Both share one write-ahead log, and a `Txn` is written after
+//! every entry appended before it, so no row survives a crash that its entry did not.
+//!
+//! Message bodies stay in their entries. A row that points into an entry *pins* it, and only entries with no
+//! pin are ever reclaimed.
+//!
+//! The first I/O error or bad checksum faults the store for good: it confirms no further write.
+//!
+//! Left out: this crate knows nothing of Raft, topics or the network, and is not async. Methods block unless
+//! they say otherwise.
+
+mod db;
+mod dir;
+mod error;
+mod identity;
+mod key;
+mod log;
+mod mark;
+mod reclaim;
+mod scrub;
+mod snapshot;
+mod store;
+mod table;
+mod txn;
+
+pub use db::{DiskStats, Expiry, Options};
+pub use dir::DataDir;
+pub use error::{Error, OpenError, Result};
+pub use identity::{FORMAT_VERSION, Identity, SHARD};
+pub use key::Key;
+pub use log::LogEntry;
+pub use scrub::ScrubCursor;
+pub use snapshot::{Export, Staged};
+pub use store::{Reader, Store};
+pub use table::{Expiring, Read, Table};
+pub use txn::{Changes, Txn};

@@ -1,0 +1,141 @@
+//! The data directory: its lock, and the folder of each shard.
+//!
+//! A shard's folder appears, and is set aside, by one rename, so a crash leaves it whole or absent.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    Error, FORMAT_VERSION, Identity, OpenError, Options, Result, SHARD, Store, db::Db,
+    mark::SyncMark,
+};
+
+const LOCK_FILE: &str = "holdfast.lock";
+/// Written into a shard's folder when a running node finds damage, so that the next start knows too.
+pub(crate) const DAMAGE_NOTE: &str = "damaged";
+
+/// A data directory, locked for as long as any clone, or any store opened from it, lives.
+#[derive(Clone, Debug)]
+pub struct DataDir {
+    path: PathBuf,
+    _lock: Arc<File>,
+}
+
+impl DataDir {
+    /// Locks `path`, creating it if needed. Refuses a directory that holds someone else's files.
+    pub fn lock(path: &Path) -> Result<Self, OpenError> {
+        let failed = |error: io::Error| OpenError::at(path, error);
+        create_dir_durably(path).map_err(failed)?;
+        if is_foreign(path).map_err(failed)? {
+            return Err(OpenError::Foreign(path.into()));
+        }
+        let lock =
+            File::options().create(true).append(true).open(path.join(LOCK_FILE)).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: Arc::new(lock) }),
+            Err(TryLockError::WouldBlock) => Err(OpenError::Locked(path.into())),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+
+    /// Where the directory is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Opens the store of `node`, or creates an empty one with a new disk id.
+    pub fn open(&self, node: u32, options: &Options) -> Result<Arc<Store>, OpenError> {
+        let failed = |error: Error| OpenError::at(&self.path, error);
+        let shard_dir = self.shard_dir();
+        if !shard_dir.exists() {
+            self.create_shard(node, options).map_err(failed)?;
+        }
+        let identity = Identity::read(&shard_dir).map_err(failed)?;
+        if identity.format > FORMAT_VERSION {
+            return Err(OpenError::NewerFormat {
+                path: self.path.clone(),
+                stored: identity.format,
+            });
+        }
+        if identity.node != node {
+            return Err(OpenError::WrongNode {
+                path: self.path.clone(),
+                stored: identity.node,
+                given: node,
+            });
+        }
+        if let Ok(note) = fs::read(shard_dir.join(DAMAGE_NOTE)) {
+            return Err(failed(Error::Damaged(String::from_utf8_lossy(&note).into())));
+        }
+        Store::open(self.clone(), identity, options).map(Arc::new).map_err(failed)
+    }
+
+    /// Moves a damaged store out of the way, so that the next `open` starts empty. Returns where it went.
+    pub fn set_aside(&self) -> Result<PathBuf, OpenError> {
+        let unused = (1..)
+            .map(|n| self.path.join(format!("shard-{SHARD}.damaged-{n}")))
+            .find(|path| !path.exists());
+        let aside = unused.expect("the search has no end");
+        rename_durably(&self.shard_dir(), &aside)
+            .map_err(|error| OpenError::at(&self.path, error))?;
+        Ok(aside)
+    }
+
+    pub(crate) fn shard_dir(&self) -> PathBuf {
+        self.path.join(format!("shard-{SHARD}"))
+    }
+
+    fn create_shard(&self, node: u32, options: &Options) -> Result<()> {
+        let draft = self.shard_dir().with_extension("new");
+        if draft.exists() {
+            fs::remove_dir_all(&draft)?;
+        }
+        fs::create_dir(&draft)?;
+        Db::create(&draft, options)?;
+        SyncMark::create(&draft)?;
+        Identity::fresh(node).write(&draft)?;
+        Ok(rename_durably(&draft, &self.shard_dir())?)
+    }
+}
+
+fn is_foreign(path: &Path) -> io::Result<bool> {
+    let mut foreign = false;
+    for entry in fs::read_dir(path)? {
+        let name = entry?.file_name();
+        let name = name.to_string_lossy();
+        if name == LOCK_FILE || name.starts_with("shard-") {
+            return Ok(false);
+        }
+        foreign |= !name.starts_with('.') && name != "lost+found";
+    }
+    Ok(foreign)
+}
+
+fn create_dir_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    fs::create_dir_all(&path)?;
+    missing.into_iter().try_for_each(sync_parent)
+}
+
+/// Replaces a small file so that a crash leaves the old content or the new.
+pub(crate) fn replace_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    let draft = folder.join(name).with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    rename_durably(&draft, &folder.join(name))
+}
+
+pub(crate) fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    sync_parent(to)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}

@@ -1,0 +1,240 @@
+//! The open store: the one type through which the log and the state are reached.
+
+use std::{
+    ops::Range,
+    path::Path,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use rocksdb::{ReadOptions, WriteBatch};
+
+use crate::{
+    DataDir, DiskStats, Error, Expiry, Identity, LogEntry, Options, Read, Result, Txn,
+    db::{Db, Family},
+    log::Log,
+    reclaim::{Pins, Reclaimer},
+    table::{Raw, RawRow},
+};
+
+/// One shard's log and state. See the [crate documentation](crate).
+pub struct Store {
+    pub(crate) db: Arc<Db>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) reclaimer: Reclaimer,
+    /// Taken exclusively while a snapshot replaces the state, so that no reader sees half of it.
+    pub(crate) install_gate: RwLock<()>,
+    identity: Mutex<Identity>,
+    flusher: Option<JoinHandle<()>>,
+    /// Last, so that the directory stays locked until RocksDB has closed.
+    dir: DataDir,
+}
+
+impl Store {
+    pub(crate) fn open(dir: DataDir, identity: Identity, options: &Options) -> Result<Self> {
+        let db = Arc::new(Db::open(&dir.shard_dir(), options)?);
+        let log = Arc::new(Log::open(Arc::clone(&db), options)?);
+        let flusher = thread::Builder::new().name("flusher".into()).spawn({
+            let log = Arc::clone(&log);
+            move || log.flush_until_closed()
+        })?;
+        let (reclaimer, install_gate) = Default::default();
+        let store = Self {
+            db,
+            log,
+            reclaimer,
+            install_gate,
+            identity: Mutex::new(identity),
+            flusher: Some(flusher),
+            dir,
+        };
+        store.recover_snapshots()?;
+        Ok(store)
+    }
+
+    /// Whose data this is. Does not block.
+    pub fn identity(&self) -> Identity {
+        *self.identity.lock()
+    }
+
+    /// Records, durably, the cluster that this node belongs to.
+    pub fn set_cluster(&self, cluster: u64) -> Result<()> {
+        let mut identity = self.identity.lock();
+        let joined = Identity { cluster: Some(cluster), ..*identity };
+        self.db.check(joined.write(&self.db.shard_dir))?;
+        *identity = joined;
+        Ok(())
+    }
+
+    /// The data directory.
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Appends entries without blocking. They can be read at once; `on_synced` runs, on the flusher thread
+    /// and in the order of the calls, once they are durable.
+    pub fn append(
+        &self,
+        entries: Vec<LogEntry>,
+        on_synced: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        self.log.append(entries, Box::new(on_synced));
+    }
+
+    /// Durably removes the entries from `index` on.
+    pub fn truncate_from(&self, index: u64) -> Result<()> {
+        self.log.truncate_from(index)
+    }
+
+    /// The stored entry with the highest index.
+    pub fn last_entry(&self) -> Result<Option<LogEntry>> {
+        self.log.last()
+    }
+
+    /// The stored entries in `indexes`, up to the one that reaches `max_bytes`. Reclaimed ones are absent.
+    pub fn entries(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<LogEntry>> {
+        self.log.entries(indexes, max_bytes)
+    }
+
+    /// [`entries`](Self::entries), if they are in memory. Does not block.
+    pub fn cached_entries(&self, indexes: Range<u64>, max_bytes: usize) -> Option<Vec<LogEntry>> {
+        self.log.cached_entries(indexes, max_bytes)
+    }
+
+    /// The payload of an entry that was pinned when the caller last looked. `None` if it has since been
+    /// unpinned and reclaimed.
+    pub fn payload(&self, index: u64) -> Result<Option<Bytes>> {
+        let reader = self.read();
+        let payload = self.log.payload(index)?;
+        if payload.is_none() && reader.is_pinned(index)? {
+            return Err(self.fail(Error::Damaged(format!("pinned entry {index} is missing"))));
+        }
+        Ok(payload)
+    }
+
+    /// [`payload`](Self::payload), if it is in memory. Does not block.
+    pub fn cached_payload(&self, index: u64) -> Option<Bytes> {
+        self.log.cached_payload(index)
+    }
+
+    /// A value that is this node's alone, such as its vote. Snapshots neither carry nor replace these.
+    pub fn meta(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.db.check(self.db.rocks.get(name))
+    }
+
+    /// Durably sets a [`meta`](Self::meta) value, behind every entry appended so far.
+    pub fn put_meta(&self, name: &str, value: &[u8]) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put(name, value);
+        self.log.write_synced(batch)
+    }
+
+    /// Begins a change to the state.
+    pub fn txn(&self) -> Txn<'_> {
+        Txn::new(self)
+    }
+
+    /// Reads the state as last committed. Each call on the reader may see a later commit than the one before.
+    /// Drop it before calling the store again: a snapshot install waits for it.
+    pub fn read(&self) -> Reader<'_> {
+        Reader { db: &self.db, _no_install: self.install_gate.read() }
+    }
+
+    /// Lets compaction drop expired rows. `expiry` must follow from state that is already committed.
+    pub fn set_expiry(&self, expiry: Expiry) -> Result<()> {
+        // A crash must not bring back a state that still needs the rows.
+        self.log.sync()?;
+        *self.db.expiry.write() = expiry;
+        Ok(())
+    }
+
+    /// Faults the store over something that its user found, such as a gap in the log. Returns the error.
+    pub fn fail(&self, error: Error) -> Error {
+        self.db.fail(error)
+    }
+
+    /// Calls `handler` on the first fault, at once if there has been one.
+    pub fn on_fault(&self, handler: impl FnOnce(Error) + Send + 'static) {
+        self.db.on_fault(Box::new(handler));
+    }
+
+    /// Figures for an operator.
+    pub fn stats(&self) -> DiskStats {
+        self.db.stats()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.log.close();
+        // A callback on the flusher thread may itself have held the last reference.
+        if let Some(flusher) =
+            self.flusher.take().filter(|flusher| flusher.thread().id() != thread::current().id())
+        {
+            _ = flusher.join();
+        }
+    }
+}
+
+/// Reads the committed state.
+pub struct Reader<'a> {
+    db: &'a Db,
+    _no_install: RwLockReadGuard<'a, ()>,
+}
+
+impl Reader<'_> {
+    /// Whether any row still points into this entry.
+    pub fn is_pinned(&self, index: u64) -> Result<bool> {
+        Ok(self.get::<Pins>(&index)?.is_some())
+    }
+}
+
+impl Raw for Reader<'_> {
+    fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.db.check(self.db.rocks.get_cf(self.db.family(family), key))
+    }
+
+    fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {
+        first_rows(self.db, family, bounded(keys), limit)
+    }
+}
+
+/// Bounds keep an iterator from walking over the tombstones beyond its range.
+pub(crate) fn bounded(keys: Range<Vec<u8>>) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_lower_bound(keys.start);
+    options.set_iterate_upper_bound(keys.end);
+    options
+}
+
+/// Shows `visit` each row in turn, for as long as it returns true.
+pub(crate) fn visit_rows(
+    db: &Db,
+    family: Family,
+    options: ReadOptions,
+    mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+) -> Result<()> {
+    let mut rows = db.rocks.raw_iterator_cf_opt(db.family(family), options);
+    rows.seek_to_first();
+    while rows.item().is_some_and(|(key, value)| visit(key, value)) {
+        rows.next();
+    }
+    db.check(rows.status())
+}
+
+pub(crate) fn first_rows(
+    db: &Db,
+    family: Family,
+    options: ReadOptions,
+    limit: usize,
+) -> Result<Vec<RawRow>> {
+    let mut rows = Vec::new();
+    visit_rows(db, family, options, |key, value| {
+        rows.push((key.into(), value.into()));
+        rows.len() < limit
+    })?;
+    rows.truncate(limit);
+    Ok(rows)
+}

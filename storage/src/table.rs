@@ -1,0 +1,96 @@
+//! Typed tables over RocksDB's bytes. A row's key is its table's id, then its own key; its value is postcard.
+
+use std::ops::{Bound, RangeBounds};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Error, Key, Result, db::Family};
+
+/// A sorted map in the replicated state.
+pub trait Table {
+    /// The first byte of its keys. Ids 1 to 15 are for this crate and the Raft layer.
+    const ID: u8;
+    /// Whether rows are dropped by [`Expiry`](crate::Expiry). If so, the key starts with a `u64` scope and
+    /// the value is an [`Expiring`]. Replicas drop rows at different times, so apply must never depend on
+    /// a row that is past its horizon.
+    const EXPIRING: bool = false;
+    /// What rows are sorted by.
+    type Key: Key;
+    /// What a row holds.
+    type Value: Serialize + DeserializeOwned;
+}
+
+/// The value of a row in an expiring table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expiring<V> {
+    /// The log time to compare with the horizon. It comes first, where compaction finds it.
+    pub written_ms: u64,
+    /// The rest.
+    pub value: V,
+}
+
+pub(crate) type RawRow = (Vec<u8>, Vec<u8>);
+
+/// Encoded rows. Unnameable outside the crate, so that `Read` is sealed.
+pub trait Raw {
+    fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    fn raw_scan(
+        &self,
+        family: Family,
+        keys: std::ops::Range<Vec<u8>>,
+        limit: usize,
+    ) -> Result<Vec<RawRow>>;
+}
+
+/// Reads tables.
+pub trait Read: Raw {
+    /// The row with this key.
+    fn get<T: Table>(&self, key: &T::Key) -> Result<Option<T::Value>> {
+        let value = self.raw_get(family::<T>(), &encode_key::<T>(key))?;
+        Ok(value.map(|value| postcard::from_bytes(&value)).transpose()?)
+    }
+
+    /// The first `limit` rows in `range`, in order.
+    fn scan<T: Table>(
+        &self,
+        range: impl RangeBounds<T::Key>,
+        limit: usize,
+    ) -> Result<Vec<(T::Key, T::Value)>> {
+        let after = |key| [encode_key::<T>(key), vec![0]].concat();
+        let start = match range.start_bound() {
+            Bound::Included(key) => encode_key::<T>(key),
+            Bound::Excluded(key) => after(key),
+            Bound::Unbounded => vec![T::ID],
+        };
+        let end = match range.end_bound() {
+            Bound::Included(key) => after(key),
+            Bound::Excluded(key) => encode_key::<T>(key),
+            Bound::Unbounded => vec![T::ID + 1],
+        };
+        if start >= end {
+            return Ok(Vec::new());
+        }
+        let rows = self.raw_scan(family::<T>(), start..end, limit)?;
+        rows.iter()
+            .map(|(key, value)| Ok((decode_key::<T>(key)?, postcard::from_bytes(value)?)))
+            .collect()
+    }
+}
+
+impl<R: Raw> Read for R {}
+
+pub(crate) fn family<T: Table>() -> Family {
+    if T::EXPIRING { Family::Expiring } else { Family::State }
+}
+
+pub(crate) fn encode_key<T: Table>(key: &T::Key) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(48);
+    encoded.push(T::ID);
+    key.write(&mut encoded);
+    encoded
+}
+
+pub(crate) fn decode_key<T: Table>(encoded: &[u8]) -> Result<T::Key> {
+    T::Key::read(&mut &encoded[1..])
+        .ok_or_else(|| Error::Damaged(format!("a key of table {} does not decode", T::ID)))
+}
