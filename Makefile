@@ -1,0 +1,43 @@
+CARGO ?= cargo
+export CARGO
+
+# The tests run the binary that was built with them, so that nothing is compiled twice.
+DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
+SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
+	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
+
+.NOTPARALLEL:
+.PHONY: help setup stock-clients demo test quick lint dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+setup: ## Install what a build needs
+	@scripts/setup
+
+stock-clients: setup
+	@for install in $(wildcard tests/stock/*/install); do $$install || exit; done
+
+demo: setup ## Watch three nodes carry messages through the death of their leader
+	@scripts/need curl
+	$(CARGO) build --locked --workspace --bin holdfast
+	@HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
+
+test: lint ## Run every check and test, as CI does
+	$(CARGO) build --locked --workspace --all-targets
+	HOLDFAST_BIN=$(DEBUG_BINARY) $(CARGO) test --locked --workspace --no-fail-fast
+
+quick: setup ## Run the format check and the unit tests alone
+	$(CARGO) fmt --all --check
+	$(CARGO) test --locked --workspace --lib --bins
+
+lint: stock-clients ## Run the format check, the linters and rustdoc
+	@scripts/need shellcheck
+	$(CARGO) fmt --all --check
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SHELL_SCRIPTS)
+	@for lint in $(wildcard tests/stock/*/lint); do echo $$lint; $$lint || exit; done
+	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' $(CARGO) doc --locked --workspace --no-deps
+
+dist: setup ## Build a release archive in target/dist
+	@scripts/dist
