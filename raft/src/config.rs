@@ -1,0 +1,114 @@
+//! A replica's settings, and the timeouts that follow from its heartbeat.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use openraft::SnapshotPolicy;
+
+use crate::StartError;
+
+/// The newest cluster format that this release can apply.
+pub const NEWEST_FORMAT: u32 = 1;
+
+/// How a replica finds its peers and how much it may use.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// This node's number.
+    pub node: u32,
+    /// Peer addresses by node, this node's included. Empty for a node that runs alone, with no peer port.
+    pub peers: BTreeMap<u32, String>,
+    /// Where to listen for peers, if not on this node's entry in `peers`.
+    pub peer_listen: Option<String>,
+    /// Where clients reach this node, one address for each listener.
+    pub client_addresses: Vec<String>,
+    /// The Raft heartbeat. Every other timeout scales with it.
+    pub heartbeat: Duration,
+    /// How many bytes this node may have proposed and not yet applied. One proposal always fits.
+    pub proposal_bytes: usize,
+    /// The most bytes a second that this node sends in a snapshot.
+    pub snapshot_rate: u64,
+    /// Free space below which a disk counts as full. By default a twentieth of the disk, from 128 MiB to 1 GiB.
+    pub disk_reserve: Option<u64>,
+    /// The newest cluster format that this node offers to use.
+    pub newest_format: u32,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            node: 1,
+            peers: BTreeMap::new(),
+            peer_listen: None,
+            client_addresses: Vec::new(),
+            heartbeat: Duration::from_millis(50),
+            proposal_bytes: 32 << 20,
+            snapshot_rate: 128 << 20,
+            disk_reserve: None,
+            newest_format: NEWEST_FORMAT,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), StartError> {
+        let Self { node, heartbeat, .. } = self;
+        if !self.peers.is_empty() && !self.peers.contains_key(node) {
+            return Err(StartError::Config(format!("the peers must include this node, {node}")));
+        }
+        if !(Duration::from_millis(5)..=Duration::from_secs(60)).contains(heartbeat) {
+            return Err(StartError::Config(format!(
+                "the heartbeat must be from 5ms to 60s, not {heartbeat:?}"
+            )));
+        }
+        if self.snapshot_rate == 0 {
+            return Err(StartError::Config("the snapshot rate must be above zero".into()));
+        }
+        Ok(())
+    }
+
+    /// Contact older than this is no reason to believe in a leader.
+    pub(crate) fn recent_contact(&self) -> Duration {
+        self.heartbeat * 8
+    }
+
+    /// A node stops serving after this long without contact.
+    pub(crate) fn lost_contact(&self) -> Duration {
+        self.heartbeat * 60
+    }
+
+    /// How long a dial, or a call that needs no disk, may take.
+    pub(crate) fn call_timeout(&self) -> Duration {
+        (self.heartbeat * 20).max(Duration::from_secs(1))
+    }
+
+    /// A connection that owes an answer and makes no progress for this long is given up.
+    pub(crate) fn stall_timeout(&self) -> Duration {
+        self.call_timeout() * 2
+    }
+
+    pub(crate) fn for_openraft(&self) -> Result<openraft::Config, StartError> {
+        let beat = millis(self.heartbeat);
+        let config = openraft::Config {
+            cluster_name: "holdfast".into(),
+            heartbeat_interval: beat,
+            election_timeout_min: beat * 5,
+            election_timeout_max: beat * 7,
+            enable_pre_vote: Some(true),
+            // A restored leader may have lost its unsynced tail, and would give new entries the same ids.
+            enable_leader_restore: Some(false),
+            // A leader that can send but not hear must fall silent now and then, or nobody replaces it.
+            quorum_loss_probe_interval: Some(beat * 20),
+            // Only retention purges the log: see `maintenance`.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            max_payload_entries: 1024,
+            backoff: "10ms 20ms ...100ms".into(),
+            ..Default::default()
+        };
+        config.validate().map_err(|error| StartError::Config(error.to_string()))
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,215 @@
+//! What the leader does to the membership. Every change is safe to repeat.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use openraft::{ChangeMembers, Precondition};
+use tokio::time::{sleep, timeout};
+
+use super::plan::{by_node, next_voters, voters_without};
+use super::request::Change;
+use super::survey::{Description, ask};
+use crate::MembershipError::{self, Refused, Unavailable};
+use crate::core::{Core, View};
+use crate::peer::introduce;
+use crate::types::{Command, Member, MemberId};
+use crate::{TooOld, disk};
+
+const STEWARD_INTERVAL: Duration = Duration::from_millis(200);
+/// More would only slow commits down, and each costs the leader connections and buffers.
+const MAX_NODES: usize = 9;
+
+type Outcome = Result<(), MembershipError>;
+
+pub(super) async fn carry_out(core: &Core, change: Change) -> Outcome {
+    let _one_at_a_time = core.changing.lock().await;
+    match change {
+        Change::Announce(id, record) => take_announcement(core, id, record).await,
+        Change::Add { node, address } => add(core, node, address).await,
+        Change::Remove(node) => remove(core, node).await,
+        Change::Transfer(to) => transfer(core, to).await,
+    }
+}
+
+/// Applies a change that was decided on `view`, unless the membership has moved on since.
+async fn commit(core: &Core, view: &View, change: ChangeMembers<MemberId, Member>) -> Outcome {
+    let unchanged =
+        Precondition::LastMembershipLogId { last_membership_log_id: *view.stored.log_id() };
+    let committed = core.raft().change_membership_if(change, false, [unchanged]).await;
+    committed.map(drop).map_err(|error| {
+        tracing::debug!(%error, "a membership change did not go through");
+        Unavailable
+    })
+}
+
+/// An announcement is believed only if the address in question leads to the disk that made it. A stray
+/// process with a member's id must not push that member out.
+async fn take_announcement(core: &Core, id: MemberId, record: Member) -> Outcome {
+    let (view, node) = (core.view(), id.node);
+    let seen = match view.membership().get_node(&id) {
+        Some(listed) if *listed == record => return Ok(()),
+        Some(listed) if listed.peer_address == record.peer_address || id == core.me => {
+            return enrol(core, &view, id, record).await;
+        }
+        Some(_) => {
+            introduce(core, node, &record.peer_address).await.map_err(|error| error.to_string())
+        }
+        None if by_node(view.membership()).contains_key(&node) => ask(core, node).await,
+        None => {
+            return Err(Refused(format!(
+                "node {node} is not a member; `holdfast cluster add` makes it one"
+            )));
+        }
+    };
+    match seen {
+        Ok(seen) if seen.id == id => enrol(core, &view, id, record).await,
+        Ok(_) => Err(Refused(format!("another process is already serving as node {node}"))),
+        Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
+    }
+}
+
+async fn add(core: &Core, node: u32, address: String) -> Outcome {
+    if core.config.peers.is_empty() {
+        return Err(Refused(
+            "the leader has no peer port: restart it with its own address in --peers".into(),
+        ));
+    }
+    let view = core.view();
+    let members = by_node(view.membership());
+    let seen = introduce(core, node, &address).await;
+    let Description { id, record, .. } =
+        seen.map_err(|error| Refused(format!("cannot add node {node}: {error}")))?;
+    match members.get(&node) {
+        None if members.len() >= MAX_NODES => {
+            Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")))
+        }
+        Some((listed, at)) if *listed != id && disk::is_low(core, *listed).is_some() => {
+            Err(Refused(format!(
+                "node {node} is already a member, and is running at {}",
+                at.peer_address
+            )))
+        }
+        _ => enrol(core, &view, id, Member { peer_address: address, ..record }).await,
+    }
+}
+
+/// Updates a member's record, or lists a new disk as a learner for the steward to promote.
+async fn enrol(core: &Core, view: &View, id: MemberId, record: Member) -> Outcome {
+    let format = core.applied.borrow().format;
+    TooOld::check(format, record.newest_format)
+        .map_err(|error| Refused(format!("node {}: {error}", id.node)))?;
+    let superseded =
+        view.membership().learner_ids().filter(|learner| learner.node == id.node && *learner != id);
+    let address = record.peer_address.clone();
+    // The node's former disk gets the record too, so that a node has one address.
+    let disks = view.membership().voter_ids().filter(|voter| voter.node == id.node).chain([id]);
+    let records = disks.map(|disk| (disk, record.clone())).collect();
+    let steps =
+        vec![ChangeMembers::RemoveNodes(superseded.collect()), ChangeMembers::SetNodes(records)];
+    commit(core, view, ChangeMembers::Batch(steps)).await?;
+    tracing::info!(member = %id, address, "enrolled a member");
+    Ok(())
+}
+
+async fn remove(core: &Core, node: u32) -> Outcome {
+    let view = core.view();
+    if !by_node(view.membership()).contains_key(&node) {
+        return Ok(());
+    }
+    // Asked now: a voter that died a moment ago would still pass for alive.
+    let others =
+        view.membership().voter_ids().filter(|voter| *voter != core.me && voter.node != node);
+    let answers = join_all(others.map(|voter| ask(core, voter.node))).await;
+    let answering: BTreeSet<_> =
+        answers.into_iter().flatten().map(|seen| seen.id).chain([core.me]).collect();
+    let voters = voters_without(view.membership(), node, |voter| answering.contains(&voter))
+        .map_err(Refused)?;
+    if node == core.me.node {
+        // The caller asks again, and finds the next leader.
+        return transfer(core, None).await.and(Err(Unavailable));
+    }
+    let learners = view.membership().learner_ids().filter(|learner| learner.node == node).collect();
+    let steps = vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::ReplaceAllVoters(voters)];
+    commit(core, &view, ChangeMembers::Batch(steps)).await?;
+    tracing::info!(node, "removed a member");
+    Ok(())
+}
+
+/// Hands the leadership to `to`, or else to the sound voter that is furthest along.
+pub(crate) async fn transfer(core: &Core, to: Option<u32>) -> Outcome {
+    if to == Some(core.me.node) {
+        return Ok(());
+    }
+    let target = successor(core, to).await.ok_or_else(|| {
+        Refused(match to {
+            Some(node) => format!(
+                "node {node} cannot lead: it must be a voter that is serving and has disk space"
+            ),
+            None => "no other voter can lead".into(),
+        })
+    })?;
+    core.raft().trigger().transfer_leader(target).await.map_err(|_| Unavailable)?;
+    let mut views = core.view.subscribe();
+    let succeeded = views.wait_for(|view| view.leader.is_some_and(|leader| leader != core.me));
+    let leader = timeout(core.config.call_timeout(), succeeded)
+        .await
+        .ok()
+        .and_then(|view| view.ok()?.leader);
+    if leader.is_some_and(|leader| to.is_none() || leader == target) {
+        Ok(())
+    } else {
+        Err(Unavailable)
+    }
+}
+
+/// A transfer cannot be called off, and one to a dead node costs an election timeout, so each is asked first.
+async fn successor(core: &Core, to: Option<u32>) -> Option<MemberId> {
+    let matched = core.inspect(|metrics| metrics.replication.clone()).unwrap_or_default();
+    let eligible = |voter: &MemberId| *voter != core.me && to.is_none_or(|node| voter.node == node);
+    let mut voters: Vec<_> = core.view().membership().voter_ids().filter(eligible).collect();
+    voters.sort_by_key(|voter| std::cmp::Reverse(matched.get(voter).copied().flatten()));
+    for voter in voters {
+        if disk::is_low(core, voter) != Some(true)
+            && let Ok(Ok(seen)) = timeout(core.config.recent_contact(), ask(core, voter.node)).await
+            && (seen.id == voter && seen.serving && !seen.disk_low)
+        {
+            return Some(voter);
+        }
+    }
+    None
+}
+
+/// While this node leads: promotes learners, finishes changes left half done, and turns new formats on.
+pub(crate) async fn steward(core: Arc<Core>) {
+    loop {
+        // A learner has caught up when it holds all that was applied one interval ago.
+        let goal = core.applied.borrow().index;
+        sleep(STEWARD_INTERVAL).await;
+        if core.is_leader() {
+            let _one_at_a_time = core.changing.lock().await;
+            let _ = timeout(core.config.stall_timeout(), tend(&core, goal)).await;
+        }
+    }
+}
+
+async fn tend(core: &Core, goal: Option<u64>) -> Outcome {
+    let view = core.view();
+    let matched = core.inspect(|metrics| metrics.replication.clone()).unwrap_or_default();
+    let caught_up =
+        |id| matched.get(&id).copied().flatten().is_some_and(|last| Some(last.index) >= goal);
+    if let Some(voters) =
+        next_voters(view.membership(), caught_up, |id| disk::is_low(core, id).is_some())
+    {
+        let nodes: Vec<u32> = voters.iter().map(|voter| voter.node).collect();
+        commit(core, &view, ChangeMembers::ReplaceAllVoters(voters)).await?;
+        tracing::info!(?nodes, "the voters changed");
+    }
+    let common = view.stored.nodes().map(|(_, member)| member.newest_format).min().unwrap_or(0);
+    if common > core.applied.borrow().format {
+        core.raft().client_write(Command::UseFormat(common)).await.map_err(|_| Unavailable)?;
+        tracing::info!(format = common, "every member knows a newer format, which is now in use");
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! Every node asks every other to describe itself. Nothing here bears on safety.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::TooOld;
+use crate::core::Core;
+use crate::peer::{Callee, Request, call};
+use crate::types::{Member, MemberId};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// While something is amiss, since a cluster that is starting waits for the survey.
+const SHORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a node says of itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub(crate) id: MemberId,
+    pub(crate) record: Member,
+    /// Whether it has any of a cluster's log.
+    pub(crate) formed: bool,
+    /// The format that its cluster uses.
+    pub(crate) format: u32,
+    pub(crate) version: String,
+    pub(crate) applied: u64,
+    pub(crate) serving: bool,
+    pub(crate) disk_low: bool,
+    pub(crate) report: Bytes,
+}
+
+pub(crate) fn describe(core: &Core) -> Description {
+    let (applied, serving) = (*core.applied.borrow(), *core.serving.borrow());
+    let reporter = core.reporter.lock().clone();
+    Description {
+        id: core.me,
+        record: core.own_record(),
+        formed: core.view().is_formed(),
+        format: applied.format,
+        version: env!("CARGO_PKG_VERSION").into(),
+        applied: applied.index.unwrap_or(0),
+        serving,
+        disk_low: core.disk.is_low(),
+        report: reporter.map(|report| report()).unwrap_or_default(),
+    }
+}
+
+pub(super) type Sightings = BTreeMap<u32, Result<Description, String>>;
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub(super) sightings: Mutex<Sightings>,
+    /// Signalled after each round.
+    pub(super) done: Notify,
+    /// Why this node is not the member that it should be.
+    standing: Mutex<Option<String>>,
+}
+
+impl Survey {
+    pub(crate) fn sighting(&self, node: u32) -> Result<Description, String> {
+        self.sightings
+            .lock()
+            .get(&node)
+            .cloned()
+            .unwrap_or_else(|| Err("it has not answered yet".into()))
+    }
+
+    pub(crate) fn standing(&self) -> Option<String> {
+        self.standing.lock().clone()
+    }
+
+    /// Tells whether that is news.
+    pub(super) fn set_standing(&self, standing: Option<String>) -> bool {
+        std::mem::replace(&mut *self.standing.lock(), standing.clone()) != standing
+    }
+}
+
+pub(super) async fn ask(core: &Core, node: u32) -> Result<Description, String> {
+    let answer =
+        call(core, Callee::Node(node), &Request::Describe, core.config.stall_timeout()).await;
+    answer.map_err(|error| error.to_string())
+}
+
+pub(crate) async fn survey(core: Arc<Core>) {
+    let mut views = core.view.subscribe();
+    loop {
+        let view = views.borrow_and_update().clone();
+        let mut nodes: BTreeSet<u32> = view.stored.nodes().map(|(id, _)| id.node).collect();
+        // A node that is new, or was long away, may know no present member but from its settings.
+        if !view.is_formed() || !core.in_contact() {
+            nodes.extend(core.config.peers.keys());
+        }
+        nodes.remove(&core.me.node);
+        core.survey.sightings.lock().retain(|node, _| nodes.contains(node));
+        core.pool.retain(|callee| nodes.contains(&callee.node()));
+
+        let all_serving = join_all(nodes.into_iter().map(|node| visit(&core, node))).await;
+        core.survey.done.notify_one();
+        let pause = if all_serving.contains(&false) { SHORT_INTERVAL } else { INTERVAL };
+        let _ = timeout(pause, views.changed()).await;
+    }
+}
+
+/// Records what a node says, and tells whether it is serving.
+async fn visit(core: &Core, node: u32) -> bool {
+    let sighting = ask(core, node).await;
+    if let Ok(seen) = &sighting
+        && let Err(too_old) = TooOld::check(seen.format, core.config.newest_format)
+    {
+        core.fail(too_old);
+    }
+    let serving = sighting.as_ref().is_ok_and(|seen| seen.serving);
+    core.survey.sightings.lock().insert(node, sighting);
+    serving
+}

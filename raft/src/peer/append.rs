@@ -1,0 +1,238 @@
+//! Pipelined appends, which heartbeats use too on a connection of their own.
+//!
+//! Every append gets one reply, in order. A connection therefore outlives the streams that openraft opens
+//! and drops on it: a new stream only has to skip the replies still owed to the last.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesOrdered;
+use futures::{Stream, StreamExt};
+use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connect::connect;
+use super::frame::{Link, invalid};
+use super::hello::{Callee, Purpose};
+use crate::clock::wall_ms;
+use crate::core::Core;
+use crate::types::{MemberId, Types, take_payload, with_payload};
+
+/// The most that may be sent and unanswered, which bounds the follower's memory too.
+const WINDOW_BYTES: usize = 8 << 20;
+const WINDOW_APPENDS: usize = 256;
+
+/// Followed by one payload for each entry.
+#[derive(Serialize, Deserialize)]
+struct Append {
+    request: AppendEntriesRequest<Types>,
+    /// How long ago the leader heard from a quorum. Hearing from a leader that has none is no contact.
+    quorum_age: Option<Duration>,
+    /// Whether the cluster is too short of disk space for sends.
+    cluster_full: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Appended {
+    result: StreamAppendResult<Types>,
+    wall_ms: u64,
+    disk_low: bool,
+}
+
+/// The leader's end.
+pub(super) struct Appender {
+    core: Arc<Core>,
+    target: MemberId,
+    purpose: Purpose,
+    /// A task of its own, since openraft gives a heartbeat less time than a handshake may need.
+    dialing: Option<AbortOnDropHandle<io::Result<Link>>>,
+    pipe: Option<Pipe>,
+}
+
+struct Pipe {
+    link: Link,
+    /// When each unanswered append was sent, and its size.
+    unanswered: VecDeque<(Instant, usize)>,
+    unanswered_bytes: usize,
+    /// How many of the unanswered belong to streams that are gone.
+    orphans: usize,
+    progress: Instant,
+}
+
+impl Appender {
+    pub(super) fn new(core: Arc<Core>, target: MemberId, purpose: Purpose) -> Self {
+        Self { core, target, purpose, dialing: None, pipe: None }
+    }
+
+    pub(super) fn stream<S>(
+        &mut self,
+        requests: S,
+    ) -> impl Stream<Item = io::Result<StreamAppendResult<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    {
+        futures::stream::try_unfold(
+            (self, Some(requests), true),
+            |(appender, mut requests, first)| async move {
+                if first {
+                    appender.begin(&mut requests).await?;
+                }
+                let result = appender
+                    .next_result(&mut requests)
+                    .await
+                    .inspect_err(|_| appender.pipe = None)?;
+                Ok(result.map(|result| (result, (appender, requests, false))))
+            },
+        )
+    }
+
+    /// Readies the connection for a new stream, and queues the stream's first request.
+    async fn begin<S>(&mut self, requests: &mut Option<S>) -> io::Result<()>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    {
+        if let Some(pipe) = &mut self.pipe {
+            pipe.orphans = pipe.unanswered.len();
+            return Ok(());
+        }
+        // openraft backs off inside the request stream, so dialling before polling it would spin.
+        let Some(first) = next_request(requests).await else { return Ok(()) };
+        let dialing = self.dialing.get_or_insert_with(|| {
+            let (core, to, purpose) =
+                (self.core.clone(), Callee::Member(self.target), self.purpose);
+            AbortOnDropHandle::new(tokio::spawn(async move { connect(&core, to, purpose).await }))
+        });
+        let dialed = dialing.await;
+        self.dialing = None;
+        let (link, progress) = (dialed??, Instant::now());
+        let mut pipe =
+            Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
+        pipe.push(first, &self.core)?;
+        self.pipe = Some(pipe);
+        Ok(())
+    }
+
+    async fn next_result<S>(
+        &mut self,
+        requests: &mut Option<S>,
+    ) -> io::Result<Option<StreamAppendResult<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    {
+        let Some(pipe) = &mut self.pipe else { return Ok(None) };
+        while requests.is_some() || pipe.unanswered.len() > pipe.orphans {
+            let has_room =
+                pipe.unanswered.len() < WINDOW_APPENDS && pipe.unanswered_bytes < WINDOW_BYTES;
+            tokio::select! {
+                biased;
+                written = pipe.link.writer.write_some(), if !pipe.link.writer.is_idle() => {
+                    written?;
+                    // A small write succeeds into the socket's buffer even when the peer is gone.
+                    if !pipe.link.writer.is_idle() {
+                        pipe.progress = Instant::now();
+                    }
+                }
+                reply = pipe.link.reader.message::<Appended>() => {
+                    let Appended { result, wall_ms, disk_low } = reply?;
+                    let (sent, size) = pipe.unanswered.pop_front().ok_or_else(|| invalid("a reply to no append"))?;
+                    pipe.unanswered_bytes -= size;
+                    pipe.progress = Instant::now();
+                    self.core.clocks.lock().record(self.target, wall_ms, sent, pipe.progress);
+                    self.core.disk.heard_from_follower(self.target, disk_low);
+                    match pipe.orphans.checked_sub(1) {
+                        Some(left) => pipe.orphans = left,
+                        None => return Ok(Some(result)),
+                    }
+                }
+                request = next_request(requests), if has_room && requests.is_some() => {
+                    if let Some(request) = request {
+                        pipe.push(request, &self.core)?;
+                    }
+                }
+                () = sleep_until(pipe.progress + self.core.config.stall_timeout()), if !pipe.unanswered.is_empty() => {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Polls `requests`, and clears it at its end.
+async fn next_request<S: Stream + Unpin>(requests: &mut Option<S>) -> Option<S::Item> {
+    let request = requests.as_mut()?.next().await;
+    requests.take_if(|_| request.is_none());
+    request
+}
+
+impl Pipe {
+    fn push(&mut self, mut request: AppendEntriesRequest<Types>, core: &Core) -> io::Result<()> {
+        let payloads = request.entries.iter_mut().map(take_payload).collect();
+        let append = Append {
+            request,
+            quorum_age: core.contact_age(),
+            cluster_full: core.disk.cluster_full(),
+        };
+        let size = self.link.writer.push(&append, payloads)?;
+        let now = Instant::now();
+        if self.unanswered.is_empty() {
+            self.progress = now;
+        }
+        self.unanswered.push_back((now, size));
+        self.unanswered_bytes += size;
+        Ok(())
+    }
+}
+
+/// The follower's end. It keeps reading while earlier appends wait for the disk, so that one fsync serves
+/// many of them and a slow disk does not look like a silent leader.
+pub(super) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
+    let mut appending = FuturesOrdered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(result) = appending.next() => {
+                let reply = Appended { result: result?, wall_ms: wall_ms(), disk_low: core.disk.is_low() };
+                link.writer.push(&reply, Vec::new())?;
+            }
+            written = link.writer.write_some(), if !link.writer.is_idle() => written?,
+            frame = link.reader.frame::<Append>(), if appending.len() < WINDOW_APPENDS && link.writer.is_idle() => {
+                let (Append { mut request, quorum_age, cluster_full }, payloads) = frame?;
+                if payloads.len() != request.entries.len() {
+                    return Err(invalid("an append's entries and payloads differ in number"));
+                }
+                if !request.entries.is_empty() {
+                    core.disk.check_room()?;
+                }
+                core.heard_from_leader(quorum_age);
+                core.disk.set_cluster_full(cluster_full);
+                let entries = request.entries.into_iter().zip(payloads);
+                request.entries = entries.map(|(entry, payload)| with_payload(entry, payload)).collect();
+                // Unconstrained, so that the first poll always hands the request over and order is kept.
+                appending.push_back(tokio::task::unconstrained(append(core, request)));
+            }
+        }
+    }
+}
+
+async fn append(
+    core: &Core,
+    request: AppendEntriesRequest<Types>,
+) -> io::Result<StreamAppendResult<Types>> {
+    use openraft::raft::AppendEntriesResponse as Response;
+
+    let prev = request.prev_log_id;
+    let last = request.entries.last().map(|entry| entry.log_id).or(prev);
+    Ok(match core.raft().append_entries(request).await.map_err(io::Error::other)? {
+        Response::Success => Ok(last),
+        Response::PartialSuccess(matched) => Ok(matched),
+        Response::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote)),
+        Response::Conflict => Err(StreamAppendError::Conflict(
+            prev.ok_or_else(|| invalid("a conflict with nothing"))?,
+        )),
+    })
+}

@@ -1,0 +1,154 @@
+//! The first frame on a peer connection, and the decision to take or refuse it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::MemberId;
+
+/// Changes only when older releases could no longer follow.
+pub(crate) const PROTOCOL: u32 = 1;
+
+/// Random, and chosen when the cluster is founded.
+pub(crate) type ClusterId = u64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub(crate) protocol: u32,
+    pub(crate) shard: u32,
+    pub(crate) cluster: Option<ClusterId>,
+    pub(crate) from: MemberId,
+    pub(crate) to: Callee,
+    pub(crate) purpose: Purpose,
+}
+
+/// Whom a connection is meant for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Callee {
+    /// A node, whatever its disk. Such a connection carries introductions, and nothing of Raft.
+    Node(u32),
+    Member(MemberId),
+}
+
+impl Callee {
+    pub(crate) fn node(self) -> u32 {
+        match self {
+            Self::Node(node) | Self::Member(MemberId { node, .. }) => node,
+        }
+    }
+}
+
+/// Each kind of traffic has a connection of its own, so that nothing small waits behind something large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Calls,
+    Heartbeats,
+    Appends,
+    Forwarding,
+    Snapshot,
+}
+
+/// The answer to a [`Hello`].
+pub(crate) type Welcome = Result<(), String>;
+
+/// The side that was called.
+pub(crate) struct Host {
+    pub(crate) me: MemberId,
+    pub(crate) shard: u32,
+    /// `None` until it has a log: till then it has nothing to lose by joining another cluster.
+    pub(crate) cluster: Option<ClusterId>,
+}
+
+impl Host {
+    /// Checks a hello, and returns the cluster that this node joins by taking it, if any.
+    pub(crate) fn admit(&self, hello: &Hello) -> Result<Option<ClusterId>, String> {
+        let node = self.me.node;
+        if hello.protocol != PROTOCOL {
+            return Err(format!(
+                "node {node} speaks peer protocol {PROTOCOL}, not {}",
+                hello.protocol
+            ));
+        }
+        if hello.to.node() != node {
+            return Err(format!("this is node {node}, not node {}", hello.to.node()));
+        }
+        if hello.shard != self.shard {
+            return Err(format!("node {node} has no shard {}", hello.shard));
+        }
+        if let (Some(ours), Some(theirs)) = (self.cluster, hello.cluster)
+            && ours != theirs
+        {
+            return Err(format!(
+                "node {node} belongs to another cluster: {ours:016x}, not {theirs:016x}"
+            ));
+        }
+        match hello.to {
+            Callee::Node(_) if hello.purpose == Purpose::Calls => Ok(None),
+            Callee::Member(member) if member != self.me => {
+                Err(format!("node {node} has a new disk"))
+            }
+            Callee::Member(_) if hello.cluster.is_some() => {
+                Ok(hello.cluster.filter(|_| self.cluster.is_none()))
+            }
+            _ => Err("only members of a cluster may replicate".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn who_is_admitted() {
+        let me = MemberId { node: 2, disk: 7 };
+        let to = Callee::Member(me);
+        let good = || Hello {
+            protocol: PROTOCOL,
+            shard: 0,
+            cluster: Some(5),
+            from: 1.into(),
+            to,
+            purpose: Purpose::Appends,
+        };
+        let stranger = || Hello { to: Callee::Node(2), purpose: Purpose::Calls, ..good() };
+        for (case, cluster, hello, want) in [
+            ("a member", Some(5), good(), Ok(None)),
+            ("named before it has a log", None, good(), Ok(Some(5))),
+            ("an introduction binds nobody", None, stranger(), Ok(None)),
+            ("a newcomer asks", Some(5), Hello { cluster: None, ..stranger() }, Ok(None)),
+            ("another protocol", Some(5), Hello { protocol: 9, ..good() }, Err("protocol")),
+            ("another shard", Some(5), Hello { shard: 1, ..good() }, Err("shard")),
+            ("another cluster", Some(6), good(), Err("another cluster")),
+            ("another cluster asks", Some(6), stranger(), Err("another cluster")),
+            (
+                "another node",
+                Some(5),
+                Hello { to: Callee::Node(3), ..stranger() },
+                Err("not node 3"),
+            ),
+            (
+                "the old disk",
+                None,
+                Hello { to: Callee::Member(2.into()), ..good() },
+                Err("new disk"),
+            ),
+            (
+                "appends for any disk",
+                Some(5),
+                Hello { to: Callee::Node(2), ..good() },
+                Err("only members"),
+            ),
+            (
+                "appends from no cluster",
+                Some(5),
+                Hello { cluster: None, ..good() },
+                Err("only members"),
+            ),
+        ] {
+            match (Host { me, shard: 0, cluster }.admit(&hello), want) {
+                (Ok(got), Ok(want)) => assert_eq!(got, want, "{case}"),
+                (Err(got), Err(want)) => assert!(got.contains(want), "{case}: {got}"),
+                (got, _) => panic!("{case}: {got:?}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The peer transport: checksummed frames over TCP.
+//!
+//! A connection opens with a hello that names the cluster and the disk that it is meant for. That is what
+//! keeps a wiped node from voting in the name of its former self.
+
+mod append;
+mod calls;
+mod connect;
+mod frame;
+mod hello;
+mod network;
+mod server;
+mod snapshot;
+mod socket;
+
+pub(crate) use calls::{Pool, Request, call, introduce};
+pub(crate) use connect::{connect, within};
+pub(crate) use frame::{Link, invalid};
+pub(crate) use hello::{Callee, ClusterId, Purpose};
+pub(crate) use network::Network;
+pub(crate) use server::serve;

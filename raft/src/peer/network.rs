@@ -1,0 +1,141 @@
+//! openraft's view of the transport.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use openraft::base::{BoxFuture, BoxStream};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{
+    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
+};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use tokio::time::Instant;
+
+use super::append::Appender;
+use super::calls::{Request, call};
+use super::hello::{Callee, Purpose};
+use super::snapshot;
+use crate::core::Core;
+use crate::store::{Snapshot, SnapshotData};
+use crate::types::{Member, MemberId, Types, Vote};
+
+type Rpc<T> = Result<T, RPCError<Types>>;
+
+pub(crate) struct Network(pub(crate) Arc<Core>);
+
+impl Network {
+    fn peer(&self, target: MemberId, member: &Member, purpose: Purpose) -> Peer {
+        // openraft acts on a new membership a moment before the view shows it.
+        self.0.note_address(target.node, &member.peer_address);
+        Peer {
+            core: self.0.clone(),
+            target,
+            appender: Appender::new(self.0.clone(), target, purpose),
+        }
+    }
+}
+
+impl openraft::RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, target: MemberId, member: &Member) -> Peer {
+        self.peer(target, member, Purpose::Appends)
+    }
+
+    async fn new_heartbeat_client(&mut self, target: MemberId, member: &Member) -> Peer {
+        self.peer(target, member, Purpose::Heartbeats)
+    }
+}
+
+pub(crate) struct Peer {
+    core: Arc<Core>,
+    target: MemberId,
+    appender: Appender,
+}
+
+impl Peer {
+    async fn canvass(&self, request: Request, option: RPCOption) -> Rpc<VoteResponse<Types>> {
+        let asked = Instant::now();
+        let answer =
+            call(&self.core, Callee::Member(self.target), &request, option.soft_ttl()).await;
+        let (response, wall_ms) = answer.map_err(unreachable)?;
+        // So that a new leader can stamp its very first entry.
+        self.core.clocks.lock().record(self.target, wall_ms, asked, Instant::now());
+        Ok(response)
+    }
+}
+
+impl NetVote<Types> for Peer {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Rpc<VoteResponse<Types>> {
+        self.canvass(Request::Vote(request), option).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Rpc<VoteResponse<Types>> {
+        self.canvass(Request::PreVote(request), option).await
+    }
+}
+
+impl NetStreamAppend<Types> for Peer {
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _option: RPCOption,
+    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        std::future::ready(Ok(self.appender.stream(requests).map_err(unreachable).boxed())).boxed()
+    }
+}
+
+impl NetTransferLeader<Types> for Peer {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        option: RPCOption,
+    ) -> Rpc<TransferLeaderResponse<Types>> {
+        let request = Request::TransferLeader(request);
+        call(&self.core, Callee::Member(self.target), &request, option.hard_ttl())
+            .await
+            .map_err(unreachable)
+    }
+}
+
+impl NetSnapshot<Types> for Peer {
+    type SnapshotData = SnapshotData;
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        _handle: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _option: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = snapshot::send(&self.core, self.target, vote) => Ok(sent.map_err(unreachable)?),
+        }
+    }
+}
+
+impl NetBackoff<Types> for Peer {
+    fn backoff(&self) -> Option<Backoff> {
+        None
+    }
+}
+
+fn unreachable(error: io::Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
+}

@@ -1,0 +1,88 @@
+//! The peer port.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+
+use super::connect::within;
+use super::frame::Link;
+use super::hello::{Hello, Host, Purpose, Welcome};
+use super::{append, calls, snapshot, socket};
+use crate::core::Core;
+use crate::propose;
+
+/// Many times what the largest cluster needs.
+const MAX_CONNECTIONS: usize = 512;
+/// A misdirected peer calls many times a second, and one line now and then says enough.
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let next_complaint = Arc::new(parking_lot::Mutex::new(Instant::now()));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (stream, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                // Most likely out of file descriptors, which passes.
+                tracing::debug!(%error, "cannot accept a peer connection");
+                sleep(Duration::from_millis(20)).await;
+                continue;
+            }
+        };
+        let next_complaint = next_complaint.clone();
+        core.spawn(|core| async move {
+            let Err(error) = converse(&core, stream).await else { return };
+            let mut next_complaint = next_complaint.lock();
+            if error.kind() == io::ErrorKind::InvalidData && *next_complaint <= Instant::now() {
+                *next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+                tracing::warn!(%from, %error, "refused a connection to the peer port");
+            } else {
+                tracing::debug!(%from, %error, "a peer connection ended");
+            }
+            drop(slot);
+        });
+    }
+}
+
+async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
+    let (hello, mut link) = within(core.config.stall_timeout(), async {
+        let mut link = Link::new(socket::accept(&core.config, stream).await?);
+        Ok((link.reader.message::<Hello>().await?, link))
+    })
+    .await?;
+    let welcome: Welcome = admit(core, &hello).await.map_err(|error| error.to_string());
+    link.writer.send(&welcome).await?;
+    welcome.map_err(io::Error::other)?;
+    match hello.purpose {
+        Purpose::Calls => calls::answer(core, hello.to, link).await,
+        Purpose::Heartbeats | Purpose::Appends => append::follow(core, link).await,
+        Purpose::Forwarding => propose::receive(core, link).await,
+        Purpose::Snapshot => snapshot::receive(core, link).await,
+    }
+}
+
+async fn admit(core: &Core, hello: &Hello) -> io::Result<()> {
+    let host = Host {
+        me: core.me,
+        shard: core.shard,
+        cluster: core.cluster().filter(|_| core.view().is_formed()),
+    };
+    if let Some(cluster) = host.admit(hello).map_err(io::Error::other)? {
+        core.join(cluster).await.map_err(io::Error::other)?;
+    }
+    match hello.purpose {
+        Purpose::Calls | Purpose::Heartbeats => Ok(()),
+        Purpose::Appends | Purpose::Snapshot => core.disk.check_room(),
+        Purpose::Forwarding => {
+            // A follower can hear of our election before our own view shows it.
+            let mut view = core.view.subscribe();
+            let leads = view.wait_for(|view| view.leader == Some(core.me));
+            let leads = tokio::time::timeout(core.config.heartbeat, leads).await.is_ok();
+            if leads { Ok(()) } else { Err(io::Error::other("not the leader")) }
+        }
+    }
+}

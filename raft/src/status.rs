@@ -1,0 +1,120 @@
+//! The cluster as one node sees it.
+
+use bytes::Bytes;
+
+use crate::core::Core;
+use crate::members::{self, Description};
+use crate::types::{Member, MemberId};
+
+/// The cluster as one node sees it.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// The node that was asked.
+    pub node: u32,
+    /// The leader, while this node is in contact with one.
+    pub leader: Option<u32>,
+    /// The Raft term.
+    pub term: u64,
+    /// The last entry that this node has applied.
+    pub applied: u64,
+    /// How many leaders this node has seen elected since it started.
+    pub elections: u64,
+    /// The members, by id.
+    pub nodes: Vec<NodeStatus>,
+    /// What keeps the cluster from being healthy, in sentences. Empty when it is.
+    pub problems: Vec<String>,
+}
+
+/// A member. What another node says of itself is about a second old.
+#[derive(Clone, Debug)]
+pub struct NodeStatus {
+    /// Its number.
+    pub id: u32,
+    /// Its part in Raft.
+    pub role: Role,
+    /// Where its peers reach it.
+    pub peer_address: String,
+    /// Where clients reach it, one address for each listener.
+    pub client_addresses: Vec<String>,
+    /// Whether it answered when last asked. If not, the fields below are empty.
+    pub reachable: bool,
+    /// The last entry that it has applied.
+    pub applied: u64,
+    /// Its release.
+    pub version: String,
+    /// What its reporter returned.
+    pub report: Bytes,
+}
+
+/// A member's part in Raft.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Orders the writes.
+    Leader,
+    /// Votes.
+    Follower,
+    /// Is being filled, and does not vote yet.
+    Learner,
+}
+
+pub(crate) fn gather(core: &Core) -> Status {
+    let (view, leader, own) = (core.view(), core.live_leader(), members::describe(core));
+    let mut problems: Vec<String> =
+        core.failure.borrow().clone().into_iter().chain(core.survey.standing()).collect();
+    if leader.is_none() {
+        problems.push("there is no leader".into());
+    }
+    if core.disk.cluster_full() {
+        problems.push("sends are refused for lack of disk space".into());
+    }
+    let mut nodes = Vec::new();
+    for (id, member) in members::by_node(view.membership()).into_values() {
+        let role = match view.membership().voter_ids().any(|voter| voter == id) {
+            _ if leader == Some(id) => Role::Leader,
+            true => Role::Follower,
+            false => Role::Learner,
+        };
+        let seen =
+            if id.node == core.me.node { Ok(own.clone()) } else { core.survey.sighting(id.node) };
+        problems.extend(problem_of(id, role, &seen));
+        nodes.push(node_status(id, role, member, seen.ok()));
+    }
+    let (term, elections) = (view.vote.leader_id.term, core.counters.elections.get());
+    Status {
+        node: core.me.node,
+        leader: leader.map(|id| id.node),
+        term,
+        applied: own.applied,
+        elections,
+        nodes,
+        problems,
+    }
+}
+
+fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> Option<String> {
+    let what = match seen {
+        Err(cause) => &format!("is unreachable: {cause}"),
+        Ok(seen) if seen.id != id => "has lost its data, and is waiting to rejoin",
+        Ok(seen) if seen.disk_low => "is nearly out of disk space",
+        Ok(_) if role == Role::Learner => "is catching up, and does not vote yet",
+        Ok(seen) if !seen.serving => "is not serving",
+        Ok(_) => return None,
+    };
+    Some(format!("node {} {what}", id.node))
+}
+
+fn node_status(id: MemberId, role: Role, member: &Member, seen: Option<Description>) -> NodeStatus {
+    let reachable = seen.is_some();
+    let Description { applied, version, report, .. } = seen.unwrap_or_default();
+    let Member { peer_address, client_addresses, .. } = member.clone();
+    NodeStatus {
+        id: id.node,
+        role,
+        peer_address,
+        client_addresses,
+        reachable,
+        applied,
+        version,
+        report,
+    }
+}

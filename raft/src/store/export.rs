@@ -1,0 +1,55 @@
+//! Reads a consistent copy of the store on a thread of its own, a few chunks ahead of whoever takes them.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use holdfast_storage::{Result, Store};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Duration, Instant, sleep_until};
+
+use super::{SnapshotMeta, snapshot_meta};
+
+/// Nothing is reclaimed until this is dropped or read to its end.
+pub(crate) struct Exporting {
+    pub(crate) meta: SnapshotMeta,
+    /// `None` marks the end, so that a thread that died does not pass for one that finished.
+    chunks: mpsc::Receiver<Result<Option<Bytes>>>,
+    bytes_per_second: u64,
+    next_due: Instant,
+}
+
+impl Exporting {
+    /// Exports the state, and the entries from `first_entry` on that it points into.
+    pub(crate) async fn start(
+        store: Arc<Store>,
+        first_entry: u64,
+        bytes_per_second: u64,
+    ) -> io::Result<Self> {
+        let (send_meta, meta) = oneshot::channel();
+        let (send, chunks) = mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            let export = store.export();
+            if send_meta.send(snapshot_meta(&export)).is_ok() {
+                let ended =
+                    export.stream(first_entry, |chunk| send.blocking_send(Ok(Some(chunk))).is_ok());
+                let _ = send.blocking_send(ended.map(|_| None));
+            }
+        });
+        let meta = meta.await.map_err(io::Error::other)??;
+        Ok(Self { meta, chunks, bytes_per_second, next_due: Instant::now() })
+    }
+
+    pub(crate) async fn next_chunk(&mut self) -> io::Result<Option<Bytes>> {
+        // Timers are coarser than chunks, so a little lateness is made up for.
+        const CREDIT: Duration = Duration::from_millis(50);
+        sleep_until(self.next_due).await;
+        let chunk =
+            self.chunks.recv().await.ok_or_else(|| io::Error::other("the export broke off"))??;
+        let cost = Duration::from_secs_f64(
+            chunk.as_ref().map_or(0, Bytes::len) as f64 / self.bytes_per_second as f64,
+        );
+        self.next_due = (self.next_due + CREDIT).max(Instant::now()) - CREDIT + cost;
+        Ok(chunk)
+    }
+}

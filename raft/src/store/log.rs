@@ -1,0 +1,180 @@
+//! The Raft log. Purging only moves a pointer, since the entries behind it still hold message bodies.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt, stream};
+use holdfast_storage::{Error, LogEntry, Result, Store};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
+
+use super::{PURGED, VOTE, encode, read_meta};
+use crate::blocking;
+use crate::types::{Entry, LogId, Types, Vote, take_payload, with_payload};
+
+/// About how much is read at a time, to replicate or to apply. openraft's own limits count only entries.
+pub(super) const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct LogStore {
+    store: Arc<Store>,
+    purged: Arc<Mutex<Option<LogId>>>,
+}
+
+pub(super) fn to_stored(mut entry: Entry) -> LogEntry {
+    let payload = take_payload(&mut entry);
+    LogEntry { index: entry.log_id.index, header: encode(&entry).into(), payload }
+}
+
+pub(super) fn from_stored(stored: LogEntry) -> Result<Entry> {
+    Ok(with_payload(postcard::from_bytes(&stored.header)?, stored.payload))
+}
+
+impl LogStore {
+    pub(crate) fn open(store: Arc<Store>) -> Result<Self> {
+        Ok(Self { purged: Arc::new(Mutex::new(read_meta(&store, PURGED)?)), store })
+    }
+
+    /// Fails if the state is beyond the log. openraft would carry on, without the bodies in between.
+    pub(crate) fn check_covers(&self, applied: Option<LogId>) -> Result<()> {
+        let last = self.state()?.last_log_id;
+        if applied.index() > last.index() {
+            let (applied, last) = (applied.next_index(), last.next_index());
+            return Err(self.store.fail(Error::Damaged(format!(
+                "{applied} entries were applied, but the log has {last}"
+            ))));
+        }
+        Ok(())
+    }
+
+    pub(super) fn state(&self) -> Result<LogState<Types>> {
+        let purged = *self.purged.lock();
+        let last = self.store.last_entry()?.filter(|last| last.index >= purged.next_index());
+        let last = last.map(from_stored).transpose()?.map(|entry| entry.log_id);
+        Ok(LogState { last_purged_log_id: purged, last_log_id: last.or(purged) })
+    }
+
+    /// The part of `range` that is not purged.
+    fn visible(&self, range: impl RangeBounds<u64>) -> Range<u64> {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(before) => before + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        start.max(self.purged.lock().next_index())..end
+    }
+
+    async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
+        let stored = match self.store.cached_entries(indexes.clone(), max_bytes) {
+            Some(cached) => cached,
+            None => {
+                let store = self.store.clone();
+                blocking(move || store.entries(indexes, max_bytes)).await?
+            }
+        };
+        stored
+            .into_iter()
+            .map(from_stored)
+            .collect::<Result<_>>()
+            .map_err(|error| self.store.fail(error))
+    }
+
+    /// Reads entries that Raft knows to exist, so that a gap among them is damage.
+    async fn read_known(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        let entries = self.read(indexes.clone(), BATCH_BYTES).await?;
+        let present = entries
+            .iter()
+            .zip(indexes.clone())
+            .take_while(|(entry, index)| entry.log_id.index == *index);
+        let missing = indexes.start + present.count() as u64;
+        match entries.last() {
+            Some(last)
+                if last.log_id.index >= missing && self.visible(missing..).start == missing =>
+            {
+                Err(self.store.fail(Error::Damaged(format!("log entry {missing} is missing"))))
+            }
+            // A former leader's replication may still be reading what has just been purged or truncated.
+            _ => Ok(entries.into_iter().take_while(|entry| entry.log_id.index < missing).collect()),
+        }
+    }
+
+    async fn write_meta(&self, name: &'static str, value: Vec<u8>) -> io::Result<()> {
+        let store = self.store.clone();
+        Ok(blocking(move || store.put_meta(name, &value)).await?)
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        Ok(self.read(self.visible(range), usize::MAX).await?)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        Ok(self.read_known(start..end).await?)
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let batches = stream::try_unfold((self.visible(range), &*self), |(rest, log)| async move {
+            let entries = log.read_known(rest.clone()).await?;
+            let next = entries.last().map(|last| (last.log_id.index + 1..rest.end, log));
+            io::Result::Ok(next.map(|next| (stream::iter(entries.into_iter().map(Ok)), next)))
+        });
+        batches.try_flatten()
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        let store = self.store.clone();
+        Ok(blocking(move || read_meta(&store, VOTE)).await?)
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let log = self.clone();
+        Ok(blocking(move || log.state()).await?)
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.write_meta(VOTE, encode(vote)).await
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let entries = entries.into_iter().map(to_stored).collect();
+        self.store.append(entries, |synced| callback.io_completed(synced.map_err(io::Error::from)));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let store = self.store.clone();
+        Ok(blocking(move || store.truncate_from(last.next_index())).await?)
+    }
+
+    async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        self.write_meta(PURGED, encode(&through)).await?;
+        *self.purged.lock() = Some(through);
+        Ok(())
+    }
+}

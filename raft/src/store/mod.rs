@@ -1,0 +1,74 @@
+//! openraft's log and state machine, on the store.
+
+mod export;
+mod log;
+mod state;
+#[cfg(test)]
+mod suite;
+
+use holdfast_storage::{Read, Result, Store, Table};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::export::Exporting;
+pub(crate) use self::log::LogStore;
+pub(crate) use self::state::{Applied, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
+use crate::propose::Sequences;
+use crate::types::{LogId, StoredMembership};
+
+const VOTE: &str = "vote";
+const PURGED: &str = "purged";
+const BOOTS: &str = "boots";
+
+/// What applying the log has come to, beside the machine's own rows. It is written with every batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// First, so that any release can read it.
+    pub(crate) format: u32,
+    pub(crate) applied: Option<LogId>,
+    pub(crate) time_ms: u64,
+    pub(crate) sequences: Sequences,
+}
+
+impl Table for Progress {
+    const ID: u8 = 2;
+    type Key = ();
+    type Value = Self;
+}
+
+impl Progress {
+    pub(crate) fn load(state: &impl Read) -> Result<Self> {
+        let fresh =
+            || Self { format: 1, applied: None, time_ms: 0, sequences: Sequences::default() };
+        Ok(state.get::<Self>(&())?.unwrap_or_else(fresh))
+    }
+}
+
+/// The last membership applied.
+struct Members;
+
+impl Table for Members {
+    const ID: u8 = 3;
+    type Key = ();
+    type Value = StoredMembership;
+}
+
+pub(crate) fn snapshot_meta(state: &impl Read) -> Result<SnapshotMeta> {
+    let last_membership = state.get::<Members>(&())?.unwrap_or_default();
+    Ok(SnapshotMeta { last_log_id: Progress::load(state)?.applied, last_membership })
+}
+
+/// Counts this start, durably, and returns its number.
+pub(crate) fn count_boot(store: &Store) -> Result<u64> {
+    let boot = read_meta(store, BOOTS)?.unwrap_or(0_u64) + 1;
+    store.put_meta(BOOTS, &encode(&boot))?;
+    Ok(boot)
+}
+
+fn read_meta<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>> {
+    Ok(store.meta(name)?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("Raft's records are plain data")
+}

@@ -1,0 +1,221 @@
+//! Applies committed entries to the machine.
+//!
+//! The store *is* the snapshot: the state is durable by itself, so building one copies nothing, and sending
+//! one exports whatever the state is by then.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt};
+use holdfast_storage::{Result, Staged, Txn};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+
+use super::log::BATCH_BYTES;
+use super::{Members, PURGED, Progress, encode, snapshot_meta};
+use crate::core::Core;
+use crate::machine::{AnyMachine, AnyReply};
+use crate::propose::Turn;
+use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};
+use crate::{Committed, TooOld, blocking};
+
+/// Keeps one transaction, and the wait of the first reply in it, short.
+const BATCH_ENTRIES: usize = 1024;
+
+/// The files of a snapshot that was received. This node's own has none.
+pub(crate) type SnapshotData = Option<Staged>;
+pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
+pub(crate) type SnapshotMeta = SnapshotMetaOf<Types>;
+
+/// How far the machine has published.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Applied {
+    pub(crate) index: Option<u64>,
+    pub(crate) time_ms: u64,
+    pub(crate) format: u32,
+}
+
+pub(crate) struct StateMachine(Arc<Mutex<Applier>>);
+
+struct Applier {
+    core: Arc<Core>,
+    machine: AnyMachine,
+    progress: Progress,
+    /// Replies to this node's own proposals, held until their batch is published.
+    replies: Vec<(u64, AnyReply)>,
+}
+
+impl StateMachine {
+    pub(crate) fn open(core: Arc<Core>, machine: AnyMachine) -> Result<Self> {
+        let progress = Progress::load(&core.store.read())?;
+        let mut applier = Applier { core, machine, progress, replies: Vec::new() };
+        applier.machine.reload()?;
+        applier.release();
+        Ok(Self(Arc::new(Mutex::new(applier))))
+    }
+
+    /// Runs `work` on a thread that may block. Its failure is this node's disk's, and faults the store.
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Applier) -> Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let applier = self.0.clone();
+        blocking(move || {
+            let mut applier = applier.lock();
+            work(&mut applier).map_err(|error| applier.core.store.fail(error).into())
+        })
+        .await
+    }
+
+    async fn meta(&self) -> io::Result<SnapshotMeta> {
+        self.with(|applier| snapshot_meta(&applier.core.store.read())).await
+    }
+
+    async fn apply_batch(&self, batch: Vec<EntryResponder<Types>>) -> io::Result<()> {
+        let (entries, responders): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        self.with(|applier| applier.apply(entries)).await?.map_err(io::Error::other)?;
+        responders.into_iter().flatten().for_each(|responder| responder.send(()));
+        Ok(())
+    }
+}
+
+impl Applier {
+    fn apply(&mut self, entries: Vec<Entry>) -> Result<Result<(), TooOld>> {
+        let store = self.core.store.clone();
+        let mut txn = store.txn();
+        for Entry { log_id, payload } in entries {
+            match payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Membership(next) => {
+                    txn.put::<Members>(&(), &StoredMembership::new(Some(log_id), next))
+                }
+                EntryPayload::Normal(Command::UseFormat(format)) => {
+                    if let Err(too_old) = TooOld::check(format, self.core.config.newest_format) {
+                        self.core.fail(too_old);
+                        return Ok(Err(too_old));
+                    }
+                    self.progress.format = self.progress.format.max(format);
+                }
+                EntryPayload::Normal(Command::Run { proposal, time_ms }) => {
+                    self.run(&mut txn, log_id.index, proposal, time_ms)?;
+                }
+            }
+            self.progress.applied = Some(log_id);
+        }
+        txn.put::<Progress>(&(), &self.progress);
+        self.machine.publish(txn.commit()?)?;
+        self.release();
+        Ok(Ok(()))
+    }
+
+    fn run(
+        &mut self,
+        txn: &mut Txn<'_>,
+        index: u64,
+        proposal: Proposal,
+        time_ms: u64,
+    ) -> Result<()> {
+        let outbox = &self.core.outbox;
+        let ours = (proposal.origin, proposal.boot) == (outbox.origin, outbox.boot);
+        match self.progress.sequences.admit(&proposal) {
+            Turn::Run => {
+                self.progress.time_ms = self.progress.time_ms.max(time_ms);
+                let entry =
+                    Committed { index, time_ms: self.progress.time_ms, payload: proposal.payload };
+                let reply = self.machine.apply(txn, entry)?;
+                self.replies.extend(ours.then_some((proposal.seq, reply)));
+            }
+            Turn::Early if ours => outbox.came_early(proposal.pass),
+            Turn::Early | Turn::Past => {}
+        }
+        Ok(())
+    }
+
+    /// Lets proposers and barriers go on. The machine must have published.
+    fn release(&mut self) {
+        let Progress { format, applied, time_ms, .. } = self.progress;
+        self.core.applied.send_replace(Applied { index: applied.index(), time_ms, format });
+        for (seq, reply) in self.replies.drain(..) {
+            self.core.outbox.applied(seq, Some(reply));
+        }
+    }
+
+    fn install(&mut self, staged: Staged, last: Option<LogId>) -> Result<()> {
+        let core = self.core.clone();
+        // The pointer moves in the same step, or a crash would leave a state beyond the log.
+        let purged = last.map(|last| encode(&last));
+        core.store.install(staged, purged.as_deref().map(|purged| (PURGED, purged)).as_slice())?;
+        self.progress = Progress::load(&core.store.read())?;
+        self.machine.reload()?;
+        self.release();
+        if let Some(seq) = self.progress.sequences.last(core.outbox.origin, core.outbox.boot) {
+            core.outbox.applied(seq, None);
+        }
+        // The snapshot may have passed over the copies that would have shown a gap.
+        core.outbox.rewind();
+        core.counters.snapshots_installed.inc();
+        Ok(())
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = Handle;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let meta = self.meta().await?;
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while let Some(next) = entries.try_next().await? {
+            if let EntryPayload::Normal(Command::Run { proposal, .. }) = &next.0.payload {
+                bytes += proposal.payload.len();
+            }
+            batch.push(next);
+            if bytes >= BATCH_BYTES || batch.len() >= BATCH_ENTRIES {
+                self.apply_batch(std::mem::take(&mut batch)).await?;
+                bytes = 0;
+            }
+        }
+        if batch.is_empty() { Ok(()) } else { self.apply_batch(batch).await }
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self::SnapshotBuilder {
+        Handle(self.meta().await)
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        data: SnapshotData,
+    ) -> io::Result<()> {
+        let staged =
+            data.ok_or_else(|| io::Error::other("only a received snapshot can be installed"))?;
+        let last = meta.last_log_id;
+        self.with(move |applier| applier.install(staged, last)).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let meta = self.meta().await?;
+        Ok(meta.last_log_id.is_some().then_some(Snapshot { meta, snapshot: None }))
+    }
+}
+
+/// Where the state stood when openraft asked for a snapshot.
+pub(crate) struct Handle(io::Result<SnapshotMeta>);
+
+impl RaftSnapshotBuilder<Types> for Handle {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let meta = self.0.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Snapshot { meta: meta.clone(), snapshot: None })
+    }
+}

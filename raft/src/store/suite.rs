@@ -1,0 +1,96 @@
+//! openraft's storage suite.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::Stream;
+use holdfast_storage::{Changes, DataDir, Options, Result, Store, Txn};
+use openraft::StorageError;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::{Exporting, LogStore, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
+use crate::core::Core;
+use crate::machine::Erased;
+use crate::types::{LogId, StoredMembership, Types};
+use crate::{Committed, Config, Machine};
+
+struct Idle;
+
+impl Machine for Idle {
+    type Reply = ();
+
+    fn apply(&mut self, _: &mut Txn<'_>, _: Committed) -> Result<()> {
+        Ok(())
+    }
+
+    fn publish(&mut self, _: Changes) -> Result<()> {
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The suite hands one machine's snapshot straight to another, so this does the transport's part.
+struct Shipping(StateMachine, Arc<Store>);
+
+impl RaftStateMachine<Types> for Shipping {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = super::state::Handle;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        self.0.applied_state().await
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        self.0.apply(entries).await
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self::SnapshotBuilder {
+        self.0.get_snapshot_builder().await
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        data: SnapshotData,
+    ) -> io::Result<()> {
+        self.0.install_snapshot(meta, data).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let Some(Snapshot { meta, .. }) = self.0.get_current_snapshot().await? else {
+            return Ok(None);
+        };
+        let (mut export, mut chunks) =
+            (Exporting::start(self.1.clone(), 0, u64::MAX).await?, Vec::new());
+        assert_eq!(export.meta, meta);
+        while let Some(chunk) = export.next_chunk().await? {
+            chunks.push(Ok(chunk));
+        }
+        Ok(Some(Snapshot { meta, snapshot: Some(self.1.stage(chunks)?) }))
+    }
+}
+
+struct OnDisk;
+
+impl StoreBuilder<Types, LogStore, Shipping, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, LogStore, Shipping), StorageError<Types>> {
+        let dir = TempDir::new().unwrap();
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        let core = Arc::new(Core::new(Config::default(), store.clone(), 1));
+        let state = StateMachine::open(core, Box::new(Erased(Idle))).unwrap();
+        Ok((dir, LogStore::open(store.clone()).unwrap(), Shipping(state, store)))
+    }
+}
+
+#[tokio::test]
+async fn passes_in_full() {
+    Suite::test_all(OnDisk).await.unwrap();
+}

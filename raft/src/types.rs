@@ -1,0 +1,135 @@
+//! What the Raft log is made of. These types are on disk and on the wire: add variants at the end, and
+//! change nothing else without a new cluster format.
+
+use std::fmt;
+
+use bytes::Bytes;
+use openraft::raft::responder::Responder;
+use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::{EntryPayload, RaftTypeConfig, impls};
+use serde::{Deserialize, Serialize};
+
+use crate::store::StateMachine;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Types;
+
+impl RaftTypeConfig for Types {
+    type D = Command;
+    /// Replies do not go through openraft: see [`crate::propose`].
+    type R = ();
+    type NodeId = MemberId;
+    type Node = Member;
+    type Term = u64;
+    /// Ordered by term and then by node, so that two candidates in one term do not split the vote.
+    type LeaderId = impls::leader_id_adv::LeaderId<u64, MemberId>;
+    type Vote = impls::Vote<Self::LeaderId>;
+    type Payload = EntryPayload<Command, MemberId, Member>;
+    type Entry = impls::Entry<Self::LeaderId, Self::Payload>;
+    type Responder<T: Send + 'static> = Callback<T>;
+    type Batch<T: Send + 'static> = impls::InlineBatch<T>;
+    type AsyncRuntime = impls::TokioRuntime;
+    type ErrorSource = impls::BoxedErrorSource;
+}
+
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
+pub(crate) type Entry = EntryOf<Types>;
+pub(crate) type LogId = LogIdOf<Types>;
+pub(crate) type Vote = VoteOf<Types>;
+pub(crate) type Membership = openraft::Membership<MemberId, Member>;
+pub(crate) type StoredMembership = StoredMembershipOf<Types>;
+
+/// Who votes: a node together with its disk. A node that lost its disk has forgotten its promises, so it
+/// comes back as somebody else.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct MemberId {
+    pub(crate) node: u32,
+    pub(crate) disk: u64,
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {} (disk {:016x})", self.node, self.disk)
+    }
+}
+
+/// What the membership records about a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub(crate) peer_address: String,
+    pub(crate) client_addresses: Vec<String>,
+    /// The newest cluster format that it can apply.
+    pub(crate) newest_format: u32,
+}
+
+/// A log entry of our own, beside openraft's blank and membership entries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// Only entries after this one may use the given format. It comes first so that every release can read it.
+    UseFormat(u32),
+    /// Runs a payload, with the time that the leader stamped on it.
+    Run { proposal: Proposal, time_ms: u64 },
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UseFormat(format) => write!(f, "use format {format}"),
+            Self::Run { proposal, .. } => {
+                write!(f, "proposal {} of {}", proposal.seq, proposal.origin)
+            }
+        }
+    }
+}
+
+/// A payload, numbered so that it runs once however often it is sent: see [`crate::propose`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub(crate) origin: MemberId,
+    /// How many times the origin has started.
+    pub(crate) boot: u64,
+    pub(crate) seq: u64,
+    /// The oldest `seq` that the origin still wants.
+    pub(crate) floor: u64,
+    /// How many times the origin had started over from `floor` when it sent this copy.
+    pub(crate) pass: u64,
+    /// Travels and is stored beside the serialized fields, so that it is never copied to be encoded.
+    #[serde(skip)]
+    pub(crate) payload: Bytes,
+}
+
+/// Takes out of an entry the bytes that serializing it leaves out.
+pub(crate) fn take_payload(entry: &mut Entry) -> Bytes {
+    match &mut entry.payload {
+        EntryPayload::Normal(Command::Run { proposal, .. }) => {
+            std::mem::take(&mut proposal.payload)
+        }
+        _ => Bytes::new(),
+    }
+}
+
+/// The inverse of [`take_payload`].
+pub(crate) fn with_payload(mut entry: Entry, payload: Bytes) -> Entry {
+    if let EntryPayload::Normal(Command::Run { proposal, .. }) = &mut entry.payload {
+        proposal.payload = payload;
+    }
+    entry
+}
+
+/// Hears the result of a write without waking a task.
+pub(crate) struct Callback<T>(pub(crate) Box<dyn FnOnce(T) + Send + Sync>);
+
+impl<C: RaftTypeConfig, T: Send + 'static> Responder<C, T> for Callback<T> {
+    fn on_complete(self, result: T) {
+        (self.0)(result);
+    }
+}
+
+#[cfg(test)]
+impl From<u64> for MemberId {
+    fn from(node: u64) -> Self {
+        Self { node: node.try_into().unwrap(), disk: 0 }
+    }
+}

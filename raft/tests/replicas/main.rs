@@ -1,0 +1,144 @@
+//! Whole clusters of replicas, through the crate's public interface.
+
+mod rig;
+
+use futures::future::join_all;
+use holdfast_raft::{MembershipError, ProposeError};
+use rig::{Rig, eventually};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn proposals_run_once_and_in_order_through_failovers() {
+    let mut rig = Rig::start(3).await;
+    let mut want = Vec::new();
+    for round in 0..4 {
+        let (leader, origin) = (rig.settled().await, rig.follower().await);
+        let mut replies = Vec::new();
+        for n in 0..300 {
+            want.push(format!("{round}/{n}"));
+            replies.push(rig.nodes[&origin].propose(format!("{round}/{n}")));
+            match n {
+                150 if round % 2 == 0 => rig.stop(leader).await,
+                150 => rig.nodes[&leader].replica.transfer_leader(Some(origin)).await.unwrap(),
+                _ => tokio::task::yield_now().await,
+            }
+        }
+        let positions: Vec<_> = (round * 300..).take(300).map(Ok).collect();
+        assert_eq!(join_all(replies).await, positions);
+        if round % 2 == 0 {
+            rig.run(leader).await;
+        }
+    }
+    rig.assert_all_list(&want).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_minority_sends_nothing_and_a_full_restart_loses_nothing() {
+    let mut rig = Rig::start(3).await;
+    rig.nodes[&1].propose("kept").await.unwrap();
+    rig.nodes[&rig.follower().await].propose(vec![0; 17 << 20]).await.unwrap();
+    rig.stop(2).await;
+    rig.stop(3).await;
+    rig.nodes[&1].replica.serving().wait_for(|serving| !serving).await.unwrap();
+    assert_eq!(rig.nodes[&1].propose_briefly("refused").await, Err(ProposeError::Unavailable));
+
+    rig.stop(1).await;
+    for id in 1..=3 {
+        rig.run(id).await;
+    }
+    rig.assert_all_list(&["kept"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_behind_the_purge_is_refilled_by_snapshot() {
+    let mut rig = Rig::start(3).await;
+    rig.nodes[&3].propose("before").await.unwrap();
+    rig.stop(3).await;
+    rig.nodes[&1].propose("meanwhile").await.unwrap();
+    for _ in 0..40 {
+        rig.nodes[&1].propose(vec![0; 200 << 10]).await.unwrap();
+    }
+    eventually("a purge", || {
+        rig.nodes.values().all(|node| node.metric("raft_purged_index") > 20).then_some(())
+    })
+    .await;
+
+    rig.run(3).await;
+    rig.nodes[&3].replica.barrier(rig::deadline()).await.unwrap();
+    rig.nodes[&3].propose("after").await.unwrap();
+    assert_eq!(rig.nodes[&3].metric("raft_snapshots_installed_total"), 1);
+
+    rig.wipe(1).await;
+    rig.run(1).await;
+    rig.settled().await;
+    rig.stop(3).await;
+    rig.run(3).await;
+    rig.assert_all_list(&["before", "meanwhile", "after"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wiped_nodes_are_no_quorum_and_found_no_second_cluster() {
+    let mut rig = Rig::start(3).await;
+    rig.nodes[&3].propose("kept").await.unwrap();
+    rig.wipe(1).await;
+    rig.wipe(2).await;
+    rig.run(1).await;
+    rig.run(2).await;
+    let waits = |id| {
+        rig.nodes[&id].replica.status().problems.iter().any(|problem| problem.contains("is empty"))
+    };
+    eventually("both to say why they wait", || (waits(1) && waits(2)).then_some(())).await;
+    assert_eq!(rig.nodes[&1].propose_briefly("refused").await, Err(ProposeError::Unavailable));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_grows_moves_and_shrinks() {
+    let mut rig = Rig::start(1).await;
+    rig.nodes[&1].propose("kept").await.unwrap();
+    for id in [2, 3] {
+        let address = rig.new_address(id);
+        rig.run(id).await;
+        rig.nodes[&(id - 1)].replica.add_node(id, address).await.unwrap();
+        rig.settled().await;
+    }
+
+    rig.stop(3).await;
+    let refused = rig.nodes[&1].replica.remove_node(2).await;
+    assert!(
+        matches!(&refused, Err(MembershipError::Refused(why)) if why.contains("quorum")),
+        "{refused:?}"
+    );
+    let moved = rig.new_address(3);
+    rig.run(3).await;
+    let leader = rig.settled().await;
+    eventually("the new address", || {
+        (rig.nodes[&1].replica.status().nodes[2].peer_address == moved).then_some(())
+    })
+    .await;
+
+    rig.nodes[&leader].replica.remove_node(leader).await.unwrap();
+    rig.stop(leader).await;
+    rig.assert_all_list(&["kept"]).await;
+    assert!(rig.nodes.values().all(|node| node.replica.status().nodes.len() == 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_format_waits_for_every_member_and_then_shuts_older_ones_out() {
+    let mut rig = Rig::start(3).await;
+    for id in 1..=3 {
+        rig.nodes[&id].propose("under the old format").await.unwrap();
+        assert_eq!(rig.nodes[&id].metric("cluster_format"), 1);
+        rig.stop(id).await;
+        rig.run_with(id, |config| config.newest_format = 2).await.unwrap();
+        rig.settled().await;
+    }
+    eventually("format 2", || {
+        rig.nodes.values().all(|node| node.metric("cluster_format") == 2).then_some(())
+    })
+    .await;
+
+    rig.stop(3).await;
+    assert!(rig.run_with(3, |_| {}).await.unwrap_err().contains("upgrade this node"));
+    rig.wipe(2).await;
+    rig.run(2).await;
+    assert!(rig.nodes[&2].replica.failed().await.contains("upgrade this node"));
+}

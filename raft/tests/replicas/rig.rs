@@ -1,0 +1,205 @@
+//! Replicas in one process, on real stores and sockets, of a machine that lists what it applies.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use holdfast_raft::{Committed, Config, Machine, ProposeError, Proposer, Replica, Role};
+use holdfast_storage::{Changes, DataDir, OpenError, Options, Read, Result, Store, Table, Txn};
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+use tokio::time::{Instant, sleep};
+
+/// Longer payloads are ballast: they are not listed, and nothing pins them.
+const MAX_LISTED: usize = 100;
+
+/// The log index of each listed payload, by position.
+struct List;
+
+impl Table for List {
+    const ID: u8 = 16;
+    type Key = u64;
+    type Value = u64;
+}
+
+struct Length;
+
+impl Table for Length {
+    const ID: u8 = 17;
+    type Key = ();
+    type Value = u64;
+}
+
+struct Lister;
+
+impl Machine for Lister {
+    /// The payload's position in the list.
+    type Reply = u64;
+
+    fn apply(&mut self, txn: &mut Txn<'_>, entry: Committed) -> Result<u64> {
+        let position = txn.get::<Length>(&())?.unwrap_or(0);
+        if entry.payload.len() <= MAX_LISTED {
+            txn.put::<List>(&position, &entry.index);
+            txn.put::<Length>(&(), &(position + 1));
+            txn.pin_new(entry.index, entry.payload.len(), 1);
+        }
+        Ok(position)
+    }
+
+    fn publish(&mut self, _: Changes) -> Result<()> {
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn deadline() -> Instant {
+    Instant::now() + Duration::from_secs(60)
+}
+
+pub(crate) async fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = deadline();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub(crate) struct Node {
+    pub(crate) replica: Replica,
+    proposer: Proposer<u64>,
+    store: Arc<Store>,
+}
+
+impl Node {
+    pub(crate) fn propose(
+        &self,
+        payload: impl Into<Bytes>,
+    ) -> impl Future<Output = Result<u64, ProposeError>> + 'static {
+        self.proposer.propose(payload.into(), deadline())
+    }
+
+    pub(crate) async fn propose_briefly(&self, payload: &'static str) -> Result<u64, ProposeError> {
+        self.proposer.propose(payload.into(), Instant::now() + Duration::from_millis(100)).await
+    }
+
+    /// Everything listed, read behind a barrier.
+    pub(crate) async fn list(&self) -> Vec<String> {
+        self.replica.barrier(deadline()).await.unwrap();
+        let rows = self.store.read().scan::<List>(.., usize::MAX).unwrap();
+        let payloads =
+            rows.into_iter().map(|(_, index)| self.store.payload(index).unwrap().unwrap());
+        payloads.map(|payload| String::from_utf8(payload.into()).unwrap()).collect()
+    }
+
+    pub(crate) fn metric(&self, name: &str) -> u64 {
+        let (mut registry, mut text) = (Default::default(), String::new());
+        self.replica.register_metrics(&mut registry);
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    }
+}
+
+pub(crate) struct Rig {
+    pub(crate) nodes: BTreeMap<u32, Node>,
+    /// Bound and never listening, which keeps each port ours while its node is down.
+    ports: BTreeMap<u32, TcpSocket>,
+    dirs: BTreeMap<u32, TempDir>,
+}
+
+impl Rig {
+    pub(crate) async fn start(size: u32) -> Self {
+        let mut rig =
+            Self { nodes: BTreeMap::new(), ports: BTreeMap::new(), dirs: BTreeMap::new() };
+        (1..=size).for_each(|id| _ = rig.new_address(id));
+        for id in 1..=size {
+            rig.run(id).await;
+        }
+        rig.settled().await;
+        rig
+    }
+
+    pub(crate) fn new_address(&mut self, id: u32) -> String {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = socket.local_addr().unwrap().to_string();
+        self.ports.insert(id, socket);
+        address
+    }
+
+    pub(crate) async fn run(&mut self, id: u32) {
+        self.run_with(id, |_| {}).await.unwrap();
+    }
+
+    pub(crate) async fn run_with(
+        &mut self,
+        id: u32,
+        adjust: impl FnOnce(&mut Config),
+    ) -> Result<(), String> {
+        let dir = self.dirs.entry(id).or_insert_with(|| TempDir::new().unwrap());
+        let locked = || {
+            Some(DataDir::lock(dir.path())).filter(|dir| !matches!(dir, Err(OpenError::Locked(_))))
+        };
+        let dir = eventually("the store to close", locked).await.unwrap();
+        let store = dir.open(id, &Options { memory_bytes: 16 << 20 }).unwrap();
+        let peers = self
+            .ports
+            .iter()
+            .map(|(id, port)| (*id, port.local_addr().unwrap().to_string()))
+            .collect();
+        let mut config = Config { node: id, peers, ..Config::default() };
+        adjust(&mut config);
+        let started = holdfast_raft::start(config, store.clone(), Lister).await;
+        let (replica, proposer) = started.map_err(|error| error.to_string())?;
+        self.nodes.insert(id, Node { replica, proposer, store });
+        Ok(())
+    }
+
+    /// Stops a node without handing over.
+    pub(crate) async fn stop(&mut self, id: u32) {
+        self.nodes.remove(&id).unwrap().replica.shutdown().await;
+    }
+
+    pub(crate) async fn wipe(&mut self, id: u32) {
+        self.stop(id).await;
+        self.dirs.remove(&id);
+    }
+
+    /// Waits until every running node knows all of them as voters, under one leader, and returns the leader.
+    pub(crate) async fn settled(&self) -> u32 {
+        let leader_seen_by = |node: &Node| {
+            let status = node.replica.status();
+            let votes =
+                |id| status.nodes.iter().any(|node| node.id == id && node.role != Role::Learner);
+            status.leader.filter(|_| {
+                self.nodes.keys().copied().all(votes) && *node.replica.serving().borrow()
+            })
+        };
+        eventually("the cluster to settle", || {
+            let leaders: Option<Vec<u32>> = self.nodes.values().map(leader_seen_by).collect();
+            leaders
+                .filter(|all| all.iter().all(|id| *id == all[0] && self.nodes.contains_key(id)))
+                .map(|all| all[0])
+        })
+        .await
+    }
+
+    pub(crate) async fn follower(&self) -> u32 {
+        let leader = self.settled().await;
+        *self.nodes.keys().find(|id| **id != leader).unwrap()
+    }
+
+    pub(crate) async fn assert_all_list(&self, want: &[impl AsRef<str>]) {
+        let want: Vec<&str> = want.iter().map(AsRef::as_ref).collect();
+        for (id, node) in &self.nodes {
+            assert_eq!(node.list().await, want, "node {id}");
+        }
+    }
+}
