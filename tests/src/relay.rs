@@ -41,6 +41,10 @@ impl Link {
 
     pub(crate) fn set_cut(&self, cut: bool) {
         self.cut.send_replace(cut);
+        // Once the one thread has run this, it is past any copy that began before the change.
+        let (done, settled) = mpsc::channel();
+        RUNTIME.spawn(async move { done.send(()) });
+        let _ = settled.recv();
     }
 
     /// Starts to relay to `target`. Until then, and afterwards, the link refuses connections as a dead node does.

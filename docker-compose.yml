@@ -1,0 +1,78 @@
+# Three nodes: `docker compose up`.
+#
+# From the host:        127.0.0.1:9876, 127.0.0.1:9886, 127.0.0.1:9896
+# From other services:  node1:9876, node2:9876, node3:9876
+#
+# A RocketMQ client is sent to the addresses of the listener that it asked. So each node has two: port 9876
+# advertises its service name, and port 9875, the published one, advertises its address on the host.
+name: holdfast
+
+x-image: &image
+  image: holdfast:local
+  pull_policy: never
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-node: &node
+  <<: *image
+  restart: unless-stopped
+  mem_limit: 256m
+  depends_on:
+    cluster-key:
+      condition: service_completed_successfully
+
+x-settings: &settings
+  HOLDFAST_LISTEN: 0.0.0.0:9876,0.0.0.0:9875
+  HOLDFAST_PEERS: 1=node1:9877,2=node2:9877,3=node3:9877
+  HOLDFAST_PEER_LISTEN: 0.0.0.0:9877
+  HOLDFAST_CLUSTER_KEY_FILE: /etc/holdfast/cluster.key
+  # For `docker compose exec node1 holdfast ...`.
+  HOLDFAST_SERVERS: node1:9876,node2:9876,node3:9876
+
+services:
+  # Makes the key by which the nodes know each other, on the first start.
+  cluster-key:
+    <<: *image
+    build: .
+    network_mode: none
+    healthcheck:
+      disable: true
+    working_dir: /etc/holdfast
+    entrypoint: [sh, -c]
+    command:
+      - test -s cluster.key || { umask 077 && head -c 32 /dev/urandom | base64 >new.key && mv new.key cluster.key; }
+    volumes: ["cluster-key:/etc/holdfast"]
+
+  node1:
+    <<: *node
+    environment:
+      <<: *settings
+      HOLDFAST_ID: 1
+      HOLDFAST_ADVERTISE: node1:9876,127.0.0.1:9876
+    ports: ["127.0.0.1:9876:9875"]
+    volumes: ["node1:/var/lib/holdfast", "cluster-key:/etc/holdfast:ro"]
+
+  node2:
+    <<: *node
+    environment:
+      <<: *settings
+      HOLDFAST_ID: 2
+      HOLDFAST_ADVERTISE: node2:9876,127.0.0.1:9886
+    ports: ["127.0.0.1:9886:9875"]
+    volumes: ["node2:/var/lib/holdfast", "cluster-key:/etc/holdfast:ro"]
+
+  node3:
+    <<: *node
+    environment:
+      <<: *settings
+      HOLDFAST_ID: 3
+      HOLDFAST_ADVERTISE: node3:9876,127.0.0.1:9896
+    ports: ["127.0.0.1:9896:9875"]
+    volumes: ["node3:/var/lib/holdfast", "cluster-key:/etc/holdfast:ro"]
+
+volumes:
+  cluster-key:
+  node1:
+  node2:
+  node3:
