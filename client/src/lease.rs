@@ -138,6 +138,11 @@ impl Receive {
         self.request.start = Some(position);
         self
     }
+
+    pub(crate) fn retries_only(mut self) -> Self {
+        self.request.retries_only = true;
+        self
+    }
 }
 
 impl IntoFuture for Receive {

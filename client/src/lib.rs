@@ -23,6 +23,7 @@
 mod admin;
 mod builder;
 mod call;
+mod consumer;
 mod error;
 mod follow;
 mod groups;
@@ -32,10 +33,12 @@ mod message;
 mod nodes;
 mod producer;
 mod pull;
+mod transaction;
 mod transport;
 
 pub use builder::{Builder, Tls};
 pub use call::Client;
+pub use consumer::{Consumer, Delivery, Mode};
 pub use error::{Code, Error, Result};
 pub use follow::Follow;
 pub use health::Prefer;
@@ -48,6 +51,9 @@ pub use lease::{Lease, Receive};
 pub use message::Message;
 pub use producer::{Pending, Producer};
 pub use pull::Pull;
+/// Stops a [`Consumer`].
+pub use tokio_util::sync::CancellationToken;
+pub use transaction::{Transactions, Verdict};
 
 /// A duration as the API carries it. Rounded up, so that a delay is never cut short.
 fn millis(duration: std::time::Duration) -> u64 {
