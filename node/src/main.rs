@@ -1,2 +1,56 @@
-//! The `holdfast` binary.
-fn main() {}
+//! The `holdfast` binary: a node, and the command line that talks to one.
+
+mod cli;
+mod json;
+mod parse;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::cli::block_on;
+
+/// A RocketMQ-compatible message broker on a Raft log
+#[derive(Parser)]
+#[command(name = "holdfast", version, after_help = "Exit status: 0 done, 1 failed, 2 wrong usage.")]
+enum Command {
+    /// Run three local nodes until Ctrl-C
+    Dev(cli::dev::Args),
+    /// Create, list, change and delete topics
+    Topic(cli::topic::Args),
+    /// Send a message, or each line of standard input
+    Produce(cli::produce::Args),
+    /// Read one queue from an offset, once
+    Pull(cli::pull::Args),
+    /// Print a topic's messages as they come
+    Consume(cli::consume::Args),
+    /// Find messages, recall delayed ones, and end transactions
+    Message(cli::message::Args),
+    /// Manage consumer groups, their leases and their dead letters
+    Group(cli::group::Args),
+    /// Show the cluster, and change its nodes and leader
+    Cluster(cli::cluster::Args),
+    /// Manage users and their rights
+    User(cli::user::Args),
+    /// Print a shell's completion script
+    Completions(cli::manual::Completions),
+    /// Print the manual page, or write one for each command
+    Man(cli::manual::Man),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Dev(args) => block_on(args.run()),
+        Command::Topic(args) => block_on(args.run()),
+        Command::Produce(args) => block_on(args.run()),
+        Command::Pull(args) => block_on(args.run()),
+        Command::Consume(args) => block_on(args.run()),
+        Command::Message(args) => block_on(args.run()),
+        Command::Group(args) => block_on(args.run()),
+        Command::Cluster(args) => block_on(args.run()),
+        Command::User(args) => block_on(args.run()),
+        Command::Completions(args) => args.run(Command::command()),
+        Command::Man(args) => args.run(Command::command()),
+    };
+    cli::exit_code(result)
+}

@@ -1,0 +1,104 @@
+//! `holdfast consume`
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use futures::StreamExt;
+use holdfast_client::{CancellationToken, Consumer, Follow, Position, StoredMessage};
+use tokio::task::block_in_place;
+
+use super::{Connection, output, pull::FilterFlags, stop_signal};
+use crate::parse;
+
+/// The most messages in one write to standard output.
+const WRITE_MESSAGES: usize = 256;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The topic
+    topic: String,
+    /// Share the topic with this group's other members, and go on from where the group stopped
+    #[arg(long)]
+    group: Option<String>,
+    /// Where to start: earliest, latest or a time. A group's stored offsets win over this
+    #[arg(long, default_value = "earliest", value_name = "POSITION", value_parser = parse::position)]
+    from: Position,
+    /// Stop after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    #[command(flatten)]
+    filter: FilterFlags,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result<()> {
+        let client = self.connection.connect().await?;
+        let (count, json) = (self.count.unwrap_or(usize::MAX), self.connection.json);
+        match &self.group {
+            None => {
+                follow(
+                    client.follow(&self.topic, self.from, self.filter.into()).await?,
+                    count,
+                    json,
+                )
+                .await
+            }
+            Some(_) if count == 0 => Ok(()),
+            Some(group) => {
+                let consumer =
+                    client.consumer(group, &self.topic).start(self.from).filter(self.filter.into());
+                consume(consumer, count, json).await
+            }
+        }
+    }
+}
+
+async fn follow(messages: Follow, count: usize, json: bool) -> Result<()> {
+    let mut chunks = messages.take(count).ready_chunks(WRITE_MESSAGES);
+    while let Some(chunk) = chunks.next().await {
+        let mut text = Vec::new();
+        let read = chunk
+            .into_iter()
+            .try_for_each(|message| output::append_message(&mut text, message?, json));
+        output::write(&text).and(read)?;
+    }
+    Ok(())
+}
+
+/// One message at a time, so that exactly those that were printed are committed.
+async fn consume(consumer: Consumer, count: usize, json: bool) -> Result<()> {
+    let stop = stop_signal()?;
+    let consumer = consumer.concurrency(1).stop_on(&stop);
+    let printer = Arc::new(Mutex::new(Printer { json, left: count, stop, failure: None }));
+    let shared = printer.clone();
+    let handler = move |delivery: holdfast_client::Delivery| {
+        let print =
+            || shared.lock().unwrap_or_else(PoisonError::into_inner).print(delivery.message);
+        std::future::ready(block_in_place(print))
+    };
+    consumer.run(handler).await?;
+    printer.lock().unwrap_or_else(PoisonError::into_inner).failure.take().map_or(Ok(()), Err)
+}
+
+struct Printer {
+    json: bool,
+    left: usize,
+    stop: CancellationToken,
+    failure: Option<anyhow::Error>,
+}
+
+impl Printer {
+    fn print(&mut self, message: StoredMessage) -> Result<(), &'static str> {
+        let mut text = Vec::new();
+        self.failure = output::append_message(&mut text, message, self.json)
+            .and_then(|()| output::write(&text))
+            .err();
+        self.left -= 1;
+        if self.left == 0 || self.failure.is_some() {
+            self.stop.cancel();
+        }
+        if self.failure.is_some() { Err("not printed") } else { Ok(()) }
+    }
+}

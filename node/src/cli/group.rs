@@ -1,0 +1,211 @@
+//! `holdfast group`
+
+use anyhow::Result;
+use holdfast_client::{
+    Client, Position,
+    proto::{Group, GroupInfo, GroupTopic, PutGroupRequest, SeekRequest},
+};
+use serde_json::json;
+
+use super::{
+    Confirmation, Connection, dead_letters, lease,
+    output::{self, optional, row},
+};
+use crate::{json, parse};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Create a group. Safe to repeat, and needed only for settings other than the defaults
+    Create(Settings),
+    /// List the groups
+    List,
+    /// Show a group's settings, members and lag
+    Info {
+        /// The group
+        group: String,
+    },
+    /// Change the settings that are given
+    Update(Settings),
+    /// Move a group in a topic, and forget its leases and waiting retries there
+    Seek(Seek),
+    /// Delete a group, with its offsets and leases
+    Delete {
+        /// The group
+        group: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+    #[command(flatten)]
+    Lease(lease::Verb),
+    /// List and replay dead letters
+    #[command(subcommand)]
+    Dlq(dead_letters::Verb),
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    /// The group
+    group: String,
+    /// Lease the messages of one order key one at a time, in order
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    fifo: Option<bool>,
+    /// How often a message is tried before it becomes a dead letter [at creation: 17]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_attempts: Option<u32>,
+    /// The wait after the first failure, the second, and so on. The last one repeats
+    #[arg(long, value_name = "DURATION,...", value_delimiter = ',', value_parser = parse::millis)]
+    retry_delays: Vec<u64>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+struct Seek {
+    /// The group
+    group: String,
+    /// The topic
+    topic: String,
+    /// Move to earliest, latest or a time
+    #[arg(long, group = "target", value_name = "POSITION", value_parser = parse::position)]
+    to: Option<Position>,
+    /// Move to this offset
+    #[arg(long, group = "target", allow_negative_numbers = true)]
+    offset: Option<u64>,
+    /// Move in this queue alone
+    #[arg(long)]
+    queue: Option<u32>,
+    /// Show the moves without making them
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result<()> {
+        let Self { verb, connection } = self;
+        let client = connection.connect().await?;
+        match verb {
+            Verb::Create(settings) => settings.put(&client, &connection).await,
+            Verb::Update(settings) => {
+                client.group(&settings.group).await?;
+                settings.put(&client, &connection).await
+            }
+            Verb::List => {
+                let as_json =
+                    |groups| json!({ "groups": json::each::<_, json::GroupInfo>(groups) });
+                connection.show(client.groups().await?, as_json, |groups| list(groups))
+            }
+            Verb::Info { group } => {
+                connection.show(client.group(&group).await?, json::GroupInfo::from, describe)
+            }
+            Verb::Seek(seek) => seek.run(&client, &connection).await,
+            Verb::Delete { group, confirmation } => {
+                confirmation.ask(&format!("delete the group {group} and its offsets"))?;
+                client.delete_group(&group).await?;
+                connection.done(format_args!("deleted the group {group}"))
+            }
+            Verb::Lease(verb) => verb.run(&client, &connection).await,
+            Verb::Dlq(verb) => verb.run(&client, &connection).await,
+        }
+    }
+}
+
+impl Settings {
+    async fn put(self, client: &Client, connection: &Connection) -> Result<()> {
+        let Self { group: name, fifo, max_attempts, retry_delays: retry_delays_ms } = self;
+        let group =
+            client.put_group(PutGroupRequest { name, fifo, max_attempts, retry_delays_ms }).await?;
+        connection.show(group, json::Group::from, |group| output::columns(settings(group)))
+    }
+}
+
+impl Seek {
+    async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+        let Self { group, topic, to, offset, queue, dry_run } = self;
+        let position = to.or(offset.map(Position::offset));
+        connection.show(
+            client.seek_with(SeekRequest { group, topic, queue, position, dry_run }).await?,
+            |moves| json!({ "moves": json::each::<_, json::Move>(moves) }),
+            |moves| {
+                let rows = moves.iter().map(|it| row![it.queue, optional(it.before), it.after]);
+                output::table("QUEUE BEFORE AFTER", rows)
+                    + if dry_run { "dry run: nothing was moved\n" } else { "" }
+            },
+        )
+    }
+}
+
+fn settings(group: &Group) -> [Vec<String>; 4] {
+    let delays: Vec<_> = group.retry_delays_ms.iter().copied().map(output::duration).collect();
+    [
+        row!["group", group.name],
+        row!["fifo", group.fifo],
+        row!["max attempts", group.max_attempts],
+        row!["retry delays", delays.join(",")],
+    ]
+}
+
+fn lag(info: &GroupInfo) -> u64 {
+    info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()
+}
+
+fn unacked(info: &GroupInfo) -> u64 {
+    info.topics.iter().map(|topic| topic.unacked).sum()
+}
+
+fn list(groups: &[GroupInfo]) -> String {
+    let rows = groups.iter().map(|info| {
+        let name = optional(info.group.as_ref().map(|group| &group.name));
+        let topics: Vec<_> = info.topics.iter().map(|topic| topic.topic.as_str()).collect();
+        row![
+            name,
+            info.members.len(),
+            lag(info),
+            unacked(info),
+            info.dead_letters,
+            topics.join(",")
+        ]
+    });
+    output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS TOPICS", rows)
+}
+
+fn describe(info: &GroupInfo) -> String {
+    let totals = [
+        row!["lag", lag(info)],
+        row!["unacked", unacked(info)],
+        row!["dead letters", info.dead_letters],
+    ];
+    let mut parts = vec![output::columns(info.group.iter().flat_map(settings).chain(totals))];
+    if !info.members.is_empty() {
+        let members =
+            info.members.iter().map(|it| row![it.id, it.protocol, it.address, it.topics.join(",")]);
+        parts.push(output::table("MEMBER PROTOCOL ADDRESS TOPICS", members));
+    }
+    parts.extend(info.topics.iter().map(describe_topic));
+    parts.join("\n")
+}
+
+fn describe_topic(GroupTopic { topic, queues, filters, .. }: &GroupTopic) -> String {
+    let rows = queues.iter().map(|it| {
+        row![
+            topic,
+            it.queue,
+            optional(it.offset),
+            it.max_offset,
+            it.lag,
+            optional(it.owner.as_ref())
+        ]
+    });
+    let mut text = output::table("TOPIC QUEUE OFFSET MAX_OFFSET LAG OWNER", rows);
+    text.extend(filters.iter().map(|filter| output::line(format_args!("filter: {filter}"))));
+    if filters.len() > 1 {
+        text += "warning: the filters differ, so a message that only some of them match may be skipped\n";
+    }
+    text
+}

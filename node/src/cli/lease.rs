@@ -1,0 +1,131 @@
+//! `holdfast group receive`, and the verbs that settle what it leased.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use holdfast_client::{Client, Lease, proto::Delivery};
+use serde_json::json;
+
+use super::{
+    Connection,
+    output::{self, row},
+    pull::{BatchFlags, FilterFlags},
+};
+use crate::{json, parse};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Verb {
+    /// Lease messages once, and print them with their receipts
+    Receive {
+        /// The group
+        group: String,
+        /// The topic
+        topic: String,
+        #[command(flatten)]
+        time: LeaseTime,
+        #[command(flatten)]
+        batch: BatchFlags,
+        #[command(flatten)]
+        filter: FilterFlags,
+    },
+    /// Finish leased messages for good
+    Ack(Receipts),
+    /// Give leased messages back, for another attempt
+    Nack {
+        #[command(flatten)]
+        receipts: Receipts,
+        /// Deliver them again after this long [default: the group's retry delay]
+        #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+        delay: Option<Duration>,
+    },
+    /// Keep leased messages for longer
+    Extend {
+        #[command(flatten)]
+        receipts: Receipts,
+        #[command(flatten)]
+        time: LeaseTime,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct LeaseTime {
+    /// Hide the messages from the rest of the group for this long from now
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse::duration)]
+    lease: Duration,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Receipts {
+    /// The group
+    group: String,
+    /// The receipts that `receive` printed
+    #[arg(required = true, value_name = "RECEIPT")]
+    list: Vec<String>,
+}
+
+impl Verb {
+    pub(super) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+        let results = match self {
+            Self::Receive { group, topic, time, batch, filter } => {
+                let receive = client
+                    .receive(&group, &topic)
+                    .lease(time.lease)
+                    .wait(batch.wait)
+                    .max(batch.max);
+                return show_leases(connection, receive.filter(filter.into()).await?);
+            }
+            Self::Ack(receipts) => client.ack(&receipts.group, receipts.list).await?,
+            Self::Nack { receipts, delay } => {
+                client.nack(&receipts.group, receipts.list, delay).await?
+            }
+            Self::Extend { receipts, time } => {
+                client.extend(&receipts.group, receipts.list, time.lease).await?
+            }
+        };
+        show_results(connection, &results)
+    }
+}
+
+fn show_leases(connection: &Connection, leases: Vec<Lease>) -> Result<()> {
+    let as_json = |Lease { message, receipt, attempt }| {
+        Delivery { message: Some(message), receipt, attempt }.into()
+    };
+    connection.show(
+        leases,
+        |leases| json::Messages::<json::Delivery> {
+            messages: leases.into_iter().map(as_json).collect(),
+        },
+        |leases| {
+            let rows = leases.iter().map(|it| {
+                [row![it.receipt, it.attempt], output::message_row(&it.message)].concat()
+            });
+            output::table(&format!("RECEIPT ATTEMPT {}", output::MESSAGE_HEADER), rows)
+        },
+    )
+}
+
+fn show_results(connection: &Connection, results: &[holdfast_client::Result<()>]) -> Result<()> {
+    let as_json = |result: &holdfast_client::Result<()>| match result {
+        Ok(()) => json!({ "ok": true }),
+        Err(error) => {
+            json!({ "ok": false, "error": { "code": error.code().as_str(), "message": error.message() } })
+        }
+    };
+    let shown = connection.show(
+        results,
+        |results| json!({ "results": results.iter().map(as_json).collect::<Vec<_>>() }),
+        |results| {
+            results
+                .iter()
+                .map(|it| it.as_ref().map_or_else(output::line, |()| output::line("ok")))
+                .collect()
+        },
+    );
+    let refused = results.iter().filter(|result| result.is_err()).count();
+    ensure!(
+        refused == 0,
+        "{refused} of {} refused",
+        output::count(results.len() as u64, "receipt")
+    );
+    shown
+}

@@ -1,0 +1,146 @@
+//! Consumer groups, their leases and their dead letters.
+
+use holdfast_proto::v1 as proto;
+use serde::Serialize;
+
+use super::{Message, each};
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Group {
+    name: String,
+    fifo: bool,
+    max_attempts: u32,
+    retry_delays_ms: Vec<u64>,
+}
+
+impl From<proto::Group> for Group {
+    fn from(value: proto::Group) -> Self {
+        let proto::Group { name, fifo, max_attempts, retry_delays_ms } = value;
+        Self { name, fifo, max_attempts, retry_delays_ms }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct GroupInfo {
+    #[serde(flatten)]
+    group: Group,
+    members: Vec<Member>,
+    topics: Vec<GroupTopic>,
+    dead_letters: u64,
+}
+
+impl From<proto::GroupInfo> for GroupInfo {
+    fn from(value: proto::GroupInfo) -> Self {
+        let proto::GroupInfo { group, members, topics, dead_letters } = value;
+        Self {
+            group: group.unwrap_or_default().into(),
+            members: each(members),
+            topics: each(topics),
+            dead_letters,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Member {
+    id: String,
+    protocol: String,
+    address: String,
+    topics: Vec<String>,
+}
+
+impl From<proto::GroupMember> for Member {
+    fn from(value: proto::GroupMember) -> Self {
+        let proto::GroupMember { id, protocol, address, topics } = value;
+        Self { id, protocol, address, topics }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct GroupTopic {
+    topic: String,
+    queues: Vec<GroupQueue>,
+    unacked: u64,
+    filters: Vec<String>,
+}
+
+impl From<proto::GroupTopic> for GroupTopic {
+    fn from(value: proto::GroupTopic) -> Self {
+        let proto::GroupTopic { topic, queues, unacked, filters } = value;
+        Self { topic, queues: each(queues), unacked, filters }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct GroupQueue {
+    queue: u32,
+    offset: Option<u64>,
+    max_offset: u64,
+    lag: u64,
+    owner: Option<String>,
+}
+
+impl From<proto::GroupQueue> for GroupQueue {
+    fn from(value: proto::GroupQueue) -> Self {
+        let proto::GroupQueue { queue, offset, max_offset, lag, owner } = value;
+        Self { queue, offset, max_offset, lag, owner }
+    }
+}
+
+/// What a seek did in one queue.
+#[derive(Debug, Serialize)]
+pub(crate) struct Move {
+    queue: u32,
+    before: Option<u64>,
+    after: u64,
+}
+
+impl From<proto::seek_response::Move> for Move {
+    fn from(value: proto::seek_response::Move) -> Self {
+        let proto::seek_response::Move { queue, before, after } = value;
+        Self { queue, before, after }
+    }
+}
+
+/// A leased message.
+#[derive(Debug, Serialize)]
+pub(crate) struct Delivery {
+    #[serde(flatten)]
+    message: Message,
+    receipt: String,
+    attempt: u32,
+}
+
+impl From<proto::Delivery> for Delivery {
+    fn from(value: proto::Delivery) -> Self {
+        let proto::Delivery { message, receipt, attempt } = value;
+        Self { message: message.unwrap_or_default().into(), receipt, attempt }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct DeadLetter {
+    topic: String,
+    #[serde(flatten)]
+    message: Message,
+}
+
+impl From<proto::list_dead_letters_response::DeadLetter> for DeadLetter {
+    fn from(value: proto::list_dead_letters_response::DeadLetter) -> Self {
+        let proto::list_dead_letters_response::DeadLetter { topic, message } = value;
+        Self { topic, message: message.unwrap_or_default().into() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Replayed {
+    replayed: u32,
+    remaining: u64,
+}
+
+impl From<proto::ReplayDeadLettersResponse> for Replayed {
+    fn from(value: proto::ReplayDeadLettersResponse) -> Self {
+        let proto::ReplayDeadLettersResponse { replayed, remaining } = value;
+        Self { replayed, remaining }
+    }
+}
