@@ -1,1 +1,15 @@
 //! Both RocketMQ protocols, translated to Holdfast broker calls.
+
+pub mod attributes;
+pub mod compression;
+
+use std::net::SocketAddr;
+
+/// Where a client's connection came in.
+#[derive(Clone, Copy, Debug)]
+pub struct Connection {
+    /// Which of the node's listeners accepted it. Routes name each node's address for the same listener.
+    pub listener: usize,
+    /// The client's address.
+    pub peer: SocketAddr,
+}

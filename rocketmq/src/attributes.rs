@@ -1,0 +1,10 @@
+//! The names in `Message::attributes` that both RocketMQ protocols use. Numbers are decimal text.
+
+/// The sender's own 32-bit flag. Absent: 0.
+pub const FLAG: &str = "flag";
+/// The sender's clock when it made the message, in milliseconds since the Unix epoch.
+pub const BORN_MS: &str = "born_ms";
+/// The sender: `ip:port`, or any host name.
+pub const BORN_HOST: &str = "born_host";
+/// A W3C `traceparent`.
+pub const TRACE_CONTEXT: &str = "trace_context";

@@ -1,0 +1,114 @@
+//! Expands the bodies that producers compress. The broker stores plain bodies, so every protocol can read them.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::bufread::{GzDecoder, ZlibDecoder};
+use ruzstd::decoding::StreamingDecoder;
+
+/// A zstd frame declares the window that its reader must allocate. No level below "ultra" asks for more.
+const ZSTD_WINDOW_BYTES: u64 = 8 << 20;
+
+/// The formats that RocketMQ clients write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    /// RFC 1950.
+    Zlib,
+    /// RFC 1952.
+    Gzip,
+    /// The LZ4 frame format.
+    Lz4,
+    /// RFC 8878.
+    Zstd,
+}
+
+/// Why a body was not expanded.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpandError {
+    /// It is larger than the limit, which this holds.
+    #[error("the body expands to more than the limit of {0} bytes")]
+    TooLarge(usize),
+    /// It is not in the format that it claims.
+    #[error("the body is not valid {0:?} data: {1}")]
+    Corrupt(Codec, io::Error),
+}
+
+/// Expands `packed`, and stops as soon as the result passes `limit` bytes.
+///
+/// This can take milliseconds, so it does not belong on an async worker.
+pub fn expand(codec: Codec, packed: &[u8], limit: usize) -> Result<Bytes, ExpandError> {
+    let mut plain = Vec::new();
+    reader(codec, packed)
+        .and_then(|reader| reader.take(limit as u64 + 1).read_to_end(&mut plain))
+        .map_err(|error| ExpandError::Corrupt(codec, error))?;
+    if plain.len() > limit {
+        return Err(ExpandError::TooLarge(limit));
+    }
+    Ok(plain.into())
+}
+
+fn reader(codec: Codec, packed: &[u8]) -> io::Result<Box<dyn Read + '_>> {
+    Ok(match codec {
+        Codec::Zlib => Box::new(ZlibDecoder::new(packed)),
+        Codec::Gzip => Box::new(GzDecoder::new(packed)),
+        Codec::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
+        Codec::Zstd => Box::new(
+            StreamingDecoder::new_with_max_window_size(packed, ZSTD_WINDOW_BYTES)
+                .map_err(io::Error::other)?,
+        ),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::{
+        Compression,
+        bufread::{GzEncoder, ZlibEncoder},
+    };
+    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+
+    use super::*;
+
+    const CODECS: [Codec; 4] = [Codec::Zlib, Codec::Gzip, Codec::Lz4, Codec::Zstd];
+
+    fn pack(codec: Codec, plain: &[u8]) -> Vec<u8> {
+        let mut packed = Vec::new();
+        match codec {
+            Codec::Zlib => ZlibEncoder::new(plain, Compression::fast()).read_to_end(&mut packed),
+            Codec::Gzip => GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed),
+            Codec::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(&mut packed).auto_finish();
+                encoder.write_all(plain).map(|()| plain.len())
+            }
+            Codec::Zstd => return compress_to_vec(plain, CompressionLevel::Fastest),
+        }
+        .unwrap();
+        packed
+    }
+
+    #[test]
+    fn a_body_may_reach_the_limit_but_not_pass_it() {
+        let plain = b"holdfast".repeat(1000);
+        for codec in CODECS {
+            let packed = pack(codec, &plain);
+            assert_eq!(expand(codec, &packed, 8000).unwrap(), plain, "{codec:?}");
+            let refusal = expand(codec, &packed, 7999);
+            assert!(matches!(refusal, Err(ExpandError::TooLarge(7999))), "{codec:?}");
+        }
+    }
+
+    #[test]
+    fn a_body_that_is_cut_short_or_plain_is_refused() {
+        let plain: Vec<u8> =
+            (0..4000u32).flat_map(|number| (number * number).to_le_bytes()).collect();
+        for codec in CODECS {
+            let packed = pack(codec, &plain);
+            for broken in [&packed[..packed.len() / 2], b"not compressed at all"] {
+                let refusal = expand(codec, broken, 1 << 20);
+                assert!(matches!(refusal, Err(ExpandError::Corrupt(..))), "{codec:?}");
+            }
+        }
+    }
+}
