@@ -1,0 +1,122 @@
+//! Gives a node an ext4 file system of its own, on a loop device, that can lose power and fill up.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rand::RngExt;
+
+use super::{command, run};
+use crate::schedule::Dice;
+
+/// The image is sparse: only what a node writes takes room.
+const IMAGE_BYTES: u64 = 8 << 30;
+
+/// Without `noauto_da_alloc`, ext4 would cover for a program that renames a file and forgets to sync it.
+/// The long commit interval keeps the journal from saving what nobody asked it to.
+const MOUNT_OPTIONS: &str = "loop,noinit_itable,noauto_da_alloc,commit=600";
+
+#[derive(Clone)]
+pub(crate) struct Disk {
+    image: PathBuf,
+    mount_point: PathBuf,
+}
+
+/// The bytes that a power cut took from the end of each file.
+pub(crate) struct Discarded(BTreeMap<PathBuf, Vec<u8>>);
+
+impl Disk {
+    pub(super) fn create(home: &Path) -> Result<Self> {
+        let disk = Self { image: home.join("disk.img"), mount_point: home.join("disk") };
+        File::create(&disk.image)?.set_len(IMAGE_BYTES)?;
+        let format = "mkfs.ext4 -q -N 8192 -m 0 -J size=16 -E nodiscard,lazy_journal_init=1";
+        run(command(format.split(' ')).arg(&disk.image))?;
+        fs::create_dir(&disk.mount_point)?;
+        disk.mount()?;
+        Ok(disk)
+    }
+
+    pub(super) fn mount_point(&self) -> &Path {
+        &self.mount_point
+    }
+
+    fn mount(&self) -> Result<()> {
+        run(command(["mount", "-o", MOUNT_OPTIONS]).args([&self.image, &self.mount_point]))
+            .map(drop)
+    }
+
+    /// Throws away all that is only in the page cache or the running journal. The node must be dead.
+    pub(crate) fn cut_power(&self) -> Result<Discarded> {
+        let mut contents = BTreeMap::new();
+        for path in files(&self.mount_point)?.into_iter().filter(|path| *path != self.filler()) {
+            contents.insert(path.clone(), fs::read(path)?);
+        }
+        run(command(["xfs_io", "-x", "-c", "shutdown"]).arg(&self.mount_point))?;
+        run(command(["umount"]).arg(&self.mount_point))?;
+        self.mount()?;
+        for (path, content) in &mut contents {
+            let kept = fs::metadata(path).map_or(0, |metadata| metadata.len());
+            content.drain(..content.len().min(usize::try_from(kept)?));
+        }
+        contents.retain(|_, lost| !lost.is_empty());
+        Ok(Discarded(contents))
+    }
+
+    /// Takes all the free space but `spare` bytes.
+    pub(crate) fn fill(&self, spare: u64) -> Result<()> {
+        let length = self.free_bytes()?.saturating_sub(spare).to_string();
+        // This may itself run out of room, for its extents, and keeps what it got until then.
+        let _ = run(command(["fallocate", "--length", &length]).arg(self.filler()));
+        Ok(File::open(self.filler())?.sync_all()?)
+    }
+
+    pub(crate) fn free_bytes(&self) -> Result<u64> {
+        let usage = rustix::fs::statvfs(&self.mount_point)?;
+        Ok(usage.f_bavail * usage.f_frsize)
+    }
+
+    pub(crate) fn make_room(&self) -> Result<()> {
+        fs::remove_file(self.filler())?;
+        // Or a power cut would bring the filler back.
+        Ok(File::open(&self.mount_point)?.sync_all()?)
+    }
+
+    fn filler(&self) -> PathBuf {
+        self.mount_point.join("filler")
+    }
+}
+
+impl Discarded {
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
+    /// Puts back a part of what the newest write-ahead log lost, as if the disk had got that far. Returns
+    /// how many bytes.
+    pub(crate) fn tear(&self, dice: &mut Dice) -> Result<usize> {
+        let is_log = |path: &Path| {
+            path.extension().is_some_and(|extension| extension == "log") && path.exists()
+        };
+        let Some((path, lost)) = self.0.iter().rfind(|(path, _)| is_log(path)) else {
+            return Ok(0);
+        };
+        let part = &lost[..dice.random_range(0..lost.len())];
+        let mut log = File::options().append(true).open(path)?;
+        log.write_all(part)?;
+        log.sync_all()?;
+        Ok(part.len())
+    }
+}
+
+/// Every file below a folder, in order of name.
+pub(crate) fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() { found.extend(files(&path)?) } else { found.push(path) }
+    }
+    found.sort();
+    Ok(found)
+}

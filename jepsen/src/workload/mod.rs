@@ -1,0 +1,129 @@
+//! The clients of a run. They only act and record: all judging is left to the checks.
+
+mod clients;
+mod endpoint;
+mod groups;
+mod hidden;
+mod log;
+mod members;
+mod observe;
+mod payload;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use holdfast_client::proto::PutTopicRequest;
+use holdfast_tests::PATIENCE;
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::clients::Clients;
+use crate::check;
+use crate::history::Topic;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Workload {
+    /// Sends and long polls, through the failover client and through plain HTTP
+    Log,
+    /// Commits and reads of group offsets, on every node
+    Offsets,
+    /// Leased delivery: acks, nacks, expiry and dead letters
+    Leases,
+    /// Leased delivery in order by key, with one key stuck
+    Fifo,
+    /// Delayed messages and recalls
+    Delays,
+    /// Half messages, racing verdicts and check-backs
+    Transactions,
+    /// 200 push consumers that are restarted in turn
+    Members,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Workload {
+    /// The one that it sends to comes first.
+    pub(crate) fn topics(self) -> &'static [Topic] {
+        match self {
+            Self::Log => &[Topic::Log, Topic::Idle],
+            Self::Offsets => &[Topic::Offsets],
+            Self::Leases => &[Topic::Leases, Topic::DeadLetters],
+            Self::Fifo => &[Topic::Fifo],
+            Self::Delays => &[Topic::Delays],
+            Self::Transactions => &[Topic::Transactions],
+            Self::Members => &[Topic::Members],
+        }
+    }
+}
+
+/// The running clients. Each loops until it is aborted, which leaves its open operation as unknown.
+#[derive(Default)]
+pub(crate) struct Crowd {
+    writers: JoinSet<()>,
+    readers: JoinSet<()>,
+    topics: Vec<Topic>,
+}
+
+impl Crowd {
+    pub(crate) async fn start(clients: &Arc<Clients>, workloads: &[Workload]) -> Result<Self> {
+        // Recovery is shown by a send to the log topic, whatever the workloads.
+        let mut topics: Vec<Topic> =
+            workloads.iter().flat_map(|w| w.topics()).copied().chain([Topic::Log]).collect();
+        topics.sort();
+        topics.dedup();
+        for topic in topics.iter().filter(|topic| **topic != Topic::DeadLetters) {
+            let (name, queues) = (topic.name().into(), Some(topic.queues()));
+            let settings = PutTopicRequest { name, queues, ..Default::default() };
+            clients.failover.put_topic(settings).await.context("cannot create a topic")?;
+        }
+        // It holds only filler, for offsets to point at.
+        topics.retain(|topic| *topic != Topic::Offsets);
+
+        let mut crowd = Self { topics, ..Self::default() };
+        observe::start(clients, &mut crowd).await?;
+        for workload in workloads {
+            match workload {
+                Workload::Log => log::start(clients, &mut crowd)?,
+                Workload::Offsets => groups::start_offsets(clients, &mut crowd).await?,
+                Workload::Leases => {
+                    groups::start_leases(clients, &mut crowd, Topic::Leases).await?
+                }
+                Workload::Fifo => groups::start_leases(clients, &mut crowd, Topic::Fifo).await?,
+                Workload::Delays => hidden::start_delays(clients, &mut crowd),
+                Workload::Transactions => hidden::start_transactions(clients, &mut crowd),
+                Workload::Members => members::start(clients, &mut crowd),
+            }
+        }
+        Ok(crowd)
+    }
+
+    /// Stops the writers, lets the readers finish what they are owed, and reads everything from every node.
+    pub(crate) async fn finish(mut self, clients: &Clients) -> Result<()> {
+        stop(&mut self.writers).await?;
+        clients.start_draining();
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline && !clients.recorder.inspect(check::drained) {
+            sleep(Duration::from_millis(500)).await;
+        }
+        stop(&mut self.readers).await?;
+        futures::future::join_all(self.topics.iter().map(|&topic| clients.read_all(topic))).await;
+        Ok(())
+    }
+}
+
+async fn stop(tasks: &mut JoinSet<()>) -> Result<()> {
+    tasks.abort_all();
+    while let Some(ended) = tasks.join_next().await {
+        ensure!(!ended.is_err_and(|error| error.is_panic()), "a client of the harness panicked");
+    }
+    Ok(())
+}
