@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use holdfast_storage::planted;
 use openraft::SnapshotPolicy;
 
 use crate::StartError;
@@ -95,7 +96,7 @@ impl Config {
             election_timeout_max: beat * 7,
             enable_pre_vote: Some(true),
             // A restored leader may have lost its unsynced tail, and would give new entries the same ids.
-            enable_leader_restore: Some(false),
+            enable_leader_restore: Some(planted("leader-restore")),
             // A leader that can send but not hear must fall silent now and then, or nobody replaces it.
             quorum_loss_probe_interval: Some(beat * 20),
             // Only retention purges the log: see `maintenance`.

@@ -10,7 +10,7 @@ use std::{
     path::Path,
 };
 
-use crate::{Error, Result, dir};
+use crate::{Error, Result, dir, planted};
 
 const FILE: &str = "synced";
 
@@ -44,7 +44,7 @@ impl SyncMark {
 
     /// Overwrites in place: twelve bytes lie within one sector, which a disk writes whole or not at all.
     pub(crate) fn advance(&mut self, serial: u64) -> Result<()> {
-        if serial > self.serial {
+        if serial > self.serial && !planted("no-fsync") {
             self.file.write_all_at(&encode(serial), 0)?;
             self.file.sync_data()?;
             self.serial = serial;
