@@ -1,5 +1,6 @@
 //! The `holdfast` binary: a node, and the command line that talks to one.
 
+mod bench;
 mod cli;
 mod json;
 mod parse;
@@ -32,6 +33,8 @@ enum Command {
     Cluster(cli::cluster::Args),
     /// Manage users and their rights
     User(cli::user::Args),
+    /// Measure a cluster's throughput, latency and failover
+    Bench(bench::Bench),
     /// Print a shell's completion script
     Completions(cli::manual::Completions),
     /// Print the manual page, or write one for each command
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Command::Group(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
         Command::User(args) => block_on(args.run()),
+        Command::Bench(args) => block_on(args.run()),
         Command::Completions(args) => args.run(Command::command()),
         Command::Man(args) => args.run(Command::command()),
     };

@@ -1,0 +1,69 @@
+//! `holdfast bench`: a load generator for any cluster.
+//!
+//! Bodies are incompressible and numbered, and every acknowledged message is read back. Latency counts
+//! from the time at which a message should have been sent. `bench/driver` measures other brokers in the
+//! same way, so a change of method belongs in both.
+
+mod consume;
+mod delay;
+mod holds;
+mod ledger;
+mod paced;
+mod produce;
+mod quiet;
+mod report;
+mod stage;
+mod window;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use self::stage::Stage;
+use crate::cli::Connection;
+
+#[derive(Args)]
+pub(crate) struct Bench {
+    #[command(subcommand)]
+    workload: Workload,
+    /// The topic to use, which is kept [default: a new one, deleted afterwards]
+    #[arg(long, global = true)]
+    topic: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Debug, Subcommand)]
+enum Workload {
+    /// Send as fast as acks allow, then read everything back
+    Produce(produce::Produce),
+    /// Read all that a topic holds, as fast as possible
+    Consume(consume::Consume),
+    /// Send at a fixed rate to a live consumer, and time each message
+    Latency(paced::Paced),
+    /// The same, to find the longest gaps while you stop or kill nodes; Ctrl-C ends it early
+    Failover(paced::Paced),
+    /// Hold many pulls on one node, then wake those of one queue
+    Holds(holds::Holds),
+    /// Send delayed messages that are all due at once, and time their arrival
+    Delay(delay::Delay),
+    /// Count the empty replies on a quiet topic, of held pulls and of polling each second
+    Quiet(quiet::Quiet),
+}
+
+impl Bench {
+    pub(crate) async fn run(self) -> Result<()> {
+        let json = self.connection.json;
+        let mut stage = Stage::new(self.connection, self.topic).await?;
+        let report = match self.workload {
+            Workload::Produce(it) => it.run(&mut stage).await,
+            Workload::Consume(it) => it.run(&stage).await,
+            Workload::Latency(it) | Workload::Failover(it) => it.run(&mut stage).await,
+            Workload::Holds(it) => it.run(&mut stage).await,
+            Workload::Delay(it) => it.run(&mut stage).await,
+            Workload::Quiet(it) => it.run(&mut stage).await,
+        };
+        let cleared = stage.clear().await;
+        report?.print(json)?;
+        cleared
+    }
+}
