@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients demo test quick lint dist
+.PHONY: help setup stock-clients demo test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,12 @@ lint: stock-clients ## Run the format check, the linters and rustdoc
 	@for lint in $(wildcard tests/stock/*/lint); do echo $$lint; $$lint || exit; done
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' $(CARGO) doc --locked --workspace --no-deps
+
+bench: setup ## Measure Holdfast beside its peers; for options, BENCH=--help
+	@scripts/need ip iproute2
+	@scripts/need mvn maven default-jdk-headless
+	$(CARGO) build --locked --release --workspace --bin holdfast --bin holdfast-bench
+	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-bench $(BENCH)
 
 dist: setup ## Build a release archive in target/dist
 	@scripts/dist

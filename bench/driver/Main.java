@@ -1,0 +1,58 @@
+import com.google.gson.Gson;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.util.Map;
+
+/**
+ * The twin of {@code holdfast bench} for the peers: the same flags, method and JSON.
+ *
+ * <p>It reads one command a line and answers each with one line of JSON, so that the JIT stays warm
+ * from run to run. The line {@code stop} ends the sending early, as Ctrl-C does in the twin.
+ */
+final class Main {
+  private Main() {}
+
+  public static void main(String[] args) throws IOException {
+    var commands = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    Window window = null;
+    for (String line; (line = commands.readLine()) != null; ) {
+      if (!line.equals("stop")) {
+        var options = Options.parse(line);
+        var next = new Window(options);
+        new Thread(() -> run(args[0], options, next)).start();
+        window = next;
+      } else if (window != null) {
+        window.stop();
+      }
+    }
+    System.exit(0);
+  }
+
+  private static void run(String client, Options options, Window window) {
+    try {
+      Map<String, Object> report;
+      try (Broker broker = connect(client, options)) {
+        report =
+            options.paced()
+                ? new Paced(broker, options, window).run()
+                : new Produce(broker, options, window).run();
+      }
+      System.out.println(new Gson().toJson(report));
+    } catch (Exception error) {
+      error.printStackTrace();
+      System.exit(1);
+    }
+  }
+
+  private static Broker connect(String client, Options options) throws Exception {
+    return switch (client) {
+      case "kafka" -> new Kafka(options);
+      case "nats" -> new Nats(options);
+      case "rabbitmq" -> new RabbitMq(options);
+      case "rocketmq" -> new RocketMq(options);
+      default -> throw new IllegalArgumentException("no such client: " + client);
+    };
+  }
+}

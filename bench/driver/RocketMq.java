@@ -1,0 +1,149 @@
+import java.util.List;
+import java.util.function.Consumer;
+import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.exception.MQBrokerException;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendCallback;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.MixAll;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.constant.PermName;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.common.topic.TopicValidator;
+import org.apache.rocketmq.remoting.exception.RemotingException;
+
+/** The classic client, for RocketMQ and for Holdfast alike. The servers are name servers. */
+final class RocketMq implements Broker {
+  private static final int TIMEOUT_MS = 10_000;
+
+  private final Options options;
+  private final DefaultMQProducer producer;
+  private final DefaultMQPushConsumer consumer;
+  private final String leader;
+  private final List<MessageQueue> queues;
+
+  RocketMq(Options options) throws Exception {
+    this.options = options;
+    producer = configure(new DefaultMQProducer(options.topic()));
+    consumer = configure(new DefaultMQPushConsumer(options.topic()));
+    producer.setSendMsgTimeout(options.failover() ? 1000 : TIMEOUT_MS);
+    if (!options.paced() && options.threads() == 0) {
+      producer.setAutoBatch(true);
+      producer.batchMaxDelayMs(options.inFlight() < 1024 ? 1 : 10);
+      // Four batches in flight for each queue.
+      producer.batchMaxBytes(options.inFlight() / 4L / options.queues() * options.size());
+    }
+    producer.start();
+    leader = createTopic();
+    queues = awaitRoute();
+  }
+
+  private <C extends ClientConfig> C configure(C client) {
+    client.setNamesrvAddr(String.join(";", options.servers()));
+    client.setInstanceName(options.topic());
+    if (options.failover()) {
+      client.setPollNameServerInterval(250);
+    }
+    return client;
+  }
+
+  /** Returns the address of the master. */
+  private String createTopic() throws Exception {
+    var api = MQClientManager.getInstance().getOrCreateMQClientInstance(producer).getMQClientAPIImpl();
+    var brokers = api.getBrokerClusterInfo(TIMEOUT_MS).getBrokerAddrTable().values();
+    String master = brokers.iterator().next().getBrokerAddrs().get(MixAll.MASTER_ID);
+    int permission = PermName.PERM_READ | PermName.PERM_WRITE;
+    var topic = new TopicConfig(options.topic(), options.queues(), options.queues(), permission);
+    api.createTopic(master, TopicValidator.AUTO_CREATE_TOPIC_KEY_TOPIC, topic, TIMEOUT_MS);
+    if (options.failover()) {
+      // Slaves copy topics from the master every 3 s, and cannot take over one that they lack.
+      Thread.sleep(3500);
+    }
+    return master;
+  }
+
+  private List<MessageQueue> awaitRoute() throws MQClientException, InterruptedException {
+    for (int waited = 0; ; waited += 50) {
+      try {
+        return producer.fetchPublishMessageQueues(options.topic());
+      } catch (MQClientException notYet) {
+        if (waited > TIMEOUT_MS) {
+          throw notYet;
+        }
+        Thread.sleep(50);
+      }
+    }
+  }
+
+  @Override
+  public String leader() {
+    return leader;
+  }
+
+  @Override
+  public void send(int queue, byte[] body, Consumer<Boolean> done) throws Exception {
+    var callback =
+        new SendCallback() {
+          @Override
+          public void onSuccess(SendResult result) {
+            done.accept(result.getSendStatus() == SendStatus.SEND_OK);
+          }
+
+          @Override
+          public void onException(Throwable error) {
+            done.accept(false);
+          }
+        };
+    producer.send(new Message(options.topic(), body), queues.get(queue), callback);
+  }
+
+  /** As an application would: the client picks the queue. */
+  @Override
+  public boolean sendAndWait(int queue, byte[] body) throws InterruptedException {
+    try {
+      return producer.send(new Message(options.topic(), body)).getSendStatus() == SendStatus.SEND_OK;
+    } catch (MQClientException | MQBrokerException | RemotingException failed) {
+      return false;
+    }
+  }
+
+  @Override
+  public void subscribe(Consumer<byte[]> handler) throws MQClientException {
+    consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+    consumer.setPullBatchSize(1024);
+    consumer.setPullBatchSizeInBytes(1 << 20);
+    consumer.setConsumeMessageBatchMaxSize(1024);
+    consumer.setPullThresholdForQueue(65535);
+    consumer.setConsumeConcurrentlyMaxSpan(65535);
+    if (options.failover()) {
+      consumer.setPullTimeDelayMillsWhenException(100);
+    }
+    consumer.subscribe(options.topic(), "*");
+    MessageListenerConcurrently listener =
+        (messages, context) -> {
+          messages.forEach(message -> handler.accept(message.getBody()));
+          return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        };
+    consumer.registerMessageListener(listener);
+    consumer.start();
+  }
+
+  @Override
+  public void close() {
+    // In the background, since signing off waits for a node that is frozen.
+    new Thread(
+            () -> {
+              consumer.shutdown();
+              producer.shutdown();
+            })
+        .start();
+  }
+}

@@ -1,0 +1,74 @@
+//! Three running nodes, of Holdfast or of a peer.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use holdfast_tests::{Cluster, Node};
+use rustix::process::Signal;
+
+use crate::{peers::PeerCluster, system::System};
+
+pub(crate) enum Nodes {
+    Holdfast(Cluster),
+    Peer(PeerCluster),
+}
+
+impl Nodes {
+    pub(crate) async fn start(system: System, dir: &Path) -> Result<Self> {
+        Ok(match system.client().filter(|_| !system.is_holdfast()) {
+            Some(peer) => Self::Peer(PeerCluster::start(peer, system.fsyncs(), dir).await?),
+            None => Self::Holdfast(Cluster::builder(3).dir(dir).start().await?),
+        })
+    }
+
+    /// What a client is given to find the cluster.
+    pub(crate) fn servers(&self) -> String {
+        match self {
+            Self::Holdfast(cluster) => cluster.servers().join(","),
+            Self::Peer(cluster) => cluster.servers(),
+        }
+    }
+
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        match self {
+            Self::Holdfast(cluster) => cluster.nodes().iter().filter_map(Node::pid).collect(),
+            Self::Peer(cluster) => cluster.pids(),
+        }
+    }
+
+    /// Signals the node at a client address. After SIGTERM, waits until it has exited.
+    pub(crate) async fn fail(&self, address: &str, signal: Signal) -> Result<()> {
+        let stranger = || format!("no node has the address {address}");
+        match self {
+            Self::Holdfast(cluster) => {
+                let node =
+                    cluster.nodes().iter().find(|node| node.address().to_string() == address);
+                let node = node.with_context(stranger)?;
+                node.signal(signal);
+                if signal == Signal::TERM {
+                    node.exited().await?;
+                }
+            }
+            Self::Peer(cluster) => {
+                let process = cluster.process_at(address).with_context(stranger)?;
+                process.signal(signal);
+                if signal == Signal::TERM {
+                    process.exited().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the node that failed again, and waits until it is ready.
+    pub(crate) async fn restart(&mut self, address: &str) -> Result<()> {
+        match self {
+            Self::Holdfast(cluster) => {
+                let failed = |node: &&Node| node.address().to_string() == address;
+                cluster.nodes().iter().filter(failed).for_each(Node::kill);
+                cluster.start_all().await
+            }
+            Self::Peer(cluster) => cluster.restart(address).await,
+        }
+    }
+}

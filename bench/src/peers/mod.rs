@@ -1,0 +1,49 @@
+//! The brokers that Holdfast is compared with. Each one's file holds all of its server settings, and its
+//! class in `driver/` all of its client's.
+
+mod cluster;
+mod install;
+mod kafka;
+mod nats;
+mod rabbitmq;
+mod rocketmq;
+
+use std::{path::Path, process::Command};
+
+pub(crate) use self::{cluster::PeerCluster, install::install};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Peer {
+    Kafka,
+    Nats,
+    Rabbitmq,
+    Rocketmq,
+}
+
+impl Peer {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Kafka => "kafka",
+            Self::Nats => "nats",
+            Self::Rabbitmq => "rabbitmq",
+            Self::Rocketmq => "rocketmq",
+        }
+    }
+}
+
+/// A JVM with the driver and this peer's client on its class path.
+pub(crate) fn driver(client: Peer, home: &Path) -> Command {
+    let own = matches!(client, Peer::Kafka | Peer::Rocketmq).then(|| client.name());
+    let jars = own.into_iter().chain(["driver"]).map(install::class_path);
+    let classes = install::driver_classes().display().to_string();
+    let mut command = java(home, &jars.chain([classes]).collect::<Vec<_>>().join(":"));
+    command.args(["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]);
+    command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=off");
+    command
+}
+
+fn java(home: &Path, class_path: &str) -> Command {
+    let mut command = Command::new("java");
+    command.arg(format!("-Duser.home={}", home.display())).args(["-cp", class_path]);
+    command
+}

@@ -1,0 +1,180 @@
+//! What Holdfast aims for, as ratios within one run.
+
+use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
+use crate::{
+    system::System::{self, *},
+    workload::Workload::{self, *},
+};
+
+#[derive(Clone, Copy)]
+enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+use Bound::{AtLeast, AtMost};
+
+struct Judge<'a> {
+    table: Table<'a>,
+    rows: String,
+}
+
+impl Judge<'_> {
+    fn own(&self, workload: Workload, name: &str) -> Option<f64> {
+        self.table.median(Holdfast, workload, name)
+    }
+
+    fn row(&mut self, what: &str, bound: Bound, measured: Option<f64>) {
+        let (target, met) = match bound {
+            AtLeast(limit) => (format!("≥ {}", number(limit)), measured.map(|it| it >= limit)),
+            AtMost(limit) => (format!("≤ {}", number(limit)), measured.map(|it| it <= limit)),
+        };
+        let verdict = met.map_or("not measured", |met| if met { "met" } else { "**missed**" });
+        let measured = measured.map(number).unwrap_or_default();
+        self.rows += &format!("| {what} | {target} | {measured} | {verdict} |\n");
+    }
+
+    fn ratio(&mut self, what: &str, bound: Bound, over: Option<f64>, under: Option<f64>) {
+        self.row(what, bound, over.zip(under).map(|(over, under)| over / under));
+    }
+
+    /// Holdfast over the best of these peers, all of which must have been measured.
+    fn against(&mut self, what: &str, bound: Bound, figure: (Workload, &str), peers: &[System]) {
+        let best = match bound {
+            AtLeast(_) => f64::max,
+            AtMost(_) => f64::min,
+        };
+        let theirs: Option<Vec<_>> =
+            peers.iter().map(|&peer| self.table.median(peer, figure.0, figure.1)).collect();
+        let theirs = theirs.and_then(|all| all.into_iter().reduce(best));
+        let whom = if let [peer] = peers { peer.label() } else { "the best peer that fsyncs" };
+        self.ratio(&format!("{what} ÷ {whom}"), bound, self.own(figure.0, figure.1), theirs);
+    }
+
+    /// One figure of a workload over another of the same.
+    fn within(&mut self, what: &str, bound: Bound, workload: Workload, [over, under]: [&str; 2]) {
+        self.ratio(what, bound, self.own(workload, over), self.own(workload, under));
+    }
+
+    fn throughput(&mut self) {
+        for (what, workload) in [("1 KiB, 1 queue", OneQueue), ("1 KiB, 8 queues", EightQueues)] {
+            self.against(what, AtLeast(1.0), (workload, RATE), System::FSYNC_PEERS);
+            for (peer, factor) in [(Rabbitmq, 4.0), (Rocketmq, 2.0), (Nats, 1.0)] {
+                self.against(what, AtLeast(factor), (workload, RATE), &[peer]);
+            }
+        }
+        self.against("1 KiB, 1 queue", AtLeast(0.6), (OneQueue, RATE), &[BareRocksdb]);
+        self.against("100 B", AtLeast(1.0), (Small, RATE), System::FSYNC_PEERS);
+        self.against("256 waiting senders", AtLeast(1.0), (Senders, RATE), System::FSYNC_PEERS);
+        let [ours, theirs] =
+            [HoldfastClassic, Rocketmq].map(|it| self.table.median(it, Threads, RATE));
+        self.ratio("Java client, 64 threads ÷ RocketMQ", AtLeast(1.0), ours, theirs);
+
+        let read = "read_per_second";
+        self.within("Backlog read ÷ produce rate", AtLeast(2.0), OneQueue, [read, RATE]);
+        let (ours, theirs) = (self.own(Leases, read), self.table.median(Rabbitmq, OneQueue, read));
+        self.ratio("Receive plus ack ÷ RabbitMQ", AtLeast(1.0), ours, theirs);
+        let tenfold = ["per_second_with_1000", "per_second_with_100"];
+        self.within("1,000 topics ÷ 100", AtLeast(0.8), Topics, tenfold);
+        self.within("1,000 connections ÷ 100", AtLeast(0.8), Connections, tenfold);
+        let stored = ["per_second_after_4_gb", "per_second_after_400_mb"];
+        self.within("4 GB stored ÷ 400 MB", AtLeast(0.8), Stored, stored);
+    }
+
+    fn latency(&mut self) {
+        for (rate, leader, follower) in
+            [("200/s", LatencyLow, FollowerLow), ("5,000/s", LatencyHigh, FollowerHigh)]
+        {
+            for (what, name) in [("p50", "p50_ms"), ("p99", "p99_ms")] {
+                let what = format!("Latency {what} at {rate}");
+                self.against(&what, AtMost(0.6), (leader, name), System::FSYNC_PEERS);
+            }
+            let what = format!("Latency p50 at {rate}, on a follower ÷ on the leader");
+            self.ratio(
+                &what,
+                AtMost(1.3),
+                self.own(follower, "p50_ms"),
+                self.own(leader, "p50_ms"),
+            );
+        }
+        let p99 = ["p99_ms_beside", "p99_ms_alone"];
+        self.within("Latency p99 beside a backlog reader ÷ alone", AtMost(2.0), Backlog, p99);
+    }
+
+    fn failover(&mut self) {
+        for (fault, workload, factor) in [("killed", Kill, 1.0), ("frozen", Freeze, 0.15)] {
+            for (what, name) in [("acks", ACK_GAP), ("deliveries", DELIVERY_GAP)] {
+                let what = format!("Leader {fault}: gap in {what}");
+                self.against(&what, AtMost(factor), (workload, name), System::FSYNC_PEERS);
+            }
+        }
+        let (stopped, killed) = (self.own(Terminate, ACK_GAP), self.own(Kill, ACK_GAP));
+        self.ratio("SIGTERM: gap in acks ÷ that of a kill", AtMost(1.0), stopped, killed);
+        let failed = self.table.values(Holdfast, Terminate, "failed").last().copied();
+        self.row("SIGTERM: failed sends in the worst run", AtMost(0.0), failed);
+    }
+
+    fn alone(&mut self) {
+        for (what, bound, workload, name) in [
+            ("Soak: elections", AtMost(0.0), Soak, "elections"),
+            ("Soak: peak MiB of a node", AtMost(300.0), Soak, "peak_mib"),
+            ("Idle node: MiB", AtMost(40.0), Stored, "idle_mib"),
+            ("Held pulls: KiB each", AtMost(3.0), Holds, "kib_per_pull"),
+            ("Held pulls: % of a core", AtMost(2.0), Holds, "idle_cpu_percent"),
+            ("Held pulls: woken on other queues", AtMost(0.0), Holds, "woken_elsewhere"),
+            ("Quiet topic: % fewer empty replies", AtLeast(90.0), Quiet, "percent_fewer"),
+            ("100,000 due at once: ms until the last", AtMost(3000.0), Delays, "last_late_ms"),
+            ("A million pending: peak MiB of a node", AtMost(300.0), Delays, "peak_mib"),
+            ("Catch-up: peak MiB of the node", AtMost(300.0), CatchUp, "peak_mib"),
+        ] {
+            self.row(what, bound, self.own(workload, name));
+        }
+        let (fetched, produced) = (self.own(CatchUp, RATE), self.own(OneQueue, RATE));
+        self.ratio("Catch-up ÷ produce rate", AtLeast(0.5), fetched, produced);
+        let rate = ["last_third_per_second", "first_third_per_second"];
+        self.within("Soak: rate in the last third ÷ the first", AtLeast(0.9), Soak, rate);
+        let disk = ["disk_mib_last_third", "disk_mib_middle_third"];
+        self.within("Soak: disk in the last third ÷ the middle", AtMost(1.1), Soak, disk);
+        let start = ["start_ms_after_4_gb", "start_ms_after_400_mb"];
+        self.within("Start time with 4 GB ÷ with 400 MB", AtMost(1.5), Stored, start);
+        let poll = ["empty_poll_ms_after", "empty_poll_ms_before"];
+        self.within("Empty poll after 2 million leases ÷ before", AtMost(2.0), Leases, poll);
+        let idle = ["idle_cpu_percent_after", "idle_cpu_percent_before"];
+        self.within("Idle CPU after 2 million leases ÷ before", AtMost(2.0), Leases, idle);
+    }
+}
+
+pub(super) fn judge(table: Table) -> String {
+    let rows = "| What | Target | Measured | |\n|---|---:|---:|---|\n".to_owned();
+    let mut judge = Judge { table, rows };
+    judge.throughput();
+    judge.latency();
+    judge.failover();
+    judge.alone();
+    judge.rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::{Record, figures};
+
+    fn verdict(rates: &[(System, f64)]) -> String {
+        let record = |&(system, rate)| Record {
+            system,
+            workload: Some(Small),
+            figures: figures([(RATE, rate)]),
+            error: None,
+        };
+        let text = judge(Table(&rates.iter().map(record).collect::<Vec<_>>()));
+        text.lines().find(|line| line.starts_with("| 100 B")).unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_target_is_met_only_against_every_peer() {
+        let most = [(Holdfast, 100.0), (Rocketmq, 10.0), (Rabbitmq, 10.0), (NatsFsync, 10.0)];
+        let with_kafka = |rate| verdict(&[&most[..], &[(KafkaFsync, rate)]].concat());
+        assert!(verdict(&most).ends_with("| not measured |"));
+        assert!(with_kafka(50.0).ends_with("| 2 | met |"));
+        assert!(with_kafka(200.0).ends_with("| 0.50 | **missed** |"));
+    }
+}

@@ -1,0 +1,225 @@
+//! The workloads of Holdfast alone, which take several steps. Each starts on a fresh cluster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use holdfast_tests::{Cluster, Node, eventually_within};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    nodes::Nodes,
+    results::{Figures, figures},
+    session::Session,
+    usage::{self, MIB},
+};
+
+const RATE: &str = "messages_per_second";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scenario {
+    /// Throughput with this flag at 100 and at 1,000.
+    Tenfold(&'static str),
+    Stored,
+    Backlog,
+    Leases,
+    Delays,
+    Holds,
+    Quiet,
+    Soak,
+    CatchUp,
+}
+
+impl Scenario {
+    pub(crate) async fn run(self, session: &mut Session<'_>) -> Result<Figures> {
+        match self {
+            Self::Tenfold(flag) => tenfold(session, flag).await,
+            Self::Stored => stored(session).await,
+            Self::Backlog => backlog(session).await,
+            Self::Leases => leases(session).await,
+            Self::Delays => delays(session).await,
+            Self::Holds => holds(session).await,
+            Self::Quiet => session.drive("quiet")?.report().await,
+            Self::Soak => soak(session).await,
+            Self::CatchUp => catch_up(session).await,
+        }
+    }
+}
+
+fn cluster<'a>(session: &'a Session) -> &'a Cluster {
+    match session.nodes() {
+        Nodes::Holdfast(cluster) => cluster,
+        Nodes::Peer(_) => unreachable!("scenarios apply to Holdfast alone"),
+    }
+}
+
+/// Stores 1 KiB messages, without reading them back.
+async fn fill(session: &mut Session<'_>, topic: &str, messages: f64) -> Result<Figures> {
+    let line = format!("produce --topic {topic} --messages {messages:.0} --no-read-back");
+    let mut driver = session.drive(&format!("{line} --warmup 0s --duration 1h"))?;
+    session.watch_disk(&mut driver).await?;
+    driver.report().await
+}
+
+async fn tenfold(session: &mut Session<'_>, flag: &str) -> Result<Figures> {
+    let duration = session.plan.duration;
+    let few = session.load(&format!("produce {flag} 100"), duration).await?[RATE];
+    let many = session.load(&format!("produce {flag} 1000"), duration).await?[RATE];
+    Ok(figures([("per_second_with_100", few), ("per_second_with_1000", many)]))
+}
+
+async fn stored(session: &mut Session<'_>) -> Result<Figures> {
+    const STEP: f64 = 400_000.0;
+    let idle_mib = usage::resident_mib(&session.nodes().pids());
+    fill(session, "stored", STEP).await?;
+    let start_small = restart_ms(cluster(session)).await?;
+    let small = fill(session, "stored", STEP).await?[RATE];
+    fill(session, "stored", STEP * 8.0).await?;
+    let start_large = restart_ms(cluster(session)).await?;
+    let large = fill(session, "stored", STEP).await?[RATE];
+    Ok(figures([
+        ("idle_mib", idle_mib),
+        ("per_second_after_400_mb", small),
+        ("per_second_after_4_gb", large),
+        ("start_ms_after_400_mb", start_small),
+        ("start_ms_after_4_gb", start_large),
+    ]))
+}
+
+/// The median time from starting a follower that was killed until it is ready.
+async fn restart_ms(cluster: &Cluster) -> Result<f64> {
+    let follower = cluster.followers().await?[0];
+    let mut times = [Duration::ZERO; 3];
+    for time in &mut times {
+        follower.kill();
+        let began = Instant::now();
+        cluster.start_all().await?;
+        *time = began.elapsed();
+    }
+    times.sort();
+    Ok(times[1].as_secs_f64() * 1e3)
+}
+
+async fn backlog(session: &mut Session<'_>) -> Result<Figures> {
+    let (live, duration) = ("latency --rate 1000", session.plan.duration);
+    let alone = session.load(live, duration).await?["p99_ms"];
+    fill(session, "backlog", 1e6).await?;
+    let mut reader = session.drive("consume --topic backlog --repeat")?;
+    reader.measuring().await?;
+    let beside = session.load(live, duration).await?["p99_ms"];
+    reader.stop()?;
+    let read = reader.report().await?["read_per_second"];
+    Ok(figures([("p99_ms_alone", alone), ("p99_ms_beside", beside), ("read_per_second", read)]))
+}
+
+/// The share of a core that one of these nodes uses while nothing is asked of it.
+async fn idle_cpu_percent(pids: &[u32]) -> f64 {
+    const SECONDS: f64 = 3.0;
+    let before = usage::cpu_seconds(pids);
+    sleep(Duration::from_secs_f64(SECONDS)).await;
+    (usage::cpu_seconds(pids) - before) * 100.0 / SECONDS / pids.len() as f64
+}
+
+async fn empty_receive_ms(node: &Node) -> Result<f64> {
+    let (http, poll) = (node.http(), json!({"topic": "leases", "wait_ms": 0}));
+    let mut times = [Duration::ZERO; 201];
+    for time in &mut times {
+        let began = Instant::now();
+        let reply = http.post("/v1/groups/leases/receive", &poll).await?.ok()?;
+        *time = began.elapsed();
+        ensure!(reply["messages"] == json!([]), "an acknowledged message came back");
+    }
+    times.sort();
+    Ok(times[100].as_secs_f64() * 1e3)
+}
+
+async fn leases(session: &mut Session<'_>) -> Result<Figures> {
+    let pids = session.nodes().pids();
+    cluster(session).node(1).http().put("/v1/topics/leases", &json!({"queues": 1})).await?.ok()?;
+    let poll_before = empty_receive_ms(cluster(session).leader().await?).await?;
+    let idle_before = idle_cpu_percent(&pids).await;
+    let stored = fill(session, "leases", 2e6).await?["acked"];
+    let leased = session.drive("consume --topic leases --lease leases")?.report().await?;
+    ensure!(leased["read"] == stored, "{} of {stored} messages were received", leased["read"]);
+    let poll_after = empty_receive_ms(cluster(session).leader().await?).await?;
+    sleep(Duration::from_secs(1)).await;
+    Ok(figures([
+        ("read_per_second", leased["read_per_second"]),
+        ("empty_poll_ms_before", poll_before),
+        ("empty_poll_ms_after", poll_after),
+        ("idle_cpu_percent_before", idle_before),
+        ("idle_cpu_percent_after", idle_cpu_percent(&pids).await),
+    ]))
+}
+
+async fn delays(session: &mut Session<'_>) -> Result<Figures> {
+    let mut figures = session.drive("delay --messages 100000 --delay 4s")?.report().await?;
+    session.drive("delay --messages 1000000 --delay 1h --no-read-back")?.report().await?;
+    figures.insert("peak_mib".into(), usage::peak_mib(&session.nodes().pids()));
+    Ok(figures)
+}
+
+async fn holds(session: &mut Session<'_>) -> Result<Figures> {
+    const PULLS: f64 = 100_000.0;
+    let leader = [cluster(session).leader().await?.pid().context("the leader has ended")?];
+    let before = usage::resident_mib(&leader);
+    let mut driver = session.drive(&format!("holds --pulls {PULLS} --duration 5s"))?;
+    driver.measuring().await?;
+    sleep(Duration::from_secs(1)).await;
+    let cpu = idle_cpu_percent(&leader).await;
+    let kib = (usage::resident_mib(&leader) - before) * 1024.0 / PULLS;
+    let mut report = driver.report().await?;
+    report.extend(figures([("kib_per_pull", kib), ("idle_cpu_percent", cpu)]));
+    Ok(report)
+}
+
+async fn soak(session: &mut Session<'_>) -> Result<Figures> {
+    let node = cluster(session).node(1);
+    let (data, http) = (node.spec().data_dir, node.http());
+    http.put("/v1/topics/soak", &json!({"queues": 8, "retention_ms": 5000})).await?.ok()?;
+    let term = async || http.get("/v1/cluster").await?.ok()?["term"].as_f64().context("no term");
+    let term_before = term().await?;
+
+    let line = "produce --topic soak --queues 8 --no-read-back --duration";
+    let mut driver = session.drive(&format!("{line} {}ms", session.plan.soak.as_millis()))?;
+    driver.measuring().await?;
+    let mut disk = Vec::new();
+    while timeout(Duration::from_secs(1), driver.draining()).await.is_err() {
+        disk.push(usage::disk_bytes(&data) as f64 / MIB);
+        if session.disk_is_low()? {
+            driver.stop()?;
+        }
+    }
+    let mut report = driver.report().await?;
+    let most = |third| disk.chunks(disk.len().div_ceil(3).max(1)).nth(third).into_iter().flatten();
+    report.extend(figures([
+        ("elections", term().await? - term_before),
+        ("peak_mib", usage::peak_mib(&session.nodes().pids())),
+        ("disk_mib_middle_third", most(1).copied().fold(0.0, f64::max)),
+        ("disk_mib_last_third", most(2).copied().fold(0.0, f64::max)),
+    ]));
+    Ok(report)
+}
+
+async fn catch_up(session: &mut Session<'_>) -> Result<Figures> {
+    let away = cluster(session).followers().await?[0].id();
+    cluster(session).node(away).kill();
+    let missed = fill(session, "missed", session.plan.catch_up_gb * 1e9 / 1024.0).await?["acked"];
+
+    let (node, began) = (cluster(session).node(away), Instant::now());
+    node.start()?;
+    let last = format!("/v1/topics/missed/queues/0/messages?wait_ms=0&offset={}", missed - 1.0);
+    eventually_within(Duration::from_secs(300), "the node has caught up", || async {
+        ensure!(
+            node.http().get(&last).await?.ok()?["status"] == "found",
+            "it lacks the last message"
+        );
+        Ok(())
+    })
+    .await?;
+    Ok(figures([
+        ("gigabytes", missed * 1024.0 / 1e9),
+        (RATE, missed / began.elapsed().as_secs_f64()),
+        ("peak_mib", usage::peak_mib(node.pid().as_slice())),
+    ]))
+}

@@ -1,0 +1,227 @@
+//! Runs the workloads of one system.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Plan,
+    driver::Driver,
+    limits,
+    nodes::Nodes,
+    peers::{self, Peer},
+    results::{Figures, Results},
+    scenarios::Scenario,
+    system::System,
+    usage,
+    workload::{Kind, Workload},
+};
+
+/// What a run may take beyond its sending and reading before it counts as stuck.
+const SLACK: Duration = Duration::from_secs(60);
+
+pub(crate) struct Session<'a> {
+    system: System,
+    pub(crate) plan: &'a Plan,
+    pub(crate) dir: PathBuf,
+    free_at_start: u64,
+    nodes: Option<Nodes>,
+    /// Kept from run to run, so that its JIT stays warm.
+    java_driver: Option<Driver>,
+    /// The node that the last fault took down.
+    down: Option<String>,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) fn new(system: System, plan: &'a Plan) -> Result<Self> {
+        let (dir, free_at_start) = (plan.out.join("data"), usage::free_disk_bytes(&plan.out)?);
+        Ok(Self { system, plan, dir, free_at_start, nodes: None, java_driver: None, down: None })
+    }
+
+    /// A run that fails costs the rest of its workload. A cluster that does not start costs them all.
+    pub(crate) async fn run_all(mut self, results: &Results) -> Result<()> {
+        let (plan, system) = (self.plan, self.system);
+        for &workload in plan.workloads.iter().filter(|workload| workload.applies_to(system)) {
+            let (runs, limit) = match workload.kind() {
+                Kind::Load(_) => (plan.runs, plan.duration * 4),
+                Kind::Fault(_) => (plan.faults, Duration::ZERO),
+                Kind::Scenario(Scenario::Soak) => (1, plan.soak),
+                Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
+            };
+            for _ in 0..runs {
+                if system.is_limit() || matches!(workload.kind(), Kind::Scenario(_)) {
+                    self.clean_up()?;
+                }
+                self.prepare().await?;
+                let outcome = unless_stuck(limit, self.run(workload, results)).await;
+                let failed = outcome.is_err();
+                results.append(system, Some(workload), outcome)?;
+                if failed {
+                    self.clean_up()?;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, workload: Workload, results: &Results) -> Result<Figures> {
+        match workload.kind() {
+            _ if self.system.is_limit() => limits::run(self.system, &results.read()?, self),
+            Kind::Load(line) => self.load(line, self.plan.duration).await,
+            Kind::Fault(signal) => self.fault(signal).await,
+            Kind::Scenario(scenario) => scenario.run(self).await,
+        }
+    }
+
+    /// Leaves three warm nodes running, with room on the disk and nothing left to write back.
+    async fn prepare(&mut self) -> Result<()> {
+        if usage::free_disk_bytes(&self.plan.out)? < self.free_at_start / 4 * 3 {
+            self.clean_up()?;
+        }
+        if let (Some(nodes), Some(down)) = (&mut self.nodes, self.down.take()) {
+            nodes.restart(&down).await?;
+        }
+        if self.nodes.is_none() && !self.system.is_limit() {
+            self.clean_up()?;
+            self.nodes = Some(Nodes::start(self.system, &self.dir).await?);
+            unless_stuck(self.plan.jvm_warmup * 4, self.warm_up())
+                .await
+                .context("cannot be warmed up")?;
+        }
+        rustix::fs::syncfs(fs::File::open(&self.plan.out)?)?;
+        Ok(())
+    }
+
+    /// Has the JIT compile both the batched paths and those of single messages.
+    async fn warm_up(&mut self) -> Result<()> {
+        let each = match self.system.client() {
+            None => return Ok(()),
+            Some(Peer::Kafka | Peer::Rocketmq) => self.plan.jvm_warmup / 2,
+            // Only the client runs on a JVM.
+            Some(Peer::Nats | Peer::Rabbitmq) => self.plan.jvm_warmup / 10,
+        };
+        if self.system == System::HoldfastClassic {
+            return self.load("produce --queues 8 --threads 64", each).await.map(drop);
+        }
+        self.load("produce --in-flight 256", each).await?;
+        self.load("latency --rate 5000 --in-flight 256", each).await.map(drop)
+    }
+
+    pub(crate) fn nodes(&self) -> &Nodes {
+        self.nodes.as_ref().expect("they are started before each run")
+    }
+
+    /// Starts a driver, on a topic of its own unless the line names one.
+    pub(crate) fn drive(&mut self, line: &str) -> Result<Driver> {
+        let mut line = format!("{line} --servers {}", self.nodes().servers());
+        if !line.contains("--topic ") {
+            line = format!("{line} --topic bench-{:08x}", rand::random::<u32>());
+        }
+        let mut driver = match (self.java_driver.take(), self.system.client()) {
+            (Some(driver), _) => driver,
+            (None, Some(client)) => Driver::java(peers::driver(client, &self.dir), client)?,
+            (None, None) => Driver::holdfast(&line)?,
+        };
+        driver.tell(&line)?;
+        Ok(driver)
+    }
+
+    /// Runs a command that sends for a time, and adds what each message cost.
+    pub(crate) async fn load(&mut self, line: &str, duration: Duration) -> Result<Figures> {
+        let warmup = (duration / 5).min(Duration::from_secs(5)).as_millis();
+        let mut driver = self
+            .drive(&format!("{line} --warmup {warmup}ms --duration {}ms", duration.as_millis()))?;
+        let (nodes, client) = (self.nodes().pids(), [driver.pid()]);
+        driver.measuring().await?;
+        let began = Instant::now();
+        let before = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
+        self.watch_disk(&mut driver).await?;
+        let after = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
+        let seconds = began.elapsed().as_secs_f64();
+
+        let mut figures = self.finish(driver).await?;
+        let messages = figures["messages_per_second"] * seconds;
+        figures.insert("nodes_cpu_us".into(), (after[0] - before[0]) * 1e6 / messages);
+        figures.insert("client_cpu_us".into(), (after[1] - before[1]) * 1e6 / messages);
+        figures.insert("peak_mib".into(), usage::peak_mib(&nodes));
+        Ok(figures)
+    }
+
+    /// Waits for the sending to end, and ends it early if the disk runs low.
+    pub(crate) async fn watch_disk(&self, driver: &mut Driver) -> Result<()> {
+        loop {
+            match timeout(Duration::from_millis(500), driver.draining()).await {
+                Ok(ended) => return ended,
+                Err(_) if self.disk_is_low()? => {
+                    driver.stop()?;
+                    return driver.draining().await;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    pub(crate) fn disk_is_low(&self) -> Result<bool> {
+        Ok(usage::free_disk_bytes(&self.plan.out)? < self.free_at_start / 2)
+    }
+
+    /// The driver reports only once every message is acknowledged and read, so however long the outage
+    /// lasts, it shows as a gap.
+    async fn fault(&mut self, signal: Signal) -> Result<Figures> {
+        let mut driver = self.drive("failover --rate 200 --warmup 300ms --duration 120000ms")?;
+        let leader = driver.measuring().await?;
+        // At a random point between two heartbeats.
+        sleep(Duration::from_millis(rand::random_range(100..200))).await;
+        self.nodes().fail(&leader, signal).await?;
+        self.down = Some(leader);
+        sleep(Duration::from_millis(500)).await;
+        driver.stop()?;
+        self.finish(driver).await
+    }
+
+    async fn finish(&mut self, mut driver: Driver) -> Result<Figures> {
+        let figures = driver.report().await?;
+        self.java_driver = driver.is_reusable().then_some(driver);
+        Ok(figures)
+    }
+
+    /// Stops everything and deletes the data. The logs of the last cluster are kept.
+    fn clean_up(&mut self) -> Result<()> {
+        (self.java_driver, self.nodes, self.down) = (None, None, None);
+        if self.dir.exists() {
+            keep_logs(&self.dir, &self.plan.out.join("logs").join(self.system.to_string()))?;
+            fs::remove_dir_all(&self.dir)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.clean_up() {
+            eprintln!("cannot clean up {}: {error:#}", self.dir.display());
+        }
+    }
+}
+
+async fn unless_stuck<T>(expected: Duration, run: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(expected + SLACK, run).await.ok().context("it was stuck")?
+}
+
+fn keep_logs(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.path().extension().is_some_and(|extension| extension == "log") {
+            fs::rename(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! The workloads, as command lines for either driver.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use crate::{scenarios::Scenario, system::System};
+
+/// In the order in which they run: the quiet ones before the disk is busy, and faults last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Workload {
+    /// Send to receive at 200/s
+    LatencyLow,
+    /// Send to receive at 5,000/s
+    LatencyHigh,
+    /// The same at 200/s, with the pull held on a follower
+    FollowerLow,
+    /// The same at 5,000/s
+    FollowerHigh,
+    /// 1 KiB messages to one queue, then read back
+    OneQueue,
+    /// The same to eight queues
+    EightQueues,
+    /// 100 B messages
+    Small,
+    /// 256 senders that each wait for their ack
+    Senders,
+    /// 64 threads that send synchronously with RocketMQ's Java client
+    Threads,
+    /// The leader gets SIGKILL
+    Kill,
+    /// The leader gets SIGSTOP
+    Freeze,
+    /// The leader gets SIGTERM
+    Terminate,
+    /// Throughput with 100 and with 1,000 topics
+    Topics,
+    /// Throughput with 100 and with 1,000 connections
+    Connections,
+    /// Throughput and start time as the stored data grows tenfold
+    Stored,
+    /// A live consumer's latency while another reads a backlog
+    Backlog,
+    /// Receive plus ack, and what an idle node costs afterwards
+    Leases,
+    /// 100,000 messages due at once, and a million pending
+    Delays,
+    /// 100,000 held pulls on one node
+    Holds,
+    /// Empty replies on a quiet topic
+    Quiet,
+    /// Full load with short retention
+    Soak,
+    /// A node that was away fetches what it missed
+    CatchUp,
+}
+
+pub(crate) enum Kind {
+    /// A driver runs this command line.
+    Load(&'static str),
+    /// The leader gets this signal during the `failover` command.
+    Fault(Signal),
+    /// Several steps, on a fresh Holdfast cluster.
+    Scenario(Scenario),
+}
+
+impl Workload {
+    pub(crate) fn kind(self) -> Kind {
+        use Kind::{Fault, Load};
+        match self {
+            Self::LatencyLow => Load("latency --rate 200"),
+            Self::LatencyHigh => Load("latency --rate 5000"),
+            Self::FollowerLow => Load("latency --rate 200 --hold-on follower"),
+            Self::FollowerHigh => Load("latency --rate 5000 --hold-on follower"),
+            Self::OneQueue => Load("produce --size 1024 --queues 1 --in-flight 4096"),
+            Self::EightQueues => Load("produce --size 1024 --queues 8 --in-flight 4096"),
+            Self::Small => Load("produce --size 100 --queues 1 --in-flight 4096"),
+            Self::Senders => Load("produce --size 1024 --queues 1 --in-flight 256"),
+            Self::Threads => Load("produce --size 1024 --queues 8 --threads 64"),
+            Self::Kill => Fault(Signal::KILL),
+            Self::Freeze => Fault(Signal::STOP),
+            Self::Terminate => Fault(Signal::TERM),
+            Self::Topics => Kind::Scenario(Scenario::Tenfold("--topics")),
+            Self::Connections => Kind::Scenario(Scenario::Tenfold("--connections")),
+            Self::Stored => Kind::Scenario(Scenario::Stored),
+            Self::Backlog => Kind::Scenario(Scenario::Backlog),
+            Self::Leases => Kind::Scenario(Scenario::Leases),
+            Self::Delays => Kind::Scenario(Scenario::Delays),
+            Self::Holds => Kind::Scenario(Scenario::Holds),
+            Self::Quiet => Kind::Scenario(Scenario::Quiet),
+            Self::Soak => Kind::Scenario(Scenario::Soak),
+            Self::CatchUp => Kind::Scenario(Scenario::CatchUp),
+        }
+    }
+
+    pub(crate) fn applies_to(self, system: System) -> bool {
+        match (self, self.kind()) {
+            (Self::Threads, _) => matches!(system, System::Rocketmq | System::HoldfastClassic),
+            (Self::OneQueue, _) => system != System::HoldfastClassic,
+            (Self::FollowerLow | Self::FollowerHigh, _) | (_, Kind::Scenario(_)) => {
+                system == System::Holdfast
+            }
+            _ if system.is_limit() || system == System::HoldfastClassic => false,
+            // Whether a peer fsyncs has no bearing on how it elects.
+            (_, Kind::Fault(_)) => system.fsyncs(),
+            (_, Kind::Load(_)) => true,
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
