@@ -10,7 +10,7 @@ use holdfast_storage::Store;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -70,6 +70,8 @@ pub(crate) struct Core {
     pub(crate) reporter: Mutex<Option<Reporter>>,
     /// Held by the leader while it changes the membership.
     pub(crate) changing: tokio::sync::Mutex<()>,
+    /// One permit, held by the backup being taken.
+    pub(crate) backups: Arc<Semaphore>,
     /// Set when the node is about to stop.
     pub(crate) retiring: AtomicBool,
     pub(crate) stop: CancellationToken,
@@ -106,6 +108,7 @@ impl Core {
             counters: Default::default(),
             reporter: Default::default(),
             changing: Default::default(),
+            backups: Arc::new(Semaphore::new(1)),
             retiring: Default::default(),
             stop: Default::default(),
             tasks: Default::default(),

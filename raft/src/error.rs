@@ -38,7 +38,8 @@ pub struct TooOld {
 }
 
 impl TooOld {
-    pub(crate) fn check(needed: u32, known: u32) -> Result<(), Self> {
+    /// Fails if the format that is `needed` is newer than the newest one `known`.
+    pub fn check(needed: u32, known: u32) -> Result<(), Self> {
         if needed > known { Err(Self { needed, known }) } else { Ok(()) }
     }
 }
@@ -70,5 +71,16 @@ pub enum MembershipError {
     Refused(String),
     /// No leader confirmed the change in time. It may yet happen, and is safe to ask for again.
     #[error("no leader confirmed the change in time")]
+    Unavailable,
+}
+
+/// Why a backup did not start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BackupError {
+    /// A node takes one at a time.
+    #[error("this node is already taking a backup")]
+    Busy,
+    /// It might have left out acknowledged writes.
+    #[error("{Unavailable}")]
     Unavailable,
 }

@@ -9,6 +9,7 @@
 //!
 //! Left out: payloads are opaque here, and there is one Raft group, although the peer protocol names it.
 
+mod backup;
 mod barrier;
 mod clock;
 mod config;
@@ -28,13 +29,15 @@ mod status;
 mod store;
 mod types;
 
+pub use backup::{Backup, BackupHeader, BackupReader};
 pub use config::{Config, NEWEST_FORMAT};
-pub use error::{MembershipError, ProposeError, StartError, TooOld, Unavailable};
+pub use error::{BackupError, MembershipError, ProposeError, StartError, TooOld, Unavailable};
 pub use machine::{Committed, Machine};
 pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;
 pub use status::{NodeStatus, Role, Status};
+pub use store::offline;
 
 /// The largest payload that can be proposed.
 pub const MAX_PAYLOAD: usize = 32 << 20;

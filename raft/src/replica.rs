@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::core::Core;
 use crate::members::{self, Change};
-use crate::{MembershipError, Status, Unavailable, barrier, metrics, monitor, status};
+use crate::{
+    Backup, BackupError, MembershipError, Status, Unavailable, barrier, metrics, monitor, status,
+};
 
 /// How long a shutdown waits for proposals that are under way.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -86,6 +88,11 @@ impl Replica {
     /// Makes the given node the leader, or else the follower that is furthest along.
     pub async fn transfer_leader(&self, to: Option<u32>) -> Result<(), MembershipError> {
         members::request(&self.core, Change::Transfer(to)).await
+    }
+
+    /// Starts a backup that includes all that was committed before the call.
+    pub async fn backup(&self, deadline: Instant) -> Result<Backup, BackupError> {
+        Backup::start(&self.core, deadline).await
     }
 
     /// Adds the replica's metrics. Their names lack the product's prefix, which the registry should have.

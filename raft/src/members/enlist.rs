@@ -96,7 +96,7 @@ async fn announce(core: &Arc<Core>, through: Vec<u32>) -> Option<String> {
     }
     match answer {
         Err(MembershipError::Refused(reason)) => Some(reason),
-        Err(MembershipError::Unavailable) if !core.view().is_formed() => {
+        Err(MembershipError::Unavailable) if core.cluster().is_none() => {
             Some("this node is empty and its cluster has no leader; it will join when a majority is back".into())
         }
         _ => None,

@@ -65,7 +65,7 @@ async fn stream(core: &Core, mut link: Link, vote: Vote) -> io::Result<SnapshotR
         link.writer.push(&Part::Chunk, vec![chunk])?;
         within(CHUNK_TIMEOUT, link.writer.flush()).await?;
     }
-    let format = core.applied.borrow().format;
+    let format = export.progress.format;
     within(INSTALL_TIMEOUT, link.ask(&Part::End { format, vote, meta: export.meta })).await
 }
 

@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use holdfast_storage::{Result, Store};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Duration, Instant, sleep_until};
 
-use super::{SnapshotMeta, snapshot_meta};
+use super::{Progress, SnapshotMeta, snapshot_meta};
+
+/// An export that nobody reads for this long is given up, since it keeps the disk from being freed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Nothing is reclaimed until this is dropped or read to its end.
 pub(crate) struct Exporting {
     pub(crate) meta: SnapshotMeta,
+    pub(crate) progress: Progress,
     /// `None` marks the end, so that a thread that died does not pass for one that finished.
     chunks: mpsc::Receiver<Result<Option<Bytes>>>,
     bytes_per_second: u64,
@@ -26,18 +31,22 @@ impl Exporting {
         first_entry: u64,
         bytes_per_second: u64,
     ) -> io::Result<Self> {
-        let (send_meta, meta) = oneshot::channel();
+        let (send_head, head) = oneshot::channel();
         let (send, chunks) = mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
             let export = store.export();
-            if send_meta.send(snapshot_meta(&export)).is_ok() {
-                let ended =
-                    export.stream(first_entry, |chunk| send.blocking_send(Ok(Some(chunk))).is_ok());
-                let _ = send.blocking_send(ended.map(|_| None));
+            let head = snapshot_meta(&export).and_then(|meta| Ok((meta, Progress::load(&export)?)));
+            let offer =
+                |item| Handle::current().block_on(send.send_timeout(item, IDLE_TIMEOUT)).is_ok();
+            if send_head.send(head).is_ok() {
+                match export.stream(first_entry, |chunk| offer(Ok(Some(chunk)))) {
+                    Ok(false) => {}
+                    ended => _ = offer(ended.map(|_| None)),
+                }
             }
         });
-        let meta = meta.await.map_err(io::Error::other)??;
-        Ok(Self { meta, chunks, bytes_per_second, next_due: Instant::now() })
+        let (meta, progress) = head.await.map_err(io::Error::other)??;
+        Ok(Self { meta, progress, chunks, bytes_per_second, next_due: Instant::now() })
     }
 
     pub(crate) async fn next_chunk(&mut self) -> io::Result<Option<Bytes>> {

@@ -2,6 +2,7 @@
 
 mod export;
 mod log;
+pub mod offline;
 mod state;
 #[cfg(test)]
 mod suite;

@@ -3,7 +3,7 @@
 mod rig;
 
 use futures::future::join_all;
-use holdfast_raft::{MembershipError, ProposeError};
+use holdfast_raft::{BackupError, BackupReader, MembershipError, ProposeError, offline};
 use rig::{Rig, eventually};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,9 +42,7 @@ async fn a_minority_sends_nothing_and_a_full_restart_loses_nothing() {
     assert_eq!(rig.nodes[&1].propose_briefly("refused").await, Err(ProposeError::Unavailable));
 
     rig.stop(1).await;
-    for id in 1..=3 {
-        rig.run(id).await;
-    }
+    rig.run_all().await;
     rig.assert_all_list(&["kept"]).await;
 }
 
@@ -76,11 +74,13 @@ async fn a_node_behind_the_purge_is_refilled_by_snapshot() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn wiped_nodes_are_no_quorum_and_found_no_second_cluster() {
+async fn wiped_nodes_are_no_quorum_until_the_survivor_refounds() {
     let mut rig = Rig::start(3).await;
     rig.nodes[&3].propose("kept").await.unwrap();
     rig.wipe(1).await;
     rig.wipe(2).await;
+    // While it takes itself for the leader, the survivor would start to refill them.
+    eventually("no leader", || rig.nodes[&3].replica.status().leader.is_none().then_some(())).await;
     rig.run(1).await;
     rig.run(2).await;
     let waits = |id| {
@@ -88,6 +88,43 @@ async fn wiped_nodes_are_no_quorum_and_found_no_second_cluster() {
     };
     eventually("both to say why they wait", || (waits(1) && waits(2)).then_some(())).await;
     assert_eq!(rig.nodes[&1].propose_briefly("refused").await, Err(ProposeError::Unavailable));
+
+    rig.stop(3).await;
+    offline::refound(&rig.store(3).await, &rig.peers()).unwrap();
+    rig.run(3).await;
+    rig.settled().await;
+    rig.assert_all_list(&["kept"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_starts_a_new_cluster_and_any_damage_to_it_is_noticed() {
+    let mut old = Rig::start(1).await;
+    old.nodes[&1].propose("kept").await.unwrap();
+    let mut backup = old.nodes[&1].replica.backup(rig::deadline()).await.unwrap();
+    assert_eq!(old.nodes[&1].replica.backup(rig::deadline()).await.err(), Some(BackupError::Busy));
+    old.nodes[&1].propose("too late").await.unwrap();
+    let mut file = Vec::new();
+    while let Some(bytes) = backup.next_bytes().await.unwrap() {
+        file.extend(bytes);
+    }
+    old.stop(1).await;
+
+    let verify = |file: &[u8]| BackupReader::new(file)?.verify();
+    for position in 0..file.len() {
+        assert!(verify(&file[..position]).is_err(), "cut at {position}");
+        let mut flipped = file.clone();
+        flipped[position] ^= 4;
+        assert!(verify(&flipped).is_err(), "flipped at {position}");
+    }
+
+    let mut new = Rig::lay_out(3);
+    let store = new.store(2).await;
+    offline::restore(&store, BackupReader::new(&file[..]).unwrap(), &new.peers()).unwrap();
+    offline::verify(&store).unwrap();
+    drop(store);
+    new.run_all().await;
+    new.nodes[&1].propose("new").await.unwrap();
+    new.assert_all_list(&["kept", "new"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

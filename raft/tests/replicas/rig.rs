@@ -115,14 +115,26 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) async fn start(size: u32) -> Self {
+        let mut rig = Self::lay_out(size);
+        rig.run_all().await;
+        rig
+    }
+
+    pub(crate) fn lay_out(size: u32) -> Self {
+        // Shown when a test fails. Only the first test of a process can set it up.
+        let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "holdfast_raft=info".into());
+        let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
         let mut rig =
             Self { nodes: BTreeMap::new(), ports: BTreeMap::new(), dirs: BTreeMap::new() };
         (1..=size).for_each(|id| _ = rig.new_address(id));
-        for id in 1..=size {
-            rig.run(id).await;
-        }
-        rig.settled().await;
         rig
+    }
+
+    pub(crate) async fn run_all(&mut self) {
+        for id in self.peers().into_keys() {
+            self.run(id).await;
+        }
+        self.settled().await;
     }
 
     pub(crate) fn new_address(&mut self, id: u32) -> String {
@@ -138,22 +150,26 @@ impl Rig {
         self.run_with(id, |_| {}).await.unwrap();
     }
 
-    pub(crate) async fn run_with(
-        &mut self,
-        id: u32,
-        adjust: impl FnOnce(&mut Config),
-    ) -> Result<(), String> {
+    /// Opens the store of a node that is not running.
+    pub(crate) async fn store(&mut self, id: u32) -> Arc<Store> {
         let dir = self.dirs.entry(id).or_insert_with(|| TempDir::new().unwrap());
         let locked = || {
             Some(DataDir::lock(dir.path())).filter(|dir| !matches!(dir, Err(OpenError::Locked(_))))
         };
         let dir = eventually("the store to close", locked).await.unwrap();
-        let store = dir.open(id, &Options { memory_bytes: 16 << 20 }).unwrap();
-        let peers = self
-            .ports
-            .iter()
-            .map(|(id, port)| (*id, port.local_addr().unwrap().to_string()))
-            .collect();
+        dir.open(id, &Options { memory_bytes: 16 << 20 }).unwrap()
+    }
+
+    pub(crate) fn peers(&self) -> BTreeMap<u32, String> {
+        self.ports.iter().map(|(id, port)| (*id, port.local_addr().unwrap().to_string())).collect()
+    }
+
+    pub(crate) async fn run_with(
+        &mut self,
+        id: u32,
+        adjust: impl FnOnce(&mut Config),
+    ) -> Result<(), String> {
+        let (store, peers) = (self.store(id).await, self.peers());
         let mut config = Config { node: id, peers, ..Config::default() };
         adjust(&mut config);
         let started = holdfast_raft::start(config, store.clone(), Lister).await;

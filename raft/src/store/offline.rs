@@ -1,0 +1,122 @@
+//! Work on the store of a node that is not running. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use holdfast_storage::{Error, Result, ScrubCursor, Store};
+use openraft::{EntryPayload, LogIdOptionExt};
+
+use super::log::{BATCH_BYTES, from_stored, to_stored};
+use super::{LogStore, PURGED, Progress, VOTE, encode, read_meta, snapshot_meta};
+use crate::BackupReader;
+use crate::members::by_node;
+use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
+
+/// Stands for a disk that has yet to announce itself.
+const NO_DISK: u64 = 0;
+
+/// What a store holds.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// The format that its cluster writes.
+    pub cluster_format: u32,
+    /// The term and index of the last log entry. Of several survivors, the one with the greatest knows most.
+    pub last_entry: Option<(u64, u64)>,
+    /// The last entry that was applied. Later ones may or may not have been committed.
+    pub applied: Option<u64>,
+    /// The last entry that only a snapshot can replace.
+    pub purged: Option<u64>,
+    /// The log time of the last change applied, in Unix milliseconds.
+    pub time_ms: u64,
+    /// The peer address of each member, as last applied.
+    pub members: BTreeMap<u32, String>,
+}
+
+/// Describes a store.
+pub fn summarize(store: &Arc<Store>) -> Result<Summary> {
+    let log = LogStore::open(store.clone())?.state()?;
+    let (progress, meta) = (Progress::load(&store.read())?, snapshot_meta(&store.read())?);
+    let members = by_node(meta.last_membership.membership());
+    Ok(Summary {
+        cluster_format: progress.format,
+        last_entry: log.last_log_id.map(|last| (last.leader_id.term, last.index)),
+        applied: progress.applied.index(),
+        purged: log.last_purged_log_id.index(),
+        time_ms: progress.time_ms,
+        members: members
+            .into_iter()
+            .map(|(node, (_, member))| (node, member.peer_address.clone()))
+            .collect(),
+    })
+}
+
+/// Checks every checksum, that the log has no gap, and that every entry which the state points into exists.
+pub fn verify(store: &Arc<Store>) -> Result<()> {
+    let mut cursor = Some(ScrubCursor::default());
+    while let Some(from) = cursor {
+        cursor = store.scrub(from, usize::MAX)?;
+    }
+    let log = LogStore::open(store.clone())?;
+    log.check_covers(Progress::load(&store.read())?.applied)?;
+    let state = log.state()?;
+    let (mut next, end) = (state.last_purged_log_id.next_index(), state.last_log_id.next_index());
+    while next < end {
+        for stored in store.entries(next..end, BATCH_BYTES)? {
+            if from_stored(stored)?.log_id.index != next {
+                return Err(store.fail(Error::Damaged(format!("log entry {next} is missing"))));
+            }
+            next += 1;
+        }
+    }
+    store.export().stream(0, |_| true).map(drop)
+}
+
+/// Fills an empty store from a backup, and [`refound`]s the cluster on it.
+pub fn restore(
+    store: &Arc<Store>,
+    backup: BackupReader<impl io::Read>,
+    peers: &BTreeMap<u32, String>,
+) -> io::Result<()> {
+    store.install(store.stage(backup.chunks())?, &[])?;
+    let applied = Progress::load(&store.read())?
+        .applied
+        .ok_or_else(|| io::Error::other("the backup is empty"))?;
+    store.put_meta(PURGED, &encode(&applied))?;
+    Ok(refound(store, peers)?)
+}
+
+/// Makes this store's node the only voter of a new cluster, which keeps all of its log. The other `peers`
+/// get places that they take by starting empty. Safe to repeat if it is interrupted.
+///
+/// Whatever the old cluster committed without this node is lost. The cluster gets a new id, so that the old
+/// members cannot mix their logs with this one if they ever come back.
+pub fn refound(store: &Arc<Store>, peers: &BTreeMap<u32, String>) -> Result<()> {
+    let identity = store.identity();
+    let me = MemberId { node: identity.node, disk: identity.disk };
+    let newest_format = Progress::load(&store.read())?.format;
+    let place = |node| if node == me.node { me } else { MemberId { node, disk: NO_DISK } };
+    let record = |node| Member {
+        peer_address: peers.get(&node).cloned().unwrap_or_default(),
+        newest_format,
+        ..Member::default()
+    };
+    let members: BTreeMap<_, _> =
+        peers.keys().chain([&me.node]).map(|node| (place(*node), record(*node))).collect();
+    let membership =
+        Membership::new(vec![[me].into()], members).expect("the one voter has a record");
+
+    let last = LogStore::open(store.clone())?.state()?.last_log_id;
+    let voted = read_meta::<Vote>(store, VOTE)?.map(|vote| vote.leader_id.term);
+    let vote = Vote::new(voted.max(last.map(|last| last.leader_id.term)).unwrap_or(0) + 1, me);
+    let entry = Entry {
+        log_id: LogId::new(vote.leader_id, last.next_index()),
+        payload: EntryPayload::Membership(membership),
+    };
+
+    store.set_cluster(rand::random())?;
+    store.put_meta(VOTE, &encode(&vote))?;
+    let (synced, wait) = std::sync::mpsc::channel();
+    store.append(vec![to_stored(entry)], move |result| _ = synced.send(result));
+    wait.recv().expect("the store answers every append")
+}
