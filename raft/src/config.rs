@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_storage::planted;
 use openraft::SnapshotPolicy;
 
-use crate::StartError;
+use crate::{PeerTls, StartError};
 
 /// The newest cluster format that this release can apply.
 pub const NEWEST_FORMAT: u32 = 1;
@@ -22,6 +22,8 @@ pub struct Config {
     pub peer_listen: Option<String>,
     /// Where clients reach this node, one address for each listener.
     pub client_addresses: Vec<String>,
+    /// How peers prove themselves to each other. `None`: whoever reaches the peer port is believed.
+    pub tls: Option<PeerTls>,
     /// The Raft heartbeat. Every other timeout scales with it.
     pub heartbeat: Duration,
     /// How many bytes this node may have proposed and not yet applied. One proposal always fits.
@@ -41,6 +43,7 @@ impl Default for Config {
             peers: BTreeMap::new(),
             peer_listen: None,
             client_addresses: Vec::new(),
+            tls: None,
             heartbeat: Duration::from_millis(50),
             proposal_bytes: 32 << 20,
             snapshot_rate: 128 << 20,
@@ -51,7 +54,8 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn check(&self) -> Result<(), StartError> {
+    /// Checks the settings against each other, as a start does.
+    pub fn check(&self) -> Result<(), StartError> {
         let Self { node, heartbeat, .. } = self;
         if !self.peers.is_empty() && !self.peers.contains_key(node) {
             return Err(StartError::Config(format!("the peers must include this node, {node}")));

@@ -33,6 +33,7 @@ pub use backup::{Backup, BackupHeader, BackupReader};
 pub use config::{Config, NEWEST_FORMAT};
 pub use error::{BackupError, MembershipError, ProposeError, StartError, TooOld, Unavailable};
 pub use machine::{Committed, Machine};
+pub use peer::PeerTls;
 pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;

@@ -37,6 +37,11 @@ impl Replica {
         self.core.is_leader()
     }
 
+    /// The leader, while this node is in contact with one.
+    pub fn leader(&self) -> Option<u32> {
+        self.core.live_leader().map(|id| id.node)
+    }
+
     /// On the leader, the time that it would stamp on a proposal now. Elsewhere, this node's own clock.
     pub fn cluster_time_ms(&self) -> u64 {
         self.core.cluster_time_ms()

@@ -19,3 +19,4 @@ pub(crate) use frame::{Link, invalid};
 pub(crate) use hello::{Callee, ClusterId, Purpose};
 pub(crate) use network::Network;
 pub(crate) use server::serve;
+pub use socket::PeerTls;
