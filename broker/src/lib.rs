@@ -1,1 +1,54 @@
-//! Holdfast's queue model: topics, pulls, holds and groups.
+//! Holdfast's queue model: topics, pulls, holds, groups, timers and transactions.
+//!
+//! A front end asks the [`Broker`] for a [`Session`], and calls it. From there a request takes one of two ways:
+//!
+//! ```text
+//! write:  session ─► writer (merges) ─► Raft log ─► apply, on every node ─► view ─► PullRequestHoldService
+//! read:   session ─► view, and the log entries that it points at; if there is nothing yet, hold ◄────┘
+//! ```
+//!
+//! All shared state lives in `tables` and changes only in `apply`, which reads no clock and no setting of
+//! its node. The `view` is a copy in memory of the small tables. Whatever needs a clock or a message's content,
+//! such as a timer or a filter, is decided outside apply and arrives in a `command`.
+//!
+//! Left out: wire protocols. RocketMQ's included, they are all translations to `Session`.
+
+mod access;
+mod apply;
+mod broker;
+mod command;
+mod duties;
+mod entry;
+mod error;
+mod filter;
+mod group;
+mod hold;
+mod ids;
+pub mod limits;
+mod message;
+mod metrics;
+mod name;
+mod presence;
+mod read;
+mod session;
+mod tables;
+mod view;
+mod writer;
+
+pub use access::{Credentials, Grant, Need, Right, Secret};
+pub use broker::{Broker, Cluster, Config, Node};
+pub use command::Sequence;
+pub use error::{Code, Error, Result};
+pub use filter::Filter;
+pub use group::{
+    Assigned, Fence, FilterText, GroupChange, GroupSettings, Member, Protocol, Settlement,
+};
+pub use holdfast_raft::Role;
+pub use ids::{Locator, Offset, QueueId, RecallHandle, Receipt, TransactionId};
+pub use message::{Message, Outcome, Outgoing, Position, Sent, Stored, Visibility};
+pub use name::{AccessKey, GroupName, MemberId, TopicName};
+pub use session::{
+    Assignment, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move, PullRequest,
+    PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic, TopicChange,
+    TransactionCheck, TransactionChecks, User,
+};

@@ -70,11 +70,27 @@ pub trait Read: Raw {
         if start >= end {
             return Ok(Vec::new());
         }
-        let rows = self.raw_scan(family::<T>(), start..end, limit)?;
-        rows.iter()
-            .map(|(key, value)| Ok((decode_key::<T>(key)?, postcard::from_bytes(value)?)))
-            .collect()
+        decode_rows::<T>(&self.raw_scan(family::<T>(), start..end, limit)?)
     }
+
+    /// The first `limit` rows whose keys start with `prefix`, the first part or parts of a key.
+    fn scan_prefix<T: Table>(
+        &self,
+        prefix: &impl Key,
+        limit: usize,
+    ) -> Result<Vec<(T::Key, T::Value)>> {
+        let mut start = vec![T::ID];
+        prefix.write(&mut start);
+        let last = start.iter().rposition(|byte| *byte < u8::MAX).expect("no table has the id 255");
+        let end = [&start[..last], &[start[last] + 1]].concat();
+        decode_rows::<T>(&self.raw_scan(family::<T>(), start..end, limit)?)
+    }
+}
+
+fn decode_rows<T: Table>(rows: &[RawRow]) -> Result<Vec<(T::Key, T::Value)>> {
+    rows.iter()
+        .map(|(key, value)| Ok((decode_key::<T>(key)?, postcard::from_bytes(value)?)))
+        .collect()
 }
 
 impl<R: Raw> Read for R {}

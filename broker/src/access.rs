@@ -1,0 +1,258 @@
+//! Who may do what. Access control is on from the moment that a user exists.
+
+use std::fmt;
+
+use bytes::Bytes;
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use crate::{Code, GroupName, Result, TopicName, error::quoted, limits, name::is_name_char};
+
+/// A user's secret. It compares in constant time and does not print. RocketMQ's signatures are keyed with the
+/// secret itself, so it cannot be stored as a hash.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps `text`.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// 160 random bits, in hex.
+    pub fn generate() -> Self {
+        Self(rand::random::<[u8; 20]>().map(|byte| format!("{byte:02x}")).concat())
+    }
+
+    /// The text, to show to its owner.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_bytes().ct_eq(other.0.as_bytes()).into()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// What a caller shows.
+#[derive(Clone, Default)]
+#[expect(missing_docs, reason = "the fields explain themselves")]
+pub enum Credentials {
+    /// Nothing.
+    #[default]
+    Anonymous,
+    /// The secret itself.
+    Secret { access_key: String, secret: Secret },
+    /// An HMAC-SHA1 of the parts of `signed`, joined, keyed with the secret: both RocketMQ schemes.
+    Signature { access_key: String, signed: Vec<Bytes>, signature: Vec<u8> },
+}
+
+impl Credentials {
+    pub(crate) fn access_key(&self) -> Option<&str> {
+        match self {
+            Self::Anonymous => None,
+            Self::Secret { access_key, .. } | Self::Signature { access_key, .. } => {
+                Some(access_key)
+            }
+        }
+    }
+
+    pub(crate) fn prove(&self, known: &Secret) -> bool {
+        match self {
+            Self::Anonymous => false,
+            Self::Secret { secret, .. } => secret == known,
+            Self::Signature { signed, signature, .. } => {
+                let mut mac = Hmac::<sha1::Sha1>::new_from_slice(known.0.as_bytes())
+                    .expect("HMAC takes any key");
+                signed.iter().for_each(|part| mac.update(part));
+                mac.verify_slice(signature).is_ok()
+            }
+        }
+    }
+}
+
+/// A kind of operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Right {
+    /// Send, recall and end transactions.
+    Produce,
+    /// Read messages, and act as a group's consumer.
+    Consume,
+    /// Create, change, seek and delete; includes the other two. Over `*` and `*`, also users and the cluster.
+    Administer,
+}
+
+/// A right over the topics and groups that match. In a pattern, `*` stands for any text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// What is allowed.
+    pub right: Right,
+    /// On which topics. Empty: none.
+    pub topics: String,
+    /// In which groups. Empty: none.
+    pub groups: String,
+}
+
+/// What an operation asks of its caller. The default asks only for valid credentials.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Need<'a> {
+    /// `None`: any right will do.
+    pub right: Option<Right>,
+    /// The topic concerned.
+    pub topic: Option<&'a TopicName>,
+    /// The group concerned.
+    pub group: Option<&'a GroupName>,
+}
+
+impl<'a> Need<'a> {
+    /// The right to produce, on what [`on`](Self::on) names.
+    pub const PRODUCE: Self = Self { right: Some(Right::Produce), topic: None, group: None };
+    /// The right to consume, on what [`on`](Self::on) and [`within`](Self::within) name.
+    pub const CONSUME: Self = Self { right: Some(Right::Consume), ..Self::PRODUCE };
+    /// The right to administer. With no topic or group named, the right to administer everything.
+    pub const ADMINISTER: Self = Self { right: Some(Right::Administer), ..Self::PRODUCE };
+    /// Any right on what is named.
+    pub const ANY: Self = Self { right: None, ..Self::PRODUCE };
+
+    /// Names the topic.
+    #[must_use]
+    pub fn on(self, topic: &'a TopicName) -> Self {
+        Self { topic: Some(topic), ..self }
+    }
+
+    /// Names the group.
+    #[must_use]
+    pub fn within(self, group: &'a GroupName) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
+    pub(crate) fn is_met_by(&self, grants: &[Grant]) -> bool {
+        matches!(self, Self { right: None, topic: None, group: None })
+            || grants.iter().any(|grant| grant.meets(self))
+    }
+}
+
+impl fmt::Display for Need<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.right {
+            Some(Right::Produce) => "produce to",
+            Some(Right::Consume) => "consume",
+            Some(Right::Administer) => "administer",
+            None => "see",
+        })?;
+        match (self.topic, self.group) {
+            (Some(topic), Some(group)) => write!(f, " topic {topic} in group {group}"),
+            (Some(topic), None) => write!(f, " topic {topic}"),
+            (None, Some(group)) => write!(f, " group {group}"),
+            (None, None) => f.write_str(" the cluster"),
+        }
+    }
+}
+
+impl Grant {
+    pub(crate) fn check(&self) -> Result<()> {
+        for pattern in [&self.topics, &self.groups] {
+            if pattern.len() > limits::TOPIC_NAME_BYTES
+                || !pattern.chars().all(|c| c == '*' || is_name_char(c))
+            {
+                let pattern = quoted(pattern);
+                return Err(Code::InvalidName
+                    .because(format_args!("pattern {pattern} is not a name with `*` in it")));
+            }
+        }
+        Ok(())
+    }
+
+    fn meets(&self, need: &Need<'_>) -> bool {
+        let has_right =
+            self.right == Right::Administer || need.right.is_none_or(|right| right == self.right);
+        let in_group = |group: &GroupName| matches_pattern(&self.groups, group.as_str());
+        let on_topic = match need.topic {
+            None if need.right == Some(Right::Administer) && need.group.is_none() => {
+                has_right && self.topics == "*" && self.groups == "*"
+            }
+            None => has_right,
+            Some(topic) => {
+                let consumer_of_owner =
+                    self.right != Right::Produce && topic.owner().as_ref().is_some_and(in_group);
+                has_right && matches_pattern(&self.topics, topic.as_str())
+                    || consumer_of_owner && (has_right || need.right == Some(Right::Produce))
+            }
+        };
+        on_topic && need.group.is_none_or(in_group)
+    }
+}
+
+fn matches_pattern(pattern: &str, name: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+        })
+        .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns() {
+        for (pattern, name, want) in [
+            ("*", "orders", true),
+            ("", "orders", false),
+            ("orders", "orders-eu", false),
+            ("orders-*", "orders-eu", true),
+            ("*-eu", "orders-us", false),
+            ("a*b*c", "a-b-c", true),
+            ("a*b*c", "a-c", false),
+            ("ab*ba", "aba", false),
+        ] {
+            assert_eq!(matches_pattern(pattern, name), want, "{pattern} against {name}");
+        }
+    }
+
+    #[test]
+    fn what_a_grant_allows() {
+        let topic = |name| TopicName::new(name).unwrap();
+        let (orders, other, retries) = (topic("orders"), topic("other"), topic("%RETRY%billing"));
+        let (billing, audit) =
+            (GroupName::new("billing").unwrap(), GroupName::new("audit").unwrap());
+        for (case, right, need, want) in [
+            (
+                "consume in the group",
+                Right::Consume,
+                Need::CONSUME.on(&orders).within(&billing),
+                true,
+            ),
+            ("another group", Right::Consume, Need::CONSUME.on(&orders).within(&audit), false),
+            ("another topic", Right::Consume, Need::CONSUME.on(&other).within(&billing), false),
+            ("a consumer sends", Right::Consume, Need::PRODUCE.on(&orders), false),
+            ("a consumer sends back", Right::Consume, Need::PRODUCE.on(&retries), true),
+            (
+                "a consumer deletes its retries",
+                Right::Consume,
+                Need::ADMINISTER.on(&retries),
+                false,
+            ),
+            ("a producer reads retries", Right::Produce, Need::ANY.on(&retries), false),
+            ("a producer looks", Right::Produce, Need::ANY.on(&orders), true),
+            ("an administrator sends", Right::Administer, Need::PRODUCE.on(&orders), true),
+            ("a topic's administrator adds users", Right::Administer, Need::ADMINISTER, false),
+        ] {
+            let grant = Grant { right, topics: "orders".into(), groups: "billing".into() };
+            assert_eq!(need.is_met_by(&[grant]), want, "{case}");
+        }
+    }
+}

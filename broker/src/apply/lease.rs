@@ -1,0 +1,272 @@
+//! Granting leases. Invariants:
+//! - A message below a leasing group's offset is finished, skipped by a filter, or has a lease or a blocked row.
+//! - An order key has a chain exactly while one of its messages has a lease. The rest wait in the chain, in
+//!   order, and cost nothing until that lease ends.
+
+use holdfast_storage::Read;
+
+use super::{Applied, Apply};
+use crate::{
+    GroupSettings, Offset, QueueId, Receipt,
+    command::{Claim, Granted, Lease, Reply},
+    ids::{LedgerId, SubscriptionId},
+    limits,
+    tables::{
+        Blocked, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers, OffsetRow,
+        Offsets, Subscriptions,
+    },
+};
+
+/// A ledger that is being changed, with its group's settings.
+pub(super) struct Ledger {
+    pub(super) id: LedgerId,
+    pub(super) row: LedgerRow,
+    pub(super) settings: GroupSettings,
+}
+
+/// A receive that is being served.
+struct Grant<'a> {
+    request: &'a Lease,
+    granted: Vec<Granted>,
+    bytes: u64,
+}
+
+impl Grant<'_> {
+    fn room(&self) -> usize {
+        if self.bytes < limits::REPLY_BYTES as u64 {
+            self.request.max_messages - self.granted.len()
+        } else {
+            0
+        }
+    }
+}
+
+impl Apply<'_, '_> {
+    /// `None` once its subscription has been sought or deleted.
+    pub(super) fn ledger(&mut self, id: LedgerId) -> Applied<Option<Ledger>> {
+        let Some(row) = self.txn.get::<Ledgers>(&id)? else { return Ok(None) };
+        Ok(Some(Ledger { id, settings: self.group(&row.group)?, row }))
+    }
+
+    /// Call it after any change to the ledger's leases: the write is also what wakes the group's receives.
+    pub(super) fn save_ledger(&mut self, ledger: &Ledger) {
+        self.txn.put::<Ledgers>(&ledger.id, &ledger.row);
+    }
+
+    pub(super) fn lease(&mut self, request: &Lease) -> Applied {
+        let mut grant = Grant { request, granted: Vec::new(), bytes: 0 };
+        if let Some(mut ledger) = self.ledger(request.ledger)?
+            && let Some(subscription) =
+                self.txn.get::<Subscriptions>(&(ledger.row.group.clone(), ledger.row.topic))?
+        {
+            request
+                .again
+                .iter()
+                .try_for_each(|number| self.lease_again(&mut ledger, *number, &mut grant))?;
+            request.claims.iter().try_for_each(|claim| {
+                self.lease_new(&mut ledger, subscription.id, claim, &mut grant)
+            })?;
+            self.save_ledger(&ledger);
+        }
+        Ok(Reply::Leased(grant.granted))
+    }
+
+    fn lease_again(
+        &mut self,
+        ledger: &mut Ledger,
+        number: u64,
+        grant: &mut Grant<'_>,
+    ) -> Applied<()> {
+        if grant.room() == 0 || grant.granted.iter().any(|granted| granted.receipt.lease == number)
+        {
+            return Ok(());
+        }
+        let Some(lease) = self.txn.get::<Leases>(&(ledger.id, number))? else { return Ok(()) };
+        let same_request = lease.holder.is_some_and(|holder| {
+            holder.request.is_some() && holder.request == grant.request.request
+        });
+        if same_request {
+            self.deliver(
+                ledger,
+                number,
+                LeaseRow {
+                    attempts: lease.attempts - 1,
+                    deliveries: lease.deliveries - 1,
+                    ..lease
+                },
+                grant,
+            );
+        } else if lease.visible_ms <= self.now_ms && lease.attempts >= ledger.settings.max_attempts
+        {
+            self.dead_letter(ledger, number, &lease)?;
+        } else if lease.visible_ms <= self.now_ms {
+            self.deliver(ledger, number, lease, grant);
+        }
+        Ok(())
+    }
+
+    fn lease_new(
+        &mut self,
+        ledger: &mut Ledger,
+        subscription: SubscriptionId,
+        claim: &Claim,
+        grant: &mut Grant<'_>,
+    ) -> Applied<()> {
+        let has_room = |ledger: &Ledger, grant: &Grant<'_>| {
+            grant.room() > 0 && ledger.row.open < limits::OPEN_LEASES
+        };
+        if !has_room(ledger, grant) {
+            return Ok(());
+        }
+        let (Claim::Next(queue) | Claim::Picked { queue, .. }) = *claim;
+        let stored = self.txn.get::<Offsets>(&(subscription, queue))?.unwrap_or_default();
+        let start = stored.offset.max(self.queue(ledger.row.topic, queue)?.min);
+        let (candidates, mut next) = self.candidates(ledger, queue, claim, start, grant.room())?;
+        for message in candidates {
+            if !has_room(ledger, grant) {
+                next = message.offset;
+                break;
+            }
+            if let Some((number, lease)) = self.take(ledger, message, 0, self.now_ms)? {
+                self.deliver(ledger, number, lease, grant);
+            }
+        }
+        if next != start {
+            self.txn.put::<Offsets>(
+                &(subscription, queue),
+                &OffsetRow { offset: next, unseen_seek: false, ..stored },
+            );
+        }
+        Ok(())
+    }
+
+    /// The messages of a claim from `start` on, and where the group stands if it takes them all.
+    fn candidates(
+        &self,
+        ledger: &Ledger,
+        queue: QueueId,
+        claim: &Claim,
+        start: Offset,
+        room: usize,
+    ) -> Applied<(Vec<Leasable>, Offset)> {
+        let (topic, mut candidates) = (ledger.row.topic, Vec::<Leasable>::new());
+        match claim {
+            Claim::Next(_) if !ledger.settings.fifo => {
+                while candidates.len() < room {
+                    let more = self.messages(
+                        topic,
+                        queue,
+                        start.plus(candidates.len()),
+                        room - candidates.len(),
+                    )?;
+                    if more.is_empty() {
+                        break;
+                    }
+                    candidates.extend(more);
+                }
+                let next = start.plus(candidates.len());
+                Ok((candidates, next))
+            }
+            Claim::Picked { from, to, picks, .. } if (*from..*to).contains(&start) => {
+                let mut nearby = Vec::<Leasable>::new();
+                for (offset, key) in picks.iter().filter(|(offset, _)| *offset >= start) {
+                    if nearby.last().is_none_or(|last| last.offset < *offset) {
+                        nearby =
+                            self.messages(topic, queue, *offset, to.since(*offset).min(256))?;
+                    }
+                    let message =
+                        nearby.first().and_then(|first| nearby.get(offset.since(first.offset)));
+                    candidates.extend(message.map(|message| Leasable { key: *key, ..*message }));
+                }
+                Ok((candidates, *to))
+            }
+            // The group has become FIFO, or has moved, since the claim was made.
+            Claim::Next(_) | Claim::Picked { .. } => Ok((candidates, start)),
+        }
+    }
+
+    /// Takes a message into the ledger. Returns its lease, unless it has to wait behind its order key.
+    pub(super) fn take(
+        &mut self,
+        ledger: &mut Ledger,
+        message: Leasable,
+        attempts: u32,
+        visible_ms: u64,
+    ) -> Applied<Option<(u64, LeaseRow)>> {
+        let message = Leasable { key: message.key.filter(|_| ledger.settings.fifo), ..message };
+        self.txn.pin(message.locator.entry())?;
+        if let Some(key) = message.key {
+            let chain = self.txn.get::<Chains>(&(ledger.id, key))?;
+            self.txn.put::<Chains>(
+                &(ledger.id, key),
+                &chain.as_ref().map_or(0..0, |chain| chain.start..chain.end + 1),
+            );
+            if let Some(chain) = chain {
+                self.txn.put::<Blocked>(&(ledger.id, key, chain.end), &message);
+                ledger.row.blocked += 1;
+                return Ok(None);
+            }
+        }
+        Ok(Some(self.open_lease(ledger, message, attempts, visible_ms)))
+    }
+
+    fn open_lease(
+        &mut self,
+        ledger: &mut Ledger,
+        message: Leasable,
+        attempts: u32,
+        visible_ms: u64,
+    ) -> (u64, LeaseRow) {
+        let (number, lease) = (
+            ledger.row.next_lease,
+            LeaseRow { message, attempts, deliveries: 0, visible_ms, holder: None },
+        );
+        ledger.row.next_lease += 1;
+        ledger.row.open += 1;
+        self.txn.put::<Leases>(&(ledger.id, number), &lease);
+        (number, lease)
+    }
+
+    fn deliver(&mut self, ledger: &Ledger, number: u64, lease: LeaseRow, grant: &mut Grant<'_>) {
+        let Lease { lease_ms, request, renewable, .. } = *grant.request;
+        let (message, attempts, deliveries) =
+            (lease.message, lease.attempts + 1, lease.deliveries + 1);
+        let holder = Some(Holder {
+            request,
+            renewable,
+            last_attempt: attempts >= ledger.settings.max_attempts,
+        });
+        let visible_ms = self.after(lease_ms);
+        self.txn.put::<Leases>(
+            &(ledger.id, number),
+            &LeaseRow { message, attempts, deliveries, visible_ms, holder },
+        );
+        let receipt = Receipt { ledger: ledger.id, lease: number, delivery: deliveries };
+        grant.granted.push(Granted { message, receipt, attempt: attempts });
+        grant.bytes += message.bytes;
+    }
+
+    /// Ends a lease, and gives one to the next message of its order key.
+    pub(super) fn finish(
+        &mut self,
+        ledger: &mut Ledger,
+        number: u64,
+        lease: &LeaseRow,
+    ) -> Applied<()> {
+        self.txn.delete::<Leases>(&(ledger.id, number));
+        self.txn.unpin(lease.message.locator.entry())?;
+        ledger.row.open -= 1;
+        let Some(key) = lease.message.key else { return Ok(()) };
+        let chain = self.txn.get::<Chains>(&(ledger.id, key))?.unwrap_or_default();
+        match self.txn.get::<Blocked>(&(ledger.id, key, chain.start))? {
+            Some(next) => {
+                self.txn.delete::<Blocked>(&(ledger.id, key, chain.start));
+                self.txn.put::<Chains>(&(ledger.id, key), &(chain.start + 1..chain.end));
+                ledger.row.blocked -= 1;
+                self.open_lease(ledger, next, 0, self.now_ms);
+            }
+            None => self.txn.delete::<Chains>(&(ledger.id, key)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! Turns committed commands into rows, identically on every replica.
+//!
+//! Apply knows only the tables, the command and the entry's log time. A command that cannot be carried out
+//! is *refused*, which every replica does alike and which is a reply; each command checks before it writes, so
+//! a refusal changes nothing. A storage error is this replica's alone, and stops the node.
+
+mod cleanup;
+mod group;
+mod lease;
+mod member;
+mod pending;
+mod queue;
+mod send;
+mod settle;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod user;
+
+use std::sync::Arc;
+
+use holdfast_raft::{Committed, Machine};
+use holdfast_storage::{Changes, Read, Store, Txn};
+
+use self::queue::Appends;
+use crate::{
+    Code, Error, TopicName,
+    command::{Command, Reply},
+    entry::Entry,
+    tables::{Totals, TotalsRow},
+    view::Publisher,
+    writer::Replies,
+};
+
+pub(crate) struct StateMachine {
+    store: Arc<Store>,
+    publisher: Publisher,
+    /// The time of the last entry that is applied and not yet published.
+    time_ms: Option<u64>,
+}
+
+impl StateMachine {
+    pub(crate) fn new(store: Arc<Store>, publisher: Publisher) -> Self {
+        Self { store, publisher, time_ms: None }
+    }
+}
+
+impl Machine for StateMachine {
+    type Reply = Replies;
+
+    fn apply(
+        &mut self,
+        txn: &mut Txn<'_>,
+        committed: Committed,
+    ) -> holdfast_storage::Result<Replies> {
+        let Committed { index, time_ms, payload } = committed;
+        self.time_ms = Some(time_ms);
+        let (bytes, totals) = (payload.len(), txn.get::<Totals>(&())?.unwrap_or_default());
+        let entry = Entry::parse(index, payload)?;
+        // Pinned for the duration, so that whatever keeps one of its messages can add a pin.
+        let has_messages = entry.has(0);
+        txn.pin_new(index, bytes, has_messages.into());
+        let mut apply = Apply {
+            txn,
+            now_ms: time_ms,
+            totals: totals.clone(),
+            appends: Appends::default(),
+            next_slot: 0,
+            dead_letters: 0,
+        };
+        let replies = entry.commands()?.into_iter().map(|command| apply.reply_to(&entry, command));
+        let replies = replies.collect::<Result<_, _>>()?;
+        apply.flush_appends();
+        if apply.totals != totals {
+            apply.txn.put::<Totals>(&(), &apply.totals);
+        }
+        if has_messages {
+            apply.txn.unpin(index)?;
+        }
+        self.publisher.metrics.dead_letters.inc_by(apply.dead_letters);
+        Ok(replies)
+    }
+
+    fn publish(&mut self, changes: Changes) -> holdfast_storage::Result<()> {
+        self.publisher.publish(&changes, self.time_ms.take())
+    }
+
+    fn reload(&mut self) -> holdfast_storage::Result<()> {
+        self.publisher.reload(&self.store.read())
+    }
+}
+
+/// Why a command was not carried out.
+enum Stop {
+    Refused(Error),
+    Failed(holdfast_storage::Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<holdfast_storage::Error> for Stop {
+    fn from(error: holdfast_storage::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Applied<T = Reply> = Result<T, Stop>;
+
+/// Separates what goes to the proposer from what stops the node.
+fn reply<T>(applied: Applied<T>) -> holdfast_storage::Result<crate::Result<T>> {
+    match applied {
+        Ok(reply) => Ok(Ok(reply)),
+        Err(Stop::Refused(error)) => Ok(Err(error)),
+        Err(Stop::Failed(error)) => Err(error),
+    }
+}
+
+fn check_room(what: &str, count: u64, limit: u64) -> Applied<()> {
+    if count >= limit {
+        return Err(Code::LimitReached
+            .because(format_args!("there are {count} {what}; the limit is {limit}"))
+            .into());
+    }
+    Ok(())
+}
+
+/// The application of one entry.
+struct Apply<'a, 'store> {
+    txn: &'a mut Txn<'store>,
+    now_ms: u64,
+    totals: TotalsRow,
+    appends: Appends,
+    /// Where the next send's messages begin.
+    next_slot: usize,
+    dead_letters: u64,
+}
+
+impl Apply<'_, '_> {
+    fn reply_to(
+        &mut self,
+        entry: &Entry,
+        command: Command,
+    ) -> holdfast_storage::Result<crate::Result<Reply>> {
+        // Sends share their runs. Any other command may read the queues, so it needs them written.
+        if !matches!(command, Command::Send(_)) {
+            self.flush_appends();
+        }
+        reply(self.dispatch(entry.index(), entry.topic.as_ref(), command))
+    }
+
+    fn dispatch(
+        &mut self,
+        index: u64,
+        entry_topic: Option<&TopicName>,
+        command: Command,
+    ) -> Applied {
+        match command {
+            Command::Send(send) => {
+                self.send(index, entry_topic.expect("an entry with sends has a topic"), &send)
+            }
+            Command::PutTopic { topic, change } => self.put_topic(&topic, change),
+            Command::DeleteTopic { topic } => self.delete_topic(&topic),
+            Command::Recall { topic, handle } => self.recall(&topic, handle),
+            Command::EndTransaction { locator, commit } => self.end_transaction(locator, commit),
+            Command::ClaimChecks { halves } => self.claim_checks(halves),
+            Command::PutGroup { group, change } => self.put_group(&group, change),
+            Command::DeleteGroup { group } => self.delete_group(&group),
+            Command::Commit { of, queue, offset, fence } => self.commit(&of, queue, offset, fence),
+            Command::Seek { of, targets, forget_leases } => self.seek(&of, targets, forget_leases),
+            Command::SawSeek { of, queue, offset } => self.saw_seek(&of, queue, offset),
+            Command::Join { group, member } => self.join(&group, &member),
+            Command::Leave { members } => self.leave(members),
+            Command::Lock { of, member, queues, duration_ms } => {
+                self.lock(&of, &member, queues, duration_ms)
+            }
+            Command::Subscribe { of, filter, start } => self.subscribe(&of, filter, start),
+            Command::Lease(lease) => self.lease(&lease),
+            Command::Settle { group, receipts, settlement } => {
+                self.settle(&group, receipts, settlement)
+            }
+            Command::Renew { receipts, lease_ms } => self.renew(receipts, lease_ms),
+            Command::Retry { of, queue, offset, attempts } => {
+                self.retry(&of, queue, offset, attempts)
+            }
+            Command::Replay { group, from, letters } => self.replay(&group, from, letters),
+            Command::ChangeUser { user, change } => self.change_user(&user, change),
+            Command::FireTimers => self.fire_timers(),
+            Command::AbandonHalves { halves } => self.abandon_halves(halves),
+            Command::ExpireLeases { leases } => self.expire_leases(leases),
+            Command::Trim { topics } => self.trim(&topics),
+            Command::ClearGrave { grave } => self.clear_grave(grave),
+        }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.totals.last_id += 1;
+        self.totals.last_id
+    }
+
+    /// The first log time at which `delay_ms` has surely passed: log time is rounded down.
+    fn after(&self, delay_ms: u64) -> u64 {
+        self.now_ms + delay_ms + u64::from(delay_ms > 0)
+    }
+}

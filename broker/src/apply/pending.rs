@@ -1,0 +1,133 @@
+//! Messages that have no offset yet: delayed ones and halves.
+
+use holdfast_storage::{Expiring, Read};
+
+use super::{Applied, Apply};
+use crate::{
+    Code, Locator, RecallHandle, TopicName,
+    command::Reply,
+    tables::{HalfRow, Halves, NO_TOPIC, Pending, Timers, Turns, Verdicts},
+};
+
+const TIMERS_AT_ONCE: usize = 4096;
+
+impl Apply<'_, '_> {
+    pub(super) fn fire_timers(&mut self) -> Applied {
+        let Some(from_ms) = self.totals.next_timer_ms else { return Ok(Reply::Done) };
+        let timers = self.txn.scan::<Timers>(
+            (from_ms, Locator::default())..=(self.now_ms, Locator::LAST),
+            TIMERS_AT_ONCE,
+        )?;
+        let mut last = (from_ms, Locator::default());
+        for (key @ (_, locator), pending) in timers {
+            self.txn.delete::<Timers>(&key);
+            self.release(locator, pending, true)?;
+            last = key;
+        }
+        self.totals.next_timer_ms =
+            self.txn.scan::<Timers>(last.., 1)?.pop().map(|((due_ms, _), _)| due_ms);
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn recall(
+        &mut self,
+        topic: &TopicName,
+        RecallHandle { due_ms, locator }: RecallHandle,
+    ) -> Applied {
+        let topic = self.topic(topic)?;
+        match self
+            .txn
+            .get::<Timers>(&(due_ms, locator))?
+            .filter(|pending| pending.topic == topic.id)
+        {
+            Some(pending) => {
+                self.txn.delete::<Timers>(&(due_ms, locator));
+                self.release(locator, pending, false)?;
+                self.record_verdict(locator, false);
+            }
+            None if self.verdict(locator)? == Some(false) => {}
+            None => {
+                return Err(Code::NotFound
+                    .because("the message has been delivered, or is not in this topic")
+                    .into());
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn end_transaction(&mut self, locator: Locator, commit: bool) -> Applied {
+        if let Some(half) = self.txn.get::<Halves>(&locator)? {
+            self.end_half(locator, &half, commit)?;
+            return Ok(Reply::Done);
+        }
+        Err(match self.verdict(locator)? {
+            Some(committed) if committed == commit => return Ok(Reply::Done),
+            Some(true) => Code::Conflict.because("the transaction has been committed"),
+            Some(false) => Code::Conflict.because("the transaction has been rolled back"),
+            None => {
+                Code::NotFound.because("there is no such transaction, or it ended over an hour ago")
+            }
+        }
+        .into())
+    }
+
+    pub(super) fn claim_checks(&mut self, halves: Vec<Locator>) -> Applied {
+        let mut claimed = Vec::new();
+        for locator in halves {
+            let is_due = |half: &HalfRow| {
+                half.next_check_ms <= self.now_ms && !half.is_abandoned(self.now_ms)
+            };
+            if let Some(half) = self.txn.get::<Halves>(&locator)?.filter(is_due) {
+                let next_check_ms = self.after(HalfRow::CHECK_INTERVAL_MS);
+                self.txn.put::<Halves>(
+                    &locator,
+                    &HalfRow { next_check_ms, checks: half.checks + 1, ..half },
+                );
+                claimed.push(locator);
+            }
+        }
+        Ok(Reply::Claimed(claimed))
+    }
+
+    pub(super) fn abandon_halves(&mut self, halves: Vec<Locator>) -> Applied {
+        for locator in halves {
+            if let Some(half) =
+                self.txn.get::<Halves>(&locator)?.filter(|half| half.is_abandoned(self.now_ms))
+            {
+                self.end_half(locator, &half, false)?;
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn end_half(
+        &mut self,
+        locator: Locator,
+        half: &HalfRow,
+        commit: bool,
+    ) -> Applied<()> {
+        self.txn.delete::<Halves>(&locator);
+        self.totals.halves -= 1;
+        self.record_verdict(locator, commit);
+        self.release(locator, half.pending, commit)
+    }
+
+    /// Gives up a pending message's pin, after delivering it if asked to and if its topic still exists.
+    fn release(&mut self, locator: Locator, pending: Pending, deliver: bool) -> Applied<()> {
+        if deliver && self.txn.get::<Turns>(&pending.topic)?.is_some() {
+            self.append(locator, pending)?;
+        }
+        Ok(self.txn.unpin(locator.entry())?)
+    }
+
+    fn record_verdict(&mut self, locator: Locator, delivered: bool) {
+        self.txn.put::<Verdicts>(
+            &(NO_TOPIC, locator),
+            &Expiring { written_ms: self.now_ms, value: delivered },
+        );
+    }
+
+    fn verdict(&self, locator: Locator) -> Applied<Option<bool>> {
+        Ok(self.remembered(self.txn.get::<Verdicts>(&(NO_TOPIC, locator))?))
+    }
+}

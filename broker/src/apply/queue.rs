@@ -1,0 +1,104 @@
+//! Giving messages their offsets, and finding them by offset.
+
+use std::collections::{BTreeMap, btree_map};
+
+use holdfast_storage::{Expiring, Read, Result};
+
+use super::Apply;
+use crate::{
+    Locator, Offset, QueueId,
+    ids::TopicId,
+    read::runs_from,
+    tables::{Homes, Leasable, Pending, QueueRow, Queues, Run, Runs},
+};
+
+/// Queues that have grown, with their new runs: written once, however many messages went in.
+#[derive(Default)]
+pub(super) struct Appends(BTreeMap<(TopicId, QueueId), Grown>);
+
+/// A queue's new row, and its new runs with their ends.
+type Grown = (QueueRow, Vec<(Offset, Run)>);
+
+impl Apply<'_, '_> {
+    /// Appends a message, whose entry must be pinned, to a queue.
+    pub(super) fn append(
+        &mut self,
+        locator: Locator,
+        Pending { topic, queue, bytes }: Pending,
+    ) -> Result<Offset> {
+        let (row, runs) = match self.appends.0.entry((topic, queue)) {
+            btree_map::Entry::Occupied(grown) => grown.into_mut(),
+            btree_map::Entry::Vacant(fresh) => fresh
+                .insert((self.txn.get::<Queues>(&(topic, queue))?.unwrap_or_default(), Vec::new())),
+        };
+        let offset = row.max;
+        *row = QueueRow {
+            max: offset.plus(1),
+            bytes: row.bytes + bytes,
+            oldest_ms: row.oldest_ms.or(Some(self.now_ms)),
+            ..*row
+        };
+        match runs.last_mut().filter(|(_, run)| run.entry == locator.entry()) {
+            Some((end, run)) => {
+                *end = row.max;
+                run.bytes += bytes;
+                run.slots.push(locator.slot());
+            }
+            None => {
+                self.txn.pin(locator.entry())?;
+                runs.push((
+                    row.max,
+                    Run {
+                        entry: locator.entry(),
+                        stored_ms: self.now_ms,
+                        bytes,
+                        slots: vec![locator.slot()],
+                    },
+                ));
+            }
+        }
+        Ok(offset)
+    }
+
+    pub(super) fn flush_appends(&mut self) {
+        for ((topic, queue), (row, runs)) in std::mem::take(&mut self.appends.0) {
+            self.txn.put::<Queues>(&(topic, queue), &row);
+            for (end, run) in runs {
+                self.txn.put::<Homes>(
+                    &(topic, run.entry, queue, end),
+                    &Expiring { written_ms: self.now_ms, value: () },
+                );
+                self.txn.put::<Runs>(&(topic, queue, end), &run);
+            }
+        }
+    }
+
+    pub(super) fn queue(&self, topic: TopicId, queue: QueueId) -> Result<QueueRow> {
+        Ok(self.txn.get::<Queues>(&(topic, queue))?.unwrap_or_default())
+    }
+
+    /// Up to `limit` consecutive messages from `from` on; none if the queue no longer has that offset.
+    pub(super) fn messages(
+        &self,
+        topic: TopicId,
+        queue: QueueId,
+        from: Offset,
+        limit: usize,
+    ) -> Result<Vec<Leasable>> {
+        let runs = runs_from(self.txn, topic, queue, from, limit.min(8))?;
+        let kept = runs.first().is_some_and(|(end, run)| run.start(*end) <= from);
+        let messages = runs.iter().filter(|_| kept).flat_map(|(end, run)| {
+            let (stored_ms, bytes) = (run.stored_ms, run.mean_bytes());
+            let leasable = move |(offset, locator)| Leasable {
+                locator,
+                queue,
+                offset,
+                stored_ms,
+                bytes,
+                key: None,
+            };
+            run.messages(*end, from).map(leasable)
+        });
+        Ok(messages.take(limit).collect())
+    }
+}

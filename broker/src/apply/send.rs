@@ -1,0 +1,237 @@
+//! Storing a send: once, however often it is retried.
+
+use std::cmp::Ordering;
+
+use holdfast_storage::{Expiring, Read};
+
+use super::{Applied, Apply};
+use crate::{
+    Code, Locator, QueueId, Result, Sequence, TopicName,
+    command::{Parcel, Release, Reply, Route, Send},
+    limits::{self, PRODUCER_WINDOW},
+    tables::{
+        Answers, HalfRow, Halves, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, Placed,
+        Placement, ProducerRow, Producers, Timers, TopicRow, Topics, Turns,
+    },
+    view::{check_queue, no_such_topic},
+};
+
+#[derive(Debug, PartialEq)]
+enum Turn {
+    Next,
+    Repeat,
+}
+
+/// Places a numbered request against what is known of its producer.
+fn turn_of(Sequence { epoch, number, .. }: Sequence, known: Option<ProducerRow>) -> Result<Turn> {
+    let next = match known.map(|known| (epoch.cmp(&known.epoch), known.next)) {
+        None if number == 0 => 0,
+        None => {
+            return Err(
+                Code::ProducerExpired.because("the producer is unknown, or was silent for an hour")
+            );
+        }
+        Some((Ordering::Less, _)) => {
+            return Err(Code::ProducerExpired.because("the producer has a later epoch"));
+        }
+        Some((Ordering::Equal, next)) => next,
+        Some((Ordering::Greater, _)) => 0,
+    };
+    match next.checked_sub(number) {
+        Some(0) => Ok(Turn::Next),
+        Some(1..=PRODUCER_WINDOW) => Ok(Turn::Repeat),
+        Some(_) => Err(Code::Conflict
+            .because(format_args!("request {number} was stored too long ago to be answered"))),
+        None => {
+            Err(Code::SequenceGap
+                .because(format_args!("request {number} came before request {next}")))
+        }
+    }
+}
+
+impl Apply<'_, '_> {
+    pub(super) fn send(&mut self, index: u64, name: &TopicName, send: &Send) -> Applied {
+        let first_slot = self.next_slot;
+        self.next_slot += send.parcels.len();
+        if let Some(sequence) = send.sequence
+            && let Some(placements) = self.repeated(sequence)?
+        {
+            return Ok(Reply::Placed(placements));
+        }
+        let topic = self.admit(name, send)?;
+        let mut turn = self.txn.get::<Turns>(&topic.id)?.unwrap_or(0);
+        let mut placements = Vec::with_capacity(send.parcels.len());
+        for (slot, parcel) in (first_slot..).zip(&send.parcels) {
+            let earlier = if send.deduplicate { self.duplicate_of(topic, parcel)? } else { None };
+            let locator =
+                Locator::new(index, u16::try_from(slot).expect("an entry's messages are limited"));
+            placements.push(match earlier {
+                Some(placement) => placement,
+                None => self.place(name, topic, locator, parcel, &mut turn)?,
+            });
+        }
+        self.txn.put::<Turns>(&topic.id, &turn);
+        if let Some(Sequence { producer, epoch, number }) = send.sequence {
+            let (written_ms, value) = (self.now_ms, ProducerRow { epoch, next: number + 1 });
+            self.txn.put::<Producers>(&(NO_TOPIC, producer), &Expiring { written_ms, value });
+            let answer = Expiring { written_ms, value: placements };
+            self.txn.put::<Answers>(&(NO_TOPIC, producer, number % PRODUCER_WINDOW), &answer);
+            placements = answer.value;
+        }
+        Ok(Reply::Placed(placements))
+    }
+
+    /// The first answer to this request, if it has been stored before.
+    fn repeated(&self, sequence: Sequence) -> Applied<Option<Vec<Placement>>> {
+        let known = self.remembered(self.txn.get::<Producers>(&(NO_TOPIC, sequence.producer))?);
+        if turn_of(sequence, known)? == Turn::Next {
+            return Ok(None);
+        }
+        let answer = self.txn.get::<Answers>(&(
+            NO_TOPIC,
+            sequence.producer,
+            sequence.number % PRODUCER_WINDOW,
+        ))?;
+        let forgotten =
+            || Code::Conflict.because("the request was stored too long ago to be answered");
+        Ok(Some(self.remembered(answer).ok_or_else(forgotten)?))
+    }
+
+    /// A row of the scope [`NO_TOPIC`], unless some replica may have dropped it.
+    pub(super) fn remembered<V>(&self, row: Option<Expiring<V>>) -> Option<V> {
+        row.filter(|row| row.written_ms + MEMORY_MS > self.now_ms).map(|row| row.value)
+    }
+
+    /// Makes every check that can refuse the send, and then creates its topic if need be.
+    fn admit(&mut self, name: &TopicName, send: &Send) -> Applied<TopicRow> {
+        let existing = self.txn.get::<Topics>(name)?;
+        let queues = existing
+            .map(|topic| topic.queues)
+            .or(send.create_with)
+            .ok_or_else(|| no_such_topic(name))?;
+        let mut halves = self.totals.halves;
+        for parcel in &send.parcels {
+            if let Route::Queue(queue) = parcel.route {
+                check_queue(name, queues, queue)?;
+            }
+            match parcel.release {
+                Release::AtMs(due_ms) => {
+                    let delay =
+                        std::time::Duration::from_millis(due_ms.saturating_sub(self.now_ms));
+                    limits::check_duration("the delay", delay, limits::DELAY)?;
+                }
+                Release::OnCommit { .. } => halves += 1,
+                Release::Now | Release::AfterMs(_) => {}
+            }
+        }
+        if halves > limits::OPEN_TRANSACTIONS {
+            let fault = format!(
+                "{halves} transactions would be undecided; the limit is {}",
+                limits::OPEN_TRANSACTIONS
+            );
+            return Err(Code::LimitReached.because(fault).into());
+        }
+        existing.map_or_else(
+            || self.check_room_for_topic().map(|()| self.create_topic(name, queues)),
+            Ok,
+        )
+    }
+
+    fn duplicate_of(&self, topic: TopicRow, parcel: &Parcel) -> Applied<Option<Placement>> {
+        let Some((id, content)) = parcel.fingerprint.filter(|_| topic.dedup_window_ms > 0) else {
+            return Ok(None);
+        };
+        let earlier = self.txn.get::<Ids>(&(topic.id, id, content))?.map(|row| row.value);
+        Ok(earlier.filter(|row| row.dedup_until_ms > self.now_ms).map(|row| row.placement))
+    }
+
+    fn place(
+        &mut self,
+        name: &TopicName,
+        topic: TopicRow,
+        locator: Locator,
+        parcel: &Parcel,
+        turn: &mut u32,
+    ) -> Applied<Placement> {
+        let queue = match parcel.route {
+            Route::Queue(queue) => queue,
+            Route::KeyHash(hash) => {
+                QueueId(u32::try_from(hash % u64::from(topic.keyed_queues)).expect("below a u32"))
+            }
+            Route::NextInTurn => QueueId(std::mem::replace(turn, (*turn + 1) % topic.queues)),
+        };
+        let pending = Pending { topic: topic.id, queue, bytes: parcel.bytes };
+        let (state, readable_by_ms) = match &parcel.release {
+            Release::Now => (Placed::Queued(self.append(locator, pending)?), self.now_ms),
+            Release::AfterMs(delay_ms) => self.delay(locator, pending, self.after(*delay_ms))?,
+            Release::AtMs(due_ms) => self.delay(locator, pending, self.now_ms.max(*due_ms))?,
+            Release::OnCommit { producer_group, first_check_ms } => {
+                let (topic, producer_group) = (name.clone(), producer_group.to_string());
+                let (stored_ms, next_check_ms) = (self.now_ms, self.after(*first_check_ms));
+                self.txn.pin(locator.entry())?;
+                self.txn.put::<Halves>(
+                    &locator,
+                    &HalfRow {
+                        pending,
+                        topic,
+                        producer_group,
+                        stored_ms,
+                        next_check_ms,
+                        checks: 0,
+                    },
+                );
+                self.totals.halves += 1;
+                (Placed::Half, self.now_ms + HalfRow::LIFETIME_MS)
+            }
+        };
+        let placement = Placement { locator, queue, state };
+        if let Some((id, content)) = parcel.fingerprint {
+            let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
+            let written_ms = readable_by_ms.max(value.dedup_until_ms);
+            self.txn.put::<Ids>(&(topic.id, id, content), &Expiring { written_ms, value });
+        }
+        for key in &parcel.key_hashes {
+            self.txn.put::<Keys>(
+                &(topic.id, *key, locator),
+                &Expiring { written_ms: readable_by_ms, value: () },
+            );
+        }
+        Ok(placement)
+    }
+
+    fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<(Placed, u64)> {
+        self.txn.pin(locator.entry())?;
+        self.txn.put::<Timers>(&(due_ms, locator), &pending);
+        self.totals.next_timer_ms =
+            Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));
+        Ok((Placed::DueAt(due_ms), due_ms))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_numbered_request_at_each_edge_of_the_window() {
+        let known = Some(ProducerRow { epoch: 2, next: 20 });
+        for (case, known, epoch, number, want) in [
+            ("first ever", None, 0, 0, Ok(Turn::Next)),
+            ("forgotten", None, 0, 5, Err(Code::ProducerExpired)),
+            ("next", known, 2, 20, Ok(Turn::Next)),
+            ("gap", known, 2, 21, Err(Code::SequenceGap)),
+            ("latest again", known, 2, 19, Ok(Turn::Repeat)),
+            ("oldest remembered", known, 2, 4, Ok(Turn::Repeat)),
+            ("too old", known, 2, 3, Err(Code::Conflict)),
+            ("new epoch", known, 3, 0, Ok(Turn::Next)),
+            ("new epoch with a gap", known, 3, 1, Err(Code::SequenceGap)),
+            ("straggler of an old epoch", known, 1, 20, Err(Code::ProducerExpired)),
+        ] {
+            assert_eq!(
+                turn_of(Sequence { producer: 1, epoch, number }, known).map_err(|error| error.code),
+                want,
+                "{case}"
+            );
+        }
+    }
+}

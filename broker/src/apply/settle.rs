@@ -1,0 +1,211 @@
+//! Ending leases: acks, retries and dead letters.
+
+use holdfast_storage::Read;
+
+use super::{Applied, Apply, check_room, lease::Ledger, reply};
+use crate::{
+    Code, GroupName, Offset, QueueId, Receipt, Settlement,
+    command::{Consumption, Reply, Requeue},
+    ids::{LedgerId, TopicId},
+    limits::{self, millis},
+    tables::{Holder, Leasable, LeaseRow, Leases, Pending, Replays, Topics},
+};
+
+impl Apply<'_, '_> {
+    pub(super) fn settle(
+        &mut self,
+        group: &GroupName,
+        receipts: Vec<Receipt>,
+        settlement: Settlement,
+    ) -> Applied {
+        let results =
+            receipts.into_iter().map(|receipt| reply(self.settle_one(group, receipt, settlement)));
+        Ok(Reply::Settled(results.collect::<Result<_, _>>()?))
+    }
+
+    fn settle_one(
+        &mut self,
+        group: &GroupName,
+        receipt: Receipt,
+        settlement: Settlement,
+    ) -> Applied<()> {
+        let stale = |why: &str| {
+            Err(Code::StaleReceipt.because(format_args!("the receipt is stale: {why}")).into())
+        };
+        let Some(mut ledger) = self.ledger(receipt.ledger)? else {
+            return stale("the group was moved or deleted, or the topic deleted");
+        };
+        if ledger.row.group != *group || receipt.lease >= ledger.row.next_lease {
+            return Err(Code::InvalidReceipt
+                .because(format_args!("the receipt is not one of group {group}"))
+                .into());
+        }
+        let key = (ledger.id, receipt.lease);
+        let lease = self.txn.get::<Leases>(&key)?;
+        match (lease, lease.and_then(|lease| lease.holder), settlement) {
+            (Some(lease), ..) if lease.deliveries != receipt.delivery => {
+                return stale("the message was delivered again");
+            }
+            (Some(lease), _, Settlement::Ack) => self.finish(&mut ledger, receipt.lease, &lease)?,
+            (Some(lease), _, Settlement::DeadLetter) => {
+                self.dead_letter(&mut ledger, receipt.lease, &lease)?
+            }
+            (Some(lease), Some(_), Settlement::Nack(_))
+                if lease.attempts >= ledger.settings.max_attempts =>
+            {
+                self.dead_letter(&mut ledger, receipt.lease, &lease)?;
+            }
+            (Some(lease), Some(_), Settlement::Nack(delay)) => {
+                let visible_ms = self.after(
+                    delay.map_or_else(|| ledger.settings.delay_after_ms(lease.attempts), millis),
+                );
+                self.txn.put::<Leases>(&key, &LeaseRow { visible_ms, holder: None, ..lease });
+            }
+            (Some(lease), Some(_), Settlement::Release(delay)) => {
+                let (attempts, visible_ms) = (lease.attempts - 1, self.after(millis(delay)));
+                self.txn
+                    .put::<Leases>(&key, &LeaseRow { attempts, visible_ms, holder: None, ..lease });
+            }
+            (Some(lease), Some(holder), Settlement::Extend(duration)) => {
+                let holder = Some(Holder { renewable: false, request: None, ..holder });
+                self.txn.put::<Leases>(
+                    &key,
+                    &LeaseRow { visible_ms: self.after(millis(duration)), holder, ..lease },
+                );
+            }
+            (_, _, Settlement::Extend(_)) => return stale("the lease has ended"),
+            // A repeat.
+            (None, ..) | (_, None, Settlement::Nack(_) | Settlement::Release(_)) => return Ok(()),
+        }
+        self.save_ledger(&ledger);
+        Ok(())
+    }
+
+    pub(super) fn renew(&mut self, receipts: Vec<Receipt>, lease_ms: u64) -> Applied {
+        for Receipt { ledger, lease: number, delivery } in receipts {
+            if let Some(lease) = self.txn.get::<Leases>(&(ledger, number))?
+                && lease.deliveries == delivery
+                && lease.holder.is_some_and(|holder| holder.renewable)
+            {
+                self.txn.put::<Leases>(
+                    &(ledger, number),
+                    &LeaseRow { visible_ms: self.after(lease_ms), ..lease },
+                );
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn expire_leases(&mut self, leases: Vec<(LedgerId, u64)>) -> Applied {
+        let mut reply = Reply::Done;
+        for (id, number) in leases {
+            if let Some(mut ledger) = self.ledger(id)?
+                && let Some(lease) = self.txn.get::<Leases>(&(id, number))?
+                && lease.visible_ms <= self.now_ms
+                && lease.holder.is_some_and(|holder| holder.last_attempt)
+            {
+                self.dead_letter(&mut ledger, number, &lease)?;
+                self.save_ledger(&ledger);
+                reply = Reply::Unfinished;
+            }
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn dead_letter(
+        &mut self,
+        ledger: &mut Ledger,
+        number: u64,
+        lease: &LeaseRow,
+    ) -> Applied<()> {
+        self.append_dead_letter(&ledger.row.group, &lease.message)?;
+        self.finish(ledger, number, lease)
+    }
+
+    /// The letter points at the same body. Its topic is created even past the limit, rather than lose it.
+    fn append_dead_letter(&mut self, group: &GroupName, message: &Leasable) -> Applied<()> {
+        let name = group.dead_letter_topic();
+        let topic =
+            self.txn.get::<Topics>(&name)?.unwrap_or_else(|| self.create_topic(&name, 1)).id;
+        self.append(message.locator, Pending { topic, queue: QueueId(0), bytes: message.bytes })?;
+        self.dead_letters += 1;
+        Ok(())
+    }
+
+    pub(super) fn retry(
+        &mut self,
+        of: &Consumption,
+        queue: QueueId,
+        offset: Offset,
+        attempts: u32,
+    ) -> Applied {
+        let topic = self.topic_with_queues(&of.topic, [queue])?.id;
+        let Some(message) = self.messages(topic, queue, offset, 1)?.pop() else {
+            return Err(Code::NotFound
+                .because(format_args!("queue {} has no offset {}", queue.0, offset.0))
+                .into());
+        };
+        let mut ledger = self.ledger_of(of, topic)?;
+        if attempts >= ledger.settings.max_attempts {
+            self.append_dead_letter(&of.group, &message)?;
+        } else {
+            check_open_leases(&ledger)?;
+            let visible_ms = self.after(ledger.settings.delay_after_ms(attempts));
+            self.take(&mut ledger, message, attempts, visible_ms)?;
+            self.save_ledger(&ledger);
+        }
+        Ok(Reply::Done)
+    }
+
+    /// Stops early at a ledger that is full. Replays nothing if another replay came first.
+    pub(super) fn replay(
+        &mut self,
+        group: &GroupName,
+        from: Offset,
+        letters: Vec<Option<Requeue>>,
+    ) -> Applied {
+        let topic = self.topic(&group.dead_letter_topic())?.id;
+        let start = self
+            .txn
+            .get::<Replays>(&topic)?
+            .unwrap_or_default()
+            .max(self.queue(topic, QueueId(0))?.min);
+        let mut replayed = 0;
+        for letter in letters.into_iter().filter(|_| start == from) {
+            let Some(message) = self.messages(topic, QueueId(0), from.plus(replayed), 1)?.pop()
+            else {
+                break;
+            };
+            match reply(letter.map_or(Ok(()), |origin| self.requeue(group, message, origin)))? {
+                Ok(()) => replayed += 1,
+                Err(refusal) if replayed == 0 => return Err(refusal.into()),
+                Err(_) => break,
+            }
+        }
+        self.txn.put::<Replays>(&topic, &start.plus(replayed));
+        Ok(Reply::Replayed(replayed))
+    }
+
+    /// A letter whose topic has been deleted has nowhere to go, and is passed over.
+    fn requeue(&mut self, group: &GroupName, letter: Leasable, origin: Requeue) -> Applied<()> {
+        let Some(topic) = self.txn.get::<Topics>(&origin.topic)? else { return Ok(()) };
+        let mut ledger = self.ledger_of(&Consumption::new(group, &origin.topic), topic.id)?;
+        check_open_leases(&ledger)?;
+        let message =
+            Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
+        self.take(&mut ledger, message, 0, self.now_ms)?;
+        self.save_ledger(&ledger);
+        Ok(())
+    }
+
+    fn ledger_of(&mut self, of: &Consumption, topic: TopicId) -> Applied<Ledger> {
+        let id = self.subscription(of, topic)?.ledger;
+        Ok(self.ledger(id)?.ok_or_else(|| {
+            holdfast_storage::Error::Damaged("a subscription has no ledger".into())
+        })?)
+    }
+}
+
+fn check_open_leases(ledger: &Ledger) -> Applied<()> {
+    check_room("unacked messages", ledger.row.open, limits::OPEN_LEASES)
+}

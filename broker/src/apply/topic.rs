@@ -1,0 +1,113 @@
+//! Creating, changing and deleting topics.
+
+use std::time::Duration;
+
+use holdfast_storage::{Read, SHARD};
+
+use super::{Applied, Apply, check_room};
+use crate::{
+    Code, GroupName, Locator, Offset, QueueId, TopicChange, TopicName,
+    command::Reply,
+    ids::TopicId,
+    limits::{self, millis},
+    tables::{Grave, Queues, Replays, Subscriptions, TopicRow, Topics, Turns},
+    view::{check_queue, no_such_topic},
+};
+
+const DEFAULT_RETENTION: Duration = Duration::from_hours(72);
+const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);
+
+impl Apply<'_, '_> {
+    pub(super) fn topic(&self, name: &TopicName) -> Applied<TopicRow> {
+        Ok(self.txn.get::<Topics>(name)?.ok_or_else(|| no_such_topic(name))?)
+    }
+
+    pub(super) fn topic_with_queues(
+        &self,
+        name: &TopicName,
+        queues: impl IntoIterator<Item = QueueId>,
+    ) -> Applied<TopicRow> {
+        let topic = self.topic(name)?;
+        queues.into_iter().try_for_each(|queue| check_queue(name, topic.queues, queue))?;
+        Ok(topic)
+    }
+
+    pub(super) fn check_room_for_topic(&self) -> Applied<()> {
+        check_room("topics", self.totals.topics, limits::NAMED_THINGS)
+    }
+
+    pub(super) fn create_topic(&mut self, name: &TopicName, queues: u32) -> TopicRow {
+        let topic = TopicRow {
+            id: TopicId(self.next_id()),
+            shard: SHARD,
+            queues,
+            keyed_queues: queues,
+            retention_ms: millis(DEFAULT_RETENTION),
+            retention_bytes: 0,
+            dedup_window_ms: millis(DEFAULT_DEDUP_WINDOW),
+        };
+        self.totals.topics += 1;
+        self.txn.put::<Topics>(name, &topic);
+        self.txn.put::<Turns>(&topic.id, &0);
+        topic
+    }
+
+    pub(super) fn put_topic(&mut self, name: &TopicName, change: TopicChange) -> Applied {
+        let old = match self.txn.get::<Topics>(name)? {
+            Some(topic) => topic,
+            None if change.must_exist => return Err(no_such_topic(name).into()),
+            None => {
+                self.check_room_for_topic()?;
+                let default_queues =
+                    if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES };
+                self.create_topic(name, change.queues.unwrap_or(default_queues))
+            }
+        };
+        let topic = TopicRow {
+            queues: change.queues.unwrap_or(old.queues),
+            retention_ms: change.retention_ms.unwrap_or(old.retention_ms),
+            retention_bytes: change.retention_bytes.unwrap_or(old.retention_bytes),
+            dedup_window_ms: change.dedup_window_ms.unwrap_or(old.dedup_window_ms),
+            ..old
+        };
+        if topic.queues < old.queues {
+            let fault = format!(
+                "topic {name} has {} queues, and cannot shrink to {}",
+                old.queues, topic.queues
+            );
+            return Err(Code::Conflict.because(fault).into());
+        }
+        self.txn.put::<Topics>(name, &topic);
+        if topic.queues > old.queues {
+            self.groups_of(topic.id)?.iter().try_for_each(|group| self.rebalance(group, name))?;
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn delete_topic(&mut self, name: &TopicName) -> Applied {
+        let topic = self.topic(name)?;
+        self.groups_of(topic.id)?
+            .iter()
+            .try_for_each(|group| self.delete_subscription(group, topic.id))?;
+        for (key, _) in self.txn.scan_prefix::<Queues>(&topic.id, usize::MAX)? {
+            self.txn.delete::<Queues>(&key);
+        }
+        self.txn.delete::<Topics>(name);
+        self.txn.delete::<Turns>(&topic.id);
+        self.txn.delete::<Replays>(&topic.id);
+        self.totals.topics -= 1;
+        self.bury(Grave::Runs(topic.id, QueueId(0), Offset(0)));
+        if let Some(next_ms) = self.totals.next_timer_ms {
+            self.bury(Grave::Timers(topic.id, next_ms, Locator::default()));
+        }
+        if self.totals.halves > 0 {
+            self.bury(Grave::Halves(topic.id, Locator::default()));
+        }
+        Ok(Reply::Done)
+    }
+
+    fn groups_of(&self, topic: TopicId) -> Applied<Vec<GroupName>> {
+        let subscriptions = self.txn.scan::<Subscriptions>(.., usize::MAX)?.into_iter();
+        Ok(subscriptions.filter(|((_, of), _)| *of == topic).map(|((group, _), _)| group).collect())
+    }
+}

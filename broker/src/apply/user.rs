@@ -1,0 +1,58 @@
+//! Users and their rights. Invariant: if there are users, one of them can administer everything.
+
+use holdfast_storage::Read;
+
+use super::{Applied, Apply, check_room};
+use crate::{
+    AccessKey, Code, Need, Result,
+    command::{Reply, UserChange},
+    limits,
+    tables::{UserRow, Users},
+};
+
+/// The user after the change; `None` if deleted.
+fn changed(name: &AccessKey, user: Option<UserRow>, change: UserChange) -> Result<Option<UserRow>> {
+    let Some(mut user) = user else {
+        return match change {
+            UserChange::Create { secret, grants } => Ok(Some(UserRow { secret, grants })),
+            _ => Err(Code::UserNotFound.because(format_args!("there is no user {name}"))),
+        };
+    };
+    match change {
+        UserChange::Create { .. } => {
+            return Err(Code::Conflict.because(format_args!("user {name} already exists")));
+        }
+        UserChange::Delete => return Ok(None),
+        UserChange::Grant(grant) if user.grants.contains(&grant) => {}
+        UserChange::Grant(grant) => user.grants.push(grant),
+        UserChange::Revoke(grant) if user.grants.contains(&grant) => {
+            user.grants.retain(|held| *held != grant)
+        }
+        UserChange::Revoke(_) => {
+            return Err(Code::NotFound.because(format_args!("user {name} has no such grant")));
+        }
+    }
+    limits::check_size("the number of grants", user.grants.len(), limits::GRANTS)
+        .map(|()| Some(user))
+}
+
+impl Apply<'_, '_> {
+    pub(super) fn change_user(&mut self, name: &AccessKey, change: UserChange) -> Applied {
+        let mut others = self.txn.scan::<Users>(.., usize::MAX)?;
+        let before = others.extract_if(.., |(key, _)| key == name).next().map(|(_, user)| user);
+        check_room("users", others.len() as u64, limits::NAMED_THINGS)?;
+        let after = changed(name, before, change)?;
+        let mut everyone = others.iter().map(|(_, user)| user).chain(&after).peekable();
+        if everyone.peek().is_some()
+            && !everyone.any(|user| Need::ADMINISTER.is_met_by(&user.grants))
+        {
+            let fault = "no user would be able to administer the cluster: one needs `administer` on `*` and `*`";
+            return Err(Code::Conflict.because(fault).into());
+        }
+        match &after {
+            Some(user) => self.txn.put::<Users>(name, user),
+            None => self.txn.delete::<Users>(name),
+        }
+        Ok(Reply::Grants(after.map(|user| user.grants).unwrap_or_default()))
+    }
+}

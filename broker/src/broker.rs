@@ -1,0 +1,260 @@
+//! The broker of one node: its parts, and how they start and stop.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use holdfast_raft::{Replica, Role, StartError};
+use holdfast_storage::Store;
+use parking_lot::{RwLock, RwLockReadGuard};
+use prometheus_client::registry::Registry;
+use tokio::{
+    sync::{Notify, broadcast, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Credentials, GroupName, Result, Session,
+    apply::StateMachine,
+    command::{Command, Reply},
+    duties,
+    hold::PullRequestHoldService,
+    metrics::Metrics,
+    presence::{Presence, Report},
+    session::{Checkers, Receivers},
+    view::{Publisher, View},
+    writer::Writer,
+};
+
+/// One node's settings. Apply reads none of them, so nodes may differ.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The node's place in its cluster.
+    pub raft: holdfast_raft::Config,
+    /// Off: a pull that finds nothing waits 1 s, and nothing wakes it.
+    pub long_polling: bool,
+    /// Whether a send to an unknown topic creates it.
+    pub auto_create_topics: bool,
+    /// Pulls and receives that may wait at once.
+    pub max_held_pulls: usize,
+    /// Bytes that may wait to be committed before writes are refused. One request is always let in.
+    pub max_pending_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            raft: holdfast_raft::Config::default(),
+            long_polling: true,
+            auto_create_topics: true,
+            max_held_pulls: 131_072,
+            max_pending_bytes: 32 << 20,
+        }
+    }
+}
+
+/// The cluster as one node sees it.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    /// The node that is looking.
+    pub node: u32,
+    /// Whom it takes for the leader.
+    pub leader: Option<u32>,
+    /// Its Raft term.
+    pub term: u64,
+    /// The pulls and receives that it holds.
+    pub held_pulls: usize,
+    /// Every member, by id.
+    pub nodes: Vec<Node>,
+    /// Why the cluster is not healthy. Empty when it is.
+    pub problems: Vec<String>,
+}
+
+/// One member of the cluster. What is said of another node may be a second old.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// Its id.
+    pub id: u32,
+    /// Its part in Raft.
+    pub role: Role,
+    /// Where peers reach it.
+    pub peer_address: String,
+    /// Where clients reach it: one address for each listener.
+    pub client_addresses: Vec<String>,
+    /// Whether it has just answered.
+    pub reachable: bool,
+    /// Entries that it has yet to apply.
+    pub lag: u64,
+    /// The pulls and receives that it holds.
+    pub held_pulls: usize,
+    /// Its release.
+    pub version: String,
+}
+
+/// A running broker. Cheap to clone.
+#[derive(Clone)]
+pub struct Broker(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) store: Arc<Store>,
+    pub(crate) replica: Replica,
+    pub(crate) writer: Writer,
+    pub(crate) holds: Arc<PullRequestHoldService>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) receivers: Receivers,
+    pub(crate) checkers: Checkers,
+    pub(crate) group_changes: broadcast::Sender<GroupName>,
+    /// Signalled when the next timer's due time changes.
+    pub(crate) timers_changed: Arc<Notify>,
+    pub(crate) stopping: CancellationToken,
+    metrics: Metrics,
+    view: Arc<RwLock<View>>,
+    serving: watch::Receiver<bool>,
+}
+
+impl Broker {
+    /// Starts the node's replica and its background work. Does not wait for a leader.
+    pub async fn start(config: Config, store: Arc<Store>) -> Result<Self, StartError> {
+        let metrics = Metrics::default();
+        let publisher = Publisher::new(
+            Arc::new(PullRequestHoldService::new(config.max_held_pulls)),
+            metrics.clone(),
+        );
+        let Publisher { view, holds, group_changes, timers_changed, .. } = publisher.clone();
+        let machine = StateMachine::new(Arc::clone(&store), publisher);
+        let (replica, proposer) =
+            holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
+        let presence = Arc::<Presence>::default();
+        replica.set_reporter({
+            let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
+            move || Report { held_pulls: holds.held(), members: presence.vouched_for() }.encode()
+        });
+        let stopping = CancellationToken::new();
+        let shared = Arc::new(Shared {
+            writer: Writer::start(proposer, config.max_pending_bytes, &stopping),
+            serving: replica.serving(),
+            receivers: Receivers::default(),
+            checkers: Checkers::default(),
+            config,
+            store,
+            replica,
+            holds,
+            presence,
+            group_changes,
+            timers_changed,
+            stopping,
+            metrics,
+            view,
+        });
+        duties::start(&shared);
+        Ok(Self(shared))
+    }
+
+    /// A handle for one caller. The credentials are checked by each operation.
+    pub fn session(&self, credentials: Credentials) -> Session {
+        Session::new(Arc::clone(&self.0), credentials)
+    }
+
+    /// The node's Raft replica: for whether it is serving, how fresh it is, and handing over.
+    pub fn replica(&self) -> &Replica {
+        &self.0.replica
+    }
+
+    /// The settings that it was started with.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// Whether any user exists, as far as this node knows.
+    pub fn access_control_is_on(&self) -> bool {
+        !self.0.view().users.is_empty()
+    }
+
+    /// Names each group whose members or assignment may have changed, as this node applies the change.
+    pub fn group_changes(&self) -> broadcast::Receiver<GroupName> {
+        self.0.group_changes.subscribe()
+    }
+
+    /// The cluster as this node sees it. Needs no leader.
+    pub fn cluster(&self) -> Cluster {
+        let (status, held_pulls) = (self.0.replica.status(), self.0.holds.held());
+        let furthest = status.nodes.iter().map(|node| node.applied).max().unwrap_or(0);
+        let nodes = status.nodes.into_iter().map(|node| Node {
+            held_pulls: if node.id == status.node {
+                held_pulls
+            } else {
+                Report::decode(&node.report).held_pulls
+            },
+            lag: furthest - node.applied,
+            id: node.id,
+            role: node.role,
+            peer_address: node.peer_address,
+            client_addresses: node.client_addresses,
+            reachable: node.reachable,
+            version: node.version,
+        });
+        let nodes = nodes.collect();
+        Cluster {
+            node: status.node,
+            leader: status.leader,
+            term: status.term,
+            held_pulls,
+            nodes,
+            problems: status.problems,
+        }
+    }
+
+    /// Each group's lag over all its topics, as far as this node knows. For metrics.
+    pub fn group_lags(&self) -> HashMap<GroupName, u64> {
+        let view = self.0.view();
+        let lags = view.groups.iter().map(|(name, settings)| {
+            let info = crate::GroupInfo::of(&view, name, settings, view.log_time_ms);
+            (
+                info.name,
+                info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum(),
+            )
+        });
+        lags.collect()
+    }
+
+    /// Adds the metrics of the broker and its replica, with names that the registry is to prefix.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.0.replica.register_metrics(registry);
+        self.0.metrics.register(registry);
+        self.0.holds.register_metrics(registry);
+    }
+
+    /// Releases held pulls, and stops the background work and the replica.
+    pub async fn shutdown(&self) {
+        self.0.stopping.cancel();
+        self.0.holds.wake_all();
+        self.0.checkers.close();
+        self.0.replica.shutdown().await;
+    }
+}
+
+impl Shared {
+    /// Never held across an `await`: apply waits for it.
+    pub(crate) fn view(&self) -> RwLockReadGuard<'_, View> {
+        self.view.read()
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        *self.serving.borrow() && !self.stopping.is_cancelled()
+    }
+
+    /// About what the next entry's time will be. Only a hint: apply decides what is due.
+    pub(crate) fn now_ms(&self, view: &View) -> u64 {
+        self.replica.cluster_time_ms().max(view.extrapolated_time_ms())
+    }
+
+    /// Long enough to wait out an election.
+    pub(crate) fn write_timeout(&self) -> Duration {
+        Duration::from_secs(5).max(self.replica.heartbeat() * 20)
+    }
+
+    /// Writes on the broker's own behalf.
+    pub(crate) async fn write(&self, command: Command) -> Result<Reply> {
+        self.writer.submit(command, Instant::now() + self.write_timeout()).await
+    }
+}

@@ -1,0 +1,262 @@
+//! What the log tells every replica to do. The order of variants and fields is the on-disk format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, Locator, Member,
+    MemberId, Move, Offset, QueueId, RecallHandle, Receipt, Result, Secret, Settlement,
+    TopicChange, TopicName,
+    ids::LedgerId,
+    tables::{Leasable, Placement},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// Its topic and bodies are in the [entry](crate::entry) around it.
+    Send(Send),
+    PutTopic {
+        topic: TopicName,
+        change: TopicChange,
+    },
+    DeleteTopic {
+        topic: TopicName,
+    },
+    Recall {
+        topic: TopicName,
+        handle: RecallHandle,
+    },
+    EndTransaction {
+        locator: Locator,
+        commit: bool,
+    },
+    /// Wins the right to ask a producer about those of the half messages that are due.
+    ClaimChecks {
+        halves: Vec<Locator>,
+    },
+
+    PutGroup {
+        group: GroupName,
+        change: GroupChange,
+    },
+    DeleteGroup {
+        group: GroupName,
+    },
+    Commit {
+        of: Consumption,
+        queue: QueueId,
+        offset: Offset,
+        fence: Fence,
+    },
+    Seek {
+        of: Consumption,
+        targets: Vec<(QueueId, Offset)>,
+        forget_leases: bool,
+    },
+    /// A pull has been told of the seek to this offset.
+    SawSeek {
+        of: Consumption,
+        queue: QueueId,
+        offset: Offset,
+    },
+    Join {
+        group: GroupName,
+        member: Member,
+    },
+    Leave {
+        members: Vec<(GroupName, MemberId)>,
+    },
+    /// For 0 ms, unlocks.
+    Lock {
+        of: Consumption,
+        member: MemberId,
+        queues: Vec<QueueId>,
+        duration_ms: u64,
+    },
+
+    /// Notes a receive's filter, and where the group starts if it is new to the topic.
+    Subscribe {
+        of: Consumption,
+        filter: Option<FilterText>,
+        start: Vec<(QueueId, Offset)>,
+    },
+    Lease(Lease),
+    Settle {
+        group: GroupName,
+        receipts: Vec<Receipt>,
+        settlement: Settlement,
+    },
+    Renew {
+        receipts: Vec<Receipt>,
+        lease_ms: u64,
+    },
+    Retry {
+        of: Consumption,
+        queue: QueueId,
+        offset: Offset,
+        attempts: u32,
+    },
+    /// Takes the dead letters from `from` on, one for each item.
+    Replay {
+        group: GroupName,
+        from: Offset,
+        letters: Vec<Option<Requeue>>,
+    },
+
+    ChangeUser {
+        user: AccessKey,
+        change: UserChange,
+    },
+
+    // The leader's duties. Each does a bounded amount of what is due by log time.
+    FireTimers,
+    AbandonHalves {
+        halves: Vec<Locator>,
+    },
+    ExpireLeases {
+        leases: Vec<(LedgerId, u64)>,
+    },
+    Trim {
+        topics: Vec<TopicName>,
+    },
+    ClearGrave {
+        grave: u64,
+    },
+}
+
+/// A group and a topic that it consumes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Consumption {
+    pub(crate) group: GroupName,
+    pub(crate) topic: TopicName,
+}
+
+impl Consumption {
+    pub(crate) fn new(group: &GroupName, topic: &TopicName) -> Self {
+        Self { group: group.clone(), topic: topic.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Send {
+    /// The queues to create the topic with, if it is missing and may be created.
+    pub(crate) create_with: Option<u32>,
+    pub(crate) sequence: Option<Sequence>,
+    pub(crate) deduplicate: bool,
+    pub(crate) parcels: Vec<Parcel>,
+}
+
+/// Numbers a producer's requests, so that they are stored once each and in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Random, and used for one topic.
+    pub producer: u64,
+    /// Raised to give up a request, or after the producer has expired.
+    pub epoch: u32,
+    /// From 0 in each epoch.
+    pub number: u64,
+}
+
+/// All that apply needs to know about one message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub(crate) route: Route,
+    pub(crate) release: Release,
+    pub(crate) bytes: u64,
+    /// The hashes of its id and of its content, if it came with an id.
+    pub(crate) fingerprint: Option<(u64, u64)>,
+    pub(crate) key_hashes: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Route {
+    NextInTurn,
+    Queue(QueueId),
+    KeyHash(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Release {
+    Now,
+    AfterMs(u64),
+    AtMs(u64),
+    OnCommit { producer_group: Box<str>, first_check_ms: u64 },
+}
+
+/// What a node thinks that a receive can have. Other nodes may get there first, so apply grants what is left.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub(crate) ledger: LedgerId,
+    pub(crate) max_messages: usize,
+    pub(crate) lease_ms: u64,
+    pub(crate) request: Option<u64>,
+    pub(crate) renewable: bool,
+    /// Open leases that are due again, or that this same request was granted before.
+    pub(crate) again: Vec<u64>,
+    pub(crate) claims: Vec<Claim>,
+}
+
+/// New messages of one queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Claim {
+    /// Whatever comes next: for a receive that needs to look at no message.
+    Next(QueueId),
+    /// In `from..to`, the filter matches `picks`, given with the hashes of their order keys.
+    Picked { queue: QueueId, from: Offset, to: Offset, picks: Vec<(Offset, Option<u64>)> },
+}
+
+/// Where a dead letter came from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Requeue {
+    pub(crate) topic: TopicName,
+    pub(crate) queue: QueueId,
+    pub(crate) offset: Offset,
+    pub(crate) key: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum UserChange {
+    Create { secret: Secret, grants: Vec<Grant> },
+    Grant(Grant),
+    Revoke(Grant),
+    Delete,
+}
+
+/// What apply tells the proposer. Each node hears from its own apply, so replies are never encoded.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reply {
+    Done,
+    /// A duty has more to do.
+    Unfinished,
+    Placed(Vec<Placement>),
+    Group(GroupSettings),
+    Moves(Vec<Move>),
+    Locked(Vec<QueueId>),
+    Leased(Vec<Granted>),
+    Settled(Vec<Result<()>>),
+    Claimed(Vec<Locator>),
+    Replayed(usize),
+    Grants(Vec<Grant>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Granted {
+    pub(crate) message: Leasable,
+    pub(crate) receipt: Receipt,
+    pub(crate) attempt: u32,
+}
+
+/// Unwraps the one kind of reply that a command has.
+macro_rules! expect_reply {
+    ($reply:expr, $kind:ident) => {
+        match $reply {
+            $crate::command::Reply::$kind(inner) => inner,
+            other => unreachable!("expected {}, got {other:?}", stringify!($kind)),
+        }
+    };
+}
+pub(crate) use expect_reply;
+
+/// The hash that stands for an id, key or order key in commands and tables.
+pub(crate) fn text_hash(text: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+}

@@ -1,0 +1,120 @@
+//! Which messages a consumer wants: a list of tags, or a SQL92 condition on properties.
+//!
+//! Both mean what they mean in RocketMQ, quirks included, so that an application gets the same messages from
+//! either broker. SQL text passes through `token` and `parse` into an `expression`, which is evaluated once
+//! for each message.
+
+mod expression;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod token;
+mod value;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use self::expression::Expression;
+use crate::{Code, Message, Result, error::quoted, limits};
+
+/// A compiled filter. It is cheap to clone, and the default matches every message.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter(Option<Arc<Rule>>);
+
+#[derive(Debug, PartialEq, Eq)]
+enum Rule {
+    Tags(BTreeSet<String>),
+    Sql(Sql),
+}
+
+#[derive(Debug)]
+struct Sql {
+    text: String,
+    condition: Expression,
+}
+
+/// The condition follows from the text.
+impl PartialEq for Sql {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Sql {}
+
+impl Filter {
+    /// Compiles tags such as `A || B`. Empty text and `*` match every message, even one without a tag.
+    pub fn tags(text: &str) -> Result<Self> {
+        check_length(text)?;
+        let tags: BTreeSet<_> =
+            text.split("||").map(str::trim).filter(|tag| !tag.is_empty()).collect();
+        if text.trim().is_empty() || tags.contains("*") {
+            return Ok(Self::default());
+        }
+        if tags.is_empty() {
+            return Err(Code::InvalidFilter
+                .because(format_args!("the filter {} names no tag", quoted(text))));
+        }
+        Ok(Self(Some(Arc::new(Rule::Tags(tags.into_iter().map(String::from).collect())))))
+    }
+
+    /// Compiles a SQL92 condition over a message's properties, and its `TAGS`, `KEYS` and `UNIQ_KEY`.
+    pub fn sql(text: &str) -> Result<Self> {
+        check_length(text)?;
+        let condition = parse::condition(text).map_err(|SyntaxError { at, problem }| {
+            let position = text[..at].chars().count() + 1;
+            Code::InvalidFilter
+                .because(format_args!("invalid SQL filter at position {position}: {problem}"))
+        })?;
+        Ok(Self(Some(Arc::new(Rule::Sql(Sql { text: text.to_owned(), condition })))))
+    }
+
+    /// Whether the consumer wants this message.
+    pub fn matches(&self, message: &Message) -> bool {
+        match self.0.as_deref() {
+            None => true,
+            Some(Rule::Tags(tags)) => tags.contains(&message.tag),
+            Some(Rule::Sql(sql)) => sql.condition.holds_for(message),
+        }
+    }
+
+    /// Whether this is `*`, so that no message need be read to know that it matches.
+    pub fn matches_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether the text that `Display` gives is SQL rather than tags.
+    pub fn is_sql(&self) -> bool {
+        matches!(self.0.as_deref(), Some(Rule::Sql(_)))
+    }
+}
+
+/// Text that compiles to an equal filter: SQL as it was given, tags sorted and without repeats.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_deref() {
+            None => f.write_str("*"),
+            Some(Rule::Tags(tags)) => {
+                f.write_str(&tags.iter().map(String::as_str).collect::<Vec<_>>().join(" || "))
+            }
+            Some(Rule::Sql(sql)) => f.write_str(&sql.text),
+        }
+    }
+}
+
+fn check_length(text: &str) -> Result<()> {
+    limits::check_size("the filter's size in bytes", text.len(), limits::FILTER_BYTES)
+        .map_err(|too_large| Code::InvalidFilter.because(too_large))
+}
+
+#[derive(Debug)]
+struct SyntaxError {
+    /// A byte offset into the text, on a character boundary.
+    at: usize,
+    problem: String,
+}
+
+impl SyntaxError {
+    fn new(at: usize, problem: impl Into<String>) -> Self {
+        Self { at, problem: problem.into() }
+    }
+}

@@ -1,0 +1,259 @@
+//! What describes a consumer group and its members, and the pure rules that go with it.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Filter, MemberId, QueueId, Result, TopicName, limits};
+
+const MAX_RETRY_DELAYS: usize = 64;
+
+/// How a group delivers and retries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupSettings {
+    /// Whether messages with one order key are leased one at a time, in order.
+    pub fifo: bool,
+    /// Deliveries before a message becomes a dead letter.
+    pub max_attempts: u32,
+    /// The wait after the first failure, the second, and so on. Never empty; the last one repeats.
+    pub retry_delays_ms: Vec<u64>,
+}
+
+/// RocketMQ's.
+impl Default for GroupSettings {
+    fn default() -> Self {
+        let seconds =
+            [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+        Self {
+            fifo: false,
+            max_attempts: 17,
+            retry_delays_ms: seconds.map(|seconds| seconds * 1000).into(),
+        }
+    }
+}
+
+impl GroupSettings {
+    pub(crate) fn delay_after_ms(&self, attempts: u32) -> u64 {
+        self.retry_delays_ms[(attempts as usize).clamp(1, self.retry_delays_ms.len()) - 1]
+    }
+}
+
+/// The settings to change. See [`GroupSettings`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "as in GroupSettings")]
+pub struct GroupChange {
+    pub fifo: Option<bool>,
+    pub max_attempts: Option<u32>,
+    pub retry_delays_ms: Option<Vec<u64>>,
+}
+
+impl GroupChange {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.max_attempts == Some(0) {
+            return Err(Code::InvalidArgument.because("max_attempts is 0; it must be at least 1"));
+        }
+        let Some(delays) = &self.retry_delays_ms else { return Ok(()) };
+        if !(1..=MAX_RETRY_DELAYS).contains(&delays.len()) {
+            let fault =
+                format!("there are {} retry delays; give 1 to {MAX_RETRY_DELAYS}", delays.len());
+            return Err(Code::InvalidArgument.because(fault));
+        }
+        let check = |ms: &u64| {
+            limits::check_duration("a retry delay", Duration::from_millis(*ms), limits::DELAY)
+        };
+        delays.iter().try_for_each(|ms| check(ms).map(drop))
+    }
+
+    pub(crate) fn applied_to(self, old: GroupSettings) -> GroupSettings {
+        GroupSettings {
+            fifo: self.fifo.unwrap_or(old.fifo),
+            max_attempts: self.max_attempts.unwrap_or(old.max_attempts),
+            retry_delays_ms: self.retry_delays_ms.unwrap_or(old.retry_delays_ms),
+        }
+    }
+}
+
+/// What a committed offset must not overwrite.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fence {
+    /// Nothing: the last write wins.
+    #[default]
+    None,
+    /// A commit or seek of a later generation than this, from the member's assignment.
+    Generation(u64),
+    /// A seek that no pull has been told of yet: such a commit is dropped without an error. For consumers
+    /// that learn of seeks through [`PullRequest::follow_seeks_of`](crate::PullRequest::follow_seeks_of).
+    UnseenSeek,
+}
+
+/// What to do with a leased message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Settlement {
+    /// It is done.
+    Ack,
+    /// It failed: deliver it again after this delay or the group's, or dead-letter it if that was its last attempt.
+    Nack(Option<Duration>),
+    /// Keep it hidden for this long from now. The receipt stays valid, and automatic renewal ends.
+    Extend(Duration),
+    /// Deliver it again after this delay, without counting the attempt.
+    Release(Duration),
+    /// Dead-letter it now.
+    DeadLetter,
+}
+
+/// A filter as it is stored and shown.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FilterText {
+    /// SQL92 rather than tags.
+    pub sql: bool,
+    /// The expression.
+    pub text: String,
+}
+
+impl FilterText {
+    /// Parses it.
+    pub fn compile(&self) -> Result<Filter> {
+        if self.sql { Filter::sql(&self.text) } else { Filter::tags(&self.text) }
+    }
+}
+
+impl From<&Filter> for FilterText {
+    fn from(filter: &Filter) -> Self {
+        Self { sql: filter.is_sql(), text: filter.to_string() }
+    }
+}
+
+/// How a member speaks to the broker. Only native members are assigned queues; the others divide them up
+/// themselves, or lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    /// Holdfast's own API.
+    Native,
+    /// RocketMQ's remoting protocol.
+    Classic,
+    /// RocketMQ 5's gRPC protocol.
+    Grpc,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Native => "native",
+            Self::Classic => "classic",
+            Self::Grpc => "grpc",
+        })
+    }
+}
+
+/// A consumer in a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// Unique in the group.
+    pub id: MemberId,
+    /// How it is connected.
+    pub protocol: Protocol,
+    /// Where it first connected from.
+    pub address: String,
+    /// What it consumes.
+    pub subscriptions: BTreeMap<TopicName, FilterText>,
+    /// Whatever else its protocol wants every node to know. Each change is a write to the log.
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl Member {
+    /// A client that is connected to several nodes has a different address at each, which is no change.
+    pub(crate) fn is_described_by(&self, stored: &Self) -> bool {
+        (self.protocol, &self.subscriptions, &self.attributes)
+            == (stored.protocol, &stored.subscriptions, &stored.attributes)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        limits::check_size(
+            "the number of a member's topics",
+            self.subscriptions.len(),
+            limits::MEMBERS,
+        )?;
+        let filters = self.subscriptions.values().map(|filter| filter.text.len());
+        let attributes = self.attributes.iter().map(|(name, value)| name.len() + value.len() + 1);
+        let bytes = self.address.len() + filters.chain(attributes).sum::<usize>();
+        limits::check_size(
+            "the size in bytes of a member's filters and attributes",
+            bytes,
+            limits::METADATA_BYTES,
+        )
+    }
+}
+
+/// One queue of a native member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Assigned {
+    /// The queue.
+    pub queue: QueueId,
+    /// Changes when the queue changes hands or is sought.
+    pub generation: u64,
+}
+
+/// Shares queues evenly among `members`, and moves no more of them than that takes.
+pub(crate) fn share_queues<M: Ord + Clone>(owners: &[Option<M>], members: &[M]) -> Vec<Option<M>> {
+    let Some(share) = owners.len().checked_div(members.len()) else {
+        return vec![None; owners.len()];
+    };
+    let mut spare = owners.len() % members.len();
+    let mut counts: BTreeMap<&M, usize> = members.iter().map(|member| (member, 0)).collect();
+    let mut take = |member: &M, spare_too: bool| {
+        let Some(count) = counts.get_mut(member) else { return false };
+        let takes_spare = *count == share && spare_too && spare > 0;
+        let takes = *count < share || takes_spare;
+        spare -= usize::from(takes_spare);
+        *count += usize::from(takes);
+        takes
+    };
+    let mut shared: Vec<_> =
+        owners.iter().map(|owner| owner.clone().filter(|owner| take(owner, true))).collect();
+    for spare_too in [false, true] {
+        let mut takers = members.iter().peekable();
+        for owner in shared.iter_mut().filter(|owner| owner.is_none()) {
+            while takers.next_if(|member| !take(member, spare_too)).is_some() {}
+            *owner = takers.peek().map(|member| (*member).clone());
+        }
+    }
+    shared
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_queues_that_must_move_do() {
+        for (case, before, members, want) in [
+            ("first member", "....", "a", "aaaa"),
+            ("second member", "aaaa", "ab", "aabb"),
+            ("third member", "aabb", "abc", "aabc"),
+            ("no change", "cbaa", "abc", "cbaa"),
+            ("one leaves", "aabc", "ac", "aacc"),
+            ("more members than queues", "bc", "abc", "bc"),
+            ("an idle member steps in", "bc", "ab", "ba"),
+            ("queues were added", "ab...", "ab", "ababa"),
+            ("all leave", "ab", "", ".."),
+        ] {
+            let owners: Vec<_> =
+                before.chars().map(|owner| (owner != '.').then_some(owner)).collect();
+            let shared = share_queues(&owners, &members.chars().collect::<Vec<_>>());
+            assert_eq!(
+                shared.iter().map(|owner| owner.unwrap_or('.')).collect::<String>(),
+                want,
+                "{case}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_last_retry_delay_repeats() {
+        let settings = GroupSettings { retry_delays_ms: vec![10, 20], ..GroupSettings::default() };
+        assert_eq!(
+            [0, 1, 2, 9].map(|attempts| settings.delay_after_ms(attempts)),
+            [10, 10, 20, 20]
+        );
+    }
+}

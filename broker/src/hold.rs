@@ -1,0 +1,230 @@
+//! Holds the pulls that have caught up, until apply says that their queue has grown. Invariants:
+//! - A pull parks *before* its last look at the queue, and apply updates the view *before* it notifies. So the
+//!   pull either sees the message or is woken.
+//! - Waking carries no data: the pull reads again, and parks again if nothing matched. A needless wake-up is
+//!   harmless, and no filter runs on the apply thread.
+//! - A hold goes when its future is dropped, so a closed connection leaves nothing behind.
+//!
+//! Holds are local to the node. When it fails, clients pull again elsewhere.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use dashmap::DashMap;
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
+use tokio::{
+    sync::oneshot,
+    time::{self, Instant},
+};
+
+use crate::{Code, Offset, QueueId, Result, ids::TopicId};
+
+/// What a pull waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum HoldKey {
+    Queue(TopicId, QueueId),
+    /// Anything that may give a receive work: a message in any queue, a nack, a seek.
+    Topic(TopicId),
+}
+
+/// The offset that a pull waits for, and a number that tells it from others.
+pub(crate) type Ticket = (Offset, u64);
+
+pub(crate) struct PullRequestHoldService {
+    parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<()>>>,
+    next_ticket: AtomicU64,
+    capacity: usize,
+    held: Gauge,
+    woken: Counter,
+    expired: Counter,
+    refused: Counter,
+    swept: Counter,
+}
+
+impl PullRequestHoldService {
+    pub(crate) fn new(capacity: usize) -> Self {
+        let (parked, next_ticket, held, woken, expired, refused, swept) = Default::default();
+        Self { parked, next_ticket, capacity, held, woken, expired, refused, swept }
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        usize::try_from(self.held.get()).unwrap_or(0)
+    }
+
+    /// Takes one of the node's places for a held pull.
+    pub(crate) fn admit(&self) -> Result<Hold<'_>> {
+        let already_held = self.held.inc();
+        let hold = Hold(self);
+        if usize::try_from(already_held).is_ok_and(|held| held >= self.capacity) {
+            self.refused.inc();
+            let limit = self.capacity;
+            return Err(Code::TooManyHolds
+                .because(format_args!("this node already holds its limit of {limit} pulls")));
+        }
+        Ok(hold)
+    }
+
+    /// Wakes the pulls that wait for an offset below `max_offset`.
+    pub(crate) fn notify(&self, key: HoldKey, max_offset: Offset) {
+        let mut ready = BTreeMap::new();
+        self.parked.remove_if_mut(&key, |_, waiting| {
+            let later = waiting.split_off(&(max_offset, 0));
+            ready = mem::replace(waiting, later);
+            waiting.is_empty()
+        });
+        self.woken.inc_by(ready.len() as u64);
+        ready.into_values().for_each(|wake| _ = wake.send(()));
+    }
+
+    /// Wakes every pull that waits on `key`.
+    pub(crate) fn wake(&self, key: HoldKey) {
+        self.notify(key, Offset(u64::MAX));
+    }
+
+    /// Has every pull look again, after a change that may end any of them.
+    pub(crate) fn wake_all(&self) {
+        self.parked.clear();
+    }
+
+    /// For each queue, the first pull that is parked although the queue has its message.
+    pub(crate) fn overdue(
+        &self,
+        max_offset: impl Fn(TopicId, QueueId) -> Offset,
+    ) -> Vec<(HoldKey, Ticket)> {
+        let first = self
+            .parked
+            .iter()
+            .filter_map(|waiting| Some((*waiting.key(), *waiting.keys().next()?)));
+        let first: Vec<_> = first.collect();
+        let is_overdue = |(key, (offset, _)): &(HoldKey, Ticket)| match key {
+            HoldKey::Queue(topic, queue) => *offset < max_offset(*topic, *queue),
+            HoldKey::Topic(_) => false,
+        };
+        first.into_iter().filter(is_overdue).collect()
+    }
+
+    /// The safety net: wakes the queues of those [`overdue`](Self::overdue) pulls that are still parked. Call it
+    /// a moment later, so that a wake-up which was merely on its way is not counted as lost.
+    pub(crate) fn sweep(&self, overdue: Vec<(HoldKey, Ticket)>) {
+        for (key, ticket) in overdue {
+            if self.parked.get(&key).is_some_and(|waiting| waiting.contains_key(&ticket)) {
+                tracing::warn!(?key, "the sweep had to wake a pull");
+                self.swept.inc();
+                self.wake(key);
+            }
+        }
+    }
+
+    pub(crate) fn register_metrics(&self, registry: &mut Registry) {
+        registry.register("held_pulls", "Pulls and receives that are waiting", self.held.clone());
+        registry.register("hold_wakeups", "Times that apply woke a held pull", self.woken.clone());
+        registry.register(
+            "hold_expiries",
+            "Times that a held pull reached its deadline",
+            self.expired.clone(),
+        );
+        registry.register(
+            "hold_refusals",
+            "Pulls refused because too many were held",
+            self.refused.clone(),
+        );
+        registry.register(
+            "sweep_woken_pulls",
+            "Lost wake-ups that the sweep made up for",
+            self.swept.clone(),
+        );
+    }
+}
+
+/// A place among the node's held pulls.
+pub(crate) struct Hold<'a>(&'a PullRequestHoldService);
+
+impl<'a> Hold<'a> {
+    /// Registers for a wake-up once the queue has `offset`. Look at the queue again before waiting.
+    pub(crate) fn park(&self, key: HoldKey, offset: Offset) -> Parked<'a> {
+        let (wake, woken) = oneshot::channel();
+        let ticket = (offset, self.0.next_ticket.fetch_add(1, Ordering::Relaxed));
+        self.0.parked.entry(key).or_default().insert(ticket, wake);
+        Parked { service: self.0, key, ticket, woken }
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.held.dec();
+    }
+}
+
+pub(crate) struct Parked<'a> {
+    service: &'a PullRequestHoldService,
+    key: HoldKey,
+    ticket: Ticket,
+    woken: oneshot::Receiver<()>,
+}
+
+impl Parked<'_> {
+    pub(crate) async fn woken_or(mut self, deadline: Instant) {
+        if time::timeout_at(deadline, &mut self.woken).await.is_err() {
+            self.service.expired.inc();
+        }
+    }
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        self.service.parked.remove_if_mut(&self.key, |_, waiting| {
+            waiting.remove(&self.ticket);
+            waiting.is_empty()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: HoldKey = HoldKey::Queue(TopicId(1), QueueId(0));
+    const SECOND: HoldKey = HoldKey::Queue(TopicId(1), QueueId(1));
+
+    fn is_woken(parked: &mut Parked<'_>) -> bool {
+        parked.woken.try_recv() != Err(oneshot::error::TryRecvError::Empty)
+    }
+
+    #[test]
+    fn a_message_wakes_only_the_pulls_that_can_read_it() {
+        let service = PullRequestHoldService::new(1);
+        let hold = service.admit().unwrap();
+        let mut pulls = [(FIRST, 5), (FIRST, 5), (FIRST, 6), (SECOND, 5)]
+            .map(|(key, at)| hold.park(key, Offset(at)));
+        service.notify(FIRST, Offset(6));
+        assert_eq!(pulls.each_mut().map(is_woken), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_dropped_pull_gives_back_its_place_and_leaves_nothing() {
+        let service = PullRequestHoldService::new(1);
+        let hold = service.admit().unwrap();
+        let parked = hold.park(FIRST, Offset(0));
+        assert_eq!(service.admit().err().map(|error| error.code), Some(Code::TooManyHolds));
+        drop((parked, hold));
+        assert_eq!((service.held(), service.parked.len()), (0, 0));
+    }
+
+    #[test]
+    fn the_sweep_counts_a_lost_wake_up_but_not_a_late_one() {
+        let service = PullRequestHoldService::new(1);
+        let hold = service.admit().unwrap();
+        let mut pulls = [FIRST, SECOND].map(|key| hold.park(key, Offset(0)));
+        assert_eq!(service.overdue(|_, _| Offset(0)), []);
+        let overdue = service.overdue(|_, _| Offset(1));
+        service.notify(SECOND, Offset(1));
+        service.sweep(overdue);
+        assert_eq!((pulls.each_mut().map(is_woken), service.swept.get()), ([true, true], 1));
+    }
+}

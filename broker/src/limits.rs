@@ -1,0 +1,94 @@
+//! The bounds of the queue model. Apply checks some of them, so all replicas must agree on those.
+
+use std::time::Duration;
+
+use crate::{Code, Result};
+
+/// The body of one message.
+pub const BODY_BYTES: usize = 4 << 20;
+/// All messages of one send.
+pub const REQUEST_BYTES: usize = 16 << 20;
+/// Messages in one send.
+pub const REQUEST_MESSAGES: usize = 1 << 14;
+/// Properties of one message; and likewise its keys.
+pub const PROPERTIES: usize = 128;
+/// The id, tag, keys, order key and properties of one message, together.
+pub const METADATA_BYTES: usize = 32 << 10;
+/// A topic's name.
+pub const TOPIC_NAME_BYTES: usize = 127;
+/// A group's name: short enough that `%RETRY%` and it make a topic's name.
+pub const GROUP_NAME_BYTES: usize = 120;
+/// A member's id, or a producer group's name.
+pub const LABEL_BYTES: usize = 255;
+/// Queues in one topic.
+pub const QUEUES: u32 = 1024;
+/// Topics in a cluster; and likewise groups, and users.
+pub const NAMED_THINGS: u64 = 10_000;
+/// Grants of one user.
+pub const GRANTS: usize = 256;
+/// Members of one group; and likewise the topics of one member.
+pub const MEMBERS: usize = 1024;
+/// The text of a filter.
+pub const FILTER_BYTES: usize = 8 << 10;
+/// Nesting in a SQL filter.
+pub const FILTER_DEPTH: usize = 64;
+/// The delay of a message or of a retry.
+pub const DELAY: Duration = Duration::from_hours(366 * 24);
+/// A longer wait is cut to this.
+pub const WAIT: Duration = Duration::from_secs(60);
+/// A lease, or a queue lock.
+pub const LEASE: Duration = Duration::from_hours(12);
+/// Messages in one reply; and likewise receipts in one request.
+pub const REPLY_MESSAGES: usize = 1 << 14;
+/// A reply ends with the message that reaches this size.
+pub const REPLY_BYTES: usize = 1 << 20;
+/// Messages that one group has leased, or is waiting to retry, in one topic. At the limit it gets no new ones.
+pub const OPEN_LEASES: u64 = 100_000;
+/// Undecided transactions in a cluster.
+pub const OPEN_TRANSACTIONS: u64 = 100_000;
+/// How many of a producer's latest requests are answered again when repeated.
+pub const PRODUCER_WINDOW: u64 = 16;
+
+/// How long a pull or receive waits unless told otherwise.
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(15);
+/// How long a lease lasts unless told otherwise.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// How many messages a reply holds unless told otherwise.
+pub const DEFAULT_MAX_MESSAGES: usize = 32;
+/// The queues of a new topic unless told otherwise.
+pub const DEFAULT_QUEUES: u32 = 4;
+
+pub(crate) fn check_size(what: &str, given: usize, limit: usize) -> Result<()> {
+    if given > limit {
+        return Err(Code::TooLarge.because(format_args!("{what} is {given}; the limit is {limit}")));
+    }
+    Ok(())
+}
+
+/// Returns the duration in milliseconds, rounded up so that nothing happens early.
+pub(crate) fn check_duration(what: &str, given: Duration, limit: Duration) -> Result<u64> {
+    if given > limit {
+        let (given, limit) = (given.as_millis(), limit.as_millis());
+        return Err(Code::InvalidArgument
+            .because(format_args!("{what} is {given} ms; the limit is {limit} ms")));
+    }
+    Ok(millis(given))
+}
+
+pub(crate) const fn millis(duration: Duration) -> u64 {
+    duration
+        .as_secs()
+        .saturating_mul(1000)
+        .saturating_add(duration.subsec_nanos().div_ceil(1_000_000) as u64)
+}
+
+/// A number of messages to return: at least one, and cut to the limit.
+pub(crate) fn check_max_messages(given: usize) -> Result<usize> {
+    match given {
+        0 => {
+            Err(Code::InvalidArgument
+                .because("the number of messages asked for must be at least 1"))
+        }
+        _ => Ok(given.min(REPLY_MESSAGES)),
+    }
+}

@@ -1,0 +1,155 @@
+//! A message, on its way in and on its way out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Locator, Offset, QueueId, RecallHandle, Result, TopicName, TransactionId, command::text_hash,
+    limits,
+};
+
+/// What a sender gives and a consumer gets. Empty text means "none".
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    /// Sent empty, it is derived from where the message is stored.
+    pub id: String,
+    /// What tag filters match.
+    pub tag: String,
+    /// What the message can be found by.
+    pub keys: Vec<String>,
+    /// What SQL filters match.
+    pub properties: BTreeMap<String, String>,
+    /// Messages with one order key share a queue, and a FIFO group delivers them one at a time.
+    pub order_key: String,
+    /// What a protocol needs to get back and the broker ignores, such as the sender's clock and host. A
+    /// resend may differ in these and still count as the same message.
+    pub attributes: BTreeMap<String, String>,
+    /// How often the message was sent back to a group's retry topic.
+    pub redeliveries: u32,
+    /// Stored after the encoded fields above, so that it is read without a copy.
+    #[serde(skip)]
+    pub body: Bytes,
+}
+
+impl Message {
+    /// The bytes that count towards limits and retention.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)
+    }
+
+    fn metadata_bytes(&self) -> usize {
+        let keys: usize = self.keys.iter().map(String::len).sum();
+        self.id.len() + self.tag.len() + self.order_key.len() + keys + text_bytes(&self.properties)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        limits::check_size("the body's size in bytes", self.body.len(), limits::BODY_BYTES)?;
+        limits::check_size("the number of properties", self.properties.len(), limits::PROPERTIES)?;
+        limits::check_size("the number of keys", self.keys.len(), limits::PROPERTIES)?;
+        let metadata = "the size in bytes of the id, tag, keys and properties";
+        limits::check_size(metadata, self.metadata_bytes(), limits::METADATA_BYTES)?;
+        limits::check_size("the number of attributes", self.attributes.len(), limits::PROPERTIES)?;
+        limits::check_size(
+            "the size in bytes of the attributes",
+            text_bytes(&self.attributes),
+            limits::METADATA_BYTES,
+        )
+    }
+}
+
+fn text_bytes(map: &BTreeMap<String, String>) -> usize {
+    map.iter().map(|(name, value)| name.len() + value.len()).sum()
+}
+
+/// When a sent message becomes readable.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Visibility {
+    /// At once.
+    #[default]
+    Now,
+    /// This long after it is stored.
+    After(Duration),
+    /// At this time, in milliseconds since the Unix epoch. A past time is due at once.
+    At(u64),
+    /// When its transaction is committed.
+    OnCommit {
+        /// Whom to ask if it stays undecided. Empty: any producer that checks the topic.
+        producer_group: String,
+        /// When to ask first. `None`: after 6 s.
+        first_check: Option<Duration>,
+    },
+}
+
+/// A message to be sent.
+#[derive(Clone, Debug, Default)]
+pub struct Outgoing {
+    /// The message.
+    pub message: Message,
+    /// `None`: the queue of its order key, or else the next in turn.
+    pub queue: Option<QueueId>,
+    /// When it becomes readable.
+    pub visibility: Visibility,
+}
+
+/// What became of a sent message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    /// The id given, or the one derived.
+    pub id: String,
+    /// The queue that has it, or will.
+    pub queue: QueueId,
+    /// Where its bytes are.
+    pub locator: Locator,
+    /// Its offset, or the handle that stands in for one.
+    pub outcome: Outcome,
+}
+
+/// See [`Sent`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Readable at this offset.
+    Queued(Offset),
+    /// Takes its offset when due.
+    Delayed(RecallHandle),
+    /// Takes its offset when committed.
+    Half(TransactionId),
+}
+
+/// A message read from a queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    /// The message, with its id filled in.
+    pub message: Message,
+    /// The topic that it was sent to. For a dead letter, that need not be the topic that it was read from.
+    pub sent_to: TopicName,
+    /// The queue that it was read from.
+    pub queue: QueueId,
+    /// Its place there.
+    pub offset: Offset,
+    /// When it took that place, in milliseconds since the Unix epoch. Never decreases along a queue.
+    pub stored_at_ms: u64,
+    /// Where its bytes are.
+    pub locator: Locator,
+}
+
+impl Stored {
+    pub(crate) fn order_key_hash(&self) -> Option<u64> {
+        (!self.message.order_key.is_empty()).then(|| text_hash(&self.message.order_key))
+    }
+}
+
+/// A place in a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Position {
+    /// The oldest message kept.
+    #[default]
+    Earliest,
+    /// The next message to be written.
+    Latest,
+    /// The first message stored at or after this time, in milliseconds since the Unix epoch.
+    Time(u64),
+    /// This offset, or the nearest that the queue has.
+    Offset(Offset),
+}

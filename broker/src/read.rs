@@ -1,0 +1,215 @@
+//! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
+//! a blocking thread.
+
+use std::{ops::Range, sync::Arc};
+
+use holdfast_storage::{Read, Store};
+
+use crate::{
+    Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicName,
+    broker::Shared,
+    entry::Entry,
+    error::no_leader,
+    ids::TopicId,
+    limits,
+    tables::{Homes, Leasable, Run, Runs},
+};
+
+type StoreResult<T> = holdfast_storage::Result<T>;
+
+/// How many messages a filter may skip in one scan on a tokio worker, and on a blocking thread.
+const SKIPS_IN_MEMORY: usize = 256;
+const SKIPS_ON_DISK: usize = 4096;
+/// A reply keeps every entry that it points into alive, so this bounds a sparse filter's memory.
+const ENTRY_BYTES: usize = 8 << 20;
+
+/// A stretch of one queue to read. The offsets must have been applied.
+pub(crate) struct Scan {
+    pub(crate) topic: TopicId,
+    pub(crate) queue: QueueId,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) max_messages: usize,
+    pub(crate) filter: Filter,
+}
+
+/// What a scan found, which may be nothing: it also ends when it has done enough for one go.
+pub(crate) struct Scanned {
+    pub(crate) messages: Vec<Stored>,
+    /// After the last message examined.
+    pub(crate) next: Offset,
+}
+
+impl Scan {
+    /// Reads for as long as `runs_from` and `payload` have what it needs.
+    fn run(
+        &self,
+        mut skips: usize,
+        runs_from: impl Fn(Offset) -> StoreResult<Vec<(Offset, Arc<Run>)>>,
+        payload: impl Fn(u64) -> StoreResult<Option<bytes::Bytes>>,
+    ) -> StoreResult<Scanned> {
+        let mut scanned = Scanned { messages: Vec::new(), next: self.offsets.start };
+        let (mut reply_bytes, mut entry_bytes) = (0, 0);
+        let mut runs = Vec::new().into_iter();
+        while scanned.next < self.offsets.end && entry_bytes < ENTRY_BYTES {
+            if runs.len() == 0 {
+                runs = runs_from(scanned.next)?.into_iter();
+            }
+            // A run that starts later means that retention has overtaken the scan.
+            let Some((end, run)) = runs.next().filter(|(end, run)| run.start(*end) <= scanned.next)
+            else {
+                break;
+            };
+            let Some(payload) = payload(run.entry)? else { break };
+            entry_bytes += payload.len();
+            let entry = Entry::parse(run.entry, payload)?;
+            for (offset, locator) in run.messages(end, scanned.next) {
+                let (sent_to, message) = entry.message(locator.slot())?;
+                scanned.next = offset.plus(1);
+                if self.filter.matches(&message) {
+                    reply_bytes += message.size();
+                    let (queue, stored_at_ms) = (self.queue, run.stored_ms);
+                    scanned.messages.push(Stored {
+                        message,
+                        sent_to,
+                        queue,
+                        offset,
+                        stored_at_ms,
+                        locator,
+                    });
+                } else {
+                    skips -= 1;
+                }
+                let is_full = scanned.messages.len() == self.max_messages
+                    || reply_bytes >= limits::REPLY_BYTES;
+                if is_full || skips == 0 || scanned.next == self.offsets.end {
+                    return Ok(scanned);
+                }
+            }
+        }
+        Ok(scanned)
+    }
+}
+
+/// Up to `limit` runs of a queue, from the one that holds `offset`, each with the offset after it.
+pub(crate) fn runs_from(
+    state: &impl Read,
+    topic: TopicId,
+    queue: QueueId,
+    offset: Offset,
+    limit: usize,
+) -> StoreResult<Vec<(Offset, Run)>> {
+    let keys =
+        (topic, queue, Offset(offset.0.saturating_add(1)))..=(topic, queue, Offset(u64::MAX));
+    Ok(state.scan::<Runs>(keys, limit)?.into_iter().map(|((_, _, end), run)| (end, run)).collect())
+}
+
+/// The first of `offsets` that was stored at or after `time_ms`. Log time never decreases, so it can be bisected.
+pub(crate) fn first_stored_at(
+    store: &Store,
+    topic: TopicId,
+    queue: QueueId,
+    mut offsets: Range<Offset>,
+    time_ms: u64,
+) -> StoreResult<Offset> {
+    while offsets.start < offsets.end {
+        let middle = offsets.start.plus(offsets.end.since(offsets.start) / 2);
+        match runs_from(&store.read(), topic, queue, middle, 1)?.pop() {
+            Some((end, run)) if run.stored_ms < time_ms => offsets.start = end,
+            _ => offsets.end = middle,
+        }
+    }
+    Ok(offsets.start)
+}
+
+impl Shared {
+    pub(crate) async fn on_disk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = Arc::clone(&self.store);
+        let task =
+            tokio::task::spawn_blocking(move || read(&store).map_err(|error| store.fail(error)));
+        // The task is cancelled only when the runtime stops.
+        Ok(task.await.map_err(|_| no_leader())??)
+    }
+
+    pub(crate) async fn scan(&self, scan: Scan) -> Result<Scanned> {
+        let (topic, queue) = (scan.topic, scan.queue);
+        let recent = |offset| Ok(self.view().recent_runs.from(topic, queue, offset));
+        let in_memory =
+            scan.run(SKIPS_IN_MEMORY, recent, |index| Ok(self.store.cached_payload(index)))?;
+        if in_memory.next > scan.offsets.start || scan.offsets.is_empty() {
+            // A search may call again at once, and must not keep the worker to itself.
+            if in_memory.messages.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            return Ok(in_memory);
+        }
+        self.on_disk(move |store| {
+            let stored = |offset| {
+                let runs =
+                    runs_from(&store.read(), topic, queue, offset, scan.max_messages.clamp(4, 32))?;
+                Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
+            };
+            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index))
+        })
+        .await
+    }
+
+    pub(crate) async fn read_leased(&self, leased: &Leasable) -> Result<Option<Stored>> {
+        let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = *leased;
+        let payload = match self.store.cached_payload(locator.entry()) {
+            Some(payload) => Some(payload),
+            None => self.on_disk(move |store| store.payload(locator.entry())).await?,
+        };
+        let Some(payload) = payload else { return Ok(None) };
+        let (sent_to, message) = Entry::parse(locator.entry(), payload)?.message(locator.slot())?;
+        Ok(Some(Stored { message, sent_to, queue, offset, stored_at_ms, locator }))
+    }
+
+    /// The message at a locator that a client gave, with the topic that it was sent to.
+    pub(crate) async fn read_message(
+        &self,
+        locator: Locator,
+    ) -> Result<Option<(TopicName, Message)>> {
+        self.on_disk(move |store| {
+            // Only a pinned entry is known to be committed, and to be the same on every node.
+            let is_pinned = store.read().is_pinned(locator.entry())?;
+            let payload = if is_pinned { store.payload(locator.entry())? } else { None };
+            let entry =
+                payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;
+            entry
+                .filter(|entry| entry.has(locator.slot()))
+                .map(|entry| entry.message(locator.slot()))
+                .transpose()
+        })
+        .await
+    }
+
+    /// The message at a locator, if it is in one of the topic's queues.
+    pub(crate) async fn locate(&self, topic: TopicId, locator: Locator) -> Result<Option<Stored>> {
+        let place = self.on_disk(move |store| {
+            let state = store.read();
+            for ((_, _, queue, end), _) in
+                state.scan_prefix::<Homes>(&(topic, locator.entry()), usize::MAX)?
+            {
+                let Some(run) = state.get::<Runs>(&(topic, queue, end))? else { continue };
+                if let Some((offset, _)) =
+                    run.messages(end, Offset(0)).find(|(_, each)| *each == locator)
+                {
+                    return Ok(Some((queue, offset)));
+                }
+            }
+            Ok(None)
+        });
+        let Some((queue, offset)) = place.await? else { return Ok(None) };
+        let scan = Scan {
+            topic,
+            queue,
+            offsets: offset..offset.plus(1),
+            max_messages: 1,
+            filter: Filter::default(),
+        };
+        Ok(self.scan(scan).await?.messages.pop())
+    }
+}

@@ -1,0 +1,144 @@
+//! Finding messages by id, key or locator, and offsets by time.
+
+use holdfast_storage::Read;
+
+use super::Session;
+use crate::{
+    Code, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicName,
+    command::text_hash,
+    ids::TopicId,
+    limits, read,
+    tables::{Ids, Keys},
+};
+
+impl Session {
+    /// The readable messages of a topic that have this id, oldest first.
+    pub async fn find_by_id(
+        &self,
+        topic: &TopicName,
+        id: &str,
+        max_messages: usize,
+    ) -> Result<Vec<Stored>> {
+        let topic = self.searchable(topic).await?;
+        let (hash, derived) = (text_hash(id), Locator::from_message_id(id));
+        let rows = move |store: &holdfast_storage::Store| {
+            store
+                .read()
+                .scan::<Ids>((topic, hash, 0)..=(topic, hash, u64::MAX), limits::REPLY_MESSAGES)
+        };
+        let indexed = self
+            .broker
+            .on_disk(rows)
+            .await?
+            .into_iter()
+            .map(|(_, row)| row.value.placement.locator);
+        self.fetch(topic, indexed.chain(derived).collect(), max_messages, |found| {
+            found.message.id == id
+        })
+        .await
+    }
+
+    /// The readable messages of a topic that have this key, oldest first.
+    pub async fn find_by_key(
+        &self,
+        topic: &TopicName,
+        key: &str,
+        max_messages: usize,
+    ) -> Result<Vec<Stored>> {
+        let (topic, hash) = (self.searchable(topic).await?, text_hash(key));
+        let rows = move |store: &holdfast_storage::Store| {
+            let keys = (topic, hash, Locator::default())..=(topic, hash, Locator::LAST);
+            store.read().scan::<Keys>(keys, limits::REPLY_MESSAGES)
+        };
+        let locators = self
+            .broker
+            .on_disk(rows)
+            .await?
+            .into_iter()
+            .map(|((_, _, locator), _)| locator)
+            .collect();
+        self.fetch(topic, locators, max_messages, |found| {
+            found.message.keys.iter().any(|own| own == key)
+        })
+        .await
+    }
+
+    /// The message with this locator, as it stands in the topic that it was sent to.
+    pub async fn find_by_locator(&self, locator: Locator) -> Result<Stored> {
+        let missing =
+            || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
+        self.current(|view| self.permit(view, Need::ANY)).await?;
+        let (sent_to, _) = self.broker.read_message(locator).await?.ok_or_else(missing)?;
+        let topic = self.confirmed(|view| self.searchable_in(view, &sent_to)).await?;
+        self.broker.locate(topic, locator).await?.ok_or_else(missing)
+    }
+
+    /// The offset that `position` stands for in a queue, with everything acknowledged so far.
+    pub async fn find_offset(
+        &self,
+        topic: &TopicName,
+        queue: QueueId,
+        position: Position,
+    ) -> Result<Offset> {
+        let topic = self
+            .current(|view| {
+                self.permit(view, Need::ANY.on(topic))
+                    .and_then(|()| view.topic_with_queue(topic, queue))
+            })
+            .await?;
+        self.resolve(topic.id, queue, position).await
+    }
+
+    pub(super) async fn resolve(
+        &self,
+        topic: TopicId,
+        queue: QueueId,
+        position: Position,
+    ) -> Result<Offset> {
+        let row = self.broker.view().queue(topic, queue);
+        Ok(match position {
+            Position::Earliest => row.min,
+            Position::Latest => row.max,
+            Position::Offset(offset) => offset.clamp(row.min, row.max),
+            Position::Time(time_ms) => {
+                let search = move |store: &_| {
+                    read::first_stored_at(store, topic, queue, row.min..row.max, time_ms)
+                };
+                self.broker.on_disk(search).await?
+            }
+        })
+    }
+
+    async fn searchable(&self, topic: &TopicName) -> Result<TopicId> {
+        self.current(|view| self.searchable_in(view, topic)).await
+    }
+
+    fn searchable_in(&self, view: &crate::view::View, topic: &TopicName) -> Result<TopicId> {
+        self.permit(view, Need::CONSUME.on(topic))?;
+        Ok(view.topic(topic)?.id)
+    }
+
+    /// The indexes hold hashes, so `wanted` has the last word.
+    async fn fetch(
+        &self,
+        topic: TopicId,
+        mut locators: Vec<Locator>,
+        max_messages: usize,
+        wanted: impl Fn(&Stored) -> bool,
+    ) -> Result<Vec<Stored>> {
+        let max_messages = limits::check_max_messages(max_messages)?;
+        locators.sort_unstable();
+        locators.dedup();
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        for locator in locators {
+            if let Some(stored) = self.broker.locate(topic, locator).await?.filter(&wanted) {
+                bytes += stored.message.size();
+                found.push(stored);
+            }
+            if found.len() == max_messages || bytes >= limits::BODY_BYTES {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,292 @@
+//! A group's settings and offsets.
+
+use std::collections::BTreeSet;
+
+use super::Session;
+use crate::{
+    Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, Member, MemberId, Need, Offset,
+    Position, QueueId, Result, TopicName,
+    command::{Command, Consumption, expect_reply},
+    session::receive::FILTER_NOTE_MS,
+    tables::TopicRow,
+    view::View,
+};
+
+/// A group's new place in a queue.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    /// Created if it is missing.
+    pub group: GroupName,
+    /// The oldest message that it has not finished.
+    pub offset: Offset,
+    /// What the commit must not overwrite.
+    pub fence: Fence,
+}
+
+/// What a seek does to one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Move {
+    /// The queue.
+    pub queue: QueueId,
+    /// The offset that was stored.
+    pub before: Option<Offset>,
+    /// The new one.
+    pub after: Offset,
+}
+
+/// A group, with who is in it and how far behind it is.
+#[derive(Clone, Debug)]
+pub struct GroupInfo {
+    /// Its name.
+    pub name: GroupName,
+    /// Its settings.
+    pub settings: GroupSettings,
+    /// By id.
+    pub members: Vec<Member>,
+    /// By name.
+    pub topics: Vec<GroupTopic>,
+    /// Dead letters that have not been replayed.
+    pub dead_letters: u64,
+}
+
+/// A group's progress in one topic.
+#[derive(Clone, Debug)]
+pub struct GroupTopic {
+    /// The topic.
+    pub topic: TopicName,
+    /// Every queue of it.
+    pub queues: Vec<GroupQueue>,
+    /// Messages that are leased, waiting for a retry, or waiting behind an order key.
+    pub unacked: u64,
+    /// The filters in use. More than one means that consumers disagree.
+    pub filters: Vec<FilterText>,
+}
+
+/// A group's progress in one queue.
+#[derive(Clone, Debug)]
+pub struct GroupQueue {
+    /// The queue.
+    pub queue: QueueId,
+    /// The stored offset.
+    pub offset: Option<Offset>,
+    /// The next offset to be written.
+    pub max_offset: Offset,
+    /// Messages kept that the group has yet to take.
+    pub lag: u64,
+    /// The native member that it is assigned to.
+    pub owner: Option<MemberId>,
+}
+
+impl Session {
+    /// Creates a group, or changes the settings that are given.
+    pub async fn put_group(&self, group: &GroupName, change: GroupChange) -> Result<GroupSettings> {
+        change.check()?;
+        let command = Command::PutGroup { group: group.clone(), change };
+        Ok(expect_reply!(self.write(Need::ADMINISTER.within(group), command).await?, Group))
+    }
+
+    /// A group's settings, or those that it will get on first use.
+    pub async fn group_settings(&self, group: &GroupName) -> Result<GroupSettings> {
+        self.current(|view| {
+            self.permit(view, Need::CONSUME.within(group))?;
+            Ok(view.groups.get(group).cloned().unwrap_or_default())
+        })
+        .await
+    }
+
+    /// Describes a group, with everything acknowledged so far.
+    pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
+        self.current(|view| {
+            self.permit(view, Need::CONSUME.within(group))?;
+            Ok(GroupInfo::of(view, group, view.group(group)?, self.broker.now_ms(view)))
+        })
+        .await
+    }
+
+    /// The groups that the caller may consume in, by name.
+    pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
+        self.current(|view| {
+            self.permit(view, Need::ANY)?;
+            let visible = view
+                .groups
+                .iter()
+                .filter(|(name, _)| self.permit(view, Need::CONSUME.within(name)).is_ok());
+            Ok(visible
+                .map(|(name, settings)| {
+                    GroupInfo::of(view, name, settings, self.broker.now_ms(view))
+                })
+                .collect())
+        })
+        .await
+    }
+
+    /// Deletes a group with its offsets, members and leases. Its retry and dead-letter topics stay.
+    pub async fn delete_group(&self, group: &GroupName) -> Result<()> {
+        self.write(Need::ADMINISTER.within(group), Command::DeleteGroup { group: group.clone() })
+            .await
+            .map(drop)
+    }
+
+    /// Stores a group's offset on a quorum.
+    pub async fn commit_offset(
+        &self,
+        topic: &TopicName,
+        queue: QueueId,
+        commit: &Commit,
+    ) -> Result<()> {
+        self.write(Need::CONSUME.on(topic).within(&commit.group), commit.command(topic, queue)?)
+            .await
+            .map(drop)
+    }
+
+    /// Proposes a commit without waiting for it, unless this node already shows that offset.
+    pub async fn commit_in_passing(
+        &self,
+        topic: &TopicName,
+        queue: QueueId,
+        commit: &Commit,
+    ) -> Result<()> {
+        let stored =
+            self.confirmed(|view| self.stored_offset(view, &commit.group, topic, queue)).await?;
+        if stored != Some(commit.offset) {
+            drop(self.broker.writer.submit(commit.command(topic, queue)?, self.deadline()));
+        }
+        Ok(())
+    }
+
+    /// A group's stored offset, with every commit acknowledged so far.
+    pub async fn offset(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+        queue: QueueId,
+    ) -> Result<Option<Offset>> {
+        self.current(|view| self.stored_offset(view, group, topic, queue)).await
+    }
+
+    fn stored_offset(
+        &self,
+        view: &View,
+        group: &GroupName,
+        topic: &TopicName,
+        queue: QueueId,
+    ) -> Result<Option<Offset>> {
+        self.permit(view, Need::CONSUME.on(topic).within(group))?;
+        Ok(view.offset(group, view.topic_with_queue(topic, queue)?.id, queue).map(|row| row.offset))
+    }
+
+    /// The moves that [`seek`](Self::seek) would make.
+    pub async fn plan_seek(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+        queue: Option<QueueId>,
+        position: Position,
+    ) -> Result<Vec<Move>> {
+        let row = self
+            .current(|view| {
+                self.permit(view, Need::ADMINISTER.on(topic).within(group))?;
+                view.topic_with_queue(topic, queue.unwrap_or_default())
+            })
+            .await?;
+        let mut moves = Vec::new();
+        for queue in row.queue_ids().filter(|each| queue.is_none_or(|only| only == *each)) {
+            let before =
+                self.broker.view().offset(group, row.id, queue).map(|stored| stored.offset);
+            moves.push(Move { queue, before, after: self.resolve(row.id, queue, position).await? });
+        }
+        Ok(moves)
+    }
+
+    /// Moves a group in one queue or in all. Moving it in all also forgets its leases and waiting retries in
+    /// the topic. Running consumers follow.
+    pub async fn seek(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+        queue: Option<QueueId>,
+        position: Position,
+    ) -> Result<Vec<Move>> {
+        let planned = self.plan_seek(group, topic, queue, position).await?;
+        let targets = planned.iter().map(|planned| (planned.queue, planned.after)).collect();
+        let seek = Command::Seek {
+            of: Consumption::new(group, topic),
+            targets,
+            forget_leases: queue.is_none(),
+        };
+        Ok(expect_reply!(self.broker.writer.submit(seek, self.deadline()).await?, Moves))
+    }
+}
+
+impl Commit {
+    fn command(&self, topic: &TopicName, queue: QueueId) -> Result<Command> {
+        if i64::try_from(self.offset.0).is_err() {
+            return Err(Code::InvalidArgument.because(format_args!(
+                "offset {} is above {}",
+                self.offset.0,
+                i64::MAX
+            )));
+        }
+        Ok(Command::Commit {
+            of: Consumption::new(&self.group, topic),
+            queue,
+            offset: self.offset,
+            fence: self.fence,
+        })
+    }
+}
+
+impl GroupInfo {
+    pub(crate) fn of(view: &View, name: &GroupName, settings: &GroupSettings, now_ms: u64) -> Self {
+        let members: Vec<Member> = view.members_of(name).cloned().collect();
+        let subscribed = view.subscriptions_of(name).map(|subscription| &subscription.topic);
+        let topics: BTreeSet<&TopicName> = subscribed
+            .chain(members.iter().flat_map(|member| member.subscriptions.keys()))
+            .collect();
+        let topics = topics.into_iter().filter_map(|topic| {
+            Some(GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms))
+        });
+        let topics = topics.collect();
+        let dead_letters = view
+            .dead_letters(name)
+            .map_or(0, |(_, offsets)| offsets.end.since(offsets.start) as u64);
+        Self { name: name.clone(), settings: settings.clone(), members, topics, dead_letters }
+    }
+}
+
+impl GroupTopic {
+    fn of(
+        view: &View,
+        group: &GroupName,
+        (name, topic): (&TopicName, TopicRow),
+        members: &[Member],
+        now_ms: u64,
+    ) -> Self {
+        let subscription = view.subscription(group, topic.id);
+        let assignment =
+            subscription.and_then(|subscription| view.assignments.get(&subscription.id));
+        let queues = topic.queue_ids().map(|queue| {
+            let (row, offset) = (
+                view.queue(topic.id, queue),
+                view.offset(group, topic.id, queue).map(|row| row.offset),
+            );
+            let owner = assignment
+                .and_then(|assignment| assignment.queues.get(queue.0 as usize)?.0.clone());
+            let lag = row.max.since(offset.unwrap_or_default().max(row.min)) as u64;
+            GroupQueue { queue, offset, max_offset: row.max, lag, owner }
+        });
+        let noted = subscription.iter().flat_map(|subscription| &subscription.filters);
+        let lately = noted
+            .filter(|(_, noted_ms)| noted_ms + 3 * FILTER_NOTE_MS > now_ms)
+            .map(|(filter, _)| filter);
+        let filters: BTreeSet<_> =
+            lately.chain(members.iter().filter_map(|m| m.subscriptions.get(name))).collect();
+        let ledger = subscription.and_then(|subscription| view.ledgers.get(&subscription.ledger));
+        Self {
+            topic: name.clone(),
+            queues: queues.collect(),
+            unacked: ledger.map_or(0, |ledger| ledger.open + ledger.blocked),
+            filters: filters.into_iter().cloned().collect(),
+        }
+    }
+}

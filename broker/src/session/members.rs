@@ -1,0 +1,176 @@
+//! Who is in a group, and which queues each member has.
+
+use std::time::Duration;
+
+use tokio::time::{self, Instant};
+
+use super::Session;
+use crate::{
+    Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result,
+    TopicName,
+    command::{Command, Consumption, expect_reply},
+    limits,
+    view::View,
+};
+
+/// A native member's queues in one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
+    /// Grows whenever any queue of the group changes hands or is sought.
+    pub version: u64,
+    /// The member's own.
+    pub queues: Vec<Assigned>,
+}
+
+impl Session {
+    /// Joins a group, or stays in it. This node vouches for the member for `lifetime`, and the member is removed
+    /// about 3 s after no node does. Writes to the log only if the member is new or has changed.
+    pub async fn join(&self, group: &GroupName, member: Member, lifetime: Duration) -> Result<()> {
+        member.check()?;
+        let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
+        self.broker.presence.vouch(group, &member.id, lifetime);
+        if !recorded {
+            self.broker
+                .writer
+                .submit(Command::Join { group: group.clone(), member }, self.deadline())
+                .await?;
+        }
+        Ok(())
+    }
+
+    fn is_recorded(&self, view: &View, group: &GroupName, member: &Member) -> Result<bool> {
+        self.permit(view, Need::CONSUME.within(group))?;
+        let mut recorded =
+            view.member(group, &member.id).is_some_and(|stored| member.is_described_by(stored));
+        for topic in member.subscriptions.keys() {
+            self.permit(view, Need::CONSUME.on(topic).within(group))?;
+            if member.protocol == Protocol::Native {
+                let subscription = view.subscription(group, view.topic(topic)?.id);
+                recorded &= subscription
+                    .is_some_and(|subscription| view.assignments.contains_key(&subscription.id));
+            }
+        }
+        Ok(recorded)
+    }
+
+    /// Stops vouching for a member whose connection has closed. It stays for as long as another node does.
+    pub fn detach(&self, group: &GroupName, member: &MemberId) {
+        self.broker.presence.withdraw(group, member);
+    }
+
+    /// Removes a member at once. Safe to repeat.
+    pub async fn leave(&self, group: &GroupName, member: &MemberId) -> Result<()> {
+        let leave = Command::Leave { members: vec![(group.clone(), member.clone())] };
+        self.write(Need::CONSUME.within(group), leave).await?;
+        self.detach(group, member);
+        Ok(())
+    }
+
+    /// A group's members, by id: the same on every node.
+    pub async fn members(&self, group: &GroupName) -> Result<Vec<Member>> {
+        self.current(|view| {
+            self.permit(view, Need::CONSUME.within(group))?;
+            Ok(view.members_of(group).cloned().collect())
+        })
+        .await
+    }
+
+    /// The filter that `member` has registered for a topic, or failing that any other member's.
+    pub async fn registered_filter(
+        &self,
+        group: &GroupName,
+        member: Option<&MemberId>,
+        topic: &TopicName,
+    ) -> Result<FilterText> {
+        self.confirmed(|view| {
+            self.permit(view, Need::CONSUME.on(topic).within(group))?;
+            let mut members = member
+                .and_then(|id| view.member(group, id))
+                .into_iter()
+                .chain(view.members_of(group));
+            let filter = members.find_map(|member| member.subscriptions.get(topic).cloned());
+            filter.ok_or_else(|| {
+                Code::NotFound.because(format_args!("no member of {group} subscribes to {topic}"))
+            })
+        })
+        .await
+    }
+
+    /// A native member's queues. While the version is still `known`, waits up to `wait` for a change.
+    pub async fn assignment(
+        &self,
+        group: &GroupName,
+        member: &MemberId,
+        topic: &TopicName,
+        known: Option<u64>,
+        wait: Duration,
+    ) -> Result<Assignment> {
+        let deadline = Instant::now() + wait.min(limits::WAIT);
+        let mut changes = self.broker.group_changes.subscribe();
+        let look = |view: &View| {
+            self.permit(view, Need::CONSUME.on(topic).within(group))?;
+            Ok(assignment_of(view, group, member, view.topic(topic)?.id))
+        };
+        let mut assignment = self.confirmed(look).await?;
+        if known.is_none_or(|known| assignment.version < known) {
+            return self.current(look).await;
+        }
+        while Some(assignment.version) == known
+            && time::timeout_at(deadline, changes.recv()).await.is_ok()
+        {
+            assignment = self.confirmed(look).await?;
+        }
+        Ok(assignment)
+    }
+
+    /// Takes or renews the queues that no other member holds, and returns them.
+    pub async fn lock_queues(
+        &self,
+        group: &GroupName,
+        member: &MemberId,
+        topic: &TopicName,
+        queues: Vec<QueueId>,
+        duration: Duration,
+    ) -> Result<Vec<QueueId>> {
+        limits::check_size("the number of queues", queues.len(), limits::QUEUES as usize)?;
+        let duration_ms = limits::check_duration("the lock", duration, limits::LEASE)?;
+        let lock = Command::Lock {
+            of: Consumption::new(group, topic),
+            member: member.clone(),
+            queues,
+            duration_ms,
+        };
+        Ok(expect_reply!(self.write(Need::CONSUME.on(topic).within(group), lock).await?, Locked))
+    }
+
+    /// Releases those of the queues that the member holds.
+    pub async fn unlock_queues(
+        &self,
+        group: &GroupName,
+        member: &MemberId,
+        topic: &TopicName,
+        queues: Vec<QueueId>,
+    ) -> Result<()> {
+        self.lock_queues(group, member, topic, queues, Duration::ZERO).await.map(drop)
+    }
+}
+
+fn assignment_of(
+    view: &View,
+    group: &GroupName,
+    member: &MemberId,
+    topic: crate::ids::TopicId,
+) -> Assignment {
+    let Some(row) = view
+        .subscription(group, topic)
+        .and_then(|subscription| view.assignments.get(&subscription.id))
+    else {
+        return Assignment::default();
+    };
+    let own = (0..).zip(&row.queues).filter(|(_, (owner, _))| owner.as_ref() == Some(member));
+    let queues = own.map(|(queue, (_, generation))| Assigned {
+        queue: QueueId(queue),
+        generation: *generation,
+    });
+    Assignment { version: row.version, queues: queues.collect() }
+}

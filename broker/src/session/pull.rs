@@ -1,0 +1,241 @@
+//! Pulls: read a queue from an offset, and be held while there is nothing to read.
+
+use std::{ops::Range, time::Duration};
+
+use tokio::time::{self, Instant};
+
+use super::{Commit, Session};
+use crate::{
+    Filter, GroupName, Need, Offset, QueueId, Result, Stored, TopicName,
+    command::{Command, Consumption},
+    hold::HoldKey,
+    ids::TopicId,
+    limits,
+    read::Scan,
+    view::View,
+};
+
+/// How long a pull waits when long polling is off. As in RocketMQ, nothing wakes it.
+const SHORT_POLL: Duration = Duration::from_secs(1);
+/// However short its wait, a filtered pull may search a backlog for this long.
+const MIN_SEARCH: Duration = Duration::from_secs(5);
+
+/// See [`Session::pull`].
+#[derive(Clone, Debug)]
+pub struct PullRequest {
+    /// The topic.
+    pub topic: TopicName,
+    /// The queue.
+    pub queue: QueueId,
+    /// Where to start.
+    pub offset: Offset,
+    /// A reply also ends after about 1 MiB.
+    pub max_messages: usize,
+    /// How long to be held. Cut to 60 s.
+    pub wait: Duration,
+    /// Which messages to return.
+    pub filter: Filter,
+    /// A commit for this queue, which the pull does not wait for.
+    pub commit: Option<Commit>,
+    /// Answer `OffsetMoved`, once, when this group is sought.
+    pub follow_seeks_of: Option<GroupName>,
+}
+
+impl PullRequest {
+    /// An unfiltered pull with the default size and wait.
+    pub fn new(topic: TopicName, queue: QueueId, offset: Offset) -> Self {
+        Self {
+            topic,
+            queue,
+            offset,
+            max_messages: limits::DEFAULT_MAX_MESSAGES,
+            wait: limits::DEFAULT_WAIT,
+            filter: Filter::default(),
+            commit: None,
+            follow_seeks_of: None,
+        }
+    }
+}
+
+/// How a pull ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullStatus {
+    /// With messages.
+    Found,
+    /// Nothing arrived.
+    NoNewMessage,
+    /// Only messages that the filter skipped; the next offset is past them.
+    NoMatchedMessage,
+    /// The offset is outside the queue, or the group was sought.
+    OffsetMoved,
+}
+
+/// The answer to a pull.
+#[derive(Clone, Debug)]
+pub struct Pulled {
+    /// How it ended.
+    pub status: PullStatus,
+    /// Where to pull next.
+    pub next_offset: Offset,
+    /// From the oldest offset kept to the next one to be written.
+    pub stored: Range<Offset>,
+    /// In order.
+    pub messages: Vec<Stored>,
+}
+
+/// The queue as one look at the view found it.
+struct Seen {
+    topic: TopicId,
+    stored: Range<Offset>,
+    sought: Option<Offset>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Read,
+    Hold,
+    /// Take a barrier and look again: this node may simply be behind.
+    Confirm,
+    Empty,
+    Moved(Offset),
+}
+
+/// `confirmed` tells whether `stored` has all that was acknowledged before the pull began.
+fn decide(stored: &Range<Offset>, cursor: Offset, time_left: bool, confirmed: bool) -> Step {
+    assert!(stored.start <= stored.end, "inverted queue bounds: {stored:?}");
+    match cursor {
+        _ if cursor < stored.start => Step::Moved(stored.start),
+        _ if cursor < stored.end => Step::Read,
+        _ if cursor == stored.end && time_left => Step::Hold,
+        _ if !confirmed => Step::Confirm,
+        _ if cursor == stored.end => Step::Empty,
+        _ => Step::Moved(stored.end),
+    }
+}
+
+impl Session {
+    /// Reads a queue on this node, and waits for a matching message if there is none.
+    pub async fn pull(&self, request: PullRequest) -> Result<Pulled> {
+        let max_messages = limits::check_max_messages(request.max_messages)?;
+        let long_polling = self.broker.config.long_polling;
+        let started = Instant::now();
+        let deadline =
+            started + request.wait.min(if long_polling { limits::WAIT } else { SHORT_POLL });
+        if let Some(commit) = &request.commit {
+            Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
+        }
+        let (mut cursor, mut confirmed) = (request.offset, false);
+        let (mut hold, mut parked) = (None, None);
+        loop {
+            let Seen { topic, stored, sought } =
+                self.confirmed(|view| self.look(view, &request)).await?;
+            let answer = |status, next_offset, messages| Pulled {
+                status,
+                next_offset,
+                stored: stored.clone(),
+                messages,
+            };
+            let nothing = |cursor| match cursor == request.offset {
+                true => answer(PullStatus::NoNewMessage, cursor, Vec::new()),
+                false => answer(PullStatus::NoMatchedMessage, cursor, Vec::new()),
+            };
+            if let Some(target) = sought {
+                Box::pin(self.note_seek_seen(&request, target)).await?;
+                if target != request.offset {
+                    return Ok(answer(PullStatus::OffsetMoved, target, Vec::new()));
+                }
+                continue;
+            }
+            match decide(&stored, cursor, Instant::now() < deadline, confirmed) {
+                Step::Moved(offset) => {
+                    return Ok(answer(PullStatus::OffsetMoved, offset, Vec::new()));
+                }
+                Step::Empty => return Ok(nothing(cursor)),
+                Step::Confirm => {
+                    self.barrier().await?;
+                    confirmed = true;
+                }
+                Step::Read => {
+                    let filter = request.filter.clone();
+                    let scan = Scan {
+                        topic,
+                        queue: request.queue,
+                        offsets: cursor..stored.end,
+                        max_messages,
+                        filter,
+                    };
+                    let scanned = Box::pin(self.broker.scan(scan)).await?;
+                    (cursor, parked) = (scanned.next, None);
+                    if !scanned.messages.is_empty() {
+                        return Ok(answer(PullStatus::Found, cursor, scanned.messages));
+                    }
+                    if Instant::now() >= deadline.max(started + MIN_SEARCH) {
+                        return Ok(nothing(cursor));
+                    }
+                }
+                Step::Hold => {
+                    let hold = match &hold {
+                        Some(hold) => hold,
+                        None => hold.insert(self.broker.holds.admit()?),
+                    };
+                    match parked.take() {
+                        _ if !long_polling => time::sleep_until(deadline).await,
+                        // Register, then look again: a message may have landed since, and its wake-up gone by.
+                        None => {
+                            parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor))
+                        }
+                        Some(parked) => parked.woken_or(deadline).await,
+                    }
+                    // A node that has kept serving through a long hold was in touch with its leader.
+                    confirmed |= started.elapsed() >= SHORT_POLL && Instant::now() >= deadline;
+                }
+            }
+        }
+    }
+
+    fn look(&self, view: &View, request: &PullRequest) -> Result<Seen> {
+        let group = request.follow_seeks_of.as_ref();
+        self.permit(view, Need { group, ..Need::CONSUME.on(&request.topic) })?;
+        let topic = view.topic_with_queue(&request.topic, request.queue)?.id;
+        let queue = view.queue(topic, request.queue);
+        let sought = group
+            .and_then(|group| view.offset(group, topic, request.queue))
+            .filter(|row| row.unseen_seek);
+        Ok(Seen { topic, stored: queue.min..queue.max, sought: sought.map(|row| row.offset) })
+    }
+
+    async fn note_seek_seen(&self, request: &PullRequest, offset: Offset) -> Result<()> {
+        let Some(group) = &request.follow_seeks_of else { return Ok(()) };
+        let command = Command::SawSeek {
+            of: Consumption::new(group, &request.topic),
+            queue: request.queue,
+            offset,
+        };
+        self.broker.writer.submit(command, self.deadline()).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pull_at_each_edge_of_the_queue() {
+        for (case, cursor, time_left, confirmed, want) in [
+            ("lost to retention", 9, true, false, Step::Moved(Offset(10))),
+            ("oldest kept", 10, true, false, Step::Read),
+            ("newest, out of time", 19, false, false, Step::Read),
+            ("caught up", 20, true, false, Step::Hold),
+            ("caught up and out of time, on a node that may lag", 20, false, false, Step::Confirm),
+            ("caught up and out of time", 20, false, true, Step::Empty),
+            ("past the end, on a node that may lag", 21, true, false, Step::Confirm),
+            ("past the end", 21, true, true, Step::Moved(Offset(20))),
+        ] {
+            assert_eq!(
+                decide(&(Offset(10)..Offset(20)), Offset(cursor), time_left, confirmed),
+                want,
+                "{case}"
+            );
+        }
+    }
+}

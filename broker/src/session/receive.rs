@@ -1,0 +1,370 @@
+//! Leased delivery: take messages from any queue of a topic, and be held while there are none.
+//!
+//! A group's receives on one node take turns. Only the one whose turn it is watches the topic, so a message
+//! wakes at most one of them. It runs the filter here, proposes what it found, and apply grants whatever other
+//! nodes have not taken meanwhile.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use tokio::{
+    sync::{Mutex, oneshot},
+    time::{self, Instant},
+};
+
+use super::Session;
+use crate::{
+    Filter, FilterText, GroupName, MemberId, Need, Offset, Position, QueueId, Receipt, Result,
+    Settlement, Stored, TopicName,
+    command::{Claim, Command, Consumption, Granted, Lease, expect_reply, text_hash},
+    hold::HoldKey,
+    ids::{LedgerId, TopicId},
+    limits,
+    read::Scan,
+    view::View,
+};
+
+/// A filter that stays in use is noted in the log this often, for `GroupInfo`.
+pub(super) const FILTER_NOTE_MS: u64 = 30_000;
+/// How far past blocked keys a FIFO receive looks in one round.
+const FIFO_LOOKAHEAD: usize = 256;
+/// The queues that a filtered or FIFO receive reads in one round.
+const QUEUES_PER_ROUND: usize = 8;
+/// The pause after a round that changed nothing, which happens while this node's clock is ahead of the log's.
+const FUTILE_PAUSE: Duration = Duration::from_millis(10);
+
+/// See [`Session::receive`].
+#[derive(Clone, Debug)]
+pub struct ReceiveRequest {
+    /// Created if it is missing.
+    pub group: GroupName,
+    /// The topic.
+    pub topic: TopicName,
+    /// A reply also ends after about 1 MiB.
+    pub max_messages: usize,
+    /// How long to be held. Cut to 60 s.
+    pub wait: Duration,
+    /// How long the messages stay hidden from the rest of the group.
+    pub lease: Duration,
+    /// The group skips the new messages that this does not match. Retries are not filtered.
+    pub filter: Filter,
+    /// Where a group that is new to the topic starts.
+    pub start: Position,
+    /// Lease no new messages: for a consumer that pulls those itself.
+    pub retries_only: bool,
+    /// Repeated after a failure, returns the leases that the lost reply carried.
+    pub request_id: Option<String>,
+    /// Has this node renew the leases while this member is in the group, for up to 3 hours.
+    pub renew_for: Option<MemberId>,
+}
+
+impl ReceiveRequest {
+    /// An unfiltered receive with the default size, wait and lease.
+    pub fn new(group: GroupName, topic: TopicName) -> Self {
+        Self {
+            group,
+            topic,
+            max_messages: limits::DEFAULT_MAX_MESSAGES,
+            wait: limits::DEFAULT_WAIT,
+            lease: limits::DEFAULT_LEASE,
+            filter: Filter::default(),
+            start: Position::Earliest,
+            retries_only: false,
+            request_id: None,
+            renew_for: None,
+        }
+    }
+}
+
+/// A leased message.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// The message.
+    pub stored: Stored,
+    /// Valid on every node, until the message is delivered again.
+    pub receipt: Receipt,
+    /// From 1.
+    pub attempt: u32,
+}
+
+/// The turn of each group's receives on this node. It holds the number of rounds, which rotates the queues.
+#[derive(Default)]
+pub(crate) struct Receivers(DashMap<(Consumption, bool), Weak<Mutex<usize>>>);
+
+impl Receivers {
+    fn turn(&self, request: &ReceiveRequest) -> Arc<Mutex<usize>> {
+        let mut slot = self
+            .0
+            .entry((Consumption::new(&request.group, &request.topic), request.retries_only))
+            .or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let turn = Arc::new(Mutex::new(rand::random::<u16>().into()));
+            *slot = Arc::downgrade(&turn);
+            turn
+        })
+    }
+
+    pub(crate) fn forget_idle(&self) {
+        self.0.retain(|_, turn| turn.strong_count() > 0);
+    }
+}
+
+/// What one look at the view has to offer.
+#[derive(PartialEq)]
+struct Offer {
+    topic: TopicId,
+    ledger: LedgerId,
+    fifo: bool,
+    again: Vec<u64>,
+    /// The queues that the group is behind in, each with what it has yet to take.
+    backlog: Vec<(QueueId, std::ops::Range<Offset>)>,
+    next_visible_ms: Option<u64>,
+}
+
+impl Session {
+    /// Leases messages to the caller, and waits for one if there is none.
+    pub async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
+        let max_messages = limits::check_max_messages(request.max_messages)?;
+        let lease_ms = limits::check_duration("the lease", request.lease, limits::LEASE)?.max(1);
+        let deadline = Instant::now() + request.wait.min(limits::WAIT);
+        // A short wait leaves no time for this node to catch up by itself.
+        if request.wait < Duration::from_secs(1) {
+            self.barrier().await?;
+        }
+        self.subscribe(&request).await?;
+        let hold = self.broker.holds.admit()?;
+        let turn = self.broker.receivers.turn(&request);
+        let (mut parked, mut round, mut last_tried) = (None, None, None);
+        loop {
+            let Some(offer) =
+                self.confirmed(|view| self.offer(view, &request, max_messages)).await?
+            else {
+                self.subscribe(&request).await?;
+                continue;
+            };
+            let has_any = !offer.again.is_empty() || !offer.backlog.is_empty();
+            // Once out of time, a receive no longer queues behind others: it takes what it sees, or ends.
+            let out_of_time = Instant::now() >= deadline;
+            if round.is_none() && !out_of_time {
+                round = time::timeout_at(deadline, turn.lock()).await.ok();
+            } else if out_of_time && (!has_any || Instant::now() >= deadline + self.timeout) {
+                return Ok(Vec::new());
+            } else if !has_any {
+                match parked.take() {
+                    None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))),
+                    Some(parked) => {
+                        parked
+                            .woken_or(self.visible_at(&offer).unwrap_or(deadline).min(deadline))
+                            .await
+                    }
+                }
+            } else if last_tried.as_ref() == Some(&offer) {
+                if out_of_time {
+                    return Ok(Vec::new());
+                }
+                time::sleep(FUTILE_PAUSE).await;
+                last_tried = None;
+            } else {
+                let rotation = round
+                    .as_deref_mut()
+                    .map_or(0, |round| std::mem::replace(round, round.wrapping_add(1)));
+                let lease = Lease {
+                    ledger: offer.ledger,
+                    max_messages,
+                    lease_ms,
+                    request: request.request_id.as_deref().map(text_hash),
+                    renewable: request.renew_for.is_some(),
+                    again: offer.again.clone(),
+                    claims: Box::pin(self.claims(&offer, &request.filter, max_messages, rotation))
+                        .await?,
+                };
+                if offer.has_enough_for_others(&lease) {
+                    round = None;
+                }
+                let deliveries = Box::pin(self.lease(&request, lease)).await?;
+                if !deliveries.is_empty() {
+                    return Ok(deliveries);
+                }
+                last_tried = Some(offer);
+            }
+        }
+    }
+
+    /// Makes sure that the group has a place in the topic, and that the log knows of this filter.
+    async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
+        let filter = (!request.retries_only).then(|| FilterText::from(&request.filter));
+        let (topic, noted) = self
+            .confirmed(|view| {
+                self.permit(view, Need::CONSUME.on(&request.topic).within(&request.group))?;
+                let (topic, now_ms) = (view.topic(&request.topic)?, self.broker.now_ms(view));
+                let is_fresh = |(noted, noted_ms): &(FilterText, u64)| {
+                    Some(noted) == filter.as_ref() && noted_ms + FILTER_NOTE_MS > now_ms
+                };
+                let subscription = view.subscription(&request.group, topic.id);
+                Ok((
+                    topic,
+                    subscription
+                        .map(|known| filter.is_none() || known.filters.iter().any(is_fresh)),
+                ))
+            })
+            .await?;
+        if noted == Some(true) {
+            return Ok(());
+        }
+        let mut start = Vec::new();
+        if noted.is_none() && request.start != Position::Earliest && !request.retries_only {
+            self.barrier().await?;
+            for queue in topic.queue_ids() {
+                start.push((queue, self.resolve(topic.id, queue, request.start).await?));
+            }
+        }
+        let subscribe = Command::Subscribe {
+            of: Consumption::new(&request.group, &request.topic),
+            filter,
+            start,
+        };
+        self.broker.writer.submit(subscribe, self.deadline()).await.map(drop)
+    }
+
+    /// `None` if the group has just been deleted.
+    fn offer(
+        &self,
+        view: &View,
+        request: &ReceiveRequest,
+        max_messages: usize,
+    ) -> Result<Option<Offer>> {
+        self.permit(view, Need::CONSUME.on(&request.topic).within(&request.group))?;
+        let topic = view.topic(&request.topic)?;
+        let Some(subscription) = view.subscription(&request.group, topic.id) else {
+            return Ok(None);
+        };
+        let (ledger, now_ms) = (subscription.ledger, self.broker.now_ms(view));
+        let repeated =
+            request.request_id.iter().flat_map(|id| view.leases.granted_to(ledger, text_hash(id)));
+        // Twice as many as wanted, so that some are left if another node's receive comes first.
+        let mut again: Vec<u64> =
+            repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
+        again.dedup();
+        let has_room =
+            view.ledgers.get(&ledger).is_some_and(|ledger| ledger.open < limits::OPEN_LEASES);
+        let backlog = view
+            .queues_of(topic.id)
+            .filter(|_| has_room && !request.retries_only)
+            .filter_map(|(id, queue)| {
+                let taken = view
+                    .offsets
+                    .get(&(subscription.id, id))
+                    .map_or(queue.min, |row| row.offset.max(queue.min));
+                (taken < queue.max).then_some((id, taken..queue.max))
+            });
+        Ok(Some(Offer {
+            topic: topic.id,
+            ledger,
+            fifo: view.group(&request.group)?.fifo,
+            again,
+            backlog: backlog.collect(),
+            next_visible_ms: view.leases.next_visible_ms(ledger),
+        }))
+    }
+
+    fn visible_at(&self, offer: &Offer) -> Option<Instant> {
+        let wait_ms =
+            offer.next_visible_ms?.saturating_sub(self.broker.now_ms(&self.broker.view()));
+        Some(Instant::now() + Duration::from_millis(wait_ms).min(limits::WAIT))
+    }
+
+    async fn claims(
+        &self,
+        offer: &Offer,
+        filter: &Filter,
+        max_messages: usize,
+        rotation: usize,
+    ) -> Result<Vec<Claim>> {
+        let backlog = offer
+            .backlog
+            .iter()
+            .cycle()
+            .skip(rotation % offer.backlog.len().max(1))
+            .take(offer.backlog.len());
+        if filter.matches_all() && !offer.fifo {
+            return Ok(backlog
+                .take(2 * max_messages)
+                .map(|(queue, _)| Claim::Next(*queue))
+                .collect());
+        }
+        let mut wanted =
+            if offer.fifo { max_messages.max(FIFO_LOOKAHEAD) } else { 2 * max_messages };
+        let mut claims = Vec::new();
+        for (queue, offsets) in backlog.take(QUEUES_PER_ROUND).cloned() {
+            let from = offsets.start;
+            let scan = Scan {
+                topic: offer.topic,
+                queue,
+                offsets,
+                max_messages: wanted,
+                filter: filter.clone(),
+            };
+            let scanned = self.broker.scan(scan).await?;
+            let picks: Vec<_> = scanned
+                .messages
+                .iter()
+                .map(|found| (found.offset, found.order_key_hash()))
+                .collect();
+            wanted -= picks.len();
+            claims.push(Claim::Picked { queue, from, to: scanned.next, picks });
+            if wanted == 0 {
+                break;
+            }
+        }
+        Ok(claims)
+    }
+
+    async fn lease(&self, request: &ReceiveRequest, lease: Lease) -> Result<Vec<Delivery>> {
+        let (lease_ms, reply) =
+            (lease.lease_ms, self.broker.writer.submit(Command::Lease(lease), self.deadline()));
+        let (hand_over, handed) = oneshot::channel();
+        let (session, group) = (self.clone(), request.group.clone());
+        // A task of its own, so that what is granted to a caller who has left is released at once.
+        tokio::spawn(async move {
+            let delivered = async { session.deliveries(expect_reply!(reply.await?, Leased)).await };
+            if let Err(Ok(unwanted)) = hand_over.send(delivered.await) {
+                let receipts = unwanted.iter().map(|delivery| delivery.receipt).collect();
+                _ = session.settle(&group, receipts, Settlement::Release(Duration::ZERO)).await;
+            }
+        });
+        let deliveries = handed.await.map_err(|_| crate::error::no_leader())??;
+        if let Some(member) = request.renew_for.clone().filter(|_| !deliveries.is_empty()) {
+            let receipts = deliveries.iter().map(|delivery| delivery.receipt).collect();
+            tokio::spawn(self.clone().keep_renewing(
+                request.group.clone(),
+                member,
+                receipts,
+                lease_ms,
+            ));
+        }
+        Ok(deliveries)
+    }
+
+    async fn deliveries(&self, granted: Vec<Granted>) -> Result<Vec<Delivery>> {
+        let mut deliveries = Vec::with_capacity(granted.len());
+        for Granted { message, receipt, attempt } in granted {
+            // A body is gone only if the topic or group was deleted since the grant.
+            if let Some(stored) = self.broker.read_leased(&message).await? {
+                deliveries.push(Delivery { stored, receipt, attempt });
+            }
+        }
+        Ok(deliveries)
+    }
+}
+
+impl Offer {
+    /// Whether the next receive can propose without waiting to see what this one gets.
+    fn has_enough_for_others(&self, lease: &Lease) -> bool {
+        let backlog: usize =
+            self.backlog.iter().map(|(_, offsets)| offsets.end.since(offsets.start)).sum();
+        matches!(lease.claims.first(), Some(Claim::Next(_))) && backlog >= 2 * lease.max_messages
+    }
+}

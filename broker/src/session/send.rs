@@ -1,0 +1,188 @@
+//! Sending, and recalling what is not yet due.
+
+use std::time::Duration;
+
+use futures::future::Either;
+
+use super::Session;
+use crate::{
+    Code, Error, Message, Need, Outcome, Outgoing, RecallHandle, Result, Sent, Sequence, TopicName,
+    TransactionId, Visibility,
+    command::{Command, Parcel, Release, Route, Send, expect_reply, text_hash},
+    limits,
+    tables::{HalfRow, Placed, Placement},
+};
+
+const DEFAULT_FIRST_CHECK: Duration = Duration::from_secs(6);
+
+/// Messages for one topic, stored all or not at all.
+#[derive(Clone, Debug)]
+pub struct SendRequest {
+    /// Created if it is missing, unless the node is set not to.
+    pub topic: TopicName,
+    /// At least one.
+    pub messages: Vec<Outgoing>,
+    /// Makes a repeat of the whole request safe.
+    pub sequence: Option<Sequence>,
+    /// The queues of the topic, should this send create it.
+    pub default_queues: u32,
+    /// Stores the messages even if ones with the same id and content were stored a moment ago.
+    pub redelivery: bool,
+}
+
+impl SendRequest {
+    /// A plain send.
+    pub fn new(topic: TopicName, messages: Vec<Outgoing>) -> Self {
+        Self {
+            topic,
+            messages,
+            sequence: None,
+            default_queues: limits::DEFAULT_QUEUES,
+            redelivery: false,
+        }
+    }
+}
+
+impl Session {
+    /// Stores messages, and returns once they are fsynced on a quorum.
+    ///
+    /// The request takes its place in the log's order during this call, before the future is polled, so a
+    /// connection can pipeline its sends.
+    pub fn send(
+        &self,
+        request: SendRequest,
+    ) -> impl Future<Output = Result<Vec<Sent>>> + std::marker::Send + use<> {
+        if self.permit(&self.broker.view(), Need::PRODUCE.on(&request.topic)).is_ok() {
+            return Either::Left(self.submit_send(request));
+        }
+        let session = self.clone();
+        Either::Right(Box::pin(async move {
+            session.authorize(Need::PRODUCE.on(&request.topic)).await?;
+            session.submit_send(request).await
+        }))
+    }
+
+    fn submit_send(&self, request: SendRequest) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
+        let submitted = self.describe(&request).map(|send| {
+            let messages: Vec<Message> =
+                request.messages.into_iter().map(|outgoing| outgoing.message).collect();
+            let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
+            (ids, self.broker.writer.submit_send(request.topic, send, messages, self.deadline()))
+        });
+        async move {
+            let (ids, reply) = submitted?;
+            let placements = expect_reply!(reply.await?, Placed);
+            Ok(ids.into_iter().zip(placements).map(|(id, placement)| sent(id, placement)).collect())
+        }
+    }
+
+    /// Checks a request whole, and describes it for apply.
+    fn describe(&self, request: &SendRequest) -> Result<Send> {
+        let SendRequest { topic, messages, sequence, default_queues, redelivery } = request;
+        if self.broker.replica.disk_full() {
+            return Err(Code::DiskFull
+                .because("the cluster's disks are nearly full: free space or shorten retention"));
+        }
+        if messages.is_empty() {
+            return Err(Code::InvalidArgument.because("a send needs at least one message"));
+        }
+        limits::check_size("the number of messages", messages.len(), limits::REQUEST_MESSAGES)?;
+        let bytes = messages.iter().map(|outgoing| outgoing.message.size()).sum();
+        limits::check_size("the request's size in bytes", bytes, limits::REQUEST_BYTES)?;
+        let numbered = |position: usize, error: Error| match messages.len() {
+            1 => error,
+            _ => error.code.because(format_args!("message {position}: {error}")),
+        };
+        let parcels = messages
+            .iter()
+            .enumerate()
+            .map(|(n, outgoing)| parcel(outgoing).map_err(|e| numbered(n, e)));
+        let create_with = match topic.owner() {
+            Some(_) => Some(1),
+            None => self
+                .broker
+                .config
+                .auto_create_topics
+                .then_some((*default_queues).clamp(1, limits::QUEUES)),
+        };
+        Ok(Send {
+            create_with,
+            sequence: *sequence,
+            deduplicate: !redelivery,
+            parcels: parcels.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Cancels a delayed message that is not yet due, and returns its id. Safe to repeat for an hour, though
+    /// a repeat may no longer know the id.
+    pub async fn recall(&self, topic: &TopicName, handle: RecallHandle) -> Result<String> {
+        self.current(|view| self.permit(view, Need::PRODUCE.on(topic))).await?;
+        let recalled =
+            self.broker.read_message(handle.locator).await?.filter(|(sent_to, _)| sent_to == topic);
+        self.broker
+            .writer
+            .submit(Command::Recall { topic: topic.clone(), handle }, self.deadline())
+            .await?;
+        Ok(recalled.map(|(_, message)| message.id).unwrap_or_default())
+    }
+}
+
+fn parcel(outgoing: &Outgoing) -> Result<Parcel> {
+    let Outgoing { message, queue, visibility } = outgoing;
+    message.check()?;
+    let route = match queue {
+        Some(queue) => Route::Queue(*queue),
+        None if message.order_key.is_empty() => Route::NextInTurn,
+        None => Route::KeyHash(text_hash(&message.order_key)),
+    };
+    let release = match visibility {
+        Visibility::Now | Visibility::After(Duration::ZERO) => Release::Now,
+        Visibility::After(delay) => {
+            Release::AfterMs(limits::check_duration("the delay", *delay, limits::DELAY)?)
+        }
+        Visibility::At(time_ms) => Release::AtMs(*time_ms),
+        Visibility::OnCommit { producer_group, first_check } => {
+            limits::check_size(
+                "the producer group's length",
+                producer_group.len(),
+                limits::LABEL_BYTES,
+            )?;
+            let (wait, lifetime) =
+                (first_check.unwrap_or(DEFAULT_FIRST_CHECK), HalfRow::LIFETIME_MS);
+            let first_check_ms =
+                limits::check_duration("the first check", wait, Duration::from_millis(lifetime))?;
+            Release::OnCommit { producer_group: producer_group.as_str().into(), first_check_ms }
+        }
+    };
+    Ok(Parcel {
+        route,
+        release,
+        bytes: message.size() as u64,
+        fingerprint: (!message.id.is_empty())
+            .then(|| (text_hash(&message.id), content_hash(message))),
+        key_hashes: message.keys.iter().map(|key| text_hash(key)).collect(),
+    })
+}
+
+fn content_hash(message: &Message) -> u64 {
+    let described = (
+        &message.tag,
+        &message.keys,
+        &message.properties,
+        &message.order_key,
+        message.redeliveries,
+    );
+    let seed = xxhash_rust::xxh3::xxh3_64(
+        &postcard::to_stdvec(&described).expect("a message is plain data"),
+    );
+    xxhash_rust::xxh3::xxh3_64_with_seed(&message.body, seed)
+}
+
+fn sent(id: String, Placement { locator, queue, state }: Placement) -> Sent {
+    let outcome = match state {
+        Placed::Queued(offset) => Outcome::Queued(offset),
+        Placed::DueAt(due_ms) => Outcome::Delayed(RecallHandle { due_ms, locator }),
+        Placed::Half => Outcome::Half(TransactionId(locator)),
+    };
+    Sent { id: if id.is_empty() { locator.message_id() } else { id }, queue, locator, outcome }
+}

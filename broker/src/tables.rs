@@ -1,0 +1,311 @@
+//! The replicated state, table by table. Ids, keys and the order of fields are the on-disk format.
+//!
+//! Runs, timers, halves, leases and blocked messages each hold one pin on the log entry with their bodies.
+
+use std::{ops::Range, time::Duration};
+
+use holdfast_storage::{Expiring, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AccessKey, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId, Offset,
+    QueueId, Secret, TopicName,
+    ids::{LedgerId, SubscriptionId, TopicId},
+    limits::millis,
+};
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $id:literal $name:ident: $key:ty => $value:ty $(, expiring: $expiring:literal)?;)*) => {$(
+        $(#[$doc])*
+        pub(crate) struct $name;
+
+        impl Table for $name {
+            const ID: u8 = $id;
+            $(const EXPIRING: bool = $expiring;)?
+            type Key = $key;
+            type Value = $value;
+        }
+    )*};
+}
+
+tables! {
+    16 Totals: () => TotalsRow;
+    17 Topics: TopicName => TopicRow;
+    /// The queue whose turn is next. A topic has this row for as long as it exists.
+    18 Turns: TopicId => u32;
+    /// Absent until a queue has had a message.
+    19 Queues: (TopicId, QueueId) => QueueRow;
+    /// The consume queues. A run is keyed by the offset after its last message, so one seek finds any offset.
+    20 Runs: (TopicId, QueueId, Offset) => Run;
+    /// Delayed messages, by due time.
+    21 Timers: (u64, Locator) => Pending;
+    22 Halves: Locator => HalfRow;
+    23 Groups: GroupName => GroupSettings;
+    24 Subscriptions: (GroupName, TopicId) => SubscriptionRow;
+    /// What a group has consumed; for a leasing group, what it has leased.
+    25 Offsets: (SubscriptionId, QueueId) => OffsetRow;
+    26 Members: (GroupName, MemberId) => Member;
+    27 Assignments: SubscriptionId => AssignmentRow;
+    28 Locks: (SubscriptionId, QueueId) => LockRow;
+    29 Ledgers: LedgerId => LedgerRow;
+    30 Leases: (LedgerId, u64) => LeaseRow;
+    /// An order key that has a lease, and the numbers of the messages blocked behind it.
+    31 Chains: (LedgerId, u64) => Range<u64>;
+    32 Blocked: (LedgerId, u64, u64) => Leasable;
+    /// How far a dead-letter topic has been replayed.
+    33 Replays: TopicId => Offset;
+    34 Users: AccessKey => UserRow;
+    /// What was deleted and still has rows, which go a bounded number at a time.
+    35 Graves: u64 => Grave;
+
+    /// The runs that an entry's messages went to.
+    64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
+    /// Messages by the hashes of their id and content.
+    65 Ids: (TopicId, u64, u64) => Expiring<IdRow>, expiring: true;
+    /// Messages by the hash of a key.
+    66 Keys: (TopicId, u64, Locator) => Expiring<()>, expiring: true;
+    67 Producers: (TopicId, u64) => Expiring<ProducerRow>, expiring: true;
+    /// A producer's latest results, by request number modulo the window.
+    68 Answers: (TopicId, u64, u64) => Expiring<Vec<Placement>>, expiring: true;
+    /// Whether an ended transaction was committed; false for a recalled message.
+    69 Verdicts: (TopicId, Locator) => Expiring<bool>, expiring: true;
+}
+
+/// The scope of the expiring rows that belong to no topic. No topic has this id.
+pub(crate) const NO_TOPIC: TopicId = TopicId(0);
+/// How long those rows count.
+pub(crate) const MEMORY_MS: u64 = millis(Duration::from_hours(1));
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TotalsRow {
+    /// The last id or generation given out.
+    pub(crate) last_id: u64,
+    pub(crate) topics: u64,
+    pub(crate) groups: u64,
+    pub(crate) halves: u64,
+    /// No timer is due before this, so a scan that starts here passes no tombstones.
+    pub(crate) next_timer_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TopicRow {
+    pub(crate) id: TopicId,
+    pub(crate) shard: u8,
+    pub(crate) queues: u32,
+    /// Order keys hash over the queues that the topic began with, so adding queues moves no key.
+    pub(crate) keyed_queues: u32,
+    /// 0: no limit.
+    pub(crate) retention_ms: u64,
+    /// 0: no limit.
+    pub(crate) retention_bytes: u64,
+    pub(crate) dedup_window_ms: u64,
+}
+
+impl TopicRow {
+    pub(crate) fn queue_ids(&self) -> impl Iterator<Item = QueueId> + Clone + use<> {
+        (0..self.queues).map(QueueId)
+    }
+
+    /// Whether retention should take the topic's oldest message.
+    pub(crate) fn is_over_retention(&self, oldest_ms: u64, bytes: u64, now_ms: u64) -> bool {
+        self.is_too_old(oldest_ms, now_ms) || self.excess_bytes(bytes) > 0
+    }
+
+    pub(crate) fn is_too_old(&self, stored_ms: u64, now_ms: u64) -> bool {
+        self.retention_ms > 0 && now_ms.saturating_sub(stored_ms) > self.retention_ms
+    }
+
+    pub(crate) fn excess_bytes(&self, bytes: u64) -> u64 {
+        if self.retention_bytes == 0 { 0 } else { bytes.saturating_sub(self.retention_bytes) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct QueueRow {
+    pub(crate) min: Offset,
+    /// The next offset to be written.
+    pub(crate) max: Offset,
+    pub(crate) bytes: u64,
+    /// When the message at `min` was stored; `None` if the queue is empty.
+    pub(crate) oldest_ms: Option<u64>,
+}
+
+/// Consecutive messages of one queue whose bodies are in one entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) entry: u64,
+    pub(crate) stored_ms: u64,
+    pub(crate) bytes: u64,
+    /// Never empty.
+    pub(crate) slots: Vec<u16>,
+}
+
+impl Run {
+    pub(crate) fn start(&self, end: Offset) -> Offset {
+        Offset(end.0 - self.slots.len() as u64)
+    }
+
+    pub(crate) fn mean_bytes(&self) -> u64 {
+        self.bytes / self.slots.len() as u64
+    }
+
+    /// The messages from `from` on, given the offset that the run is keyed by.
+    pub(crate) fn messages(
+        &self,
+        end: Offset,
+        from: Offset,
+    ) -> impl Iterator<Item = (Offset, Locator)> {
+        let start = self.start(end);
+        let slots = self.slots.iter().enumerate().skip(from.since(start));
+        slots.map(move |(position, slot)| (start.plus(position), Locator::new(self.entry, *slot)))
+    }
+}
+
+/// Where a message that has no offset yet will go.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Pending {
+    pub(crate) topic: TopicId,
+    pub(crate) queue: QueueId,
+    pub(crate) bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct HalfRow {
+    pub(crate) pending: Pending,
+    pub(crate) topic: TopicName,
+    pub(crate) producer_group: String,
+    pub(crate) stored_ms: u64,
+    pub(crate) next_check_ms: u64,
+    pub(crate) checks: u32,
+}
+
+impl HalfRow {
+    pub(crate) const LIFETIME_MS: u64 = millis(Duration::from_hours(72));
+    pub(crate) const CHECK_INTERVAL_MS: u64 = 30_000;
+    const MAX_CHECKS: u32 = 15;
+
+    /// Whether its producers have had every chance, so that it is rolled back.
+    pub(crate) fn is_abandoned(&self, now_ms: u64) -> bool {
+        self.checks >= Self::MAX_CHECKS && self.next_check_ms <= now_ms
+            || self.stored_ms + Self::LIFETIME_MS <= now_ms
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SubscriptionRow {
+    pub(crate) id: SubscriptionId,
+    pub(crate) ledger: LedgerId,
+    pub(crate) topic: TopicName,
+    /// The filters that receives have used lately, each with when it was last noted.
+    pub(crate) filters: Vec<(FilterText, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OffsetRow {
+    pub(crate) offset: Offset,
+    /// The latest generation that has written here.
+    pub(crate) generation: u64,
+    pub(crate) unseen_seek: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct AssignmentRow {
+    /// The latest generation below.
+    pub(crate) version: u64,
+    /// For each queue, its owner and generation.
+    pub(crate) queues: Vec<(Option<MemberId>, u64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LockRow {
+    pub(crate) holder: MemberId,
+    pub(crate) until_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LedgerRow {
+    pub(crate) group: GroupName,
+    pub(crate) topic: TopicId,
+    pub(crate) next_lease: u64,
+    pub(crate) open: u64,
+    pub(crate) blocked: u64,
+}
+
+/// A message as a lease refers to it: complete, so that it outlives its queue's retention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Leasable {
+    pub(crate) locator: Locator,
+    pub(crate) queue: QueueId,
+    pub(crate) offset: Offset,
+    pub(crate) stored_ms: u64,
+    pub(crate) bytes: u64,
+    /// The hash of its order key, in a FIFO group.
+    pub(crate) key: Option<u64>,
+}
+
+/// A message that a group has taken from its queue and not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LeaseRow {
+    pub(crate) message: Leasable,
+    /// Deliveries that count towards the group's limit.
+    pub(crate) attempts: u32,
+    /// All deliveries. A receipt names one.
+    pub(crate) deliveries: u64,
+    /// When it may be delivered again.
+    pub(crate) visible_ms: u64,
+    /// `None` while it waits for a consumer.
+    pub(crate) holder: Option<Holder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    /// The hash of the receive's request id.
+    pub(crate) request: Option<u64>,
+    pub(crate) renewable: bool,
+    /// If this lease lapses, the message becomes a dead letter.
+    pub(crate) last_attempt: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct UserRow {
+    pub(crate) secret: Secret,
+    pub(crate) grants: Vec<Grant>,
+}
+
+/// What is left to clear away, and from which key.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Grave {
+    Runs(TopicId, QueueId, Offset),
+    Timers(TopicId, u64, Locator),
+    Halves(TopicId, Locator),
+    Leases(LedgerId, u64),
+    Blocked(LedgerId, u64, u64),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct IdRow {
+    pub(crate) placement: Placement,
+    /// Fixed when stored, so that a longer window never brings back a row that some replica has dropped.
+    pub(crate) dedup_until_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ProducerRow {
+    pub(crate) epoch: u32,
+    pub(crate) next: u64,
+}
+
+/// Where a sent message went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub(crate) locator: Locator,
+    pub(crate) queue: QueueId,
+    pub(crate) state: Placed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Placed {
+    Queued(Offset),
+    DueAt(u64),
+    Half,
+}

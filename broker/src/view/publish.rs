@@ -1,0 +1,184 @@
+//! Brings the view up to date after apply, and then wakes whoever waits on what changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    mem,
+    sync::Arc,
+    time::Instant,
+};
+
+use holdfast_storage::{Changes, Read, Reader, Result, Table};
+use parking_lot::RwLock;
+use tokio::sync::{Notify, broadcast};
+
+use super::View;
+use crate::{
+    GroupName, Offset,
+    hold::{HoldKey, PullRequestHoldService},
+    metrics::Metrics,
+    tables::{
+        Assignments, Graves, Groups, Halves, Leases, Ledgers, Members, Offsets, Queues, Replays,
+        Runs, Subscriptions, Topics, Totals, Users,
+    },
+};
+
+#[derive(Clone)]
+pub(crate) struct Publisher {
+    pub(crate) view: Arc<RwLock<View>>,
+    pub(crate) holds: Arc<PullRequestHoldService>,
+    pub(crate) group_changes: broadcast::Sender<GroupName>,
+    pub(crate) timers_changed: Arc<Notify>,
+    pub(crate) metrics: Metrics,
+}
+
+type Rows<T> = Vec<(<T as Table>::Key, Option<<T as Table>::Value>)>;
+
+/// Rows to take in: those that a batch changed, or all that there are.
+trait Source {
+    fn rows<T: Table>(&self) -> Result<Rows<T>>;
+}
+
+impl Source for Changes {
+    fn rows<T: Table>(&self) -> Result<Rows<T>> {
+        Changes::rows::<T>(self).collect()
+    }
+}
+
+impl Source for Reader<'_> {
+    fn rows<T: Table>(&self) -> Result<Rows<T>> {
+        Ok(self
+            .scan::<T>(.., usize::MAX)?
+            .into_iter()
+            .map(|(key, value)| (key, Some(value)))
+            .collect())
+    }
+}
+
+/// Whom to wake once the lock is released.
+#[derive(Default)]
+struct Wakeups {
+    grown: Vec<(HoldKey, Offset)>,
+    keys: HashSet<HoldKey>,
+    groups: BTreeSet<GroupName>,
+    timers: bool,
+    everyone: bool,
+}
+
+impl Publisher {
+    pub(crate) fn new(holds: Arc<PullRequestHoldService>, metrics: Metrics) -> Self {
+        let (view, timers_changed) = Default::default();
+        Self { view, holds, group_changes: broadcast::Sender::new(256), timers_changed, metrics }
+    }
+
+    pub(crate) fn publish(&self, changes: &Changes, log_time_ms: Option<u64>) -> Result<()> {
+        let runs = Source::rows::<Runs>(changes)?;
+        let mut view = self.view.write();
+        if let Some(log_time_ms) = log_time_ms {
+            (view.log_time_ms, view.published_at) = (log_time_ms, Some(Instant::now()));
+        }
+        for ((topic, queue, end), run) in runs {
+            // The others were shortened or deleted by retention.
+            if let Some(run) = run.filter(|_| end > view.queue(topic, queue).max) {
+                self.metrics.stored_messages.inc_by(run.slots.len() as u64);
+                self.metrics.stored_bytes.inc_by(run.bytes);
+                view.recent_runs.push((topic, queue, end), run);
+            }
+        }
+        let wakeups = view.absorb(changes)?;
+        drop(view);
+        self.wake(wakeups);
+        Ok(())
+    }
+
+    pub(crate) fn reload(&self, state: &Reader<'_>) -> Result<()> {
+        let mut fresh = View::default();
+        let wakeups = fresh.absorb(state)?;
+        let stale = mem::replace(&mut *self.view.write(), fresh);
+        let groups = wakeups
+            .groups
+            .into_iter()
+            .chain(stale.members.into_keys().map(|(group, _)| group))
+            .collect();
+        self.wake(Wakeups { groups, timers: true, everyone: true, ..Wakeups::default() });
+        Ok(())
+    }
+
+    fn wake(&self, wakeups: Wakeups) {
+        wakeups
+            .grown
+            .into_iter()
+            .for_each(|(queue, max_offset)| self.holds.notify(queue, max_offset));
+        wakeups.keys.into_iter().for_each(|key| self.holds.wake(key));
+        wakeups.groups.into_iter().for_each(|group| _ = self.group_changes.send(group));
+        if wakeups.timers {
+            self.timers_changed.notify_one();
+        }
+        if wakeups.everyone {
+            self.holds.wake_all();
+        }
+    }
+}
+
+impl View {
+    fn absorb(&mut self, source: &impl Source) -> Result<Wakeups> {
+        let mut wake = Wakeups::default();
+        if let Some(((), Some(totals))) = source.rows::<Totals>()?.pop() {
+            wake.timers = totals.next_timer_ms != self.totals.next_timer_ms;
+            self.totals = totals;
+        }
+        // A deleted topic or a changed right may end any pull.
+        mirror::<Topics>(source, &mut self.topics, |_, topic| wake.everyone |= topic.is_none())?;
+        mirror::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
+        mirror::<Queues>(source, &mut self.queues, |(topic, queue), row| {
+            wake.grown.extend(row.map(|row| (HoldKey::Queue(*topic, *queue), row.max)));
+            wake.keys.insert(HoldKey::Topic(*topic));
+        })?;
+        mirror::<Members>(source, &mut self.members, |(group, _), _| {
+            _ = wake.groups.insert(group.clone())
+        })?;
+        self.absorb_consumption(source, &mut wake)?;
+        mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
+        mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
+        mirror::<Halves>(source, &mut self.halves, |_, _| {})?;
+        mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
+        mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
+        Ok(wake)
+    }
+
+    /// Apply writes a subscription's row whenever it is sought or assigned anew, and a ledger's whenever one of
+    /// its leases changes, so those rows tell whom to wake.
+    fn absorb_consumption(&mut self, source: &impl Source, wake: &mut Wakeups) -> Result<()> {
+        let mut touched = BTreeMap::new();
+        mirror::<Subscriptions>(source, &mut self.subscriptions, |(group, topic), row| {
+            touched.extend(row.map(|row| (row.id, *topic)));
+            wake.keys.insert(HoldKey::Topic(*topic));
+            wake.groups.insert(group.clone());
+        })?;
+        mirror::<Offsets>(source, &mut self.offsets, |(subscription, queue), row| {
+            let sought =
+                touched.get(subscription).filter(|_| row.is_some_and(|row| row.unseen_seek));
+            wake.keys.extend(sought.map(|topic| HoldKey::Queue(*topic, *queue)));
+        })?;
+        mirror::<Ledgers>(source, &mut self.ledgers, |_, row| {
+            wake.keys.extend(row.map(|row| HoldKey::Topic(row.topic)))
+        })?;
+        source.rows::<Leases>()?.into_iter().for_each(|(key, row)| self.leases.set(key, row));
+        Ok(())
+    }
+}
+
+/// Copies a table's rows into `map`, showing each to `observe`.
+fn mirror<T: Table<Key: Ord>>(
+    source: &impl Source,
+    map: &mut BTreeMap<T::Key, T::Value>,
+    mut observe: impl FnMut(&T::Key, Option<&T::Value>),
+) -> Result<()> {
+    for (key, value) in source.rows::<T>()? {
+        observe(&key, value.as_ref());
+        match value {
+            Some(value) => map.insert(key, value),
+            None => map.remove(&key),
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! Merges this node's writes into log entries.
+//!
+//! An idle writer proposes a command at once. While it has entries in flight, further commands gather, and go
+//! out together when one returns: batches grow with the load, and no timer adds latency. The sends of one topic
+//! keep their order.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use holdfast_raft::{ProposeError, Proposer};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{self, Instant},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error, Message, Result, TopicName,
+    command::{Command, Reply, Send},
+    entry::Draft,
+    limits,
+};
+
+/// Requests are merged up to this size, so that a small pull reads little. A larger request is never split.
+const ENTRY_BYTES: usize = 256 << 10;
+/// With this many entries in flight, small commands gather. Two keep the disk busy while a reply is on its way.
+const ENTRIES_IN_FLIGHT: usize = 2;
+/// Commands gather for no longer than this behind entries that are stuck.
+const MAX_GATHERING: Duration = Duration::from_millis(20);
+/// A caller whose command shares an entry with a more patient one stops waiting this long after its own deadline.
+const LATE: Duration = Duration::from_millis(50);
+/// What a command or a message is taken to occupy, besides a message's own bytes.
+const OVERHEAD_BYTES: usize = 256;
+
+pub(crate) type Replies = Vec<Result<Reply>>;
+
+pub(crate) struct Writer {
+    queue: mpsc::UnboundedSender<Write>,
+    /// Bounds the queue.
+    pending_bytes: Arc<AtomicUsize>,
+    max_pending_bytes: usize,
+}
+
+struct Write {
+    topic: Option<TopicName>,
+    command: Command,
+    messages: Vec<Message>,
+    /// About what it adds to an entry.
+    bytes: usize,
+    deadline: Instant,
+    caller: Caller,
+}
+
+/// Counts towards the pending bytes until it is dropped.
+struct Caller {
+    reply: oneshot::Sender<Result<Reply>>,
+    _pending: Pending,
+}
+
+struct Pending(Arc<AtomicUsize>, usize);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+impl Writer {
+    pub(crate) fn start(
+        proposer: Proposer<Replies>,
+        max_pending_bytes: usize,
+        stopping: &CancellationToken,
+    ) -> Self {
+        let (queue, writes) = mpsc::unbounded_channel();
+        tokio::spawn(
+            stopping.clone().run_until_cancelled_owned(merge_and_propose(writes, proposer)),
+        );
+        Self { queue, pending_bytes: Arc::default(), max_pending_bytes }
+    }
+
+    /// Queues a command during the call. It is proposed whether or not the future is awaited.
+    pub(crate) fn submit(
+        &self,
+        command: Command,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        let bytes =
+            postcard::serialize_with_flavor(&command, postcard::ser_flavors::Size::default());
+        self.enqueue(None, command, Vec::new(), bytes.expect("a command is plain data"), deadline)
+    }
+
+    /// [`submit`](Self::submit), for a send.
+    pub(crate) fn submit_send(
+        &self,
+        topic: TopicName,
+        send: Send,
+        messages: Vec<Message>,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        let bytes = messages.iter().map(|message| message.size() + 16).sum();
+        self.enqueue(Some(topic), Command::Send(send), messages, bytes, deadline)
+    }
+
+    fn enqueue(
+        &self,
+        topic: Option<TopicName>,
+        command: Command,
+        messages: Vec<Message>,
+        bytes: usize,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        let weight = bytes + OVERHEAD_BYTES * (1 + messages.len());
+        let before = self.pending_bytes.fetch_add(weight, Ordering::Relaxed);
+        let pending = Pending(Arc::clone(&self.pending_bytes), weight);
+        // Other commands have room beyond the sends', so that consumers can work off an overload.
+        let limit = if topic.is_some() {
+            self.max_pending_bytes
+        } else {
+            2 * self.max_pending_bytes + limits::REQUEST_BYTES
+        };
+        let (reply, replied) = oneshot::channel();
+        let write = Write {
+            topic,
+            command,
+            messages,
+            bytes,
+            deadline,
+            caller: Caller { reply, _pending: pending },
+        };
+        let queued = match before < limit {
+            true => self.queue.send(write).map_err(|_| ProposeError::Unavailable),
+            false => Err(ProposeError::Overloaded),
+        };
+        async move {
+            queued?;
+            match time::timeout_at(deadline + LATE, replied).await {
+                Ok(Ok(reply)) => reply,
+                Ok(Err(_)) | Err(_) => Err(ProposeError::OutcomeUnknown.into()),
+            }
+        }
+    }
+}
+
+/// An entry in the making, and who waits for it.
+struct Batch {
+    draft: Draft,
+    callers: Vec<Caller>,
+    bytes: usize,
+    deadline: Instant,
+}
+
+impl Batch {
+    fn has_room_for(&self, write: &Write) -> bool {
+        self.bytes + write.bytes <= ENTRY_BYTES
+            && self.draft.messages.len() + write.messages.len() <= limits::REQUEST_MESSAGES
+    }
+
+    fn propose(self, proposer: &Proposer<Replies>) -> impl Future<Output = ()> + use<> {
+        let (replies, callers) =
+            (proposer.propose(self.draft.encode(), self.deadline), self.callers);
+        async move {
+            let mut replies = replies.await.map(Vec::into_iter);
+            for caller in callers {
+                _ = caller.reply.send(match &mut replies {
+                    Ok(replies) => replies.next().expect("apply answers every command"),
+                    Err(error) => Err(Error::from(*error)),
+                });
+            }
+        }
+    }
+}
+
+/// The batches that are gathering: one for each topic, and one for all other commands.
+#[derive(Default)]
+struct Gathering {
+    batches: HashMap<Option<TopicName>, Batch>,
+    since: Option<Instant>,
+}
+
+impl Gathering {
+    /// Returns the batches that are full, in order.
+    fn add(&mut self, write: Write) -> impl Iterator<Item = Batch> + use<> {
+        self.since.get_or_insert_with(Instant::now);
+        let (mut batch, full) = match self.batches.remove(&write.topic) {
+            Some(batch) if batch.has_room_for(&write) => (batch, None),
+            full => {
+                let draft = Draft { topic: write.topic.clone(), ..Draft::default() };
+                (Batch { draft, callers: Vec::new(), bytes: 0, deadline: write.deadline }, full)
+            }
+        };
+        batch.draft.commands.push(write.command);
+        batch.draft.messages.extend(write.messages);
+        batch.callers.push(write.caller);
+        batch.bytes += write.bytes;
+        batch.deadline = batch.deadline.max(write.deadline);
+        // Half an entry is worth its own trip.
+        let large = match batch.bytes >= ENTRY_BYTES / 2 {
+            true => Some(batch),
+            false => self.batches.insert(write.topic, batch),
+        };
+        full.into_iter().chain(large)
+    }
+
+    fn take(&mut self) -> impl Iterator<Item = Batch> {
+        self.since = None;
+        self.batches.drain().map(|(_, batch)| batch)
+    }
+}
+
+async fn merge_and_propose(
+    mut writes: mpsc::UnboundedReceiver<Write>,
+    proposer: Proposer<Replies>,
+) {
+    let (mut gathering, mut in_flight, mut arrived) =
+        (Gathering::default(), FuturesUnordered::new(), Vec::new());
+    loop {
+        let stuck_at = gathering.since.map(|since| since + MAX_GATHERING);
+        let stuck = tokio::select! {
+            received = writes.recv_many(&mut arrived, 1024) => if received == 0 { return } else { false },
+            Some(()) = in_flight.next() => false,
+            () = time::sleep_until(stuck_at.unwrap_or_else(Instant::now)), if stuck_at.is_some() => true,
+        };
+        for write in arrived.drain(..) {
+            in_flight.extend(gathering.add(write).map(|batch| batch.propose(&proposer)));
+        }
+        if stuck || in_flight.len() < ENTRIES_IN_FLIGHT {
+            in_flight.extend(gathering.take().map(|batch| batch.propose(&proposer)));
+        }
+    }
+}
