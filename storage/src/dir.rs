@@ -74,6 +74,33 @@ impl DataDir {
         Store::open(self.clone(), identity, options).map(Arc::new).map_err(failed)
     }
 
+    /// Whose data `path` holds, if anyone's. Neither locks nor creates it.
+    pub fn identity(path: &Path) -> Result<Option<Identity>, OpenError> {
+        let shard_dir = shard_dir(path);
+        let identity = shard_dir.exists().then(|| Identity::read(&shard_dir));
+        identity.transpose().map_err(|error| OpenError::at(path, error))
+    }
+
+    /// Creates the store of `node` with what `fill` puts into it. It appears only if `fill` succeeds, so
+    /// that no node ever starts on half of it.
+    pub fn create_filled(
+        &self,
+        node: u32,
+        options: &Options,
+        fill: impl FnOnce(&Arc<Store>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.shard_dir().exists() {
+            return Err(io::Error::other(format!("{:?} already holds a node's data", self.path)));
+        }
+        let draft = Self { path: self.shard_dir().with_extension("filling"), ..self.clone() };
+        _ = fs::remove_dir_all(&draft.path);
+        fs::create_dir(&draft.path)?;
+        let filled = draft.open(node, options).map_err(io::Error::other).and_then(|it| fill(&it));
+        let placed = filled.and_then(|()| rename_durably(&draft.shard_dir(), &self.shard_dir()));
+        _ = fs::remove_dir_all(&draft.path);
+        placed
+    }
+
     /// Moves a damaged store out of the way, so that the next `open` starts empty. Returns where it went.
     pub fn set_aside(&self) -> Result<PathBuf, OpenError> {
         let unused = (1..)
@@ -86,7 +113,13 @@ impl DataDir {
     }
 
     pub(crate) fn shard_dir(&self) -> PathBuf {
-        self.path.join(format!("shard-{SHARD}"))
+        shard_dir(&self.path)
+    }
+
+    pub(crate) fn has_set_aside(&self) -> bool {
+        let prefix = format!("shard-{SHARD}.damaged-");
+        let mut entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
     }
 
     fn create_shard(&self, node: u32, options: &Options) -> Result<()> {
@@ -100,6 +133,10 @@ impl DataDir {
         Identity::fresh(node).write(&draft)?;
         Ok(rename_durably(&draft, &self.shard_dir())?)
     }
+}
+
+fn shard_dir(data_dir: &Path) -> PathBuf {
+    data_dir.join(format!("shard-{SHARD}"))
 }
 
 fn is_foreign(path: &Path) -> io::Result<bool> {

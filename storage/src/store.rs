@@ -73,6 +73,11 @@ impl Store {
         self.dir.path()
     }
 
+    /// Whether a damaged store was set aside in this directory, and is still there.
+    pub fn replaces_damaged(&self) -> bool {
+        self.dir.has_set_aside()
+    }
+
     /// Appends entries without blocking. They can be read at once; `on_synced` runs, on the flusher thread
     /// and in the order of the calls, once they are durable.
     pub fn append(
