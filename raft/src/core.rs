@@ -53,6 +53,8 @@ pub(crate) struct Core {
     pub(crate) me: MemberId,
     pub(crate) shard: u32,
     pub(crate) store: Arc<Store>,
+    /// Whether the store stands in for a damaged one.
+    pub(crate) lost_data: bool,
     /// Set before any task runs. openraft's network needs the core first.
     pub(crate) raft: OnceLock<Raft>,
     pub(crate) view: watch::Sender<View>,
@@ -89,6 +91,7 @@ impl Core {
         Self {
             me,
             shard: identity.shard.into(),
+            lost_data: store.replaces_damaged(),
             store,
             raft: OnceLock::new(),
             view: watch::Sender::new(View {
@@ -228,10 +231,12 @@ impl Core {
     }
 
     pub(crate) fn cluster_time_ms(&self) -> u64 {
+        if self.view().leader == Some(self.me) { self.stamp_ms() } else { wall_ms() }
+    }
+
+    /// The time for a new entry. Never this node's clock alone, even if it has yet to see that it leads.
+    pub(crate) fn stamp_ms(&self) -> u64 {
         let view = self.view();
-        if view.leader != Some(self.me) {
-            return wall_ms();
-        }
         let majority =
             self.clocks.lock().majority_ms(view.membership(), self.me, wall_ms(), Instant::now());
         majority.max(self.applied.borrow().time_ms)

@@ -173,7 +173,7 @@ async fn successor(core: &Core, to: Option<u32>) -> Option<MemberId> {
     for voter in voters {
         if disk::is_low(core, voter) != Some(true)
             && let Ok(Ok(seen)) = timeout(core.config.recent_contact(), ask(core, voter.node)).await
-            && (seen.id == voter && seen.serving && !seen.disk_low)
+            && (seen.id == voter && seen.serving && seen.may_lead && !seen.disk_low)
         {
             return Some(voter);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::request::{Change, ask, receive};
-use super::survey::Sightings;
+use super::survey::{Description, Sightings, describe};
 use crate::MembershipError;
 use crate::core::Core;
 use crate::types::{Member, MemberId};
@@ -20,15 +20,23 @@ enum Move {
 
 /// A cluster is founded only when *all* peers answer that they have no log. With anything less, wiped nodes
 /// could found a second cluster beside the one that holds the data.
-fn next_move(node: u32, formed: bool, peers: &Sightings) -> Move {
+fn next_move(own: &Description, peers: &Sightings) -> Move {
+    let node = own.id.node;
     let with_log = peers.iter().filter(|(_, seen)| seen.as_ref().is_ok_and(|seen| seen.formed));
     let with_log: Vec<u32> = with_log.map(|(node, _)| *node).collect();
-    if formed || !with_log.is_empty() {
+    if own.formed || !with_log.is_empty() {
         return Move::Announce(with_log);
     }
     if let Some((peer, Err(cause))) = peers.iter().find(|(_, seen)| seen.is_err()) {
         return Move::Wait(format!(
             "the cluster forms when all peers answer, and node {peer} does not: {cause}"
+        ));
+    }
+    if let Some(damaged) = peers.values().flatten().chain([own]).find(|seen| seen.lost_data) {
+        return Move::Wait(format!(
+            "no node has data, and node {} has set a damaged store aside: restore a backup, or delete \
+             the `.damaged` folders and restart to begin empty",
+            damaged.id.node
         ));
     }
     match peers.keys().next() {
@@ -49,7 +57,8 @@ pub(crate) async fn enlist(core: Arc<Core>) {
         let standing = if listed && core.in_contact() {
             None
         } else {
-            let next = next_move(core.me.node, view.is_formed(), &core.survey.sightings.lock());
+            let own = describe(&core);
+            let next = next_move(&own, &core.survey.sightings.lock());
             match next {
                 Move::Found(others) => found(&core, others).await.err(),
                 Move::Announce(through) => announce(&core, through).await,
@@ -65,13 +74,19 @@ pub(crate) async fn enlist(core: Arc<Core>) {
 }
 
 async fn found(core: &Core, mut members: BTreeMap<MemberId, Member>) -> Result<(), String> {
+    // A cluster that grew from this node alone is not among its peers, but its leader keeps calling.
+    if members.is_empty() && !core.config.peers.is_empty() {
+        tokio::time::sleep(core.config.recent_contact()).await;
+    }
+    if core.survey.missed.lock().is_some_and(|at| at.elapsed() < core.config.lost_contact()) {
+        return Err(
+            "a running cluster counts this node as a member: list its nodes in --peers".into()
+        );
+    }
     // The view may be a moment old, and the cluster's id must never change once there is a log.
-    if core
-        .raft()
-        .with_raft_state(|state| state.membership_state.effective().log_id().is_some())
-        .await
-        != Ok(false)
-    {
+    let formed =
+        core.raft().with_raft_state(|raft| raft.membership_state.effective().log_id().is_some());
+    if formed.await != Ok(false) {
         return Ok(());
     }
     members.insert(core.me, core.own_record());
@@ -105,28 +120,31 @@ async fn announce(core: &Arc<Core>, through: Vec<u32>) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Description;
     use super::*;
 
     #[test]
     fn only_the_lowest_of_all_empty_nodes_founds() {
-        let (empty, formed, silent) = (Some(false), Some(true), None);
-        for (case, node, has_log, peers, want) in [
-            ("alone", 1, false, vec![], "Found"),
-            ("all empty", 1, false, vec![(2, empty), (3, empty)], "Found"),
-            ("not the lowest", 2, false, vec![(1, empty), (3, empty)], "Wait"),
-            ("the silent one may hold the data", 1, false, vec![(2, empty), (3, silent)], "Wait"),
-            ("wiped", 1, false, vec![(2, silent), (3, formed)], "Announce([3])"),
-            ("the others were wiped", 1, true, vec![(2, empty), (3, empty)], "Announce([])"),
+        // One letter for each node, from node 1: empty, formed, damaged or silent.
+        for (case, nodes, own, want) in [
+            ("alone", "e", 1, "Found"),
+            ("all empty", "eee", 1, "Found"),
+            ("not the lowest", "eee", 2, "Wait"),
+            ("the silent one may hold the data", "ees", 1, "Wait"),
+            ("wiped", "esf", 1, "Announce([3])"),
+            ("damaged", "dff", 1, "Announce([2, 3])"),
+            ("the others were wiped", "fee", 1, "Announce([])"),
+            ("the last copy was damaged", "eed", 1, "Wait"),
+            ("its own was the last copy", "dee", 1, "Wait"),
         ] {
-            let seen = |formed: Option<bool>| {
-                formed.map(|formed| Description { formed, ..Default::default() })
+            let sighting = |(node, state)| {
+                let (id, formed, lost_data) =
+                    (MemberId { node, disk: 0 }, state == 'f', state == 'd');
+                let seen = Description { id, formed, lost_data, ..Default::default() };
+                (node, if state == 's' { Err(String::new()) } else { Ok(seen) })
             };
-            let peers = peers
-                .into_iter()
-                .map(|(node, formed)| (node, seen(formed).ok_or(String::new())))
-                .collect();
-            let got = format!("{:?}", next_move(node, has_log, &peers));
+            let mut peers: Sightings = (1..).zip(nodes.chars()).map(sighting).collect();
+            let own = peers.remove(&own).unwrap().unwrap();
+            let got = format!("{:?}", next_move(&own, &peers));
             assert!(got.starts_with(want), "{case}: {got}");
         }
     }

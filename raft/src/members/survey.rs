@@ -9,7 +9,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::TooOld;
 use crate::core::Core;
@@ -27,11 +27,14 @@ pub(crate) struct Description {
     pub(crate) record: Member,
     /// Whether it has any of a cluster's log.
     pub(crate) formed: bool,
+    /// Whether it has set a damaged store aside.
+    pub(crate) lost_data: bool,
     /// The format that its cluster uses.
     pub(crate) format: u32,
     pub(crate) version: String,
     pub(crate) applied: u64,
     pub(crate) serving: bool,
+    pub(crate) may_lead: bool,
     pub(crate) disk_low: bool,
     pub(crate) report: Bytes,
 }
@@ -43,10 +46,12 @@ pub(crate) fn describe(core: &Core) -> Description {
         id: core.me,
         record: core.own_record(),
         formed: core.view().is_formed(),
+        lost_data: core.lost_data,
         format: applied.format,
         version: env!("CARGO_PKG_VERSION").into(),
         applied: applied.index.unwrap_or(0),
         serving,
+        may_lead: core.may_lead(),
         disk_low: core.disk.is_low(),
         report: reporter.map(|report| report()).unwrap_or_default(),
     }
@@ -61,6 +66,8 @@ pub(crate) struct Survey {
     pub(super) done: Notify,
     /// Why this node is not the member that it should be.
     standing: Mutex<Option<String>>,
+    /// When a cluster last called for a former disk of this node.
+    pub(crate) missed: Mutex<Option<Instant>>,
 }
 
 impl Survey {

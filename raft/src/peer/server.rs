@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connect::within;
 use super::frame::Link;
-use super::hello::{Hello, Host, Purpose, Welcome};
+use super::hello::{Callee, Hello, Host, Purpose, Welcome};
 use super::{append, calls, snapshot, socket};
 use crate::core::Core;
 use crate::propose;
@@ -66,6 +66,9 @@ async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
 }
 
 async fn admit(core: &Core, hello: &Hello) -> io::Result<()> {
+    if matches!(hello.to, Callee::Member(to) if to.node == core.me.node && to != core.me) {
+        *core.survey.missed.lock() = Some(Instant::now());
+    }
     let host = Host {
         me: core.me,
         shard: core.shard,

@@ -153,7 +153,7 @@ pub(crate) async fn receive(core: &Core, mut link: Link) -> io::Result<()> {
 
 /// Stamps proposals and hands them to Raft, which signals `refused` if it does not keep one.
 async fn append(core: &Core, batch: Vec<Proposal>, refused: &Arc<Notify>) {
-    let time_ms = core.cluster_time_ms();
+    let time_ms = core.stamp_ms();
     for proposal in batch {
         let signal = refused.clone();
         let on_result = Callback(Box::new(move |result: ClientWriteResult<Types>| {

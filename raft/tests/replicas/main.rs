@@ -159,6 +159,22 @@ async fn a_cluster_grows_moves_and_shrinks() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_wiped_founder_that_knows_no_peers_does_not_start_over() {
+    let mut rig = Rig::start(3).await;
+    rig.wipe(1).await;
+    rig.settled().await;
+    let alone = |config: &mut holdfast_raft::Config| {
+        config.peers.retain(|node, _| *node == 1);
+        // It listens for eight of these, which is ample on a busy machine too.
+        config.heartbeat *= 10;
+    };
+    rig.run_with(1, alone).await.unwrap();
+    let says_why =
+        || rig.nodes[&1].replica.status().problems.into_iter().find(|it| it.contains("--peers"));
+    eventually("it to ask for its peers", says_why).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_format_waits_for_every_member_and_then_shuts_older_ones_out() {
     let mut rig = Rig::start(3).await;
     for id in 1..=3 {
