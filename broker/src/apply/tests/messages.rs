@@ -1,0 +1,178 @@
+//! Sends, deduplication, timers, transactions and retention.
+
+use super::*;
+use crate::{RecallHandle, Sequence};
+
+#[test]
+fn a_refused_send_stores_nothing_and_leaves_its_neighbours_their_slots() {
+    let mut rig = Rig::new();
+    let bad = || send_of(vec![parcel(), Parcel { route: Route::Queue(QueueId(1)), ..parcel() }]);
+    assert_eq!(rig.send_merged(vec![bad()]), [Err(Code::QueueNotFound)]);
+    assert!(rig.view().topics.is_empty() && rig.pinned().is_empty());
+
+    let replies = rig.send_merged(vec![send_of(vec![parcel()]), bad(), send_of(vec![parcel()])]);
+    let stored: Vec<_> = replies
+        .iter()
+        .flatten()
+        .flatten()
+        .map(|each| (offset_of(each), each.locator.slot()))
+        .collect();
+    assert_eq!(stored, [(0, 0), (1, 3)]);
+    rig.assert_no_leak();
+}
+
+#[test]
+fn queues_take_turns_and_a_key_keeps_its_queue_when_more_are_added() {
+    let mut rig = Rig::new();
+    let queues =
+        |placements: Vec<Placement>| placements.iter().map(|each| each.queue.0).collect::<Vec<_>>();
+    let keyed = || (0..4).map(|hash| Parcel { route: Route::KeyHash(hash), ..parcel() }).collect();
+    rig.put_topic(TopicChange { queues: Some(2), ..TopicChange::default() });
+    assert_eq!(queues(rig.send(vec![parcel(); 3])), [0, 1, 0]);
+    assert_eq!(queues(rig.send(keyed())), [0, 1, 0, 1]);
+    rig.put_topic(TopicChange { queues: Some(3), ..TopicChange::default() });
+    assert_eq!(queues(rig.send(vec![parcel(); 3])), [1, 2, 0]);
+    assert_eq!(queues(rig.send(keyed())), [0, 1, 0, 1]);
+}
+
+#[test]
+fn a_repeated_sequence_gets_its_first_answer() {
+    let mut rig = Rig::new();
+    let numbered = |number| Send {
+        sequence: Some(Sequence { producer: 9, epoch: 0, number }),
+        ..send_of(vec![parcel(); 2])
+    };
+    let first = rig.send_merged(vec![numbered(0), numbered(2), numbered(1)]);
+    assert_eq!(first[1], Err(Code::SequenceGap));
+    assert_eq!(
+        rig.send_merged(vec![numbered(0), numbered(1)]),
+        [first[0].clone(), first[2].clone()]
+    );
+    assert_eq!(rig.bounds(&topic(), 0), 0..4);
+    rig.now_ms += 3_600_000;
+    assert_eq!(rig.send_merged(vec![numbered(2)]), [Err(Code::ProducerExpired)]);
+}
+
+#[test]
+fn the_same_id_and_content_is_stored_once_within_the_window() {
+    let mut rig = Rig::new();
+    let with = |id, content| Parcel { fingerprint: Some((id, content)), ..parcel() };
+    let offsets = |placements: Vec<Placement>| placements.iter().map(offset_of).collect::<Vec<_>>();
+    assert_eq!(
+        offsets(rig.send(vec![with(1, 1), with(1, 1), with(1, 2), with(2, 1)])),
+        [0, 0, 1, 2]
+    );
+    rig.now_ms += 119_999;
+    assert_eq!(offsets(rig.send(vec![with(1, 1)])), [0]);
+    let redelivery = Send { deduplicate: false, ..send_of(vec![with(2, 1)]) };
+    assert_eq!(offsets(rig.send_merged(vec![redelivery]).remove(0).unwrap()), [3]);
+    rig.now_ms += 1;
+    assert_eq!(offsets(rig.send(vec![with(1, 1)])), [4]);
+}
+
+#[test]
+fn a_delayed_message_is_never_early_and_can_be_recalled_until_due() {
+    let mut rig = Rig::new();
+    let delays =
+        [500, 500, 900, 10_000].map(|ms| Parcel { release: Release::AfterMs(ms), ..parcel() });
+    let sent = rig.send(delays.into());
+    let recall = |placement: Placement| {
+        let Placed::DueAt(due_ms) = placement.state else { panic!("{placement:?} is not delayed") };
+        Command::Recall {
+            topic: topic(),
+            handle: RecallHandle { due_ms, locator: placement.locator },
+        }
+    };
+    rig.run(recall(sent[1]));
+    rig.run(recall(sent[1]));
+    for (step_ms, readable) in [(500, 0), (1, 1), (399, 1), (1, 2)] {
+        rig.now_ms += step_ms;
+        rig.run(Command::FireTimers);
+        assert_eq!(rig.bounds(&topic(), 0), 0..readable, "at {}", rig.now_ms);
+    }
+    assert_eq!(rig.try_run(recall(sent[0])), Err(Code::NotFound));
+    assert_eq!(rig.view().totals.next_timer_ms, Some(1_010_001));
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_verdict_can_be_repeated_but_not_reversed() {
+    let mut rig = Rig::new();
+    let half = Parcel {
+        release: Release::OnCommit { producer_group: "".into(), first_check_ms: 100 },
+        ..parcel()
+    };
+    let sent: Vec<_> = rig.send(vec![half; 3]).iter().map(|each| each.locator).collect();
+    assert_eq!(rig.bounds(&topic(), 0), 0..0);
+    for (locator, commit) in [(sent[0], true), (sent[1], false)] {
+        rig.run(Command::EndTransaction { locator, commit });
+        rig.run(Command::EndTransaction { locator, commit });
+        assert_eq!(
+            rig.try_run(Command::EndTransaction { locator, commit: !commit }),
+            Err(Code::Conflict)
+        );
+    }
+    assert_eq!(rig.bounds(&topic(), 0), 0..1);
+
+    let claim = Command::ClaimChecks { halves: sent.clone() };
+    assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![]));
+    for _ in 0..15 {
+        rig.now_ms += 30_001;
+        rig.run(Command::AbandonHalves { halves: sent.clone() });
+        assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![sent[2]]));
+        assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![]), "another node asks too");
+    }
+    rig.now_ms += 30_001;
+    rig.run(Command::AbandonHalves { halves: sent.clone() });
+    assert_eq!(
+        rig.try_run(Command::EndTransaction { locator: sent[2], commit: true }),
+        Err(Code::Conflict)
+    );
+    rig.assert_no_leak();
+}
+
+#[test]
+fn retention_takes_the_oldest_by_size_and_by_age_but_no_pending_message() {
+    let mut rig = Rig::new();
+    let trim = Command::Trim { topics: vec![topic()] };
+    let limits = TopicChange {
+        queues: Some(2),
+        retention_ms: Some(1000),
+        retention_bytes: Some(55),
+        ..TopicChange::default()
+    };
+    let to = |queue, count| vec![Parcel { route: Route::Queue(QueueId(queue)), ..parcel() }; count];
+    rig.put_topic(limits);
+    rig.send([to(1, 4), vec![Parcel { release: Release::AfterMs(5000), ..parcel() }]].concat());
+    rig.now_ms += 600;
+    rig.send(to(0, 3));
+    rig.run(trim.clone());
+    assert_eq!([0, 1].map(|queue| rig.bounds(&topic(), queue)), [0..3, 2..4]);
+    rig.now_ms += 401;
+    rig.run(trim.clone());
+    assert_eq!([0, 1].map(|queue| rig.bounds(&topic(), queue)), [0..3, 4..4]);
+    rig.now_ms += 600;
+    rig.run(trim);
+    assert_eq!((rig.bounds(&topic(), 0), rig.pinned()), (3..3, vec![2]));
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_topic_made_again_inherits_nothing() {
+    let mut rig = Rig::new();
+    let identified = || Parcel { fingerprint: Some((1, 1)), ..parcel() };
+    rig.send(vec![parcel(), identified(), Parcel { release: Release::AfterMs(1), ..parcel() }]);
+    rig.run(Command::Commit {
+        of: of(),
+        queue: QueueId(0),
+        offset: Offset(2),
+        fence: crate::Fence::None,
+    });
+    rig.run(Command::DeleteTopic { topic: topic() });
+    assert_eq!(offset_of(&rig.send(vec![identified()])[0]), 0);
+    rig.now_ms += 10;
+    rig.run(Command::FireTimers);
+    assert_eq!(rig.bounds(&topic(), 0), 0..1);
+    assert!(rig.view().offsets.is_empty());
+    rig.assert_no_leak();
+}

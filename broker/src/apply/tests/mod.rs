@@ -1,0 +1,134 @@
+//! Apply against a real store, with the test in charge of the log and its time.
+
+mod groups;
+mod leases;
+mod messages;
+
+use std::sync::Arc;
+
+use holdfast_raft::{Committed, Machine};
+use holdfast_storage::{DataDir, Options, Read, Store};
+
+use super::StateMachine;
+use crate::{
+    Code, GroupName, Message, Offset, QueueId, Result, TopicChange, TopicName,
+    command::{Command, Consumption, Parcel, Release, Reply, Route, Send, expect_reply},
+    entry::Draft,
+    hold::PullRequestHoldService,
+    metrics::Metrics,
+    tables::{Placed, Placement, Runs},
+    view::{Publisher, View},
+};
+
+struct Rig {
+    machine: StateMachine,
+    store: Arc<Store>,
+    index: u64,
+    now_ms: u64,
+    _dir: tempfile::TempDir,
+}
+
+fn topic() -> TopicName {
+    TopicName::new("orders").unwrap()
+}
+
+fn group() -> GroupName {
+    GroupName::new("billing").unwrap()
+}
+
+fn of() -> Consumption {
+    Consumption::new(&group(), &topic())
+}
+
+fn parcel() -> Parcel {
+    Parcel {
+        route: Route::NextInTurn,
+        release: Release::Now,
+        bytes: 10,
+        fingerprint: None,
+        key_hashes: Vec::new(),
+    }
+}
+
+fn send_of(parcels: Vec<Parcel>) -> Send {
+    Send { create_with: Some(1), sequence: None, deduplicate: true, parcels }
+}
+
+fn offset_of(placement: &Placement) -> u64 {
+    let Placed::Queued(Offset(offset)) = placement.state else {
+        panic!("{placement:?} has no offset")
+    };
+    offset
+}
+
+impl Rig {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        let publisher =
+            Publisher::new(Arc::new(PullRequestHoldService::new(1)), Metrics::default());
+        let machine = StateMachine::new(Arc::clone(&store), publisher);
+        Self { machine, store, index: 0, now_ms: 1_000_000, _dir: dir }
+    }
+
+    fn apply(&mut self, draft: &Draft) -> Vec<Result<Reply>> {
+        self.index += 1;
+        let mut txn = self.store.txn();
+        let committed =
+            Committed { index: self.index, time_ms: self.now_ms, payload: draft.encode() };
+        let replies = self.machine.apply(&mut txn, committed).unwrap();
+        self.machine.publish(txn.commit().unwrap()).unwrap();
+        replies
+    }
+
+    fn try_run(&mut self, command: Command) -> Result<Reply, Code> {
+        let mut replies = self.apply(&Draft { commands: vec![command], ..Draft::default() });
+        replies.remove(0).map_err(|error| error.code)
+    }
+
+    fn run(&mut self, command: Command) -> Reply {
+        self.try_run(command).unwrap()
+    }
+
+    /// Applies sends that were merged into one entry.
+    fn send_merged(&mut self, sends: Vec<Send>) -> Vec<Result<Vec<Placement>, Code>> {
+        let messages = vec![Message::default(); sends.iter().map(|send| send.parcels.len()).sum()];
+        let commands = sends.into_iter().map(Command::Send).collect();
+        let replies = self.apply(&Draft { topic: Some(topic()), commands, messages }).into_iter();
+        replies.map(|reply| Ok(expect_reply!(reply.map_err(|error| error.code)?, Placed))).collect()
+    }
+
+    fn send(&mut self, parcels: Vec<Parcel>) -> Vec<Placement> {
+        self.send_merged(vec![send_of(parcels)]).remove(0).unwrap()
+    }
+
+    fn put_topic(&mut self, change: TopicChange) {
+        self.run(Command::PutTopic { topic: topic(), change });
+    }
+
+    fn view(&self) -> parking_lot::RwLockReadGuard<'_, View> {
+        self.machine.publisher.view.read()
+    }
+
+    fn bounds(&self, topic: &TopicName, queue: u32) -> std::ops::Range<u64> {
+        let view = self.view();
+        let row = view.queue(view.topic(topic).unwrap().id, QueueId(queue));
+        row.min.0..row.max.0
+    }
+
+    fn pinned(&self) -> Vec<u64> {
+        (1..=self.index).filter(|index| self.store.read().is_pinned(*index).unwrap()).collect()
+    }
+
+    /// Deletes every topic, and checks that this lets go of every entry.
+    fn assert_no_leak(mut self) {
+        let topics: Vec<_> = self.view().topics.keys().cloned().collect();
+        topics.into_iter().for_each(|topic| _ = self.run(Command::DeleteTopic { topic }));
+        while let Some(grave) = { self.view().graves.keys().next().copied() } {
+            self.run(Command::ClearGrave { grave });
+        }
+        assert_eq!(self.pinned(), [0u64; 0]);
+        assert_eq!(self.store.read().scan::<Runs>(.., 1).unwrap(), []);
+        assert_eq!(self.view().totals.halves, 0);
+    }
+}

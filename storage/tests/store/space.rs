@@ -1,0 +1,128 @@
+//! Reclaiming entries, and copying what is left to another store.
+
+use std::{fs, io};
+
+use bytes::Bytes;
+use holdfast_storage::{Read, Store};
+
+use crate::{Notes, append_pinned, append_synced, entry, open};
+
+fn unpin(store: &Store, indexes: impl Iterator<Item = u64>) {
+    let mut txn = store.txn();
+    indexes.for_each(|index| txn.unpin(index).unwrap());
+    txn.commit().unwrap();
+}
+
+fn stored_indexes(store: &Store) -> Vec<u64> {
+    store.entries(0..u64::MAX, usize::MAX).unwrap().iter().map(|entry| entry.index).collect()
+}
+
+fn note(store: &Store, key: (u8, u8)) {
+    let mut txn = store.txn();
+    txn.put::<Notes>(&key, &1);
+    txn.commit().unwrap();
+}
+
+fn chunks(store: &Store, first_entry: u64) -> Vec<io::Result<Bytes>> {
+    let mut chunks = Vec::new();
+    let sink = |chunk| {
+        chunks.push(Ok(chunk));
+        true
+    };
+    assert!(store.export().stream(first_entry, sink).unwrap());
+    chunks
+}
+
+/// A store with one table file, of 64 pinned entries.
+fn one_file(dir: &std::path::Path) -> std::sync::Arc<Store> {
+    let options = holdfast_storage::Options::default();
+    append_pinned(&holdfast_storage::DataDir::lock(dir).unwrap().open(1, &options).unwrap(), 0..64);
+    holdfast_storage::DataDir::lock(dir).unwrap().open(1, &options).unwrap()
+}
+
+#[test]
+fn unpinned_entries_go_from_between_pinned_ones_once_purged() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = one_file(dir.path());
+    assert_eq!(store.reclaimable_through(63).unwrap(), None);
+    unpin(&store, (0..64).filter(|index| index % 16 != 0));
+    assert_eq!(store.reclaimable_through(63).unwrap(), Some(63));
+
+    store.reclaim(62).unwrap();
+    assert_eq!(stored_indexes(&store).len(), 64, "Raft still needs the last entry");
+    let export = store.export();
+    store.reclaim(63).unwrap();
+    drop(export);
+    assert_eq!(stored_indexes(&store).len(), 64, "an export was reading them");
+
+    store.reclaim(63).unwrap();
+    assert_eq!(stored_indexes(&store), [0, 16, 32, 48]);
+    assert!(store.stats().table_bytes < 5 * (64 << 10), "{:?}", store.stats());
+    assert_eq!(store.payload(16).unwrap(), Some(entry(16, 16, 64 << 10).payload));
+    assert_eq!(store.payload(17).unwrap(), None);
+
+    unpin(&store, [0, 16, 32, 48].into_iter());
+    store.reclaim(63).unwrap();
+    assert_eq!(stored_indexes(&store), [0u64; 0]);
+}
+
+#[test]
+fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
+    let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (sender, receiver) = (open(from.path()), open(to.path()));
+    append_pinned(&sender, 0..10);
+    unpin(&sender, 7..10);
+    note(&sender, (1, 1));
+    append_pinned(&receiver, 0..3);
+    append_synced(&receiver, vec![entry(3, 0xEE, 10)]);
+    note(&receiver, (2, 2));
+    receiver.put_meta("vote", b"mine").unwrap();
+
+    let staged = receiver.stage(chunks(&sender, 3)).unwrap();
+    receiver.install(staged, &[("purged", b"9")]).unwrap();
+    let check = |store: &Store| {
+        assert_eq!(store.read().scan::<Notes>(.., 9).unwrap(), [((1, 1), 1)]);
+        assert!(
+            store.entries(0..u64::MAX, usize::MAX).unwrap()
+                == sender.entries(0..7, usize::MAX).unwrap()
+        );
+        assert_eq!(store.payload(3).unwrap(), sender.payload(3).unwrap());
+        assert_eq!(
+            ["vote", "purged"].map(|name| store.meta(name).unwrap().unwrap()),
+            [&b"mine"[..], b"9"]
+        );
+    };
+    check(&receiver);
+    drop(receiver);
+    check(&open(to.path()));
+}
+
+#[test]
+fn a_crash_before_the_commit_point_changes_nothing_and_one_after_it_is_finished() {
+    let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let sender = open(from.path());
+    append_pinned(&sender, 0..3);
+    note(&sender, (1, 1));
+    let shard = to.path().join("shard-0");
+    let staging = || {
+        let paths = fs::read_dir(&shard).unwrap().map(|file| file.unwrap().path());
+        paths.into_iter().find(|path| path.to_string_lossy().contains("incoming-"))
+    };
+    let stage_and_crash = || {
+        let receiver = open(to.path());
+        note(&receiver, (2, 2));
+        std::mem::forget(receiver.stage(chunks(&sender, 0)).unwrap());
+    };
+
+    stage_and_crash();
+    assert_eq!(open(to.path()).read().scan::<Notes>(.., 9).unwrap(), [((2, 2), 1)]);
+    assert_eq!(staging(), None);
+
+    stage_and_crash();
+    fs::write(staging().unwrap().join("meta"), [0]).unwrap();
+    fs::rename(staging().unwrap(), shard.join("install")).unwrap();
+    let receiver = open(to.path());
+    assert_eq!(receiver.read().scan::<Notes>(.., 9).unwrap(), [((1, 1), 1)]);
+    assert_eq!(stored_indexes(&receiver), [0, 1, 2]);
+    assert!(!shard.join("install").exists());
+}
