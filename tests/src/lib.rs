@@ -19,6 +19,7 @@ mod binary;
 mod builder;
 mod cluster;
 mod http;
+mod network;
 mod node;
 mod port;
 mod process;
@@ -30,6 +31,7 @@ pub use self::{
     builder::ClusterBuilder,
     cluster::Cluster,
     http::{Http, Reply},
+    network::in_own_network,
     node::{Node, NodeSpec},
     port::Port,
     process::Process,
