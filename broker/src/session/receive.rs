@@ -194,7 +194,8 @@ impl Session {
     }
 
     /// Makes sure that the group has a place in the topic, and that the log knows of this filter.
-    async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
+    /// [`receive`](Self::receive) does so itself.
+    pub async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
         let filter = (!request.retries_only).then(|| FilterText::from(&request.filter));
         let (topic, noted) = self
             .confirmed(|view| {
