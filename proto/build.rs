@@ -9,11 +9,18 @@ const FILES: [&str; 3] =
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=holdfast");
-    let descriptors = protox::compile(FILES, ["."])?;
-    fs::write(
-        PathBuf::from(env::var("OUT_DIR")?).join("holdfast.v1.bin"),
-        descriptors.encode_to_vec(),
-    )?;
+    generate("holdfast.v1", &FILES)?;
+    if env::var_os("CARGO_FEATURE_ROCKETMQ").is_some() {
+        println!("cargo::rerun-if-changed=apache");
+        generate("apache.rocketmq.v2", &["apache/rocketmq/v2/service.proto"])?;
+    }
+    Ok(())
+}
+
+fn generate(package: &str, files: &[&str]) -> Result<(), Box<dyn Error>> {
+    let descriptors = protox::compile(files, ["."])?;
+    let encoded = PathBuf::from(env::var("OUT_DIR")?).join(format!("{package}.bin"));
+    fs::write(encoded, descriptors.encode_to_vec())?;
     tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
     Ok(())
 }

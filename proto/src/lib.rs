@@ -16,3 +16,18 @@ pub mod v1 {
     /// The largest encoded request or reply: a 16 MiB send, with room for its framing.
     pub const MAX_ENCODED_BYTES: usize = 17 << 20;
 }
+
+/// RocketMQ 5's protocol, `apache.rocketmq.v2`.
+#[cfg(feature = "rocketmq")]
+#[expect(
+    missing_docs,
+    clippy::allow_attributes,
+    clippy::large_enum_variant,
+    reason = "generated code"
+)]
+pub mod rocketmq {
+    tonic::include_proto!("apache.rocketmq.v2");
+
+    /// The encoded `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("apache.rocketmq.v2");
+}

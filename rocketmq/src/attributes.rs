@@ -8,3 +8,7 @@ pub const BORN_MS: &str = "born_ms";
 pub const BORN_HOST: &str = "born_host";
 /// A W3C `traceparent`.
 pub const TRACE_CONTEXT: &str = "trace_context";
+/// When a delayed message was to be due, in milliseconds since the Unix epoch.
+pub const DUE_MS: &str = "due_ms";
+/// Present if the message was sent in a transaction.
+pub const TRANSACTIONAL: &str = "transactional";

@@ -2,6 +2,7 @@
 
 pub mod attributes;
 pub mod compression;
+pub mod grpc;
 
 use std::net::SocketAddr;
 

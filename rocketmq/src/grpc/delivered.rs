@@ -1,0 +1,80 @@
+//! Turns the broker's message into the one that a client is given.
+
+use holdfast_broker::{Delivery, Message, Stored, TopicName};
+use holdfast_proto::rocketmq::{
+    self as wire, DeadLetterQueue, Digest, DigestType, Encoding, MessageType, Resource,
+    SystemProperties,
+};
+use md5::{Digest as _, Md5};
+
+use super::time::timestamp;
+use crate::attributes;
+
+/// A message leased from the topic `read_from`, which the client knows as `topic`.
+pub(super) fn leased(
+    topic: Option<Resource>,
+    read_from: &TopicName,
+    delivery: Delivery,
+) -> wire::Message {
+    let Delivery { stored, receipt, attempt } = delivery;
+    let Stored { message, sent_to, queue, offset, stored_at_ms, .. } = stored;
+    let origin = (sent_to != *read_from)
+        .then(|| DeadLetterQueue { topic: sent_to.to_string(), message_id: message.id.clone() });
+    let place = SystemProperties {
+        receipt_handle: Some(receipt.to_string()),
+        delivery_attempt: Some(attempt.try_into().unwrap_or(i32::MAX)),
+        queue_id: queue.0.cast_signed(),
+        queue_offset: Some(offset.0.cast_signed()),
+        dead_letter_queue: origin,
+        ..SystemProperties::default()
+    };
+    assemble(topic, message, stored_at_ms, place)
+}
+
+/// A half message, which has no place yet.
+pub(super) fn half(topic: Resource, message: Message, stored_at_ms: u64) -> wire::Message {
+    assemble(Some(topic), message, stored_at_ms, SystemProperties::default())
+}
+
+fn assemble(
+    topic: Option<Resource>,
+    mut message: Message,
+    stored_at_ms: u64,
+    place: SystemProperties,
+) -> wire::Message {
+    let mut take = |name| message.attributes.remove(name);
+    let due_ms = take(attributes::DUE_MS).and_then(|ms| ms.parse().ok());
+    let kind = if take(attributes::TRANSACTIONAL).is_some() {
+        MessageType::Transaction
+    } else if due_ms.is_some() {
+        MessageType::Delay
+    } else if !message.order_key.is_empty() {
+        MessageType::Fifo
+    } else {
+        MessageType::Normal
+    };
+    let born_ms = take(attributes::BORN_MS).and_then(|ms| ms.parse().ok());
+    // Upper-case MD5 is the one digest that all clients spell alike, and some cannot do without one.
+    let checksum = hex::encode_upper(Md5::digest(&message.body));
+    let system = SystemProperties {
+        message_id: message.id,
+        message_type: kind.into(),
+        tag: Some(message.tag).filter(|tag| !tag.is_empty()),
+        keys: message.keys,
+        message_group: Some(message.order_key).filter(|key| !key.is_empty()),
+        body_digest: Some(Digest { r#type: DigestType::Md5.into(), checksum }),
+        body_encoding: Encoding::Identity.into(),
+        born_timestamp: Some(timestamp(born_ms.unwrap_or(stored_at_ms))),
+        born_host: take(attributes::BORN_HOST).unwrap_or_default(),
+        store_timestamp: Some(timestamp(stored_at_ms)),
+        delivery_timestamp: due_ms.map(timestamp),
+        trace_context: take(attributes::TRACE_CONTEXT),
+        ..place
+    };
+    wire::Message {
+        topic,
+        user_properties: message.properties,
+        system_properties: Some(system),
+        body: message.body,
+    }
+}
