@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients demo test quick lint dist bench
+.PHONY: help setup stock-clients fault-tools jepsen demo test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,12 +18,16 @@ setup: ## Install what a build needs
 stock-clients: setup
 	@for install in $(wildcard tests/stock/*/install); do $$install || exit; done
 
+# The faults that use these need root too. Without either, they are reported as not run.
+fault-tools:
+	@[ "$$(id -u)" != 0 ] || scripts/need --packages e2fsprogs iproute2 libfaketime nftables strace xfsprogs || true
+
 demo: setup ## Watch three nodes carry messages through the death of their leader
 	@scripts/need curl
 	$(CARGO) build --locked --workspace --bin holdfast
 	@HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
 
-test: lint ## Run every check and test, as CI does
+test: lint fault-tools ## Run every check and test, as CI does
 	$(CARGO) build --locked --workspace --all-targets
 	HOLDFAST_BIN=$(DEBUG_BINARY) $(CARGO) test --locked --workspace --no-fail-fast
 
@@ -44,6 +48,13 @@ bench: setup ## Measure Holdfast beside its peers; for options, BENCH=--help
 	@scripts/need mvn maven default-jdk-headless
 	$(CARGO) build --locked --release --workspace --bin holdfast --bin holdfast-bench
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-bench $(BENCH)
+
+jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs are caught (about 40 minutes)
+	$(CARGO) build --locked --workspace --bins --features holdfast/planted-bugs
+	cp $(DEBUG_BINARY) $(DEBUG_BINARY)-planted
+	$(CARGO) build --locked --workspace --bins
+	$(DEBUG_BINARY)-jepsen planted --binary $(DEBUG_BINARY)-planted
+	$(DEBUG_BINARY)-jepsen matrix
 
 dist: setup ## Build a release archive in target/dist
 	@scripts/dist

@@ -33,6 +33,7 @@ pub(crate) enum Kind {
     ReplicasDiffer,
     PollSkipped,
     PollWentBack,
+    StaleRead,
     MissedWakeUp,
     OverdueHold,
     NoRecovery,

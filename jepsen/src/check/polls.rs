@@ -4,12 +4,36 @@
 //! reply has a reason to move the cursor, other than past the messages that it carries.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use super::{Anomaly, Kind};
-use crate::history::{Call, History, Op, Reply};
+use crate::history::{Call, History, Op, PollStatus, Reply};
 
 pub(super) fn check(history: &History) -> Vec<Anomaly> {
-    history.ops.iter().filter_map(jump).collect()
+    history.ops.iter().filter_map(jump).chain(stale_reads(history)).collect()
+}
+
+/// A poll that does not wait may come back empty only if nothing had been acknowledged at its offset.
+fn stale_reads(history: &History) -> impl Iterator<Item = Anomaly> {
+    let mut acknowledged = HashMap::new();
+    history.ops.iter().filter_map(move |op| match (op.call, op.reply()?) {
+        (Call::Send { topic, .. }, Reply::Stored(place)) => {
+            acknowledged.entry((topic, *place)).or_insert(op);
+            None
+        }
+        (
+            Call::Poll { topic, from, wait_ms: 0 },
+            Reply::Polled { status: PollStatus::NoNewMessage, .. },
+        ) => {
+            let send = *acknowledged.get(&(topic, from)).filter(|send| send.end < op.start)?;
+            let explanation = format!(
+                "a poll found nothing at {} {from} after it was acknowledged",
+                topic.name()
+            );
+            Some(Anomaly::new(Kind::StaleRead, [op, send], explanation))
+        }
+        _ => None,
+    })
 }
 
 fn jump(op: &Op) -> Option<Anomaly> {
@@ -36,7 +60,7 @@ fn jump(op: &Op) -> Option<Anomaly> {
 mod tests {
     use super::super::example::*;
     use super::*;
-    use crate::history::{PollStatus, Topic};
+    use crate::history::Topic;
 
     fn three() -> Example {
         Example::new(Topic::Log).send(7, stored(0)).send(8, stored(1)).send(9, stored(2))
@@ -61,6 +85,12 @@ mod tests {
         three().poll(0, &[(1, 8)]).shows(&[Kind::PollSkipped]);
         three().poll(0, &[(0, 7), (2, 9)]).shows(&[Kind::PollSkipped]);
         three().polled(0, 0, moved(2)).shows(&[Kind::PollSkipped]);
+    }
+
+    #[test]
+    fn a_poll_that_does_not_wait_sees_what_was_acknowledged() {
+        three().poll(2, &[]).shows(&[Kind::StaleRead]);
+        three().during(5, 100).poll(2, &[]).during(50, 150).shows(&[]);
     }
 
     #[test]

@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
-use holdfast_tests::eventually;
-
 use super::{Evidence, Meanwhile, Nemesis, counted};
 use crate::history::{Mishap, NodeId};
 
@@ -37,13 +34,7 @@ impl Nemesis<'_> {
             if self.running(&[node])?.is_empty() {
                 continue;
             }
-            self.testbed.set_paused(node, false)?;
-            self.testbed.terminate(node)?;
-            let stopped = eventually("it stops", || async {
-                ensure!(!self.testbed.is_running(node)?, "it still runs");
-                Ok(())
-            });
-            if stopped.await.is_err() {
+            if self.testbed.local()?.node(node).stop().await.is_err() {
                 self.clients.recorder.incident(node, Mishap::IgnoredSigterm);
                 self.testbed.kill(&[node])?;
             }

@@ -1,4 +1,4 @@
-//! Nodes as the containers of a compose file: one for each service, with ids in the order of their names.
+//! Nodes as the containers of a compose file, whose services are called `node1`, `node2` and so on.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -37,16 +37,13 @@ impl Compose {
             out: out.to_owned(),
         };
 
-        run(compose.command().args(["up", "--detach"]))?;
-        let services = run(compose.command().args(["config", "--services"]))?;
-        let mut services: Vec<&str> = services.lines().collect();
-        services.sort_unstable();
-        ensure!(
-            services.len() >= 3,
-            "{file} has {} services, and a run needs three nodes",
-            services.len()
-        );
-        for service in services {
+        let defined = run(compose.command().args(["config", "--services"]))?;
+        let names = (1..).map(|id| format!("node{id}"));
+        let services: Vec<String> =
+            names.take_while(|name| defined.lines().any(|line| line == name)).collect();
+        ensure!(services.len() >= 3, "{file} must have the services node1, node2 and node3");
+        run(compose.command().args(["up", "--detach"]).args(&services))?;
+        for service in &services {
             let container =
                 run(compose.command().args(["ps", "--quiet", service]))?.trim().to_owned();
             let ports = run(&mut command(["docker", "port", &container]))?;
@@ -93,10 +90,6 @@ impl Testbed for Compose {
             run(&mut self.docker(&["wait"], nodes))?;
         }
         Ok(())
-    }
-
-    fn terminate(&self, node: NodeId) -> Result<()> {
-        run(&mut self.docker(&["kill", "--signal", "TERM"], &[node])).map(drop)
     }
 
     fn set_paused(&self, node: NodeId, paused: bool) -> Result<()> {

@@ -57,14 +57,8 @@ impl Facility {
 
 /// Says why this fault cannot be injected here, if it cannot.
 pub(crate) fn probe(kind: FaultKind, compose: bool) -> Result<()> {
-    let works_on_containers = matches!(
-        kind,
-        FaultKind::Kill
-            | FaultKind::Pause
-            | FaultKind::Restart
-            | FaultKind::Partition
-            | FaultKind::Loss
-    );
+    let works_on_containers =
+        matches!(kind, FaultKind::Kill | FaultKind::Pause | FaultKind::Partition | FaultKind::Loss);
     ensure!(works_on_containers || !compose, "does not work on containers");
     Facility::needed_by(kind).iter().try_for_each(|facility| facility.probe())
 }

@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -57,6 +59,9 @@ impl Local {
         if let Some(bug) = options.plant {
             builder = builder.env(planted::VARIABLE, bug.to_string());
         }
+        if machines[0].network.is_some() {
+            builder = builder.args(["--cluster-key-file".into(), cluster_key(scratch)?]);
+        }
         let layout = machines.clone();
         let cluster = builder.each(move |id, spec| layout[id as usize - 1].house(spec)).build()?;
         cluster.nodes().iter().try_for_each(Node::start)?;
@@ -109,6 +114,14 @@ impl Machine {
     }
 }
 
+/// Peer ports beyond loopback need one.
+fn cluster_key(scratch: &Path) -> Result<PathBuf> {
+    let path = scratch.join("cluster.key");
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    writeln!(file, "{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())?;
+    Ok(path)
+}
+
 /// The sandbox's end of the link to a node.
 pub(super) fn link_name(node: NodeId) -> String {
     format!("node{node}")
@@ -154,11 +167,6 @@ impl Testbed for Local {
     fn kill(&self, nodes: &[NodeId]) -> Result<()> {
         nodes.iter().for_each(|&node| self.node(node).signal(Signal::KILL));
         nodes.iter().for_each(|&node| self.node(node).kill());
-        Ok(())
-    }
-
-    fn terminate(&self, node: NodeId) -> Result<()> {
-        self.node(node).signal(Signal::TERM);
         Ok(())
     }
 

@@ -30,13 +30,11 @@ pub(crate) trait Testbed {
     fn start(&self, node: NodeId) -> Result<()>;
     /// Kills all of them at nearly the same moment, and returns once they are gone.
     fn kill(&self, nodes: &[NodeId]) -> Result<()>;
-    /// Sends SIGTERM, and does not wait.
-    fn terminate(&self, node: NodeId) -> Result<()>;
     fn set_paused(&self, node: NodeId, paused: bool) -> Result<()>;
     fn log(&self, node: NodeId) -> Result<String>;
     /// Absent while the node has no network of its own.
     fn network(&self, node: NodeId) -> Result<Option<Network>>;
-    /// For the faults that reach below a node, into its disk or its clock.
+    /// For the faults that reach a node's process, disk or clock directly.
     fn local(&self) -> Result<&Local>;
 }
 

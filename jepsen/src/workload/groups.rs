@@ -74,7 +74,7 @@ pub(super) async fn start_leases(
 ) -> Result<()> {
     let fifo = topic == Topic::Fifo;
     // A dead letter would free its key, so the FIFO group gets more attempts than a run can use.
-    let max_attempts = Some(if fifo { 1_000 } else { 4 });
+    let max_attempts = Some(if fifo { 1_000_000 } else { 4 });
     let settings = PutGroupRequest {
         name: topic.name().into(),
         fifo: Some(fifo),
