@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use holdfast_storage::{Expiring, Read};
+use holdfast_storage::{Expiring, Read, planted};
 
 use super::{Applied, Apply};
 use crate::{
@@ -54,6 +54,7 @@ impl Apply<'_, '_> {
         let first_slot = self.next_slot;
         self.next_slot += send.parcels.len();
         if let Some(sequence) = send.sequence
+            && !planted("no-dedup")
             && let Some(placements) = self.repeated(sequence)?
         {
             return Ok(Reply::Placed(placements));
@@ -62,7 +63,11 @@ impl Apply<'_, '_> {
         let mut turn = self.txn.get::<Turns>(&topic.id)?.unwrap_or(0);
         let mut placements = Vec::with_capacity(send.parcels.len());
         for (slot, parcel) in (first_slot..).zip(&send.parcels) {
-            let earlier = if send.deduplicate { self.duplicate_of(topic, parcel)? } else { None };
+            let earlier = if send.deduplicate && !planted("no-dedup") {
+                self.duplicate_of(topic, parcel)?
+            } else {
+                None
+            };
             let locator =
                 Locator::new(index, u16::try_from(slot).expect("an entry's messages are limited"));
             placements.push(match earlier {

@@ -2,6 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
+use holdfast_storage::planted;
 use tokio::time::{self, Instant};
 
 use super::{Commit, Session};
@@ -124,7 +125,7 @@ impl Session {
         if let Some(commit) = &request.commit {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
-        let (mut cursor, mut confirmed) = (request.offset, false);
+        let (mut cursor, mut confirmed) = (request.offset, planted("stale-offset-moved"));
         let (mut hold, mut parked) = (None, None);
         loop {
             let Seen { topic, stored, sought } =
@@ -180,6 +181,9 @@ impl Session {
                     };
                     match parked.take() {
                         _ if !long_polling => time::sleep_until(deadline).await,
+                        _ if planted("no-follower-wake") && !self.broker.replica.is_leader() => {
+                            time::sleep_until(deadline).await
+                        }
                         // Register, then look again: a message may have landed since, and its wake-up gone by.
                         None => {
                             parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor))

@@ -16,7 +16,7 @@ use crate::history::{
 };
 
 /// Counts the held pulls that the periodic sweep found ready, and so that no apply had woken.
-const SWEPT_METRIC: &str = "holdfast_hold_sweep_wakes_total";
+const SWEPT_METRIC: &str = "holdfast_sweep_woken_pulls_total";
 
 const PING_TIMEOUT: Duration = Duration::from_millis(300);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
