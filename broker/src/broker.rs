@@ -92,7 +92,7 @@ pub struct Node {
 
 /// A running broker. Cheap to clone.
 #[derive(Clone)]
-pub struct Broker(Arc<Shared>);
+pub struct Broker(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) config: Config,

@@ -57,17 +57,9 @@ impl PullRequestHoldService {
         usize::try_from(self.held.get()).unwrap_or(0)
     }
 
-    /// Takes one of the node's places for a held pull.
-    pub(crate) fn admit(&self) -> Result<Hold<'_>> {
-        let already_held = self.held.inc();
-        let hold = Hold(self);
-        if usize::try_from(already_held).is_ok_and(|held| held >= self.capacity) {
-            self.refused.inc();
-            let limit = self.capacity;
-            return Err(Code::TooManyHolds
-                .because(format_args!("this node already holds its limit of {limit} pulls")));
-        }
-        Ok(hold)
+    /// A pull's claim to a place, which it takes only when it has to wait.
+    pub(crate) fn hold(&self) -> Hold<'_> {
+        Hold { service: self, admitted: false }
     }
 
     /// Wakes the pulls that wait for an offset below `max_offset`.
@@ -143,21 +135,38 @@ impl PullRequestHoldService {
 }
 
 /// A place among the node's held pulls.
-pub(crate) struct Hold<'a>(&'a PullRequestHoldService);
+pub(crate) struct Hold<'a> {
+    service: &'a PullRequestHoldService,
+    admitted: bool,
+}
 
 impl<'a> Hold<'a> {
+    /// Takes the place, unless it has been taken before.
+    pub(crate) fn admit(&mut self) -> Result<()> {
+        let PullRequestHoldService { held, capacity, refused, .. } = self.service;
+        if !self.admitted && usize::try_from(held.inc()).is_ok_and(|others| others >= *capacity) {
+            held.dec();
+            refused.inc();
+            let fault = format!("this node already holds its limit of {capacity} pulls");
+            return Err(Code::TooManyHolds.because(fault));
+        }
+        self.admitted = true;
+        Ok(())
+    }
+
     /// Registers for a wake-up once the queue has `offset`. Look at the queue again before waiting.
-    pub(crate) fn park(&self, key: HoldKey, offset: Offset) -> Parked<'a> {
-        let (wake, woken) = oneshot::channel();
-        let ticket = (offset, self.0.next_ticket.fetch_add(1, Ordering::Relaxed));
-        self.0.parked.entry(key).or_default().insert(ticket, wake);
-        Parked { service: self.0, key, ticket, woken }
+    pub(crate) fn park(&mut self, key: HoldKey, offset: Offset) -> Result<Parked<'a>> {
+        self.admit()?;
+        let (service, (wake, woken)) = (self.service, oneshot::channel());
+        let ticket = (offset, service.next_ticket.fetch_add(1, Ordering::Relaxed));
+        service.parked.entry(key).or_default().insert(ticket, wake);
+        Ok(Parked { service, key, ticket, woken })
     }
 }
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.0.held.dec();
+        self.service.held.dec_by(self.admitted.into());
     }
 }
 
@@ -199,9 +208,9 @@ mod tests {
     #[test]
     fn a_message_wakes_only_the_pulls_that_can_read_it() {
         let service = PullRequestHoldService::new(1);
-        let hold = service.admit().unwrap();
+        let mut hold = service.hold();
         let mut pulls = [(FIRST, 5), (FIRST, 5), (FIRST, 6), (SECOND, 5)]
-            .map(|(key, at)| hold.park(key, Offset(at)));
+            .map(|(key, at)| hold.park(key, Offset(at)).unwrap());
         service.notify(FIRST, Offset(6));
         assert_eq!(pulls.each_mut().map(is_woken), [true, true, false, false]);
     }
@@ -209,9 +218,9 @@ mod tests {
     #[test]
     fn a_dropped_pull_gives_back_its_place_and_leaves_nothing() {
         let service = PullRequestHoldService::new(1);
-        let hold = service.admit().unwrap();
-        let parked = hold.park(FIRST, Offset(0));
-        assert_eq!(service.admit().err().map(|error| error.code), Some(Code::TooManyHolds));
+        let mut hold = service.hold();
+        let parked = hold.park(FIRST, Offset(0)).unwrap();
+        assert_eq!(service.hold().admit().err().map(|error| error.code), Some(Code::TooManyHolds));
         drop((parked, hold));
         assert_eq!((service.held(), service.parked.len()), (0, 0));
     }
@@ -219,8 +228,8 @@ mod tests {
     #[test]
     fn the_sweep_counts_a_lost_wake_up_but_not_a_late_one() {
         let service = PullRequestHoldService::new(1);
-        let hold = service.admit().unwrap();
-        let mut pulls = [FIRST, SECOND].map(|key| hold.park(key, Offset(0)));
+        let mut hold = service.hold();
+        let mut pulls = [FIRST, SECOND].map(|key| hold.park(key, Offset(0)).unwrap());
         assert_eq!(service.overdue(|_, _| Offset(0)), []);
         let overdue = service.overdue(|_, _| Offset(1));
         service.notify(SECOND, Offset(1));

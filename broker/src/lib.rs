@@ -21,6 +21,8 @@ mod duties;
 mod entry;
 mod error;
 mod filter;
+#[cfg(test)]
+mod frozen;
 mod group;
 mod hold;
 mod ids;

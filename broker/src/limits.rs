@@ -44,6 +44,8 @@ pub const REPLY_MESSAGES: usize = 1 << 14;
 pub const REPLY_BYTES: usize = 1 << 20;
 /// Messages that one group has leased, or is waiting to retry, in one topic. At the limit it gets no new ones.
 pub const OPEN_LEASES: u64 = 100_000;
+/// The same over all groups and topics, since every node keeps an index of them in memory.
+pub const ALL_OPEN_LEASES: u64 = 500_000;
 /// Undecided transactions in a cluster.
 pub const OPEN_TRANSACTIONS: u64 = 100_000;
 /// How many of a producer's latest requests are answered again when repeated.

@@ -11,7 +11,7 @@ use crate::{
     AccessKey, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId, Offset,
     QueueId, Secret, TopicName,
     ids::{LedgerId, SubscriptionId, TopicId},
-    limits::millis,
+    limits::{self, millis},
 };
 
 macro_rules! tables {
@@ -25,7 +25,16 @@ macro_rules! tables {
             type Key = $key;
             type Value = $value;
         }
-    )*};
+    )*
+        /// Each table's name and rows.
+        #[cfg(test)]
+        pub(crate) fn dump(state: &impl holdfast_storage::Read) -> Vec<(&'static str, Vec<String>)> {
+            vec![$((stringify!($name), {
+                let rows = state.scan::<$name>(.., usize::MAX).unwrap();
+                rows.iter().map(|row| format!("{row:?}")).collect()
+            })),*]
+        }
+    };
 }
 
 tables! {
@@ -83,6 +92,7 @@ pub(crate) struct TotalsRow {
     pub(crate) topics: u64,
     pub(crate) groups: u64,
     pub(crate) halves: u64,
+    pub(crate) leases: u64,
     /// No timer is due before this, so a scan that starts here passes no tombstones.
     pub(crate) next_timer_ms: Option<u64>,
 }
@@ -229,6 +239,12 @@ pub(crate) struct LedgerRow {
     pub(crate) next_lease: u64,
     pub(crate) open: u64,
     pub(crate) blocked: u64,
+}
+
+impl LedgerRow {
+    pub(crate) fn has_room(&self, totals: &TotalsRow) -> bool {
+        self.open < limits::OPEN_LEASES && totals.leases < limits::ALL_OPEN_LEASES
+    }
 }
 
 /// A message as a lease refers to it: complete, so that it outlives its queue's retention.

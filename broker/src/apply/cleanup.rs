@@ -125,6 +125,7 @@ impl Apply<'_, '_> {
             Grave::Leases(ledger, lease) => self
                 .clear::<Leases>((ledger, lease), (ledger, u64::MAX), |apply, key, lease| {
                     apply.txn.delete::<Leases>(key);
+                    apply.totals.leases -= 1;
                     lease
                         .message
                         .key

@@ -112,10 +112,7 @@ impl Apply<'_, '_> {
         claim: &Claim,
         grant: &mut Grant<'_>,
     ) -> Applied<()> {
-        let has_room = |ledger: &Ledger, grant: &Grant<'_>| {
-            grant.room() > 0 && ledger.row.open < limits::OPEN_LEASES
-        };
-        if !has_room(ledger, grant) {
+        if grant.room() == 0 {
             return Ok(());
         }
         let (Claim::Next(queue) | Claim::Picked { queue, .. }) = *claim;
@@ -123,7 +120,7 @@ impl Apply<'_, '_> {
         let start = stored.offset.max(self.queue(ledger.row.topic, queue)?.min);
         let (candidates, mut next) = self.candidates(ledger, queue, claim, start, grant.room())?;
         for message in candidates {
-            if !has_room(ledger, grant) {
+            if grant.room() == 0 || !ledger.row.has_room(&self.totals) {
                 next = message.offset;
                 break;
             }
@@ -223,6 +220,7 @@ impl Apply<'_, '_> {
         );
         ledger.row.next_lease += 1;
         ledger.row.open += 1;
+        self.totals.leases += 1;
         self.txn.put::<Leases>(&(ledger.id, number), &lease);
         (number, lease)
     }
@@ -256,6 +254,7 @@ impl Apply<'_, '_> {
         self.txn.delete::<Leases>(&(ledger.id, number));
         self.txn.unpin(lease.message.locator.entry())?;
         ledger.row.open -= 1;
+        self.totals.leases -= 1;
         let Some(key) = lease.message.key else { return Ok(()) };
         let chain = self.txn.get::<Chains>(&(ledger.id, key))?.unwrap_or_default();
         match self.txn.get::<Blocked>(&(ledger.id, key, chain.start))? {

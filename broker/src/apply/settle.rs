@@ -149,7 +149,7 @@ impl Apply<'_, '_> {
         if attempts >= ledger.settings.max_attempts {
             self.append_dead_letter(&of.group, &message)?;
         } else {
-            check_open_leases(&ledger)?;
+            self.check_room_for_lease(&ledger)?;
             let visible_ms = self.after(ledger.settings.delay_after_ms(attempts));
             self.take(&mut ledger, message, attempts, visible_ms)?;
             self.save_ledger(&ledger);
@@ -190,7 +190,7 @@ impl Apply<'_, '_> {
     fn requeue(&mut self, group: &GroupName, letter: Leasable, origin: Requeue) -> Applied<()> {
         let Some(topic) = self.txn.get::<Topics>(&origin.topic)? else { return Ok(()) };
         let mut ledger = self.ledger_of(&Consumption::new(group, &origin.topic), topic.id)?;
-        check_open_leases(&ledger)?;
+        self.check_room_for_lease(&ledger)?;
         let message =
             Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
         self.take(&mut ledger, message, 0, self.now_ms)?;
@@ -204,8 +204,9 @@ impl Apply<'_, '_> {
             holdfast_storage::Error::Damaged("a subscription has no ledger".into())
         })?)
     }
-}
 
-fn check_open_leases(ledger: &Ledger) -> Applied<()> {
-    check_room("unacked messages", ledger.row.open, limits::OPEN_LEASES)
+    fn check_room_for_lease(&self, ledger: &Ledger) -> Applied<()> {
+        check_room("unacked messages in the group", ledger.row.open, limits::OPEN_LEASES)?;
+        check_room("unacked messages in all", self.totals.leases, limits::ALL_OPEN_LEASES)
+    }
 }

@@ -126,7 +126,7 @@ impl Session {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
         let (mut cursor, mut confirmed) = (request.offset, planted("stale-offset-moved"));
-        let (mut hold, mut parked) = (None, None);
+        let (mut hold, mut parked) = (self.broker.holds.hold(), None);
         loop {
             let Seen { topic, stored, sought } =
                 self.confirmed(|view| self.look(view, &request)).await?;
@@ -175,10 +175,7 @@ impl Session {
                     }
                 }
                 Step::Hold => {
-                    let hold = match &hold {
-                        Some(hold) => hold,
-                        None => hold.insert(self.broker.holds.admit()?),
-                    };
+                    hold.admit()?;
                     match parked.take() {
                         _ if !long_polling => time::sleep_until(deadline).await,
                         _ if planted("no-follower-wake") && !self.broker.replica.is_leader() => {
@@ -186,7 +183,7 @@ impl Session {
                         }
                         // Register, then look again: a message may have landed since, and its wake-up gone by.
                         None => {
-                            parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor))
+                            parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor)?)
                         }
                         Some(parked) => parked.woken_or(deadline).await,
                     }

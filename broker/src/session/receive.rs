@@ -33,6 +33,8 @@ pub(super) const FILTER_NOTE_MS: u64 = 30_000;
 const FIFO_LOOKAHEAD: usize = 256;
 /// The queues that a filtered or FIFO receive reads in one round.
 const QUEUES_PER_ROUND: usize = 8;
+/// A receive that got no message looks again this often while the cluster has all the leases it may.
+const ROOM_POLL_MS: u64 = 1000;
 /// The pause after a round that changed nothing, which happens while this node's clock is ahead of the log's.
 const FUTILE_PAUSE: Duration = Duration::from_millis(10);
 
@@ -121,7 +123,8 @@ struct Offer {
     again: Vec<u64>,
     /// The queues that the group is behind in, each with what it has yet to take.
     backlog: Vec<(QueueId, std::ops::Range<Offset>)>,
-    next_visible_ms: Option<u64>,
+    /// When there may be more, though nothing in this topic has changed.
+    look_again_ms: Option<u64>,
 }
 
 impl Session {
@@ -135,7 +138,7 @@ impl Session {
             self.barrier().await?;
         }
         self.subscribe(&request).await?;
-        let hold = self.broker.holds.admit()?;
+        let mut hold = self.broker.holds.hold();
         let turn = self.broker.receivers.turn(&request);
         let (mut parked, mut round, mut last_tried) = (None, None, None);
         loop {
@@ -149,15 +152,22 @@ impl Session {
             // Once out of time, a receive no longer queues behind others: it takes what it sees, or ends.
             let out_of_time = Instant::now() >= deadline;
             if round.is_none() && !out_of_time {
-                round = time::timeout_at(deadline, turn.lock()).await.ok();
+                round = turn.try_lock().ok();
+                if round.is_none() {
+                    // The wait for a busy group's turn is short, and needs no place among the holds.
+                    if !has_any {
+                        hold.admit()?;
+                    }
+                    round = time::timeout_at(deadline, turn.lock()).await.ok();
+                }
             } else if out_of_time && (!has_any || Instant::now() >= deadline + self.timeout) {
                 return Ok(Vec::new());
             } else if !has_any {
                 match parked.take() {
-                    None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))),
+                    None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))?),
                     Some(parked) => {
                         parked
-                            .woken_or(self.visible_at(&offer).unwrap_or(deadline).min(deadline))
+                            .woken_or(self.look_again_at(&offer).unwrap_or(deadline).min(deadline))
                             .await
                     }
                 }
@@ -250,7 +260,7 @@ impl Session {
             repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
         again.dedup();
         let has_room =
-            view.ledgers.get(&ledger).is_some_and(|ledger| ledger.open < limits::OPEN_LEASES);
+            view.ledgers.get(&ledger).is_some_and(|ledger| ledger.has_room(&view.totals));
         let backlog = view
             .queues_of(topic.id)
             .filter(|_| has_room && !request.retries_only)
@@ -267,13 +277,17 @@ impl Session {
             fifo: view.group(&request.group)?.fifo,
             again,
             backlog: backlog.collect(),
-            next_visible_ms: view.leases.next_visible_ms(ledger),
+            look_again_ms: view
+                .leases
+                .next_visible_ms(ledger)
+                .into_iter()
+                .chain((!has_room).then_some(now_ms.next_multiple_of(ROOM_POLL_MS)))
+                .min(),
         }))
     }
 
-    fn visible_at(&self, offer: &Offer) -> Option<Instant> {
-        let wait_ms =
-            offer.next_visible_ms?.saturating_sub(self.broker.now_ms(&self.broker.view()));
+    fn look_again_at(&self, offer: &Offer) -> Option<Instant> {
+        let wait_ms = offer.look_again_ms?.saturating_sub(self.broker.now_ms(&self.broker.view()));
         Some(Instant::now() + Duration::from_millis(wait_ms).min(limits::WAIT))
     }
 

@@ -129,6 +129,7 @@ impl Rig {
         }
         assert_eq!(self.pinned(), [0u64; 0]);
         assert_eq!(self.store.read().scan::<Runs>(.., 1).unwrap(), []);
-        assert_eq!(self.view().totals.halves, 0);
+        let totals = self.view().totals.clone();
+        assert_eq!((totals.halves, totals.leases), (0, 0));
     }
 }
