@@ -4,6 +4,7 @@ mod bench;
 mod cli;
 mod json;
 mod parse;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,8 @@ use crate::cli::block_on;
 #[derive(Parser)]
 #[command(name = "holdfast", version, after_help = "Exit status: 0 done, 1 failed, 2 wrong usage.")]
 enum Command {
+    /// Run one node
+    Serve(serve::Args),
     /// Run three local nodes until Ctrl-C
     Dev(cli::dev::Args),
     /// Create, list, change and delete topics
@@ -43,6 +46,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
         Command::Dev(args) => block_on(args.run()),
         Command::Topic(args) => block_on(args.run()),
         Command::Produce(args) => block_on(args.run()),

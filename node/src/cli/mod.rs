@@ -53,7 +53,7 @@ pub(crate) fn exit_code(result: Result<()>) -> ExitCode {
 }
 
 /// A token that Ctrl-C or SIGTERM cancels. A second signal ends the process at once.
-fn stop_signal() -> Result<CancellationToken> {
+pub(crate) fn stop_signal() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let token = CancellationToken::new();

@@ -1,0 +1,63 @@
+//! The values that only a node's settings take.
+
+use crate::parse;
+
+// Aliases, so that clap takes each list for one value of a flag that may be repeated.
+pub(super) type Addresses = Vec<String>;
+pub(super) type Hosts = Vec<String>;
+pub(super) type Peers = Vec<(u32, String)>;
+
+pub(super) fn node_id(text: &str) -> Result<u32, String> {
+    let id = text.trim().parse().ok().filter(|id| *id > 0);
+    id.ok_or_else(|| format!("{text:?} is not a node id: a whole number from 1"))
+}
+
+/// Reads `1=host:port,2=host:port`.
+pub(super) fn peers(text: &str) -> Result<Peers, String> {
+    let entry = |entry: &str| match entry.split_once('=') {
+        Some((id, address)) => Ok((node_id(id)?, parse::address(address)?)),
+        None => Err(format!("{entry:?} is not id=host:port, such as 1=10.0.0.1:9877")),
+    };
+    let peers: Peers = parse::list(text).map(entry).collect::<Result<_, _>>()?;
+    if peers.is_empty() { Err("no peer is given".into()) } else { Ok(peers) }
+}
+
+pub(super) fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
+    for (position, (id, address)) in peers.iter().enumerate() {
+        for (earlier_id, earlier_address) in &peers[..position] {
+            if id == earlier_id {
+                return Err(format!("--peers lists node {id} twice"));
+            }
+            if address == earlier_address {
+                return Err(format!(
+                    "--peers gives {address} to both node {earlier_id} and node {id}"
+                ));
+            }
+        }
+    }
+    if !peers.is_empty() && peers.iter().all(|(id, _)| *id != own_id) {
+        return Err(format!("--peers must include this node, whose --id is {own_id}"));
+    }
+    Ok(())
+}
+
+pub(super) fn hosts(text: &str) -> Result<Hosts, String> {
+    let host = |name: &str| {
+        if name == "*" || name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            Ok(name.to_lowercase())
+        } else {
+            Err(format!(
+                "{name:?} is not a DNS name such as mq.example.com (without a port), nor `*`"
+            ))
+        }
+    };
+    parse::list(text).map(host).collect()
+}
+
+/// The host of `host:port` or of a bare host, without the brackets of an IPv6 address.
+pub(crate) fn host_of(address: &str) -> &str {
+    match address.strip_prefix('[') {
+        Some(bracketed) => bracketed.split(']').next().unwrap_or_default(),
+        None => address.split(':').next().unwrap_or_default(),
+    }
+}

@@ -1,0 +1,173 @@
+//! The gRPC services: each call of `holdfast.v1` goes to the [native operation](super::native) of its name.
+
+use axum::Router;
+use futures::{StreamExt, stream::BoxStream};
+use holdfast_broker::{Broker, Error};
+use holdfast_proto::v1::{
+    self as proto, DESCRIPTORS, ERROR_CODE_KEY, MAX_ENCODED_BYTES,
+    admin_server::{self, Admin, AdminServer},
+    groups_server::{self, Groups, GroupsServer},
+    messaging_server::{self, Messaging, MessagingServer},
+};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming, metadata::MetadataValue, service::Routes};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+use super::{errors::statuses, native::Native};
+
+/// The sends of one stream that may be under way. Beyond that, HTTP/2's flow control holds the sender back.
+const SENDS_IN_FLIGHT: usize = 64;
+/// No request of the `Admin` service comes near this.
+const ADMIN_REQUEST_BYTES: usize = 1 << 20;
+
+pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
+    let services = Services { broker: broker.clone(), stopping: stopping.clone() };
+    let (reporter, health) = tonic_health::server::health_reporter();
+    tokio::spawn(report_health(reporter, broker.replica().serving()));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(
+        MessagingServer::new(services.clone()).max_decoding_message_size(MAX_ENCODED_BYTES),
+    )
+    .add_service(GroupsServer::new(services.clone()))
+    .add_service(AdminServer::new(services).max_decoding_message_size(ADMIN_REQUEST_BYTES))
+    .add_service(health)
+    .add_service(reflection().build_v1()?)
+    .add_service(reflection().build_v1alpha()?);
+    Ok(routes.prepare().into_axum_router())
+}
+
+async fn report_health(reporter: HealthReporter, mut serving: watch::Receiver<bool>) {
+    loop {
+        let status = if *serving.borrow_and_update() {
+            ServingStatus::Serving
+        } else {
+            ServingStatus::NotServing
+        };
+        for service in [
+            "",
+            messaging_server::SERVICE_NAME,
+            groups_server::SERVICE_NAME,
+            admin_server::SERVICE_NAME,
+        ] {
+            reporter.set_service_status(service, status).await;
+        }
+        if serving.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) fn status(Error { code, message }: Error) -> Status {
+    let mut status = Status::new(statuses(code).1, message);
+    status.metadata_mut().insert(ERROR_CODE_KEY, MetadataValue::from_static(code.as_str()));
+    status
+}
+
+#[derive(Clone)]
+struct Services {
+    broker: Broker,
+    stopping: CancellationToken,
+}
+
+impl Services {
+    fn open<T>(&self, request: Request<T>) -> (Native, T) {
+        let (metadata, extensions, message) = request.into_parts();
+        (Native::for_request(&self.broker, &metadata.into_headers(), &extensions), message)
+    }
+}
+
+/// Implements a service: first its unary calls, then any others written out.
+macro_rules! service {
+    ($service:ident { $($call:ident($request:ident) -> $reply:ident;)* } $($others:tt)*) => {
+        #[tonic::async_trait]
+        impl $service for Services {
+            $(async fn $call(&self, request: Request<proto::$request>) -> tonic::Result<Response<proto::$reply>> {
+                let (native, request) = self.open(request);
+                native.$call(request).await.map(Response::new).map_err(status)
+            })*
+            $($others)*
+        }
+    };
+}
+
+service! {
+    Messaging {
+        send(SendRequest) -> SendResponse;
+        pull(PullRequest) -> PullResponse;
+        recall(RecallRequest) -> RecallResponse;
+        end_transaction(EndTransactionRequest) -> EndTransactionResponse;
+        find_messages(FindMessagesRequest) -> FindMessagesResponse;
+        find_offset(FindOffsetRequest) -> FindOffsetResponse;
+        ping(PingRequest) -> PingResponse;
+    }
+
+    type SendStreamStream = BoxStream<'static, tonic::Result<proto::SendStreamResponse>>;
+
+    async fn send_stream(
+        &self,
+        request: Request<Streaming<proto::SendRequest>>,
+    ) -> tonic::Result<Response<Self::SendStreamStream>> {
+        let (native, requests) = self.open(request);
+        let requests = requests.take_until(self.stopping.clone().cancelled_owned());
+        let replies = requests.map(move |request| {
+            let sending = request.map(|request| native.send_in_stream(request));
+            async move { Ok(sending?.await) }
+        });
+        Ok(Response::new(replies.buffered(SENDS_IN_FLIGHT).boxed()))
+    }
+
+    type CheckTransactionsStream = BoxStream<'static, tonic::Result<proto::TransactionCheck>>;
+
+    async fn check_transactions(
+        &self,
+        request: Request<proto::CheckTransactionsRequest>,
+    ) -> tonic::Result<Response<Self::CheckTransactionsStream>> {
+        let (native, request) = self.open(request);
+        let checks = native.check_transactions(request).await.map_err(status)?;
+        Ok(Response::new(checks.map(Ok).boxed()))
+    }
+}
+
+service! {
+    Groups {
+        put_group(PutGroupRequest) -> Group;
+        get_group(GetGroupRequest) -> GroupInfo;
+        list_groups(ListGroupsRequest) -> ListGroupsResponse;
+        delete_group(DeleteGroupRequest) -> DeleteGroupResponse;
+        commit_offset(CommitOffsetRequest) -> CommitOffsetResponse;
+        get_offset(GetOffsetRequest) -> GetOffsetResponse;
+        seek(SeekRequest) -> SeekResponse;
+        heartbeat(HeartbeatRequest) -> HeartbeatResponse;
+        leave(LeaveRequest) -> LeaveResponse;
+        lock_queues(LockQueuesRequest) -> LockQueuesResponse;
+        unlock_queues(UnlockQueuesRequest) -> UnlockQueuesResponse;
+        receive(ReceiveRequest) -> ReceiveResponse;
+        settle(SettleRequest) -> SettleResponse;
+        retry(RetryRequest) -> RetryResponse;
+        list_dead_letters(ListDeadLettersRequest) -> ListDeadLettersResponse;
+        replay_dead_letters(ReplayDeadLettersRequest) -> ReplayDeadLettersResponse;
+    }
+}
+
+service! {
+    Admin {
+        put_topic(PutTopicRequest) -> Topic;
+        get_topic(GetTopicRequest) -> Topic;
+        list_topics(ListTopicsRequest) -> ListTopicsResponse;
+        delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;
+        get_cluster(GetClusterRequest) -> Cluster;
+        add_node(AddNodeRequest) -> AddNodeResponse;
+        remove_node(RemoveNodeRequest) -> RemoveNodeResponse;
+        transfer_leader(TransferLeaderRequest) -> TransferLeaderResponse;
+        create_user(CreateUserRequest) -> CreateUserResponse;
+        list_users(ListUsersRequest) -> ListUsersResponse;
+        grant_right(GrantRightRequest) -> User;
+        revoke_right(RevokeRightRequest) -> User;
+        delete_user(DeleteUserRequest) -> DeleteUserResponse;
+    }
+}

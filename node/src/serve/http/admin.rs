@@ -1,0 +1,132 @@
+//! Topics, the cluster and its users.
+
+use axum::response::IntoResponse;
+use holdfast_proto::v1 as proto;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+
+use super::{
+    Reply, done,
+    extract::{Body, Path},
+    list, reply,
+};
+use crate::{json, serve::native::Native};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TopicSettings {
+    queues: Option<u32>,
+    retention_ms: Option<u64>,
+    retention_bytes: Option<u64>,
+    dedup_window_ms: Option<u64>,
+}
+
+/// `PUT` creates the topic if need be, and `PATCH` does not.
+pub(super) async fn put_topic(
+    api: Native,
+    method: Method,
+    Path(name): Path<String>,
+    Body(body): Body<TopicSettings>,
+) -> Reply {
+    let TopicSettings { queues, retention_ms, retention_bytes, dedup_window_ms } = body;
+    let must_exist = method == Method::PATCH;
+    let request = proto::PutTopicRequest {
+        name,
+        queues,
+        retention_ms,
+        retention_bytes,
+        dedup_window_ms,
+        must_exist,
+    };
+    reply(json::Topic::from(api.put_topic(request).await?))
+}
+
+pub(super) async fn topic(api: Native, Path(name): Path<String>) -> Reply {
+    reply(json::Topic::from(api.get_topic(proto::GetTopicRequest { name }).await?))
+}
+
+pub(super) async fn topics(api: Native) -> Reply {
+    list::<json::Topic>("topics", api.list_topics(proto::ListTopicsRequest {}).await?.topics)
+}
+
+pub(super) async fn delete_topic(api: Native, Path(name): Path<String>) -> Reply {
+    done(api.delete_topic(proto::DeleteTopicRequest { name }).await?)
+}
+
+pub(super) async fn cluster(api: Native) -> Reply {
+    reply(json::Cluster::from(api.get_cluster(proto::GetClusterRequest {}).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewNode {
+    peer_address: String,
+}
+
+pub(super) async fn add_node(
+    api: Native,
+    Path(id): Path<u32>,
+    Body(NewNode { peer_address }): Body<NewNode>,
+) -> Reply {
+    done(api.add_node(proto::AddNodeRequest { id, peer_address }).await?)
+}
+
+pub(super) async fn remove_node(api: Native, Path(id): Path<u32>) -> Reply {
+    done(api.remove_node(proto::RemoveNodeRequest { id }).await?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Transfer {
+    to: Option<u32>,
+}
+
+pub(super) async fn transfer_leader(api: Native, Body(Transfer { to }): Body<Transfer>) -> Reply {
+    done(api.transfer_leader(proto::TransferLeaderRequest { to }).await?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewUser {
+    access_key: String,
+    secret: Option<String>,
+    grants: Option<Vec<json::Grant>>,
+}
+
+pub(super) async fn create_user(
+    api: Native,
+    Body(NewUser { access_key, secret, grants }): Body<NewUser>,
+) -> Reply {
+    let (secret, grants) = (secret.unwrap_or_default(), json::each(grants.unwrap_or_default()));
+    let created = api.create_user(proto::CreateUserRequest { access_key, secret, grants }).await?;
+    Ok((StatusCode::CREATED, reply(json::NewUser::from(created))?).into_response())
+}
+
+pub(super) async fn users(api: Native) -> Reply {
+    list::<json::User>("users", api.list_users(proto::ListUsersRequest {}).await?.users)
+}
+
+pub(super) async fn grant(
+    api: Native,
+    Path(access_key): Path<String>,
+    Body(grant): Body<json::Grant>,
+) -> Reply {
+    reply(json::User::from(
+        api.grant_right(proto::GrantRightRequest { access_key, grant: Some(grant.into()) }).await?,
+    ))
+}
+
+pub(super) async fn revoke(
+    api: Native,
+    Path(access_key): Path<String>,
+    Body(grant): Body<json::Grant>,
+) -> Reply {
+    reply(json::User::from(
+        api.revoke_right(proto::RevokeRightRequest { access_key, grant: Some(grant.into()) })
+            .await?,
+    ))
+}
+
+pub(super) async fn delete_user(api: Native, Path(access_key): Path<String>) -> Reply {
+    done(api.delete_user(proto::DeleteUserRequest { access_key }).await?)
+}

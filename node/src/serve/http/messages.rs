@@ -1,0 +1,197 @@
+//! Sending, pulling and finding messages.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use holdfast_broker::limits;
+use holdfast_proto::v1::{self as proto, find_messages_request::By, outgoing_message::Visibility};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Failure, Reply, done,
+    extract::{Body, Path, Query, RawBody, from_json, sized},
+    failure::invalid,
+    list, reply,
+    values::{Place, filter, max_messages},
+};
+use crate::{json, serve::native::Native};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Send {
+    messages: Vec<json::NewMessage>,
+}
+
+/// With `raw=true` the body is one message's bytes, and the rest of that message stands here.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SendQuery {
+    #[serde(default)]
+    raw: bool,
+    id: Option<String>,
+    queue: Option<u32>,
+    tag: Option<String>,
+    key: Option<String>,
+    order_key: Option<String>,
+    delay_ms: Option<u64>,
+}
+
+impl SendQuery {
+    fn messages(self, body: Bytes) -> Result<Vec<proto::OutgoingMessage>, Failure> {
+        if self.raw {
+            let message = proto::Message {
+                id: self.id.unwrap_or_default(),
+                body,
+                tag: self.tag.unwrap_or_default(),
+                keys: self.key.into_iter().collect(),
+                order_key: self.order_key.unwrap_or_default(),
+                ..Default::default()
+            };
+            let visibility = self.delay_ms.map(Visibility::DelayMs);
+            return Ok(vec![proto::OutgoingMessage {
+                message: Some(message),
+                queue: self.queue,
+                visibility,
+            }]);
+        }
+        if self != Self::default() {
+            return Err(invalid("the query describes a message only with raw=true"));
+        }
+        let messages = from_json::<Send>(&body)?.messages.into_iter().enumerate();
+        messages
+            .map(|(n, message)| {
+                message.try_into().map_err(|cause| invalid(format_args!("messages[{n}]: {cause}")))
+            })
+            .collect()
+    }
+}
+
+pub(super) async fn send(
+    api: Native,
+    Path(topic): Path<String>,
+    Query(query): Query<SendQuery>,
+    body: RawBody,
+) -> Reply {
+    let RawBody { bytes, share: _share } = body;
+    let messages = sized(bytes.len(), || query.messages(bytes))?;
+    let sent = api.send(proto::SendRequest { topic, messages, sequence: None }).await?;
+    list::<json::SendResult>("results", sent.results)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pull {
+    #[serde(default)]
+    offset: u64,
+    max: Option<u32>,
+    wait_ms: Option<u64>,
+    tag: Option<String>,
+    sql: Option<String>,
+}
+
+pub(super) async fn pull(
+    api: Native,
+    Path((topic, queue)): Path<(String, u32)>,
+    Query(query): Query<Pull>,
+) -> Reply {
+    let Pull { offset, max, wait_ms, tag, sql } = query;
+    let (max_messages, filter) = (max_messages(max)?, filter(tag, sql)?);
+    let request =
+        proto::PullRequest { topic, queue, offset, max_messages, wait_ms, filter, commit: None };
+    reply(json::PullReply::from(api.pull(request).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Find {
+    id: Option<String>,
+    key: Option<String>,
+    max: Option<u32>,
+}
+
+pub(super) async fn find(
+    api: Native,
+    Path(topic): Path<String>,
+    Query(Find { id, key, max }): Query<Find>,
+) -> Reply {
+    let by = id.map(By::Id).xor(key.map(By::Key));
+    let by =
+        by.ok_or_else(|| invalid("give either id or key; to read a queue, use queues/Q/messages"))?;
+    let request =
+        proto::FindMessagesRequest { topic, by: Some(by), max_messages: max_messages(max)? };
+    list::<json::Message>("messages", api.find_messages(request).await?.messages)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FindOffset {
+    at: Place,
+}
+
+pub(super) async fn find_offset(
+    api: Native,
+    Path((topic, queue)): Path<(String, u32)>,
+    Query(query): Query<FindOffset>,
+) -> Reply {
+    let found = api
+        .find_offset(proto::FindOffsetRequest {
+            topic,
+            queue,
+            position: Some(query.at.position()?),
+        })
+        .await?;
+    reply(json!({"offset": found.offset}))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Recall {
+    recall_handle: String,
+}
+
+pub(super) async fn recall(
+    api: Native,
+    Path(topic): Path<String>,
+    Body(Recall { recall_handle }): Body<Recall>,
+) -> Reply {
+    reply(json!({"id": api.recall(proto::RecallRequest { topic, recall_handle }).await?.id}))
+}
+
+pub(super) async fn end_transaction<const COMMIT: bool>(
+    api: Native,
+    Path(transaction_id): Path<String>,
+) -> Reply {
+    done(
+        api.end_transaction(proto::EndTransactionRequest { transaction_id, commit: COMMIT })
+            .await?,
+    )
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Checks {
+    producer_group: Option<String>,
+    wait_ms: Option<u64>,
+}
+
+/// A long poll for the half messages that the broker asks about.
+pub(super) async fn transaction_checks(
+    api: Native,
+    Path(topic): Path<String>,
+    Body(body): Body<Checks>,
+) -> Reply {
+    let request = proto::CheckTransactionsRequest {
+        topic,
+        producer_group: body.producer_group.unwrap_or_default(),
+    };
+    let wait = body.wait_ms.map_or(limits::DEFAULT_WAIT, Duration::from_millis).min(limits::WAIT);
+    let mut batches =
+        api.check_transactions(request).await?.ready_chunks(limits::DEFAULT_MAX_MESSAGES);
+    let batch = tokio::time::timeout(wait, batches.next()).await.ok().flatten().unwrap_or_default();
+    let checks = batch.into_iter().map(|proto::TransactionCheck { transaction_id, message }| {
+        json!({"transaction_id": transaction_id, "message": json::Content::from(message.unwrap_or_default())})
+    });
+    reply(json!({"checks": checks.collect::<Vec<_>>()}))
+}

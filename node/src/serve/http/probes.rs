@@ -1,0 +1,40 @@
+//! What supervisors and monitors ask for. None of it needs credentials or a leader.
+
+use axum::{extract::State, response::IntoResponse};
+use holdfast_broker::Code;
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+
+use super::{Reply, Shared, reply};
+
+pub(super) async fn alive() -> Reply {
+    reply(json!({"status": "alive"}))
+}
+
+pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
+    if shared.stopping.is_cancelled() {
+        return Err(Code::Unavailable.because("this node is stopping").into());
+    }
+    let replica = shared.broker.replica();
+    if replica.leader().is_none() || !*replica.serving().borrow() {
+        return Err(Code::Unavailable
+            .because("this node has no leader, or has not caught up")
+            .into());
+    }
+    reply(json!({"status": "ready"}))
+}
+
+pub(super) async fn metrics(State(shared): State<Shared>) -> Reply {
+    // Some collectors read the store.
+    let encoded = tokio::task::spawn_blocking(move || {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &shared.registry).map(|()| text).ok()
+    });
+    let text = encoded
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(|| Code::Unavailable.because("cannot gather the metrics"))?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        .into_response())
+}

@@ -1,0 +1,49 @@
+//! Values that several requests share.
+
+use holdfast_proto::v1::{Filter, Position};
+use serde::Deserialize;
+
+use super::{Failure, failure::invalid};
+use crate::parse;
+
+pub(super) fn filter(tag: Option<String>, sql: Option<String>) -> Result<Option<Filter>, Failure> {
+    let given = |text: &String| !text.trim().is_empty();
+    match (tag.filter(given), sql.filter(given)) {
+        (Some(_), Some(_)) => Err(invalid("give tag or sql, not both")),
+        (tag, sql) => Ok(tag.map(Filter::tag).or(sql.map(Filter::sql))),
+    }
+}
+
+/// In gRPC, 0 asks for the default. Here an absent key does, and 0 is a mistake.
+pub(super) fn max_messages(max: Option<u32>) -> Result<u32, Failure> {
+    if max == Some(0) { Err(invalid("max must be at least 1")) } else { Ok(max.unwrap_or(0)) }
+}
+
+/// A place in a queue.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an offset, an RFC 3339 time, \"earliest\" or \"latest\"")]
+pub(super) enum Place {
+    Offset(u64),
+    Named(String),
+}
+
+impl Place {
+    pub(super) fn position(self) -> Result<Position, Failure> {
+        match self {
+            Self::Offset(offset) => Ok(Position::offset(offset)),
+            Self::Named(text) => match text.parse() {
+                Ok(offset) => Ok(Position::offset(offset)),
+                // A time without a zone would mean something else on each node.
+                Err(_)
+                    if text.starts_with(|c: char| c.is_ascii_digit())
+                        && text.parse::<jiff::Timestamp>().is_err() =>
+                {
+                    Err(invalid(format_args!(
+                        "{text:?} is not an RFC 3339 time such as 2026-03-01T09:30:00Z"
+                    )))
+                }
+                Err(_) => parse::position(&text).map_err(invalid),
+            },
+        }
+    }
+}

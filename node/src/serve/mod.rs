@@ -1,0 +1,142 @@
+//! `holdfast serve`: one node, from its start to its stop.
+//!
+//! ```text
+//! client port ─► net (TLS? which protocol?) ─┬► http ─┬► native ─► broker
+//!                                            ├► grpc ─┘             ▲
+//!                                            └► RocketMQ's two ─────┘
+//! ```
+
+mod advertise;
+mod config;
+mod errors;
+mod grpc;
+mod http;
+mod logs;
+mod metrics;
+mod native;
+mod net;
+mod store;
+mod tls;
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::{Result, anyhow};
+use holdfast_broker::Broker;
+use holdfast_storage::Error as Fault;
+use prometheus_client::registry::Registry;
+use tokio::{sync::oneshot, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub(crate) use self::config::Args;
+use self::{
+    config::Settings,
+    metrics::Metrics,
+    net::{Frontends, Guard, Ports},
+};
+use crate::cli::stop_signal;
+
+/// What a held pull costs, with its stream and its task.
+const BYTES_PER_HOLD: usize = 2048;
+/// How long a stopping node still takes the requests that clients had already sent.
+const LAST_CALL: Duration = Duration::from_millis(100);
+/// How long it then waits for its last replies to be read.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let settings = args.settings().unwrap_or_else(|usage| usage.exit());
+    logs::start(settings.log_format, settings.log_level);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(64)
+        .build()?;
+    let outcome = runtime.block_on(serve(&settings));
+    runtime.shutdown_timeout(LAST_REPLIES);
+    outcome
+}
+
+async fn serve(settings: &Settings) -> Result<()> {
+    let (client_tls, peer_tls) = (tls::for_clients(settings)?, tls::for_peers(settings)?);
+    if settings.check {
+        return settings.print();
+    }
+    let signalled = stop_signal()?;
+    let ports = Ports::bind(&settings.listen()).await?;
+    let bound = ports.addresses()?;
+    let store = store::open(settings)?;
+    let (report_fault, mut fault) = oneshot::channel();
+    store.on_fault(move |fault| _ = report_fault.send(fault));
+
+    let config = holdfast_broker::Config {
+        raft: settings.replica(advertise::addresses(settings, &bound), peer_tls),
+        long_polling: settings.long_polling,
+        auto_create_topics: settings.auto_create_topics,
+        max_held_pulls: settings.max_held_pulls.unwrap_or(settings.memory() / BYTES_PER_HOLD),
+        max_pending_bytes: settings.memory() / 8,
+    };
+    let failure = match Broker::start(config, store).await {
+        Ok(broker) => {
+            let stopping = CancellationToken::new();
+            let connections = ports.open(frontends(settings, &broker, &stopping)?, client_tls);
+            tokio::spawn(announce(broker.clone(), bound));
+            tokio::select! {
+                reason = broker.replica().failed() => anyhow!(reason),
+                () = signalled.cancelled() => {
+                    stop(&broker, &stopping, &connections).await;
+                    return Ok(());
+                }
+            }
+        }
+        Err(error) => error.into(),
+    };
+    Err(match fault.try_recv() {
+        Ok(damage @ Fault::Damaged(_)) => store::repair(settings, &damage),
+        Ok(Fault::Io(_)) | Err(_) => failure,
+    })
+}
+
+fn frontends(
+    settings: &Settings,
+    broker: &Broker,
+    stopping: &CancellationToken,
+) -> Result<Frontends> {
+    let mut registry = Registry::with_prefix("holdfast");
+    broker.register_metrics(&mut registry);
+    Ok(Frontends {
+        metrics: Metrics::new(&mut registry),
+        http: http::router(broker.clone(), registry, settings.memory(), stopping.clone()),
+        grpc: grpc::router(broker, stopping)?,
+        guard: Guard { own_hosts: settings.own_hosts() },
+        require_tls: settings.require_tls,
+        serving: broker.replica().serving(),
+        stopping: stopping.clone(),
+    })
+}
+
+/// Says that the node is ready, once it is. Only then does it know whether the cluster has users.
+async fn announce(broker: Broker, bound: Vec<SocketAddr>) {
+    let node = broker.config().raft.node;
+    let listen = bound.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    tracing::info!(node, %listen, version = %env!("CARGO_PKG_VERSION"), "starting");
+    if broker.replica().serving().wait_for(|serving| *serving).await.is_err() {
+        return;
+    }
+    if !broker.access_control_is_on() && bound.iter().any(|address| !address.ip().is_loopback()) {
+        tracing::warn!(
+            %listen,
+            "access control is off: anyone who reaches this node can read and change everything; \
+             `holdfast user create` turns it on"
+        );
+    }
+    tracing::info!(node, %listen, "ready");
+}
+
+/// The leadership goes first, while this node still forwards what it is sent, so that no send fails.
+async fn stop(broker: &Broker, stopping: &CancellationToken, connections: &TaskTracker) {
+    tracing::info!("stopping");
+    broker.replica().hand_over().await;
+    stopping.cancel();
+    _ = timeout(LAST_CALL, connections.wait()).await;
+    broker.shutdown().await;
+    _ = timeout(LAST_REPLIES, connections.wait()).await;
+    tracing::info!("stopped");
+}

@@ -1,0 +1,56 @@
+//! Values that several operations share, from the wire's types to the broker's and back.
+
+use std::time::Duration;
+
+use holdfast_broker::{
+    Commit, Error, Fence, Filter, GroupName, Message, Offset, Position, Result, Stored, limits,
+};
+use holdfast_proto::v1::{self as proto, filter::Expression, position::At};
+
+pub(super) fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
+    match filter.and_then(|filter| filter.expression) {
+        None => Ok(Filter::default()),
+        Some(Expression::Tag(text)) => Filter::tags(&text),
+        Some(Expression::Sql(text)) => Filter::sql(&text),
+    }
+}
+
+pub(super) fn position(position: Option<proto::Position>) -> Position {
+    match position.and_then(|position| position.at) {
+        None | Some(At::Earliest(_)) => Position::Earliest,
+        Some(At::Latest(_)) => Position::Latest,
+        Some(At::TimeMs(time_ms)) => Position::Time(time_ms),
+        Some(At::Offset(offset)) => Position::Offset(Offset(offset)),
+    }
+}
+
+pub(super) fn max_messages(given: u32) -> usize {
+    if given == 0 { limits::DEFAULT_MAX_MESSAGES } else { given as usize }
+}
+
+pub(super) fn wait(wait_ms: Option<u64>) -> Duration {
+    wait_ms.map_or(limits::DEFAULT_WAIT, Duration::from_millis)
+}
+
+pub(super) fn commit(group: &str, offset: u64, generation: Option<u64>) -> Result<Commit> {
+    let fence = generation.map_or(Fence::None, Fence::Generation);
+    Ok(Commit { group: GroupName::new(group)?, offset: Offset(offset), fence })
+}
+
+pub(super) fn message(message: Message) -> proto::Message {
+    let Message { id, body, tag, keys, properties, order_key, .. } = message;
+    proto::Message { id, body, tag, keys, properties, order_key }
+}
+
+pub(super) fn stored(stored: Stored) -> proto::StoredMessage {
+    proto::StoredMessage {
+        message: Some(message(stored.message)),
+        queue: stored.queue.0,
+        offset: stored.offset.0,
+        stored_at_ms: stored.stored_at_ms,
+    }
+}
+
+pub(super) fn error(Error { code, message }: Error) -> proto::Error {
+    proto::Error { code: code.as_str().to_owned(), message }
+}

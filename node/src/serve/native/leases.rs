@@ -1,0 +1,106 @@
+//! The operations of the `Groups` service on leases, retries and dead letters.
+
+use std::time::Duration;
+
+use holdfast_broker::{
+    Code, GroupName, Offset, QueueId, Receipt, ReceiveRequest, Result, Settlement, TopicName,
+    limits,
+};
+use holdfast_proto::v1::{
+    self as proto, list_dead_letters_response::DeadLetter, settle_request::Action,
+};
+
+use super::{Native, convert};
+
+impl Native {
+    pub(crate) async fn receive(
+        &self,
+        request: proto::ReceiveRequest,
+    ) -> Result<proto::ReceiveResponse> {
+        let request = ReceiveRequest {
+            max_messages: convert::max_messages(request.max_messages),
+            wait: convert::wait(request.wait_ms),
+            lease: request.lease_ms.map_or(limits::DEFAULT_LEASE, Duration::from_millis),
+            filter: convert::filter(request.filter)?,
+            start: convert::position(request.start),
+            retries_only: request.retries_only,
+            request_id: Some(request.request_id).filter(|id| !id.is_empty()),
+            ..ReceiveRequest::new(GroupName::new(&request.group)?, TopicName::new(&request.topic)?)
+        };
+        let deliveries =
+            self.session.receive(request).await?.into_iter().map(|delivery| proto::Delivery {
+                message: Some(convert::stored(delivery.stored)),
+                receipt: delivery.receipt.to_string(),
+                attempt: delivery.attempt,
+            });
+        Ok(proto::ReceiveResponse { deliveries: deliveries.collect() })
+    }
+
+    /// A receipt that does not parse fails alone, as a stale one does.
+    pub(crate) async fn settle(
+        &self,
+        request: proto::SettleRequest,
+    ) -> Result<proto::SettleResponse> {
+        let settlement = match request.action {
+            Some(Action::Ack(_)) => Settlement::Ack,
+            Some(Action::Nack(nack)) => Settlement::Nack(nack.delay_ms.map(Duration::from_millis)),
+            Some(Action::Extend(extend)) => {
+                Settlement::Extend(Duration::from_millis(extend.lease_ms))
+            }
+            None => return Err(Code::InvalidArgument.because("give one of ack, nack and extend")),
+        };
+        let (given, limit) = (request.receipts.len(), limits::REPLY_MESSAGES);
+        if given > limit {
+            return Err(Code::TooLarge
+                .because(format_args!("the number of receipts is {given}; the limit is {limit}")));
+        }
+        let parsed: Vec<Result<Receipt>> =
+            request.receipts.iter().map(|receipt| receipt.parse()).collect();
+        let receipts = parsed.iter().flatten().copied().collect();
+        let mut settled = self
+            .session
+            .settle(&GroupName::new(&request.group)?, receipts, settlement)
+            .await?
+            .into_iter();
+        let results = parsed.into_iter().map(|parsed| {
+            let result =
+                parsed.and_then(|_| settled.next().expect("the broker answers each receipt"));
+            proto::settle_response::Result { error: result.err().map(convert::error) }
+        });
+        Ok(proto::SettleResponse { results: results.collect() })
+    }
+
+    pub(crate) async fn retry(&self, request: proto::RetryRequest) -> Result<proto::RetryResponse> {
+        let (group, topic) = (GroupName::new(&request.group)?, TopicName::new(&request.topic)?);
+        self.session
+            .retry(&group, &topic, QueueId(request.queue), Offset(request.offset), request.attempts)
+            .await?;
+        Ok(proto::RetryResponse {})
+    }
+
+    pub(crate) async fn list_dead_letters(
+        &self,
+        request: proto::ListDeadLettersRequest,
+    ) -> Result<proto::ListDeadLettersResponse> {
+        let (group, max) =
+            (GroupName::new(&request.group)?, convert::max_messages(request.max_messages));
+        let letters =
+            self.session.dead_letters(&group, Offset(request.offset), max).await?.into_iter();
+        let letters = letters.map(|letter| DeadLetter {
+            topic: letter.sent_to.to_string(),
+            message: Some(convert::stored(letter)),
+        });
+        Ok(proto::ListDeadLettersResponse { dead_letters: letters.collect() })
+    }
+
+    pub(crate) async fn replay_dead_letters(
+        &self,
+        request: proto::ReplayDeadLettersRequest,
+    ) -> Result<proto::ReplayDeadLettersResponse> {
+        let (group, max) =
+            (GroupName::new(&request.group)?, convert::max_messages(request.max_messages));
+        let done = self.session.replay_dead_letters(&group, max).await?;
+        let replayed = done.replayed.try_into().expect("no more than was asked for");
+        Ok(proto::ReplayDeadLettersResponse { replayed, remaining: done.remaining as u64 })
+    }
+}

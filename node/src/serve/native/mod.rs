@@ -1,0 +1,47 @@
+//! The native operations: each takes a request of `holdfast.v1`, calls the broker, and returns the reply.
+//! gRPC and HTTP both come through here, so they cannot differ in meaning.
+
+mod admin;
+mod convert;
+mod groups;
+mod leases;
+mod messaging;
+
+use std::net::SocketAddr;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use holdfast_broker::{Broker, Credentials, Secret, Session};
+use holdfast_rocketmq::Connection;
+use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
+
+/// The operations, for one caller.
+pub(super) struct Native {
+    broker: Broker,
+    session: Session,
+    /// Which of the node's listeners the caller came through.
+    listener: usize,
+    peer: SocketAddr,
+}
+
+impl Native {
+    /// Checks nothing yet: each operation checks the credentials against what it needs.
+    pub(super) fn for_request(
+        broker: &Broker,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+    ) -> Self {
+        let &Connection { listener, peer } =
+            extensions.get().expect("the listener marks each request");
+        let credentials =
+            headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default();
+        Self { broker: broker.clone(), session: broker.session(credentials), listener, peer }
+    }
+}
+
+fn basic_credentials(header: &HeaderValue) -> Option<Credentials> {
+    let (scheme, coded) = header.to_str().ok()?.split_once(' ')?;
+    let text = String::from_utf8(STANDARD.decode(coded.trim()).ok()?).ok()?;
+    let (access_key, secret) =
+        text.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some(Credentials::Secret { access_key: access_key.to_owned(), secret: Secret::new(secret) })
+}

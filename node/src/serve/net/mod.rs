@@ -1,0 +1,121 @@
+//! The client ports. Each one speaks every protocol, with TLS or without.
+
+mod connection;
+mod descriptors;
+mod guard;
+mod sniff;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use holdfast_rocketmq::Connection;
+use tokio::{
+    net::{TcpListener, TcpSocket, lookup_host},
+    sync::Semaphore,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+
+pub(super) use self::{connection::Frontends, guard::Guard};
+
+/// Deep enough for every client of a dead node to arrive at once. The system may cut it.
+const BACKLOG: u32 = 4096;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Ports that are bound, and not yet answered.
+pub(super) struct Ports {
+    listeners: Vec<TcpListener>,
+    max_connections: usize,
+}
+
+impl Ports {
+    pub(super) async fn bind(addresses: &[String]) -> Result<Self> {
+        let mut listeners = Vec::new();
+        for address in addresses {
+            listeners
+                .push(bind(address).await.with_context(|| format!("cannot listen on {address}"))?);
+        }
+        Ok(Self { listeners, max_connections: descriptors::for_clients() })
+    }
+
+    pub(super) fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        self.listeners.iter().map(|listener| Ok(listener.local_addr()?)).collect()
+    }
+
+    /// Serves until the front ends are told to stop. The tracker is done once the last connection has ended.
+    pub(super) fn open(self, frontends: Frontends, tls: TlsAcceptor) -> TaskTracker {
+        let door = Door {
+            frontends: Arc::new(frontends),
+            tls,
+            slots: Arc::new(Semaphore::new(self.max_connections)),
+            tasks: TaskTracker::new(),
+        };
+        for (index, listener) in self.listeners.into_iter().enumerate() {
+            let stopping = door.frontends.stopping.clone();
+            door.tasks
+                .spawn(stopping.run_until_cancelled_owned(door.clone().accept(index, listener)));
+        }
+        door.tasks.close();
+        door.tasks
+    }
+}
+
+async fn bind(address: &str) -> Result<TcpListener> {
+    // Most clients try IPv4 first for a name such as `localhost`.
+    let address = lookup_host(address)
+        .await?
+        .min_by_key(SocketAddr::is_ipv6)
+        .context("the name has no address")?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket.listen(BACKLOG)?)
+}
+
+#[derive(Clone)]
+struct Door {
+    frontends: Arc<Frontends>,
+    tls: TlsAcceptor,
+    slots: Arc<Semaphore>,
+    tasks: TaskTracker,
+}
+
+impl Door {
+    async fn accept(self, index: usize, listener: TcpListener) {
+        let mut next_complaint = tokio::time::Instant::now();
+        let mut complain = |cause: &dyn std::fmt::Display| {
+            if next_complaint <= tokio::time::Instant::now() {
+                next_complaint = tokio::time::Instant::now() + COMPLAINT_INTERVAL;
+                tracing::warn!(%cause, "cannot accept client connections");
+            }
+        };
+        loop {
+            let (stream, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    complain(&error);
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            // Closed rather than left waiting, so that the client moves on to another node.
+            let Ok(slot) = self.slots.clone().try_acquire_owned() else {
+                complain(&"the limit on open files leaves room for no more; raise `ulimit -n`");
+                continue;
+            };
+            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+            let (frontends, tls) = (self.frontends.clone(), self.tls.clone());
+            self.tasks.spawn(async move {
+                frontends.metrics.connections.inc();
+                if let Err(error) =
+                    frontends.converse(stream, Connection { listener: index, peer }, tls).await
+                {
+                    tracing::debug!(%peer, %error, "a client connection failed");
+                }
+                frontends.metrics.connections.dec();
+                drop(slot);
+            });
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Opens the store, and decides what damage to it means.
+
+use std::{os::unix::process::CommandExt, process::Command, sync::Arc};
+
+use anyhow::{Error, Result, anyhow};
+use holdfast_storage::{DataDir, OpenError, Options, Store};
+
+use super::config::Settings;
+
+/// Whether other nodes hold what this one does, so that it can be refilled.
+fn has_copies(settings: &Settings) -> bool {
+    settings.peers().len() > 1
+}
+
+pub(super) fn open(settings: &Settings) -> Result<Arc<Store>> {
+    let dir = DataDir::lock(&settings.data_dir)?;
+    let open = || dir.open(settings.id, &Options { memory_bytes: settings.memory() });
+    match open() {
+        Err(OpenError::Damaged { reason, .. }) if has_copies(settings) => {
+            let moved_to = dir.set_aside()?;
+            tracing::error!(
+                reason,
+                ?moved_to,
+                "the store is damaged: set it aside, and refilling from the other nodes"
+            );
+            Ok(open()?)
+        }
+        Err(error @ OpenError::Damaged { .. }) => Err(beyond_repair(&error)),
+        opened => Ok(opened?),
+    }
+}
+
+/// Acts on damage that was found after the store had opened. Returns only if there is no repair.
+pub(super) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> Error {
+    if !has_copies(settings) {
+        return beyond_repair(damage);
+    }
+    tracing::error!(%damage, "restarting to repair the store");
+    restart()
+}
+
+fn beyond_repair(damage: &dyn std::error::Error) -> Error {
+    anyhow!(
+        "{damage}. This node has no peers to refill it, so its files are left as they are: restore a backup"
+    )
+}
+
+/// Replaces this process with a fresh start of itself, which closes the store whatever still refers to it.
+fn restart() -> Error {
+    let mut words = std::env::args_os();
+    // After an upgrade has replaced the file, only the name that we were started by still leads anywhere.
+    let name = words.next().unwrap_or_default();
+    let program =
+        std::env::current_exe().ok().filter(|path| path.exists()).map_or(name.clone(), Into::into);
+    Error::new(Command::new(program).arg0(name).args(words).exec())
+        .context("cannot restart to repair the store")
+}
