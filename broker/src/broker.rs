@@ -82,6 +82,8 @@ pub struct Node {
     pub client_addresses: Vec<String>,
     /// Whether it has just answered.
     pub reachable: bool,
+    /// Whether clients should be sent to it: it is reachable, serving, and not draining.
+    pub takes_clients: bool,
     /// Entries that it has yet to apply.
     pub lag: u64,
     /// The pulls and receives that it holds.
@@ -107,6 +109,7 @@ pub(crate) struct Shared {
     /// Signalled when the next timer's due time changes.
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) stopping: CancellationToken,
+    draining: CancellationToken,
     metrics: Metrics,
     view: Arc<RwLock<View>>,
     serving: watch::Receiver<bool>,
@@ -125,9 +128,15 @@ impl Broker {
         let (replica, proposer) =
             holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
         let presence = Arc::<Presence>::default();
+        let draining = CancellationToken::new();
         replica.set_reporter({
             let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
-            move || Report { held_pulls: holds.held(), members: presence.vouched_for() }.encode()
+            let (serving, draining) = (replica.serving(), draining.clone());
+            move || {
+                let takes_clients = *serving.borrow() && !draining.is_cancelled();
+                Report { held_pulls: holds.held(), members: presence.vouched_for(), takes_clients }
+                    .encode()
+            }
         });
         let stopping = CancellationToken::new();
         let shared = Arc::new(Shared {
@@ -143,6 +152,7 @@ impl Broker {
             group_changes,
             timers_changed,
             stopping,
+            draining,
             metrics,
             view,
         });
@@ -185,6 +195,7 @@ impl Broker {
             } else {
                 Report::decode(&node.report).held_pulls
             },
+            takes_clients: Report::decode(&node.report).takes_clients,
             lag: furthest - node.applied,
             id: node.id,
             role: node.role,
@@ -222,6 +233,11 @@ impl Broker {
         self.0.replica.register_metrics(registry);
         self.0.metrics.register(registry);
         self.0.holds.register_metrics(registry);
+    }
+
+    /// Tells every node, within about a second, to send no more clients here. This node goes on serving.
+    pub fn start_draining(&self) {
+        self.0.draining.cancel();
     }
 
     /// Releases held pulls, and stops the background work and the replica.

@@ -21,6 +21,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub(crate) struct Report {
     pub(crate) held_pulls: usize,
     pub(crate) members: Vec<u64>,
+    pub(crate) takes_clients: bool,
 }
 
 impl Report {
