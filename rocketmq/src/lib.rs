@@ -3,8 +3,11 @@
 pub mod attributes;
 pub mod compression;
 pub mod grpc;
+mod remoting;
 
 use std::net::SocketAddr;
+
+pub use self::remoting::Remoting;
 
 /// Where a client's connection came in.
 #[derive(Clone, Copy, Debug)]

@@ -18,10 +18,11 @@ mod net;
 mod store;
 mod tls;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use holdfast_broker::Broker;
+use holdfast_rocketmq::Remoting;
 use holdfast_storage::Error as Fault;
 use prometheus_client::registry::Registry;
 use tokio::{sync::oneshot, time::timeout};
@@ -76,11 +77,15 @@ async fn serve(settings: &Settings) -> Result<()> {
     let failure = match Broker::start(config, store).await {
         Ok(broker) => {
             let stopping = CancellationToken::new();
-            let connections = ports.open(frontends(settings, &broker, &stopping)?, client_tls);
+            let frontends = frontends(settings, &broker, &stopping)?;
+            let remoting = Arc::clone(&frontends.remoting);
+            let connections = ports.open(frontends, client_tls);
             tokio::spawn(announce(broker.clone(), bound));
             tokio::select! {
                 reason = broker.replica().failed() => anyhow!(reason),
                 () = signalled.cancelled() => {
+                    tracing::info!("stopping");
+                    remoting.drain(settings.drain).await;
                     stop(&broker, &stopping, &connections).await;
                     return Ok(());
                 }
@@ -105,6 +110,7 @@ fn frontends(
         metrics: Metrics::new(&mut registry),
         http: http::router(broker.clone(), registry, settings.memory(), stopping.clone()),
         grpc: grpc::router(broker, stopping)?,
+        remoting: Arc::new(Remoting::new(broker.clone())),
         guard: Guard { own_hosts: settings.own_hosts() },
         require_tls: settings.require_tls,
         serving: broker.replica().serving(),
@@ -132,7 +138,6 @@ async fn announce(broker: Broker, bound: Vec<SocketAddr>) {
 
 /// The leadership goes first, while this node still forwards what it is sent, so that no send fails.
 async fn stop(broker: &Broker, stopping: &CancellationToken, connections: &TaskTracker) {
-    tracing::info!("stopping");
     broker.replica().hand_over().await;
     stopping.cancel();
     _ = timeout(LAST_CALL, connections.wait()).await;

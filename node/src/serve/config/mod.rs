@@ -127,6 +127,9 @@ pub(super) struct Settings {
     /// The Raft heartbeat; election timeouts scale with it
     #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "50ms", value_parser = parse::duration)]
     pub(super) heartbeat: Duration,
+    /// How long a stopping node serves on while classic RocketMQ clients move to other nodes; 35s covers them all
+    #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "3s", value_parser = parse::duration)]
+    pub(super) drain: Duration,
     /// The most bytes a second sent to a node that catches up by snapshot
     #[arg(long, help_heading = "Cluster", value_name = "SIZE", default_value = "128MiB", value_parser = parse::size)]
     pub(super) snapshot_rate: u64,

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use holdfast_broker::Code;
-use holdfast_rocketmq::Connection;
+use holdfast_rocketmq::{Connection, Remoting};
 use http::{Request, Version, header::CONTENT_TYPE};
 use hyper::{
     body::Incoming,
@@ -56,6 +56,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}
 pub(crate) struct Frontends {
     pub(crate) http: Router,
     pub(crate) grpc: Router,
+    pub(crate) remoting: Arc<Remoting>,
     pub(crate) guard: Guard,
     pub(crate) require_tls: bool,
     pub(crate) serving: watch::Receiver<bool>,
@@ -78,10 +79,12 @@ impl Frontends {
 
         let (protocol, stream) = self.greeting(sniff(stream)).await?;
         if protocol != Protocol::Tls {
+            choose_close(protocol, stream.get_ref())?;
             return self.speak(protocol, Box::new(stream), connection, !self.require_tls).await;
         }
         let handshake = Box::pin(async { sniff(tls.accept(stream).await?).await });
         let (protocol, stream) = self.greeting(handshake).await?;
+        choose_close(protocol, stream.get_ref().get_ref().0.get_ref())?;
         self.speak(protocol, Box::new(stream), connection, true).await
     }
 
@@ -115,7 +118,10 @@ impl Frontends {
         match protocol {
             Protocol::Tls => anyhow::bail!("TLS inside TLS"),
             Protocol::Remoting if !secure => anyhow::bail!("a RocketMQ client did not use TLS"),
-            Protocol::Remoting => anyhow::bail!("RocketMQ's classic protocol is not served"),
+            Protocol::Remoting => {
+                Box::pin(self.remoting.serve(stream, connection)).await;
+                Ok(())
+            }
             Protocol::Http1 => {
                 let mut http =
                     Box::pin(http1_settings().serve_connection(TokioIo::new(stream), service));
@@ -188,6 +194,14 @@ impl Frontends {
         self.guard.check_origin(request)?;
         // A browser speaks HTTP/2 only over TLS, where a rebound name fails the certificate check.
         if is_grpc { Ok(()) } else { self.guard.check_host(request) }
+    }
+}
+
+/// Classic RocketMQ connections end in a reset, also when the process is killed: see [`Remoting::serve`].
+fn choose_close(protocol: Protocol, socket: &TcpStream) -> std::io::Result<()> {
+    match protocol {
+        Protocol::Remoting => SockRef::from(socket).set_linger(Some(Duration::ZERO)),
+        Protocol::Tls | Protocol::Http1 | Protocol::Http2 => Ok(()),
     }
 }
 

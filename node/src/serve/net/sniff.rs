@@ -54,6 +54,12 @@ pub(super) struct Rewound<S> {
     stream: S,
 }
 
+impl<S> Rewound<S> {
+    pub(super) fn get_ref(&self) -> &S {
+        &self.stream
+    }
+}
+
 impl<S: AsyncRead + Unpin> AsyncRead for Rewound<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,

@@ -1,0 +1,139 @@
+//! Takes each request to its handler, and makes a reply of the outcome.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use holdfast_broker::{Code, GroupName, Locator, QueueId, Result, Session, TopicName};
+
+use super::{
+    admin,
+    client::Client,
+    failure::{self, Response},
+    lookup, members, offsets, pull, retry, route, send, transactions,
+    wire::{
+        Command,
+        code::{reply, request},
+        signature,
+    },
+};
+
+/// How long a request waits out an election. Java has 3 s for all its tries of a send, and would spend them
+/// within milliseconds on quick refusals.
+const PATIENCE: Duration = Duration::from_millis(2500);
+
+/// A request, with who sent it.
+pub(super) struct Call {
+    pub(super) request: Command,
+    pub(super) client: Arc<Client>,
+    pub(super) session: Session,
+}
+
+impl Call {
+    pub(super) fn topic(&self) -> Result<TopicName> {
+        TopicName::new(self.request.fields.text("topic")?)
+    }
+
+    pub(super) fn group(&self, field: &str) -> Result<GroupName> {
+        GroupName::new(self.request.fields.text(field)?)
+    }
+
+    pub(super) fn queue(&self) -> Result<QueueId> {
+        self.request.fields.number("queueId").map(QueueId)
+    }
+
+    /// What clients call the commit log offset.
+    pub(super) fn locator(&self, field: &str) -> Result<Locator> {
+        let number = self.request.fields.number(field)?;
+        let missing = || Code::NotFound.because(format_args!("there is no message at {number}"));
+        Locator::from_i64(number).ok_or_else(missing)
+    }
+}
+
+/// A successful reply with a JSON body.
+pub(super) fn found(body: impl ToString) -> Result<Command> {
+    Ok(Command::success().with_body(Bytes::from(body.to_string())))
+}
+
+/// Does what must happen before the connection's next request begins, and returns the rest.
+pub(super) async fn begin(
+    client: &Arc<Client>,
+    request: Command,
+) -> impl Future<Output = Option<Command>> + Send + use<> {
+    let broker = &client.node.broker;
+    let session = broker.session(signature::credentials(&request));
+    let session = session.with_timeout(PATIENCE.max(broker.replica().heartbeat() * 20));
+    let Command { code, language, encoding, opaque, .. } = request;
+    let (one_way, client) = (request.is_one_way(), Arc::clone(client));
+    let call = Call { request, client: Arc::clone(&client), session };
+    let outcome = match code {
+        request::SEND | request::SEND_SHORT | request::SEND_BATCH => {
+            let submitted = send::submit(call).await;
+            async { submitted?.await }.boxed()
+        }
+        _ => handle(call),
+    };
+    async move {
+        let reply = match outcome.await {
+            Ok(reply) => reply,
+            Err(error) => {
+                tracing::debug!(peer = %client.connection.peer, code, %error, "refused a RocketMQ request");
+                match failure::response(code, language, error.code) {
+                    Response::Reply(code) => Command::reply(code).with_remark(error.message),
+                    Response::Silence => return None,
+                    Response::HangUp => {
+                        client.ending.cancel();
+                        return None;
+                    }
+                }
+            }
+        };
+        (!one_way).then_some(Command { encoding, opaque, ..reply })
+    }
+}
+
+/// Each handler is boxed by itself, so that a held pull does not carry room for the largest of them.
+fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
+    match call.request.code {
+        request::ROUTE => route::of_topic(call).boxed(),
+        request::CLUSTER_INFO => route::of_cluster(call).boxed(),
+
+        request::RECALL => send::recall(call).boxed(),
+        request::END_TRANSACTION => transactions::end(call).boxed(),
+
+        request::HEARTBEAT => members::heartbeat(call).boxed(),
+        request::UNREGISTER => members::unregister(call).boxed(),
+        request::CONSUMER_LIST => members::list(call).boxed(),
+        request::CHECK_FILTER => members::check_filter(call).boxed(),
+        request::LOCK_QUEUES | request::UNLOCK_QUEUES => members::lock_or_unlock(call).boxed(),
+        request::PULL | request::LITE_PULL => pull::pull(call).boxed(),
+        request::SEND_BACK => retry::send_back(call).boxed(),
+
+        request::QUERY_OFFSET => offsets::query(call).boxed(),
+        request::UPDATE_OFFSET => offsets::update(call).boxed(),
+        request::MIN_OFFSET | request::MAX_OFFSET | request::SEARCH_OFFSET => {
+            offsets::find(call).boxed()
+        }
+        request::EARLIEST_STORE_TIME => offsets::earliest_store_time(call).boxed(),
+        request::RESET_OFFSET => offsets::reset(call).boxed(),
+        request::VIEW_MESSAGE => lookup::view(call).boxed(),
+        request::QUERY_MESSAGES => lookup::query(call).boxed(),
+
+        request::TOPIC_LIST => admin::topic_list(call).boxed(),
+        request::TOPIC_CONFIG => admin::topic_config(call).boxed(),
+        request::TOPIC_STATS => admin::topic_stats(call).boxed(),
+        request::PUT_TOPIC => admin::put_topic(call).boxed(),
+        request::DELETE_TOPIC | request::DELETE_ROUTE => admin::delete_topic(call).boxed(),
+        request::GROUPS_OF_TOPIC => admin::groups_of_topic(call).boxed(),
+        request::PUT_GROUP => admin::put_group(call).boxed(),
+        request::DELETE_GROUP => admin::delete_group(call).boxed(),
+        request::CONSUME_STATS => admin::consume_stats(call).boxed(),
+        request::CONSUMER_CONNECTIONS => members::connections(call).boxed(),
+        request::RUNTIME_INFO => admin::runtime_info(call).boxed(),
+
+        unknown => {
+            let remark = format!("request type {unknown} is not supported by Holdfast");
+            std::future::ready(Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(remark))).boxed()
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a client is told when its request fails. Some clients mistake some errors for answers.
+
+use holdfast_broker::Code;
+
+use super::wire::{
+    Language,
+    code::{reply, request},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Response {
+    Reply(i32),
+    /// Let the request time out.
+    Silence,
+    /// Close the connection.
+    HangUp,
+}
+
+pub(super) fn response(request: i32, language: Language, error: Code) -> Response {
+    let is_send = matches!(request, request::SEND | request::SEND_SHORT | request::SEND_BATCH);
+    match (request, reply_code(error)) {
+        // Java 4.9 and C++ would take any reply for "no offset", and skip the backlog.
+        (request::QUERY_OFFSET, reply::UNAVAILABLE) => Response::HangUp,
+        // Go would take any reply for success, and drop the message.
+        (request::SEND_BACK, _) if language == Language::Go => Response::Silence,
+        (_, reply::INVALID_PARAMETER) if is_send => Response::Reply(reply::ILLEGAL_MESSAGE),
+        (_, code) => Response::Reply(code),
+    }
+}
+
+fn reply_code(error: Code) -> i32 {
+    match error {
+        Code::InvalidArgument | Code::InvalidName | Code::InvalidReceipt | Code::TooLarge => {
+            reply::INVALID_PARAMETER
+        }
+        Code::InvalidFilter => reply::BAD_FILTER,
+        Code::TopicNotFound => reply::NO_SUCH_TOPIC,
+        Code::GroupNotFound => reply::NO_SUCH_GROUP,
+        Code::NotFound | Code::UserNotFound => reply::NOT_FOUND,
+        Code::Unauthenticated | Code::Forbidden => reply::NO_PERMISSION,
+        Code::TooManyHolds => reply::BUSY,
+        // Every producer tries another node after this code. A resend after an unknown outcome is stored once.
+        Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded | Code::DiskFull => {
+            reply::UNAVAILABLE
+        }
+        Code::QueueNotFound
+        | Code::Conflict
+        | Code::LimitReached
+        | Code::StaleGeneration
+        | Code::StaleReceipt
+        | Code::SequenceGap
+        | Code::ProducerExpired => reply::SYSTEM_ERROR,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_client_is_told_what_it_would_misread() {
+        use {Language::*, Response::*};
+        for (case, request, language, error, want) in [
+            ("an offset without a quorum", request::QUERY_OFFSET, Java, Code::Unavailable, HangUp),
+            (
+                "the maximum without a quorum",
+                request::MAX_OFFSET,
+                Other,
+                Code::Unavailable,
+                Reply(14),
+            ),
+            ("a send-back from Go", request::SEND_BACK, Go, Code::OutcomeUnknown, Silence),
+            ("a send-back from Java", request::SEND_BACK, Java, Code::OutcomeUnknown, Reply(14)),
+            ("a send that may be retried", request::SEND, Go, Code::Overloaded, Reply(14)),
+            ("a send that may not", request::SEND_SHORT, Java, Code::TooLarge, Reply(13)),
+        ] {
+            assert_eq!(response(request, language, error), want, "{case}");
+        }
+    }
+}

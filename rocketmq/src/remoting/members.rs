@@ -1,0 +1,282 @@
+//! Group members and their queue locks. Members share out queues by themselves, from the list of their ids.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use holdfast_broker::{
+    Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result, TopicName,
+    limits,
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    client::Consumer,
+    dispatch::{Call, found},
+    roster, transactions,
+    wire::{
+        Command, Language, Scalar,
+        code::{reply, request},
+        json::MessageQueue,
+    },
+};
+
+/// Four heartbeats.
+const MEMBER_LIFETIME: Duration = Duration::from_secs(120);
+/// Clients renew a lock every 20 s, and trust it for 30 s.
+const LOCK_LIFETIME: Duration = Duration::from_secs(60);
+const JOINS_AT_ONCE: usize = 16;
+
+/// A consumer's setting, as a member's attribute: its name, and its values in the order that C++ numbers them.
+type Setting = (&'static str, &'static [&'static str]);
+
+const CONSUME_TYPE: Setting = ("consumeType", &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]);
+const MESSAGE_MODEL: Setting = ("messageModel", &[BROADCASTING, "CLUSTERING"]);
+const START: Setting = (
+    "consumeFromWhere",
+    &[
+        "CONSUME_FROM_LAST_OFFSET",
+        "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+        "CONSUME_FROM_MIN_OFFSET",
+        "CONSUME_FROM_MAX_OFFSET",
+        "CONSUME_FROM_FIRST_OFFSET",
+        FROM_TIMESTAMP,
+    ],
+);
+const BROADCASTING: &str = "BROADCASTING";
+const FROM_TIMESTAMP: &str = "CONSUME_FROM_TIMESTAMP";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Heartbeat {
+    #[serde(rename = "clientID")]
+    client_id: String,
+    producer_data_set: Option<Vec<ProducerData>>,
+    consumer_data_set: Option<Vec<ConsumerData>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProducerData {
+    group_name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ConsumerData {
+    group_name: String,
+    consume_type: Option<Scalar>,
+    message_model: Option<Scalar>,
+    consume_from_where: Option<Scalar>,
+    subscription_data_set: Option<Vec<Subscription>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subscription {
+    topic: String,
+    sub_string: Option<String>,
+    expression_type: Option<String>,
+}
+
+impl Subscription {
+    fn filter(&self) -> FilterText {
+        filter_text(self.expression_type.as_deref(), self.sub_string.as_deref())
+    }
+}
+
+pub(super) fn filter_text(kind: Option<&str>, expression: Option<&str>) -> FilterText {
+    FilterText { sql: kind == Some("SQL92"), text: expression.unwrap_or("*").to_owned() }
+}
+
+pub(super) fn is_broadcasting(member: &Member) -> bool {
+    has_setting(member, MESSAGE_MODEL, BROADCASTING)
+}
+
+fn has_setting(member: &Member, (name, _): Setting, value: &str) -> bool {
+    member.attributes.get(name).is_some_and(|own| own == value)
+}
+
+/// Members are recorded before the reply, so that the list that the client asks for next has it.
+pub(super) async fn heartbeat(call: Call) -> Result<Command> {
+    let heartbeat: Heartbeat = call.request.json_body()?;
+    call.session.authorize(Need::ANY).await?;
+    let id = MemberId::new(&heartbeat.client_id)?;
+    for producer in heartbeat.producer_data_set.iter().flatten().take(limits::MEMBERS) {
+        transactions::pass_on_checks(&call, &producer.group_name);
+    }
+    // One group that is refused does not keep the client out of its others.
+    let consumers = stream::iter(heartbeat.consumer_data_set.unwrap_or_default());
+    let joins =
+        consumers.map(|consumer| join(&call, &id, consumer)).buffer_unordered(JOINS_AT_ONCE);
+    joins.fold(Ok(()), async |first: Result<()>, next| first.and(next)).await?;
+    Ok(Command::success())
+}
+
+async fn join(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<()> {
+    let (group, client) = (GroupName::new(&consumer.group_name)?, &call.client);
+    let member = describe(call, id, consumer)?;
+    call.session.join(&group, member.clone(), MEMBER_LIFETIME).await?;
+    let filters = member.subscriptions.iter().map(|(topic, text)| (topic.clone(), text.compile()));
+    let starts_at_a_time = has_setting(&member, START, FROM_TIMESTAMP);
+    let consumer = Consumer { id: id.clone(), filters: filters.collect(), starts_at_a_time };
+    {
+        let mut consumers = client.consumers.lock();
+        if consumers.len() >= limits::MEMBERS && !consumers.contains_key(&group) {
+            return Err(Code::LimitReached
+                .because(format_args!("a client may be in {} groups", limits::MEMBERS)));
+        }
+        if let Some(earlier) =
+            consumers.insert(group.clone(), consumer).filter(|earlier| earlier.id != *id)
+        {
+            client.node.roster.remove(&group, &earlier.id, client);
+        }
+        client.node.roster.add(&group, id, client);
+    }
+    // The connection may have ended while the member was being written.
+    if client.ending.is_cancelled() {
+        roster::part(client);
+    }
+    if member.subscriptions.contains_key(&group.retry_topic()) {
+        call.session.ensure_topic(&group.retry_topic()).await?;
+    }
+    Ok(())
+}
+
+fn describe(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<Member> {
+    let subscriptions = consumer.subscription_data_set.into_iter().flatten();
+    let subscriptions = subscriptions.map(|each| Ok((TopicName::new(&each.topic)?, each.filter())));
+    let settings = [
+        (CONSUME_TYPE, consumer.consume_type),
+        (MESSAGE_MODEL, consumer.message_model),
+        (START, consumer.consume_from_where),
+    ];
+    let settings = settings.into_iter().filter_map(|((name, values), given)| {
+        let Scalar(given) = given?;
+        let named = values.iter().find(|value| **value == given);
+        Some((name, named.or_else(|| values.get(given.parse::<usize>().ok()?))?.to_string()))
+    });
+    let language = match call.request.language {
+        Language::Java => "JAVA",
+        Language::Go => "GO",
+        Language::Other => "OTHER",
+    };
+    let software =
+        [("language", language.to_owned()), ("version", call.request.version.to_string())];
+    Ok(Member {
+        id: id.clone(),
+        protocol: Protocol::Classic,
+        address: call.client.connection.peer.to_string(),
+        subscriptions: subscriptions.collect::<Result<_>>()?,
+        attributes: settings
+            .chain(software)
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect(),
+    })
+}
+
+pub(super) async fn unregister(call: Call) -> Result<Command> {
+    let (fields, client) = (&call.request.fields, &call.client);
+    if let Some(group) = fields.get("producerGroup") {
+        client.checkers.lock().remove(group);
+    }
+    if fields.get("consumerGroup").is_some_and(|group| !group.is_empty()) {
+        let group = call.group("consumerGroup")?;
+        call.session.leave(&group, &MemberId::new(fields.text("clientID")?)?).await?;
+        if let Some(consumer) = client.consumers.lock().remove(&group) {
+            client.node.roster.remove(&group, &consumer.id, client);
+        }
+    }
+    Ok(Command::success())
+}
+
+/// A member of another protocol would be left a share of the queues that it knows nothing of.
+async fn classic_members(call: &Call) -> Result<Vec<Member>> {
+    let mut members = call.session.members(&call.group("consumerGroup")?).await?;
+    members.retain(|member| member.protocol == Protocol::Classic);
+    Ok(members)
+}
+
+pub(super) async fn list(call: Call) -> Result<Command> {
+    let members = classic_members(&call).await?;
+    // Java keeps its queues after an error, but drops them all on seeing a list without itself.
+    if members.is_empty() {
+        return Ok(Command::reply(reply::SYSTEM_ERROR).with_remark("the group has no consumer"));
+    }
+    found(json!({"consumerIdList": members.iter().map(|member| &member.id).collect::<Vec<_>>()}))
+}
+
+pub(super) async fn connections(call: Call) -> Result<Command> {
+    let members = classic_members(&call).await?;
+    let Some(first) = members.first() else {
+        return Ok(Command::reply(reply::CONSUMER_OFFLINE).with_remark("the group has no consumer"));
+    };
+    let connections = members.iter().map(|member| {
+        let (language, version) = (member.attributes.get("language"), member.attributes.get("version"));
+        let version = version.and_then(|version| version.parse::<u16>().ok()).unwrap_or(0);
+        json!({"clientAddr": member.address, "clientId": member.id, "language": language, "version": version})
+    });
+    let subscriptions =
+        members.iter().flat_map(|member| &member.subscriptions).map(|(topic, filter)| {
+            let kind = if filter.sql { "SQL92" } else { "TAG" };
+            (topic, json!({"expressionType": kind, "subString": filter.text, "topic": topic}))
+        });
+    let mut body = json!({
+        "connectionSet": connections.collect::<Vec<_>>(),
+        "subscriptionTable": subscriptions.collect::<BTreeMap<_, _>>(),
+    });
+    for (name, _) in [CONSUME_TYPE, MESSAGE_MODEL, START] {
+        body[name] = json!(first.attributes.get(name));
+    }
+    found(body)
+}
+
+pub(super) async fn check_filter(call: Call) -> Result<Command> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Check {
+        subscription_data: Subscription,
+    }
+    call.session.authorize(Need::ANY).await?;
+    call.request.json_body::<Check>()?.subscription_data.filter().compile()?;
+    Ok(Command::success())
+}
+
+pub(super) async fn lock_or_unlock(call: Call) -> Result<Command> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Locks {
+        consumer_group: String,
+        client_id: String,
+        mq_set: Option<Vec<MessageQueue>>,
+    }
+    let locks: Locks = call.request.json_body()?;
+    let (group, member) =
+        (GroupName::new(&locks.consumer_group)?, MemberId::new(&locks.client_id)?);
+    let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+    for queue in locks.mq_set.into_iter().flatten() {
+        by_topic.entry(TopicName::new(&queue.topic)?).or_default().push(queue);
+    }
+    let mut granted = Vec::new();
+    for (topic, queues) in by_topic {
+        let ids = queues.iter().map(|queue| QueueId(queue.queue_id)).collect();
+        let outcome = match call.request.code {
+            request::LOCK_QUEUES => {
+                call.session.lock_queues(&group, &member, &topic, ids, LOCK_LIFETIME).await
+            }
+            _ => {
+                call.session.unlock_queues(&group, &member, &topic, ids).await.map(|()| Vec::new())
+            }
+        };
+        let locked = match outcome {
+            // One deleted topic must not cost the client its locks in the others.
+            Err(error) if matches!(error.code, Code::TopicNotFound | Code::QueueNotFound) => {
+                continue;
+            }
+            locked => locked?,
+        };
+        granted
+            .extend(queues.into_iter().filter(|queue| locked.contains(&QueueId(queue.queue_id))));
+    }
+    found(json!({"lockOKMQSet": granted}))
+}

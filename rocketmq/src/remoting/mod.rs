@@ -1,0 +1,108 @@
+//! RocketMQ's classic protocol, "remoting". Each node is a name server and a broker at once.
+//!
+//! ```text
+//! socket ─► connection ─► dispatch ─► send, pull, offsets, members, ... ─► broker Session
+//! ```
+//!
+//! This only translates. All that must outlive a connection is the broker's, so any node takes any request.
+//! The hard part is that clients learn of a change only when they next ask for a route, every 30 s; `topology`
+//! says what is done about that.
+//!
+//! Left out: request-reply, pop consumers, static topics and class filters. They are answered "not supported".
+
+mod admin;
+mod client;
+mod connection;
+mod delay;
+mod dispatch;
+mod failure;
+mod lookup;
+mod members;
+mod offsets;
+mod pull;
+mod retry;
+mod roster;
+mod route;
+mod send;
+mod topology;
+mod transactions;
+mod wire;
+
+use std::{sync::Arc, time::Duration};
+
+use holdfast_broker::Broker;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::{sleep, timeout},
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+use self::{roster::Roster, topology::Topologies};
+use crate::Connection;
+
+/// Nodes ask about each other once a second. Sent away any sooner, a consumer would be sent straight back.
+const NEWS_DELAY: Duration = Duration::from_millis(1500);
+
+/// Serves classic RocketMQ clients.
+pub struct Remoting {
+    node: Arc<Node>,
+    connections: TaskTracker,
+    _notifier: AbortOnDropHandle<()>,
+}
+
+/// What a node's connections share.
+struct Node {
+    broker: Broker,
+    roster: Roster,
+    topologies: Topologies,
+    /// Cancelled once pulls are to go to other nodes.
+    steering: CancellationToken,
+    /// Cancelled once connections are to end.
+    closing: CancellationToken,
+}
+
+impl Remoting {
+    /// Must be called within a Tokio runtime.
+    pub fn new(broker: Broker) -> Self {
+        let node = Arc::new(Node {
+            topologies: Topologies::new(broker.clone()),
+            broker,
+            roster: Roster::default(),
+            steering: CancellationToken::new(),
+            closing: CancellationToken::new(),
+        });
+        let notifier = tokio::spawn(roster::announce_changes(Arc::clone(&node)));
+        Self { node, connections: TaskTracker::new(), _notifier: AbortOnDropHandle::new(notifier) }
+    }
+
+    /// Speaks with one client until it leaves or sends a malformed frame, or until this node stops serving.
+    ///
+    /// The socket should have `SO_LINGER` at zero. Java before 5.1.3 notices a reset at once, but after an
+    /// orderly close it waits for each open request to time out.
+    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: Connection) {
+        self.connections.track_future(connection::serve(&self.node, stream, connection)).await;
+    }
+
+    /// Sends clients to other nodes while still serving them, and after `limit` closes their connections.
+    /// Returns sooner if there is no client, or no other node.
+    pub async fn drain(&self, limit: Duration) {
+        self.node.broker.start_draining();
+        self.connections.close();
+        if self.node.topologies.current().another_node().is_some() {
+            let steer = async {
+                sleep(NEWS_DELAY).await;
+                self.node.steering.cancel();
+                sleep(limit.saturating_sub(NEWS_DELAY)).await;
+            };
+            tokio::select! {
+                _ = timeout(limit, steer) => {}
+                () = self.connections.wait() => {}
+            }
+        }
+        self.node.closing.cancel();
+        self.connections.wait().await;
+    }
+}

@@ -1,0 +1,172 @@
+//! Offsets: a group's, and those of places in a queue.
+
+use std::time::Duration;
+
+use holdfast_broker::{
+    Code, Commit, Fence, Offset, Position, PullRequest, Pulled, QueueId, Result, TopicName,
+};
+
+use super::{
+    admin::offset_table,
+    dispatch::{Call, found},
+    members::is_broadcasting,
+    wire::{
+        Command, Language,
+        code::{reply, request},
+    },
+};
+
+/// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
+/// quick start relies on it. An age does the same, and is the same on every node.
+const YOUNG: Duration = Duration::from_hours(1);
+
+fn at(offset: Offset) -> Result<Command> {
+    Ok(Command::success().with("offset", offset.0))
+}
+
+/// "Not found" makes the client start where its own setting says: by default, at the end.
+pub(super) async fn query(call: Call) -> Result<Command> {
+    let (group, topic, queue) = (call.group("consumerGroup")?, call.topic()?, call.queue()?);
+    let stored = match call.session.offset(&group, &topic, queue).await {
+        // All that such a queue will ever hold is new to the group.
+        Err(error) if matches!(error.code, Code::TopicNotFound | Code::QueueNotFound) => {
+            Some(Offset(0))
+        }
+        stored => stored?,
+    };
+    if let Some(offset) = stored {
+        return at(offset);
+    }
+    let has_own_start = call.request.fields.boolean("setZeroIfNotFound") == Some(false)
+        || topic.owner().is_none()
+            && call.client.consumers.lock().get(&group).is_some_and(|own| own.starts_at_a_time);
+    if !has_own_start {
+        let first = read_one(&call, &topic, queue, Offset(0)).await?;
+        let first_ms = first.messages.first().map(|stored| stored.stored_at_ms);
+        if is_young(
+            first.stored.start,
+            first_ms,
+            call.client.node.broker.replica().cluster_time_ms(),
+        ) {
+            return at(Offset(0));
+        }
+    }
+    Ok(Command::reply(reply::NOT_FOUND).with_remark("the group has no offset in this queue"))
+}
+
+fn is_young(oldest_kept: Offset, first_ms: Option<u64>, now_ms: u64) -> bool {
+    oldest_kept == Offset(0)
+        && first_ms.is_none_or(|ms| Duration::from_millis(now_ms.saturating_sub(ms)) < YOUNG)
+}
+
+async fn read_one(
+    call: &Call,
+    topic: &TopicName,
+    queue: QueueId,
+    offset: Offset,
+) -> Result<Pulled> {
+    let whole = PullRequest::new(topic.clone(), queue, offset);
+    call.session.pull(PullRequest { max_messages: 1, wait: Duration::ZERO, ..whole }).await
+}
+
+/// When the message at `offset` was stored, if it is kept.
+pub(super) async fn store_time(
+    call: &Call,
+    topic: &TopicName,
+    queue: QueueId,
+    offset: Offset,
+) -> Result<Option<u64>> {
+    Ok(read_one(call, topic, queue, offset)
+        .await?
+        .messages
+        .first()
+        .map(|stored| stored.stored_at_ms))
+}
+
+pub(super) async fn update(call: Call) -> Result<Command> {
+    let (topic, queue, request) = (call.topic()?, call.queue()?, &call.request);
+    let offset = Offset(request.fields.number("commitOffset")?);
+    let commit = Commit { group: call.group("consumerGroup")?, offset, fence: Fence::UnseenSeek };
+    // Clients repeat every offset every 5 s, changed or not. Go marks nothing as one-way, yet awaits no reply.
+    if request.is_one_way() || request.language == Language::Go {
+        call.session.commit_in_passing(&topic, queue, &commit).await?;
+    } else {
+        call.session.commit_offset(&topic, queue, &commit).await?;
+    }
+    Ok(Command::success())
+}
+
+pub(super) async fn find(call: Call) -> Result<Command> {
+    let (topic, queue, fields) = (call.topic()?, call.queue()?, &call.request.fields);
+    let find = |position| call.session.find_offset(&topic, queue, position);
+    let time_ms = || fields.number::<i64>("timestamp").map(|ms| ms.max(0).cast_unsigned());
+    at(match call.request.code {
+        request::MIN_OFFSET => find(Position::Earliest).await?,
+        request::MAX_OFFSET => find(Position::Latest).await?,
+        _ if fields.get("boundaryType").is_some_and(|side| side.eq_ignore_ascii_case("upper")) => {
+            let first_later = find(Position::Time(time_ms()? + 1)).await?;
+            find(Position::Offset(Offset(first_later.0.saturating_sub(1)))).await?
+        }
+        _ => find(Position::Time(time_ms()?)).await?,
+    })
+}
+
+pub(super) async fn earliest_store_time(call: Call) -> Result<Command> {
+    let (topic, queue) = (call.topic()?, call.queue()?);
+    let earliest = call.session.find_offset(&topic, queue, Position::Earliest).await?;
+    let time_ms = store_time(&call, &topic, queue, earliest).await?;
+    Ok(Command::success().with("timestamp", time_ms.map_or(-1, u64::cast_signed)))
+}
+
+/// Running consumers learn of the reset from their next pull.
+pub(super) async fn reset(call: Call) -> Result<Command> {
+    let (group, topic, fields, session) =
+        (call.group("group")?, call.topic()?, &call.request.fields, &call.session);
+    if session.members(&group).await?.iter().any(is_broadcasting) {
+        return Err(Code::Conflict.because(
+            "broadcast consumers keep their own offsets, which cannot be reset from here",
+        ));
+    }
+    // For each of these, -1 stands for "none".
+    let given = |field| {
+        Result::<_>::Ok(
+            fields.optional::<i64>(field)?.and_then(|number| u64::try_from(number).ok()),
+        )
+    };
+    let queue = given("queueId")?.map(|_| call.queue()).transpose()?;
+    let position = match (queue.and(given("offset")?), given("timestamp")?) {
+        (Some(offset), _) => Position::Offset(Offset(offset)),
+        (None, Some(time_ms)) => Position::Time(time_ms),
+        (None, None) => Position::Latest,
+    };
+    let mut moves = Vec::new();
+    if fields.boolean("isForce") == Some(false) && queue.is_none() {
+        // Unforced, a reset only moves back.
+        for planned in session.plan_seek(&group, &topic, None, position).await? {
+            if planned.before.is_none_or(|before| planned.after < before) {
+                moves.extend(session.seek(&group, &topic, Some(planned.queue), position).await?);
+            }
+        }
+    } else {
+        moves = session.seek(&group, &topic, queue, position).await?;
+    }
+    found(offset_table(moves.iter().map(|moved| (&topic, moved.queue, moved.after.0))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn which_queues_a_new_group_reads_from_the_start() {
+        for (case, oldest_kept, first_ms, want) in [
+            ("never used", 0, None, true),
+            ("just under an hour old", 0, Some(6_400_001), true),
+            ("an hour old", 0, Some(6_400_000), false),
+            ("stored by a clock that is ahead", 0, Some(10_000_001), true),
+            ("trimmed", 1, None, false),
+        ] {
+            assert_eq!(is_young(Offset(oldest_kept), first_ms, 10_000_000), want, "{case}");
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Pulls. The broker holds them; this chooses the filter, and tells the client where to pull next.
+
+use std::time::Duration;
+
+use holdfast_broker::{
+    Code, Commit, Fence, Filter, GroupName, Offset, PullRequest, PullStatus, Pulled, Result,
+    TopicName,
+};
+
+use super::{
+    client::Room,
+    dispatch::Call,
+    members::filter_text,
+    topology::MASTER,
+    wire::{Command, Language, code::reply, record::Record},
+};
+
+const COMMIT_FLAG: i32 = 0x1;
+const HOLD_FLAG: i32 = 0x2;
+const INLINE_FILTER_FLAG: i32 = 0x4;
+const CLASS_FILTER_FLAG: i32 = 0x8;
+
+/// A client pulls again at once, so a node that is sending it away still holds it for a moment.
+const WAIT_WHILE_STEERING: Duration = Duration::from_millis(100);
+/// What a record has besides its message, at most.
+const RECORD_OVERHEAD: usize = 300;
+
+pub(super) async fn pull(call: Call) -> Result<Command> {
+    let (fields, client) = (&call.request.fields, &call.client);
+    let (group, topic) = (call.group("consumerGroup")?, call.topic()?);
+    let flags: i32 = fields.number("sysFlag")?;
+    if flags & CLASS_FILTER_FLAG != 0 {
+        return Ok(Command::reply(reply::NOT_SUPPORTED)
+            .with_remark("class filters are not supported by Holdfast"));
+    }
+    let filter = match filter(&call, &group, &topic).await {
+        Err(error) if error.code == Code::NotFound => {
+            return Ok(Command::reply(reply::NO_SUBSCRIPTION).with_remark(error.message));
+        }
+        filter => filter?,
+    };
+    let flagged = |flag, field| -> Result<Option<u64>> {
+        let number = fields.optional::<i64>(field)?.filter(|_| flags & flag != 0);
+        Ok(number.and_then(|number| number.try_into().ok()))
+    };
+    let commit =
+        |offset| Commit { group: group.clone(), offset: Offset(offset), fence: Fence::UnseenSeek };
+    let request = PullRequest {
+        max_messages: fields.number("maxMsgNums")?,
+        wait: Duration::from_millis(flagged(HOLD_FLAG, "suspendTimeoutMillis")?.unwrap_or(0)),
+        filter,
+        commit: flagged(COMMIT_FLAG, "commitOffset")?.map(commit),
+        follow_seeks_of: Some(group.clone()),
+        ..PullRequest::new(topic, call.queue()?, Offset(fields.number("queueOffset")?))
+    };
+
+    match client.ending.run_until_cancelled(hold_and_read(&call, &group, &request)).await {
+        Some(Ok((pulled, room))) => reply(&call, &request.topic, pulled, room),
+        Some(Err(error)) if error.code != Code::Unavailable => Err(error),
+        _ => send_away(&call, &request),
+    }
+}
+
+async fn filter(call: &Call, group: &GroupName, topic: &TopicName) -> Result<Filter> {
+    let fields = &call.request.fields;
+    let is_inline = fields.number::<i32>("sysFlag")? & INLINE_FILTER_FLAG != 0;
+    let own =
+        call.client.consumers.lock().get(group).and_then(|own| own.filters.get(topic).cloned());
+    match own {
+        // Go calls every inline filter a tag filter.
+        Some(Ok(own)) if own.is_sql() && call.request.language == Language::Go => Ok(own),
+        _ if is_inline => {
+            filter_text(fields.get("expressionType"), fields.get("subscription")).compile()
+        }
+        Some(own) => own,
+        // After a reconnect, pulls come before the first heartbeat.
+        None => call.session.registered_filter(group, None, topic).await?.compile(),
+    }
+}
+
+async fn hold_and_read(
+    call: &Call,
+    group: &GroupName,
+    request: &PullRequest,
+) -> Result<(Pulled, Room)> {
+    let (session, client) = (&call.session, &call.client);
+    let again = |filter, wait| PullRequest { filter, wait, commit: None, ..request.clone() };
+    let held = client.node.steering.run_until_cancelled(session.pull(request.clone())).await;
+    let pulled = match held {
+        Some(pulled) => pulled?,
+        None => {
+            Box::pin(
+                session.pull(again(request.filter.clone(), request.wait.min(WAIT_WHILE_STEERING))),
+            )
+            .await?
+        }
+    };
+    let bytes = pulled.messages.iter().map(|stored| stored.message.size() + RECORD_OVERHEAD).sum();
+    // A seek is told only once. But a hold may have skipped what a subscription made meanwhile wants.
+    let filter = match pulled.status {
+        PullStatus::Found | PullStatus::NoMatchedMessage => {
+            filter(call, group, &request.topic).await?
+        }
+        PullStatus::NoNewMessage | PullStatus::OffsetMoved => request.filter.clone(),
+    };
+    if let Some(room) = client.room_now_for(bytes).filter(|_| filter == request.filter) {
+        return Ok((pulled, room));
+    }
+    drop(pulled);
+    let room = client.room_for(bytes).await;
+    Ok((Box::pin(session.pull(again(filter, Duration::ZERO))).await?, room))
+}
+
+fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled, room: Room) -> Result<Command> {
+    let (client, fields) = (&call.client, &call.request.fields);
+    let max_bytes =
+        fields.optional::<i32>("maxMsgBytes")?.and_then(|bytes| usize::try_from(bytes).ok());
+    let mut body = Vec::new();
+    for stored in &pulled.messages {
+        if max_bytes.is_some_and(|max| !body.is_empty() && body.len() + stored.message.size() > max)
+        {
+            pulled.next_offset = stored.offset;
+            break;
+        }
+        Record::new(stored, topic, client.store_host).write(&mut body);
+    }
+    let topology = client.node.topologies.current();
+    let next_node = match client.node.steering.is_cancelled() {
+        true => topology.another_node().unwrap_or(MASTER),
+        // Only a pull from the master carries a commit, so this node is that.
+        false if fields.number::<i32>("sysFlag")? & COMMIT_FLAG != 0 => MASTER,
+        false => topology.next_pull(),
+    };
+    Ok(header(&pulled, next_node).with_body(room.fill(body)))
+}
+
+/// After an error, the client would try this node until its next route. So a pull that was willing to wait
+/// ends as if its time were up, and names another node.
+fn send_away(call: &Call, request: &PullRequest) -> Result<Command> {
+    let node = &call.client.node;
+    let is_leaving = node.closing.is_cancelled() || !*node.broker.replica().serving().borrow();
+    let Some(other) =
+        node.topologies.current().another_node().filter(|_| is_leaving && !request.wait.is_zero())
+    else {
+        return Err(Code::Unavailable.because("this node cannot serve the pull; try again"));
+    };
+    let (status, next_offset) = (PullStatus::NoNewMessage, request.offset);
+    Ok(header(
+        &Pulled { status, next_offset, stored: Offset(0)..next_offset, messages: Vec::new() },
+        other,
+    ))
+}
+
+fn header(pulled: &Pulled, next_node: u32) -> Command {
+    let code = match pulled.status {
+        PullStatus::Found => reply::SUCCESS,
+        PullStatus::NoNewMessage => reply::NO_NEW_MESSAGE,
+        PullStatus::NoMatchedMessage => reply::NO_MATCHED_MESSAGE,
+        PullStatus::OffsetMoved => reply::OFFSET_MOVED,
+    };
+    Command::reply(code)
+        .with("nextBeginOffset", pulled.next_offset.0)
+        .with("minOffset", pulled.stored.start.0)
+        .with("maxOffset", pulled.stored.end.0)
+        .with("suggestWhichBrokerId", next_node)
+}

@@ -1,0 +1,91 @@
+//! Messages that a consumer failed on. Each goes, as a copy, to the group's retry topic, which its consumers
+//! also pull, or after the last attempt to its dead-letter topic.
+
+use holdfast_broker::{GroupName, Need, Outgoing, Result, SendRequest, Visibility};
+
+use super::{
+    delay,
+    dispatch::Call,
+    wire::{Command, record},
+};
+
+const JAVA_5_0_0: i32 = 413;
+/// The delay level of the first retry, 10 s. Each later one waits a level longer.
+const FIRST_LEVEL: u64 = 3;
+
+pub(super) async fn send_back(call: Call) -> Result<Command> {
+    let (fields, group) = (&call.request.fields, call.group("group")?);
+    call.session.authorize(Need::CONSUME.within(&group)).await?;
+    let failed = call.session.find_by_locator(call.locator("offset")?).await?;
+    let mut message = failed.message;
+    let level = fields.optional("delayLevel")?.unwrap_or(0);
+    let (topic, visibility) =
+        match next_level(message.redeliveries, max_retries(&call, &group).await?, level) {
+            Some(level) => (group.retry_topic(), Visibility::After(delay::of_level(level))),
+            None => (group.dead_letter_topic(), Visibility::Now),
+        };
+    message.redeliveries = message.redeliveries.saturating_add(1);
+    let origin = record::offset_id(call.client.store_host, failed.locator);
+    // The client shows the retry under this topic.
+    message.properties.entry("RETRY_TOPIC".into()).or_insert(failed.sent_to.to_string());
+    message.properties.entry("ORIGIN_MESSAGE_ID".into()).or_insert(origin);
+    let copy = Outgoing { message, queue: None, visibility };
+    call.session
+        .send(SendRequest { redelivery: true, ..SendRequest::new(topic, vec![copy]) })
+        .await?;
+    Ok(Command::success())
+}
+
+/// The delay level of the next attempt, or `None` for a dead letter. The client may ask for a level, for the
+/// usual one with 0, or for a dead letter with less.
+fn next_level(redeliveries: u32, max_retries: u32, asked: i32) -> Option<u64> {
+    match u64::try_from(asked).ok().filter(|_| redeliveries < max_retries)? {
+        0 => Some(FIRST_LEVEL + u64::from(redeliveries)),
+        asked => Some(asked),
+    }
+}
+
+/// Java also *sends* to its retry topic: when a send-back has failed, and when an orderly consumer gives up.
+pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Result<()> {
+    let Some(group) = send.topic.owner().filter(|group| group.retry_topic() == send.topic) else {
+        return Ok(());
+    };
+    // Version 5 counts the failure that it reports; an orderly consumer of version 4 does not.
+    let limit = max_retries(call, &group)
+        .await?
+        .saturating_add((call.request.version >= JAVA_5_0_0).into());
+    let is_dead = send.messages.iter().any(|copy| copy.message.redeliveries >= limit);
+    send.redelivery = true;
+    if is_dead {
+        send.topic = group.dead_letter_topic();
+        send.messages.iter_mut().for_each(|copy| copy.visibility = Visibility::Now);
+    }
+    Ok(())
+}
+
+/// As in RocketMQ, the client's setting wins over the group's.
+async fn max_retries(call: &Call, group: &GroupName) -> Result<u32> {
+    let own = call.request.fields.optional::<i32>("maxReconsumeTimes")?;
+    match own.and_then(|retries| u32::try_from(retries).ok()) {
+        Some(retries) => Ok(retries),
+        None => Ok(call.session.group_settings(group).await?.max_attempts.saturating_sub(1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_attempt() {
+        for (case, redeliveries, asked, want) in [
+            ("first failure", 0, 0, Some(3)),
+            ("last retry", 15, 0, Some(18)),
+            ("out of retries", 16, 1, None),
+            ("a level of its own", 5, 1, Some(1)),
+            ("given up early", 0, -1, None),
+        ] {
+            assert_eq!(next_level(redeliveries, 16, asked), want, "{case}");
+        }
+    }
+}

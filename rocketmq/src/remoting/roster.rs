@@ -1,0 +1,83 @@
+//! Which connection of this node each group member is on, so that it can be told when its group changes.
+
+use std::{collections::HashMap, sync::Arc};
+
+use holdfast_broker::{Credentials, GroupName, MemberId};
+use parking_lot::Mutex;
+use tokio::sync::{broadcast::error::RecvError, mpsc};
+
+use super::{
+    Node,
+    client::Client,
+    wire::{Command, code::request},
+};
+
+#[derive(Default)]
+pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, mpsc::Sender<Command>>>>);
+
+impl Roster {
+    /// Replaces any older connection of the member, which may have missed changes in between.
+    pub(super) fn add(&self, group: &GroupName, member: &MemberId, client: &Client) {
+        let older = self
+            .0
+            .lock()
+            .entry(group.clone())
+            .or_default()
+            .insert(member.clone(), client.notices.clone());
+        if older.is_none_or(|older| !older.same_channel(&client.notices)) {
+            tell(&client.notices, group);
+        }
+    }
+
+    /// Returns false, and does nothing, if the member has moved to another connection.
+    pub(super) fn remove(&self, group: &GroupName, member: &MemberId, client: &Client) -> bool {
+        let mut groups = self.0.lock();
+        let Some(members) = groups.get_mut(group) else { return false };
+        let is_own =
+            members.get(member).is_some_and(|notices| notices.same_channel(&client.notices));
+        if is_own && members.remove(member).is_some() && members.is_empty() {
+            groups.remove(group);
+        }
+        is_own
+    }
+
+    /// Makes the members of one group, or of all, share out their queues again.
+    fn rebalance(&self, only: Option<&GroupName>) {
+        let groups = self.0.lock();
+        let chosen: Vec<_> = match only {
+            Some(group) => groups.get_key_value(group).into_iter().collect(),
+            None => groups.iter().collect(),
+        };
+        for (group, members) in chosen {
+            members.values().for_each(|notices| tell(notices, group));
+        }
+    }
+}
+
+/// A client that is too far behind to be told still rebalances by itself every 20 s.
+fn tell(notices: &mpsc::Sender<Command>, group: &GroupName) {
+    _ = notices.try_send(Command::notice(request::CONSUMERS_CHANGED).with("consumerGroup", group));
+}
+
+/// Runs for the life of the front end.
+pub(super) async fn announce_changes(node: Arc<Node>) {
+    let mut changes = node.broker.group_changes();
+    loop {
+        match changes.recv().await {
+            Ok(group) => node.roster.rebalance(Some(&group)),
+            Err(RecvError::Lagged(_)) => node.roster.rebalance(None),
+            Err(RecvError::Closed) => return,
+        }
+    }
+}
+
+/// This node stops vouching for the members on a closed connection. They stay while another node does.
+pub(super) fn part(client: &Client) {
+    let session = client.node.broker.session(Credentials::Anonymous);
+    let consumers = std::mem::take(&mut *client.consumers.lock());
+    for (group, consumer) in consumers {
+        if client.node.roster.remove(&group, &consumer.id, client) {
+            session.detach(&group, &consumer.id);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Sends, and recalls of delayed messages.
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use bytes::Bytes;
+use holdfast_broker::{
+    Code, Need, Outcome, Outgoing, QueueId, Result, SendRequest, Sent, TopicName, Visibility,
+    limits,
+};
+
+use super::{
+    client::Client,
+    delay,
+    dispatch::Call,
+    retry,
+    route::{BROKER_NAME, TEMPLATE_QUEUES},
+    transactions,
+    wire::{
+        Command,
+        code::request,
+        properties,
+        record::{self, Item},
+    },
+};
+use crate::{
+    attributes,
+    compression::{self, Codec},
+};
+
+/// What the one-letter fields of a short send stand for.
+const FIELD_NAMES: [&str; 13] = [
+    "producerGroup",
+    "topic",
+    "defaultTopic",
+    "defaultTopicQueueNums",
+    "queueId",
+    "sysFlag",
+    "bornTimestamp",
+    "flag",
+    "properties",
+    "reconsumeTimes",
+    "unitMode",
+    "maxReconsumeTimes",
+    "batch",
+];
+
+const COMPRESSED_FLAG: i32 = 0x1;
+const CODEC_BITS: i32 = 0x700;
+
+/// Gives the send its place in the log, and returns the wait for its reply.
+pub(super) async fn submit(
+    mut call: Call,
+) -> Result<impl Future<Output = Result<Command>> + use<>> {
+    if call.request.code != request::SEND {
+        call.request.fields.spell_out(&FIELD_NAMES);
+    }
+    let (topic, fields) = (call.topic()?, &call.request.fields);
+    let body = plain_body(&call, &topic).await?;
+    // The flag decides, not the code: Python sends a batch as a plain send.
+    let messages = if fields.boolean("batch") == Some(true) {
+        let items = record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
+        let malformed =
+            |error| Code::InvalidArgument.because(format_args!("in the batch, {error}"));
+        items.map(|item| outgoing(&call, item.map_err(malformed)?)).collect::<Result<_>>()?
+    } else {
+        let properties =
+            Bytes::copy_from_slice(fields.get("properties").unwrap_or_default().as_bytes());
+        vec![outgoing(
+            &call,
+            Item { flag: fields.optional("flag")?.unwrap_or(0), body, properties },
+        )?]
+    };
+    let mut send = SendRequest::new(topic, messages);
+    if let Some(queues) = fields.optional::<u32>("defaultTopicQueueNums")? {
+        send.default_queues = queues.min(TEMPLATE_QUEUES);
+    }
+    retry::redirect_resend(&call, &mut send).await?;
+    // A new producer may send no heartbeat for 30 s.
+    if let Some(Visibility::OnCommit { producer_group, .. }) =
+        send.messages.first().map(|first| &first.visibility)
+    {
+        transactions::pass_on_checks(&call, producer_group);
+    }
+    let (topic, stored, client) = (send.topic.clone(), call.session.send(send), call.client);
+    Ok(async move { Ok(reply(&client, &topic, &stored.await?)) })
+}
+
+async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
+    let body = call.request.body.clone();
+    let flags: i32 = call.request.fields.optional("sysFlag")?.unwrap_or(0);
+    let codec = match (flags & CODEC_BITS) >> 8 {
+        _ if flags & COMPRESSED_FLAG == 0 => return Ok(body),
+        0 | 3 => Codec::Zlib,
+        1 => Codec::Lz4,
+        2 => Codec::Zstd,
+        unknown => {
+            return Err(
+                Code::InvalidArgument.because(format_args!("{unknown} is not a compression type"))
+            );
+        }
+    };
+    call.session.authorize(Need::PRODUCE.on(topic)).await?;
+    let expanded =
+        tokio::task::spawn_blocking(move || compression::expand(codec, &body, limits::BODY_BYTES));
+    let expanded = expanded.await.map_err(|error| Code::Unavailable.because(error))?;
+    expanded.map_err(|error| Code::InvalidArgument.because(error))
+}
+
+fn outgoing(call: &Call, item: Item) -> Result<Outgoing> {
+    let fields = &call.request.fields;
+    if item.properties.len() > properties::SENT_LIMIT_BYTES {
+        let (given, limit) = (item.properties.len(), properties::SENT_LIMIT_BYTES);
+        return Err(Code::TooLarge
+            .because(format_args!("the properties have {given} bytes; the limit is {limit}")));
+    }
+    let mut properties = properties::decode(&String::from_utf8_lossy(&item.properties));
+    let visibility = delay::take_visibility(&mut properties)?;
+    let mut message = properties::into_message(properties);
+    message.body = item.body;
+    message.redeliveries = fields.optional("reconsumeTimes")?.unwrap_or(0);
+    let known = [
+        (attributes::FLAG, (item.flag != 0).then(|| item.flag.to_string())),
+        (attributes::BORN_MS, fields.optional::<u64>("bornTimestamp")?.map(|ms| ms.to_string())),
+        (attributes::BORN_HOST, Some(call.client.connection.peer.to_string())),
+        match visibility {
+            Visibility::At(due_ms) => (attributes::DUE_MS, Some(due_ms.to_string())),
+            Visibility::OnCommit { .. } => (attributes::TRANSACTIONAL, Some("true".into())),
+            Visibility::Now | Visibility::After(_) => (attributes::DUE_MS, None),
+        },
+    ];
+    message
+        .attributes
+        .extend(known.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+    // A negative queue leaves the choice to the broker.
+    let queue = u32::try_from(fields.number::<i32>("queueId")?).ok().map(QueueId);
+    Ok(Outgoing { message, queue, visibility })
+}
+
+fn reply(client: &Client, topic: &TopicName, sent: &[Sent]) -> Command {
+    let first = sent.first().expect("the broker refuses an empty send");
+    let ids: Vec<_> =
+        sent.iter().map(|sent| record::offset_id(client.store_host, sent.locator)).collect();
+    let reply = Command::success()
+        .with("msgId", ids.join(","))
+        .with("queueId", first.queue.0)
+        .with(properties::REGION, record::REGION)
+        .with("TRACE_ON", true);
+    match first.outcome {
+        Outcome::Queued(offset) => reply.with("queueOffset", offset.0),
+        Outcome::Half(_) => reply.with("queueOffset", 0).with("transactionId", &first.id),
+        // Java reads the broker name out of the handle, and leaves the last two parts alone.
+        Outcome::Delayed(handle) => reply.with("queueOffset", 0).with(
+            "recallHandle",
+            BASE64_URL_SAFE.encode(format!("v1 {topic} {BROKER_NAME} 0 {handle}")),
+        ),
+    }
+}
+
+pub(super) async fn recall(call: Call) -> Result<Command> {
+    let parts =
+        BASE64_URL_SAFE.decode(call.request.fields.text("recallHandle")?).unwrap_or_default();
+    let handle = String::from_utf8_lossy(&parts).rsplit(' ').next().unwrap_or_default().parse()?;
+    Ok(Command::success().with("msgId", call.session.recall(&call.topic()?, handle).await?))
+}

@@ -1,0 +1,85 @@
+//! Ends transactions, and asks producers about the ones that they have left open.
+
+use std::net::SocketAddrV4;
+
+use holdfast_broker::{CheckScope, Offset, Result, TransactionCheck, TransactionId, limits};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    dispatch::Call,
+    wire::{
+        Command,
+        code::request,
+        properties::{PRODUCER_GROUP, TRANSACTIONAL},
+        record::{self, Record},
+    },
+};
+
+const COMMIT: i32 = 8;
+const ROLLBACK: i32 = 12;
+/// Of one connection.
+const PRODUCER_GROUPS: usize = 1024;
+
+pub(super) async fn end(call: Call) -> Result<Command> {
+    let verdict = call.request.fields.number("commitOrRollback")?;
+    if matches!(verdict, COMMIT | ROLLBACK) {
+        let id = TransactionId(call.locator("commitLogOffset")?);
+        call.session.end_transaction(id, verdict == COMMIT).await?;
+    }
+    Ok(Command::success())
+}
+
+/// From now on, the caller's connection may be asked about this group's transactions.
+pub(super) fn pass_on_checks(call: &Call, producer_group: &str) {
+    let client = &call.client;
+    let mut checkers = client.checkers.lock();
+    checkers.retain(|_, checker| !checker.is_finished());
+    let has_room = checkers.len() < PRODUCER_GROUPS && producer_group.len() <= limits::LABEL_BYTES;
+    if checkers.contains_key(producer_group) || !has_room {
+        return;
+    }
+    let (session, notices, store_host) =
+        (call.session.clone(), client.notices.clone(), client.store_host);
+    let scope = CheckScope::ProducerGroup(producer_group.to_owned());
+    let checker = tokio::spawn(async move {
+        // Consumers name a producer group too, and may lack the right to produce.
+        let Ok(mut checks) = session.transaction_checks(scope).await else { return };
+        while let Some(check) = checks.next().await {
+            _ = notices.send(question(&check, store_host)).await;
+        }
+    });
+    checkers.insert(producer_group.to_owned(), AbortOnDropHandle::new(checker));
+}
+
+fn question(check: &TransactionCheck, store_host: SocketAddrV4) -> Command {
+    let TransactionCheck {
+        id: TransactionId(locator),
+        ref topic,
+        queue,
+        stored_at_ms,
+        ref message,
+        ..
+    } = *check;
+    let extra_properties =
+        &[(PRODUCER_GROUP, check.producer_group.as_str()), (TRANSACTIONAL, "true")];
+    let mut body = Vec::new();
+    Record {
+        message,
+        topic,
+        queue,
+        offset: Offset(0),
+        locator,
+        stored_at_ms,
+        store_host,
+        extra_properties,
+    }
+    .write(&mut body);
+    Command::notice(request::CHECK_TRANSACTION)
+        .with("commitLogOffset", locator.to_i64())
+        .with("tranStateTableOffset", 0)
+        .with("msgId", &message.id)
+        .with("transactionId", &message.id)
+        .with("offsetMsgId", record::offset_id(store_host, locator))
+        .with("topic", topic)
+        .with_body(body)
+}

@@ -1,0 +1,141 @@
+//! A request or a reply. Both have one shape, and both travel in either direction.
+
+use std::{borrow::Cow, fmt::Display, str::FromStr};
+
+use bytes::Bytes;
+use holdfast_broker::{Code, Result};
+use serde::de::DeserializeOwned;
+
+use super::code::reply;
+
+const REPLY_FLAG: i32 = 0x1;
+const ONE_WAY_FLAG: i32 = 0x2;
+
+/// RocketMQ's number for its release 5.3.3. Java sends no SQL92 pull to a broker that shows less than 232.
+const VERSION: i32 = 479;
+
+/// How a header is written. A reply uses that of its request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    #[default]
+    Json,
+    Binary,
+}
+
+/// Which client sent a request, as far as it matters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Language {
+    /// Also what brokers call themselves.
+    #[default]
+    Java,
+    Go,
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Command {
+    /// What a request asks for, or how it ended.
+    pub(crate) code: i32,
+    pub(crate) encoding: Encoding,
+    pub(crate) language: Language,
+    pub(crate) version: i32,
+    /// Pairs a reply with its request.
+    pub(crate) opaque: i32,
+    pub(crate) flag: i32,
+    pub(crate) remark: String,
+    pub(crate) fields: Fields,
+    pub(crate) body: Bytes,
+}
+
+impl Command {
+    pub(crate) fn reply(code: i32) -> Self {
+        Self { code, version: VERSION, flag: REPLY_FLAG, ..Self::default() }
+    }
+
+    pub(crate) fn success() -> Self {
+        Self::reply(reply::SUCCESS)
+    }
+
+    /// A request to a client, which it does not answer.
+    pub(crate) fn notice(code: i32) -> Self {
+        Self { code, version: VERSION, flag: ONE_WAY_FLAG, ..Self::default() }
+    }
+
+    pub(crate) fn with(mut self, name: &'static str, value: impl Display) -> Self {
+        self.fields.0.push((name.into(), value.to_string()));
+        self
+    }
+
+    pub(crate) fn with_body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    pub(crate) fn with_remark(self, remark: impl Into<String>) -> Self {
+        Self { remark: remark.into(), ..self }
+    }
+
+    pub(crate) fn is_reply(&self) -> bool {
+        self.flag & REPLY_FLAG != 0
+    }
+
+    pub(crate) fn is_one_way(&self) -> bool {
+        self.flag & ONE_WAY_FLAG != 0
+    }
+
+    /// About how much memory it holds.
+    pub(crate) fn size(&self) -> usize {
+        let fields = self.fields.0.iter().map(|(name, value)| name.len() + value.len());
+        self.remark.len() + fields.sum::<usize>() + self.body.len()
+    }
+
+    pub(crate) fn json_body<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).map_err(|error| {
+            // The error's own text may quote any amount of the body.
+            let (code, column) = (self.code, error.column());
+            Code::InvalidArgument
+                .because(format_args!("the body of request {code} is malformed at byte {column}"))
+        })
+    }
+}
+
+/// The named values of a command. There are about a dozen, so a list is quicker than a map.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Fields(pub(super) Vec<(Cow<'static, str>, String)>);
+
+impl Fields {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Result<&str> {
+        self.get(name).ok_or_else(|| fault(name, "is missing"))
+    }
+
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<T> {
+        self.text(name)?.parse().map_err(|_| fault(name, "is not a number in its range"))
+    }
+
+    pub(crate) fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name).filter(|value| !value.is_empty()).map(|_| self.number(name)).transpose()
+    }
+
+    /// C++ writes booleans as digits.
+    pub(crate) fn boolean(&self, name: &str) -> Option<bool> {
+        self.get(name).map(|value| matches!(value, "true" | "1"))
+    }
+
+    /// Gives the fields `a`, `b` and so on the names that they stand for.
+    pub(crate) fn spell_out(&mut self, names: &[&'static str]) {
+        for (name, _) in &mut self.0 {
+            if let &[letter @ b'a'..=b'z'] = name.as_bytes()
+                && let Some(long) = names.get(usize::from(letter - b'a'))
+            {
+                *name = Cow::Borrowed(long);
+            }
+        }
+    }
+}
+
+fn fault(name: &str, fault: &str) -> holdfast_broker::Error {
+    Code::InvalidArgument.because(format_args!("the request's field {name} {fault}"))
+}

@@ -1,0 +1,18 @@
+//! The bytes of the protocol. Nothing here does I/O or calls the broker.
+
+pub(super) mod code;
+mod command;
+mod frame;
+#[cfg(test)]
+mod fuzz;
+mod header;
+pub(super) mod json;
+pub(super) mod properties;
+pub(super) mod record;
+pub(super) mod signature;
+
+pub(super) use self::{
+    command::{Command, Encoding, Fields, Language},
+    frame::{FrameDecoder, Malformed, encode},
+    header::Scalar,
+};

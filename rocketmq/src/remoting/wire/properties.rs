@@ -1,0 +1,160 @@
+//! A message's properties: name, `0x01`, value, `0x02`, and again. Its id, tag and keys travel among them.
+
+use std::collections::BTreeMap;
+
+use holdfast_broker::{Message, limits};
+
+use crate::attributes;
+
+/// Clients read the length as an `i16`. Given more, Java drops the record and the rest of the reply.
+const LIMIT_BYTES: usize = i16::MAX as usize;
+/// Leaves room for what a delivery and a retry add.
+pub(crate) const SENT_LIMIT_BYTES: usize = LIMIT_BYTES - 255;
+
+const ID: &str = "UNIQ_KEY";
+pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
+pub(crate) const TRANSACTIONAL: &str = "TRAN_MSG";
+pub(crate) const REGION: &str = "MSG_REGION";
+const TAG: &str = "TAGS";
+const KEYS: &str = "KEYS";
+const ORDER_KEY: &str = "__SHARDINGKEY";
+const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+
+/// What clients note on a message that they send or receive, and which is no part of it.
+const TRANSIENT: [&str; 8] = [
+    "WAIT",
+    "MIN_OFFSET",
+    "MAX_OFFSET",
+    "CONSUME_START_TIME",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+    PRODUCER_GROUP,
+    REGION,
+];
+
+const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
+
+pub(crate) type Properties = BTreeMap<String, String>;
+
+pub(crate) fn decode(text: &str) -> Properties {
+    let pairs = text.split(SEPARATORS[1]).filter_map(|pair| pair.split_once(SEPARATORS[0]));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// Moves the properties that the broker knows into their own places.
+pub(crate) fn into_message(mut properties: Properties) -> Message {
+    for name in TRANSIENT {
+        properties.remove(name);
+    }
+    let mut take = |name| properties.remove(name).unwrap_or_default();
+    let trace_context = Some(take(TRACE_CONTEXT)).filter(|context| !context.is_empty());
+    Message {
+        id: take(ID),
+        tag: take(TAG),
+        keys: split_keys(&take(KEYS)),
+        order_key: take(ORDER_KEY),
+        attributes: trace_context
+            .map(|it| (attributes::TRACE_CONTEXT.into(), it))
+            .into_iter()
+            .collect(),
+        properties,
+        ..Message::default()
+    }
+}
+
+/// A trace message has more keys than the broker indexes. The surplus stays together as the last key.
+fn split_keys(keys: &str) -> Vec<String> {
+    keys.splitn(limits::PROPERTIES, ' ').filter(|key| !key.is_empty()).map(str::to_owned).collect()
+}
+
+/// Appends the message's properties, after those of `first`, which win over any of the same name.
+///
+/// Other protocols allow more than fits here. A separator in their text becomes U+FFFD, so that it cannot
+/// forge a property, and a property that would pass the limit is left out.
+pub(super) fn encode(message: &Message, first: &[(&str, &str)], out: &mut Vec<u8>) {
+    let keys = message.keys.join(" ");
+    let trace_context =
+        message.attributes.get(attributes::TRACE_CONTEXT).map_or("", String::as_str);
+    let known = [
+        (ID, message.id.as_str()),
+        (TAG, &message.tag),
+        (KEYS, &keys),
+        (ORDER_KEY, &message.order_key),
+        (TRACE_CONTEXT, trace_context),
+    ];
+    let reserved = first.iter().chain(&known).copied();
+    let own = message.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let own = own.filter(|(name, _)| reserved.clone().all(|(taken, _)| taken != *name));
+
+    let end = out.len() + LIMIT_BYTES;
+    for (name, value) in reserved.clone().filter(|(_, value)| !value.is_empty()).chain(own) {
+        let start = out.len();
+        for (text, separator) in [(name, 1), (value, 2)] {
+            if text.contains(SEPARATORS) {
+                out.extend_from_slice(text.replace(SEPARATORS, "\u{FFFD}").as_bytes());
+            } else {
+                out.extend_from_slice(text.as_bytes());
+            }
+            out.push(separator);
+        }
+        if out.len() > end {
+            out.truncate(start);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded(message: &Message) -> String {
+        let mut out = Vec::new();
+        encode(message, &[], &mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    fn with_properties(pairs: &[(&str, &str)]) -> Message {
+        let properties = pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Message { id: "id".into(), properties, ..Message::default() }
+    }
+
+    #[test]
+    fn known_properties_become_parts_of_the_message_and_come_back() {
+        let sent = "UNIQ_KEY\x01id\x02TAGS\x01red\x02KEYS\x01a b\x02WAIT\x01true\x02size\x017";
+        let message = into_message(decode(sent));
+        let keys = vec!["a".into(), "b".into()];
+        assert_eq!(
+            message,
+            Message { tag: "red".into(), keys, ..with_properties(&[("size", "7")]) }
+        );
+        assert_eq!(
+            encoded(&message),
+            "UNIQ_KEY\x01id\x02TAGS\x01red\x02KEYS\x01a b\x02size\x017\x02"
+        );
+    }
+
+    #[test]
+    fn more_keys_than_the_broker_takes_still_come_back() {
+        let text = format!("KEYS\x01{}last\x02", "key ".repeat(200));
+        let message = into_message(decode(&text));
+        assert_eq!(message.keys.len(), limits::PROPERTIES);
+        assert_eq!(encoded(&message), text);
+    }
+
+    #[test]
+    fn text_from_another_protocol_cannot_forge_a_tag() {
+        let message = with_properties(&[("TAGS", "forged"), ("a", "b\x02TAGS\x01forged")]);
+        assert_eq!(encoded(&message), "UNIQ_KEY\x01id\x02a\x01b\u{FFFD}TAGS\u{FFFD}forged\x02");
+    }
+
+    #[test]
+    fn only_a_property_that_does_not_fit_is_left_out() {
+        for (bytes, want) in
+            [(LIMIT_BYTES - 15, ["UNIQ_KEY", "a"]), (LIMIT_BYTES - 14, ["UNIQ_KEY", "b"])]
+        {
+            let text = encoded(&with_properties(&[("a", &"x".repeat(bytes)), ("b", "small")]));
+            assert!(text.len() <= LIMIT_BYTES);
+            assert_eq!(decode(&text).keys().collect::<Vec<_>>(), want);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Messages in the body of a command: the records that consumers read, and the items of a batch.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use bytes::{Buf, BufMut, Bytes};
+use holdfast_broker::{Locator, Message, Offset, QueueId, Stored, TopicName};
+
+use super::{
+    Malformed,
+    frame::{length, take},
+    header::take_sized,
+    properties,
+};
+use crate::attributes;
+
+const MAGIC: u32 = 0xDAA3_20A7;
+
+/// What RocketMQ calls the region of a broker that was given none.
+pub(crate) const REGION: &str = "DefaultRegion";
+
+/// Stands in for a host without an IPv4 address: C++ misreads a record that holds any other kind.
+pub(crate) const NO_HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+
+/// A message as RocketMQ's own store would hold it.
+pub(crate) struct Record<'a> {
+    pub(crate) message: &'a Message,
+    pub(crate) topic: &'a TopicName,
+    pub(crate) queue: QueueId,
+    pub(crate) offset: Offset,
+    pub(crate) locator: Locator,
+    pub(crate) stored_at_ms: u64,
+    /// Where the client turns about this message: the node that it was read from.
+    pub(crate) store_host: SocketAddrV4,
+    pub(crate) extra_properties: &'a [(&'a str, &'a str)],
+}
+
+impl<'a> Record<'a> {
+    pub(crate) fn new(stored: &'a Stored, topic: &'a TopicName, store_host: SocketAddrV4) -> Self {
+        let Stored { ref message, queue, offset, locator, stored_at_ms, .. } = *stored;
+        // Consumers trace only messages that name a region.
+        let extra_properties = &[(properties::REGION, REGION)];
+        Self { message, topic, queue, offset, locator, stored_at_ms, store_host, extra_properties }
+    }
+
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        let message = self.message;
+        let start = out.len();
+        out.put_u32(0);
+        out.put_u32(MAGIC);
+        out.put_u32(crc32fast::hash(&message.body) & 0x7FFF_FFFF);
+        out.put_u32(self.queue.0);
+        out.put_i32(self.attribute(attributes::FLAG).unwrap_or(0));
+        out.put_u64(self.offset.0);
+        out.put_i64(self.locator.to_i64());
+        // The system flags: not compressed, not in a transaction, IPv4 hosts.
+        out.put_u32(0);
+        out.put_u64(self.attribute(attributes::BORN_MS).unwrap_or(self.stored_at_ms));
+        put_host(out, self.attribute(attributes::BORN_HOST).unwrap_or(NO_HOST));
+        out.put_u64(self.stored_at_ms);
+        put_host(out, self.store_host);
+        out.put_u32(message.redeliveries);
+        // Where the half message was.
+        out.put_u64(0);
+        out.put_u32(length(message.body.len()));
+        out.put_slice(&message.body);
+        out.put_u8(length(self.topic.as_str().len()));
+        out.put_slice(self.topic.as_str().as_bytes());
+        let properties_start = out.len();
+        out.put_u16(0);
+        properties::encode(message, self.extra_properties, out);
+
+        let end = out.len();
+        (&mut out[properties_start..]).put_i16(length(end - properties_start - 2));
+        (&mut out[start..]).put_u32(length(end - start));
+    }
+
+    fn attribute<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.message.attributes.get(name)?.parse().ok()
+    }
+}
+
+fn put_host(out: &mut impl BufMut, host: SocketAddrV4) {
+    out.put_u32(host.ip().to_bits());
+    out.put_u32(host.port().into());
+}
+
+/// The "offset message id". Clients cut the locator out of it, and view a message at the host that it names.
+pub(crate) fn offset_id(host: SocketAddrV4, locator: Locator) -> String {
+    format!("{:08X}{:08X}{:016X}", host.ip().to_bits(), host.port(), locator.to_i64())
+}
+
+/// One message of a send.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Item {
+    pub(crate) flag: i32,
+    pub(crate) body: Bytes,
+    pub(crate) properties: Bytes,
+}
+
+/// Reads a batch's items, each of which is:
+///
+/// ```text
+/// i32 size | 8 unused bytes | i32 flag | i32 length, body | i16 length, properties
+/// ```
+pub(crate) fn batch_items(batch: &Bytes) -> impl Iterator<Item = Result<Item, Malformed>> {
+    let read = |input: &mut &[u8]| {
+        take(input, 12)?;
+        let flag = input.try_get_i32()?;
+        let body = batch.slice_ref(take_sized(input)?);
+        let properties_bytes = input.try_get_u16()?.into();
+        Ok(Item { flag, body, properties: batch.slice_ref(take(input, properties_bytes)?) })
+    };
+    let mut input = &batch[..];
+    std::iter::from_fn(move || {
+        (!input.is_empty()).then(|| read(&mut input).inspect_err(|_| input = &[]))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 0, 0, 1), 9876);
+
+    #[test]
+    fn a_record_has_four_byte_hosts_whatever_the_sender_had() {
+        let attributes = [("flag", "-2"), ("born_ms", "5"), ("born_host", "[::1]:80")];
+        let message = Message {
+            id: "i".into(),
+            attributes: attributes.map(|(name, value)| (name.into(), value.into())).into(),
+            redeliveries: 3,
+            body: "hi".into(),
+            ..Message::default()
+        };
+        let record = Record {
+            message: &message,
+            topic: &TopicName::new("T").unwrap(),
+            queue: QueueId(1),
+            offset: Offset(2),
+            locator: Locator::from_i64(0x4000).unwrap(),
+            stored_at_ms: 6,
+            store_host: HOST,
+            extra_properties: &[],
+        };
+        let mut out = Vec::new();
+        record.write(&mut out);
+        let want = "00000069 daa320a7 58932aac 00000001 fffffffe 0000000000000002 0000000000004000 \
+            00000000 0000000000000005 0000000000000000 0000000000000006 0a00000100002694 00000003 \
+            0000000000000000 000000026869 0154 000b554e49515f4b4559016902";
+        assert_eq!(hex::encode(out), want.replace(' ', ""));
+    }
+
+    #[test]
+    fn an_offset_id_is_the_host_and_the_locator() {
+        let id = offset_id(HOST, Locator::from_i64(0xC00A).unwrap());
+        assert_eq!(id, "0A00000100002694000000000000C00A");
+    }
+
+    #[test]
+    fn a_batch_that_is_cut_short_ends_in_one_error() {
+        let item = b"\0\0\0\x1b\0\0\0\0\0\0\0\0\0\0\0\x07\0\0\0\x02hi\0\x03a\x01b";
+        let batch = Bytes::from([&item[..], &item[..26]].concat());
+        let items: Vec<_> = batch_items(&batch).map(Result::ok).collect();
+        let whole = Item { flag: 7, body: "hi".into(), properties: "a\x01b".into() };
+        assert_eq!(items, [Some(whole), None]);
+    }
+}

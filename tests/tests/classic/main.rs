@@ -1,0 +1,6 @@
+//! RocketMQ's classic protocol: the stock clients, and by hand what they cannot be made to send.
+//!
+//! The clients' programs are in `tests/stock/classic`.
+
+mod raw;
+mod traps;

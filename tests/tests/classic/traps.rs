@@ -1,0 +1,292 @@
+//! The places where a classic client, if answered in the obvious way, loses messages, hangs or spins.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use flate2::{Compression, write::ZlibEncoder};
+use holdfast_tests::{Cluster, eventually};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use crate::raw::{Frame, Raw};
+
+const SEND: i64 = 10;
+const PULL: i64 = 11;
+const QUERY_OFFSET: i64 = 14;
+const HEARTBEAT: i64 = 34;
+const END_TRANSACTION: i64 = 37;
+const CONSUMER_LIST: i64 = 38;
+const CHECK_TRANSACTION: i64 = 39;
+const CONSUMERS_CHANGED: i64 = 40;
+const LOCK: i64 = 41;
+const ROUTE: i64 = 105;
+
+const FOUND: i64 = 0;
+const NO_NEW_MESSAGE: i64 = 19;
+
+/// Fields for any request about queue 0 of topic `t` and group `g`, with some changed.
+fn fields(changes: Value) -> Value {
+    let mut fields = json!({
+        "topic": "t", "queueId": 0, "consumerGroup": "g", "sysFlag": 0, "queueOffset": 0, "maxMsgNums": 32,
+        "subscription": "*", "suspendTimeoutMillis": 60_000,
+    });
+    fields.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    fields
+}
+
+/// A pull that is held, with its filter inline.
+fn held_at(offset: u64) -> Value {
+    fields(json!({"sysFlag": 6, "queueOffset": offset}))
+}
+
+async fn send(client: &mut Raw, body: &str, tag: &str) -> Result<Frame> {
+    let properties = format!("UNIQ_KEY\x01{body}\x02TAGS\x01{tag}");
+    client.ok(SEND, fields(json!({"properties": properties})), body).await
+}
+
+async fn join(client: &mut Raw, id: &str, tags: &str) -> Result<Frame> {
+    let consumer =
+        json!({"groupName": "g", "subscriptionDataSet": [{"topic": "t", "subString": tags}]});
+    client
+        .ok(
+            HEARTBEAT,
+            json!({}),
+            json!({"clientID": id, "consumerDataSet": [consumer]}).to_string(),
+        )
+        .await
+}
+
+#[tokio::test]
+async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let mut client = Raw::connect(cluster.node(1)).await?;
+    for garbage in
+        [&b"\x01\xff\xff\xff\0\0\0\x02"[..], b"\0\0\0\x06\0\0\0\x02{]", b"\0\0\0\x05\x01\0\0\x01x"]
+    {
+        let mut other = Raw::connect(cluster.node(1)).await?;
+        other.stream.write_all(garbage).await?;
+        other.closed().await?;
+    }
+
+    let mut bomb = ZlibEncoder::new(Vec::new(), Compression::fast());
+    bomb.write_all(&vec![0; 32 << 20])?;
+    let (bomb, none) = (bomb.finish()?, Vec::new());
+    for (code, changes, body, want_code, want_remark) in [
+        (324, json!({}), &none, 3, "request type 324 is not supported"),
+        (SEND, json!({"sysFlag": 1}), &bomb, 13, "more than the limit of 4194304 bytes"),
+        (SEND, json!({"sysFlag": 0x701}), &bomb, 13, "7 is not a compression type"),
+        (SEND, json!({"batch": true}), &bomb, 13, "in the batch"),
+        (SEND, json!({"batch": true}), &none, 13, "at least one message"),
+        (SEND, json!({"topic": "a\nb"}), &none, 13, r"contains '\n'"),
+        (PULL, json!({"sysFlag": 4, "queueOffset": -1}), &none, 29, "queueOffset is not a number"),
+        (
+            PULL,
+            json!({"sysFlag": 4, "expressionType": "SQL92", "subscription": "("}),
+            &none,
+            23,
+            "SQL",
+        ),
+        (HEARTBEAT, json!({}), &bomb, 29, "malformed"),
+    ] {
+        let reply = client.call(code, fields(changes), body).await?;
+        assert!(
+            reply.code() == want_code && reply.remark().contains(want_remark),
+            "{want_remark}: {reply:?}"
+        );
+    }
+    assert_eq!(send(&mut client, "still served", "").await?.field("queueOffset"), "0");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_held_pull_blocks_nothing_and_pipelined_sends_keep_their_order() -> Result<()> {
+    let cluster = Cluster::start(3).await?;
+    let follower = cluster.followers().await?[0];
+    let mut client = Raw::connect(follower).await?;
+    send(&mut client, "first", "").await?;
+    let committing = fields(json!({"sysFlag": 7, "queueOffset": 1, "commitOffset": 1}));
+    let held = client.ask(PULL, committing, "").await?;
+    follower.holds(1).await?;
+    let http = follower.http();
+    eventually("the commit on the pull is stored", || async {
+        http.get("/v1/groups/g/offsets/t/0").await?.ok()
+    })
+    .await?;
+    assert_eq!(client.ok(QUERY_OFFSET, fields(json!({})), "").await?.field("offset"), "1");
+
+    // Every other one is compressed, and so takes longer to begin.
+    let mut sends = Vec::new();
+    for number in 1..=50 {
+        let mut packed = ZlibEncoder::new(Vec::new(), Compression::fast());
+        packed.write_all(b"next")?;
+        let body = if number % 2 == 1 { packed.finish()? } else { b"next".into() };
+        sends.push(client.ask(SEND, fields(json!({"sysFlag": number % 2})), body).await?);
+    }
+    let mut offsets = Vec::new();
+    for send in sends {
+        let reply = client.answer(send).await?;
+        offsets.extend(
+            (reply.code() == 0).then(|| reply.field("queueOffset").parse::<u64>().unwrap()),
+        );
+    }
+    assert!(offsets.is_sorted() && !offsets.is_empty(), "{offsets:?}");
+    assert_eq!(client.answer(held).await?.messages()[0], "next");
+
+    let small = client.ok(PULL, fields(json!({"sysFlag": 4, "maxMsgBytes": 1})), "").await?;
+    assert_eq!((small.messages(), small.field("nextBeginOffset")), (vec!["first".into()], "1"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn members_are_known_on_every_node_and_keep_their_own_filters() -> Result<()> {
+    let cluster = Cluster::start(3).await?;
+    let (mut red, mut blue) =
+        (Raw::connect(cluster.node(1)).await?, Raw::connect(cluster.node(2)).await?);
+    let retries = red.ok(ROUTE, json!({"topic": "%RETRY%g"}), "").await?;
+    assert_eq!(retries.json()["queueDatas"][0]["readQueueNums"], 1);
+    send(&mut red, "cherry", "red").await?;
+    send(&mut red, "plum", "blue").await?;
+
+    join(&mut red, "a", "red").await?;
+    join(&mut blue, "b", "blue").await?;
+    assert_eq!(red.ok(PULL, fields(json!({})), "").await?.messages(), ["cherry"]);
+    assert_eq!(blue.ok(PULL, fields(json!({})), "").await?.messages(), ["plum"]);
+    let mut reconnected = Raw::connect(cluster.node(3)).await?;
+    let members = reconnected.ok(CONSUMER_LIST, fields(json!({})), "").await?;
+    assert_eq!(members.json()["consumerIdList"], json!(["a", "b"]));
+    assert_eq!(reconnected.ok(PULL, fields(json!({})), "").await?.messages(), ["cherry"]);
+
+    // The hold skips the plum, which the subscription that is made meanwhile wants.
+    let held = red.ask(PULL, fields(json!({"sysFlag": 2, "queueOffset": 1})), "").await?;
+    cluster.node(1).holds(1).await?;
+    join(&mut red, "a", "red || blue").await?;
+    send(&mut red, "apple", "red").await?;
+    assert_eq!(red.answer(held).await?.messages(), ["plum", "apple"]);
+
+    red.ok(CONSUMER_LIST, fields(json!({})), "").await?;
+    red.forget_notices();
+    drop(blue);
+    while red.ok(CONSUMER_LIST, fields(json!({})), "").await?.json()["consumerIdList"]
+        != json!(["a"])
+    {
+        assert_eq!(red.notice(CONSUMERS_CHANGED).await?.field("consumerGroup"), "g");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_queue_lock_outlives_the_leader() -> Result<()> {
+    let cluster = Cluster::start(3).await?;
+    let followers = cluster.followers().await?;
+    let (mut holder, mut rival) =
+        (Raw::connect(followers[0]).await?, Raw::connect(followers[1]).await?);
+    send(&mut holder, "first", "").await?;
+    join(&mut holder, "a", "*").await?;
+    let queues = [0, 1].map(|id| json!({"brokerName": "any", "queueId": id, "topic": "t"}));
+    let lock = |id, queues: &[Value]| {
+        json!({"consumerGroup": "g", "clientId": id, "mqSet": queues}).to_string()
+    };
+    assert_eq!(
+        holder.ok(LOCK, json!({}), lock("a", &queues[..1])).await?.json()["lockOKMQSet"],
+        json!([queues[0]])
+    );
+
+    cluster
+        .nodes()
+        .iter()
+        .find(|node| followers.iter().all(|kept| kept.id() != node.id()))
+        .unwrap()
+        .kill();
+    cluster.leader().await?;
+    assert_eq!(
+        rival.ok(LOCK, json!({}), lock("b", &queues)).await?.json()["lockOKMQSet"],
+        json!([queues[1]])
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_producer_is_asked_before_its_first_heartbeat_and_may_answer_twice() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let mut client = Raw::connect(cluster.node(1)).await?;
+    let half = "TRAN_MSG\x01true\x02PGROUP\x01p\x02CHECK_IMMUNITY_TIME_IN_SECONDS\x010";
+    client.ok(SEND, fields(json!({"properties": half})), "half").await?;
+    let check = client.notice(CHECK_TRANSACTION).await?;
+    assert_eq!(check.messages(), ["half"]);
+    for _ in 0..2 {
+        let commit =
+            json!({"commitLogOffset": check.field("commitLogOffset"), "commitOrRollback": 8});
+        client.ok(END_TRANSACTION, commit, "").await?;
+    }
+    assert_eq!(client.ok(PULL, held_at(0), "").await?.messages(), ["half"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_sends_its_consumers_away_and_never_says_no() -> Result<()> {
+    let cluster = Cluster::builder(3).relayed().start().await?;
+    let node = cluster.followers().await?[0];
+    let (mut consumer, mut starter, mut ahead) =
+        (Raw::connect(node).await?, Raw::connect(node).await?, Raw::connect(node).await?);
+    send(&mut consumer, "first", "").await?;
+    for client in [&mut starter, &mut ahead] {
+        client.ok(ROUTE, fields(json!({})), "").await?;
+    }
+    let held = consumer.ask(PULL, held_at(1), "").await?;
+    node.holds(1).await?;
+    cluster.isolate(node)?;
+
+    // Any answer would make the client skip the backlog; "offset moved" would rewind its group.
+    _ = starter.ask(QUERY_OFFSET, fields(json!({})), "").await;
+    let past_the_end = ahead.call(PULL, held_at(9), "").await;
+    assert!(
+        past_the_end.iter().all(|reply| [14, NO_NEW_MESSAGE].contains(&reply.code())),
+        "{past_the_end:?}"
+    );
+    starter.closed().await?;
+
+    let reply = consumer.answer(held).await?;
+    assert_eq!((reply.code(), reply.field("nextBeginOffset")), (NO_NEW_MESSAGE, "1"));
+    let suggested: u32 = reply.field("suggestWhichBrokerId").parse()?;
+    assert!(suggested != 0 && suggested != node.id(), "{reply:?}");
+    consumer.closed().await?;
+    ensure!(
+        Raw::connect(node).await?.call(ROUTE, fields(json!({})), "").await.is_err(),
+        "it still takes clients"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_draining_node_serves_while_it_sends_clients_to_the_others() -> Result<()> {
+    let cluster = Cluster::builder(3).args(["--drain", "10m"]).start().await?;
+    let (leaving, address) = (cluster.node(1), cluster.node(1).address().to_string());
+    let mut client = Raw::connect(leaving).await?;
+    send(&mut client, "first", "").await?;
+    let held = client.ask(PULL, held_at(1), "").await?;
+    leaving.holds(1).await?;
+
+    leaving.signal(Signal::TERM);
+    let reply = client.answer(held).await?;
+    assert_eq!((reply.code(), reply.field("nextBeginOffset")), (NO_NEW_MESSAGE, "1"));
+    let suggested = reply.field("suggestWhichBrokerId");
+    assert!(["2", "3"].contains(&suggested), "{reply:?}");
+    for node in cluster.nodes() {
+        eventually("no route names the node", || async {
+            let route = Raw::connect(node).await?.ok(ROUTE, fields(json!({})), "").await?.json();
+            ensure!(!route.to_string().contains(&address), "{route}");
+            Ok(())
+        })
+        .await?;
+    }
+    send(&mut client, "second", "").await?;
+    let moved =
+        Raw::connect(cluster.node(suggested.parse()?)).await?.call(PULL, held_at(1), "").await?;
+    assert_eq!((moved.code(), moved.field("suggestWhichBrokerId")), (FOUND, suggested));
+
+    // With its last client gone, it has no reason to wait.
+    drop(client);
+    assert!(leaving.exited().await?.success());
+    Ok(())
+}
