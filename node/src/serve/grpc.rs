@@ -35,6 +35,7 @@ pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
     )
     .add_service(GroupsServer::new(services.clone()))
     .add_service(AdminServer::new(services).max_decoding_message_size(ADMIN_REQUEST_BYTES))
+    .add_service(holdfast_rocketmq::grpc::service(broker.clone()))
     .add_service(health)
     .add_service(reflection().build_v1()?)
     .add_service(reflection().build_v1alpha()?);

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use axum::{
     Router,
     body::Body,
@@ -29,7 +30,7 @@ use tower::ServiceExt;
 
 use super::{
     Guard,
-    sniff::{Protocol, sniff},
+    sniff::{Protocol, first_request, sniff},
 };
 use crate::serve::{grpc, http as rest, metrics::Metrics};
 
@@ -41,6 +42,8 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long the streams of a closing HTTP/2 connection have to end by themselves.
 const STREAM_GRACE: Duration = Duration::from_secs(1);
+/// For the first request of an HTTP/2 connection to a node that is not serving.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 const HEADER_BYTES: u32 = 64 << 10;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
@@ -133,6 +136,7 @@ impl Frontends {
                 Ok(http.await?)
             }
             Protocol::Http2 => {
+                let stream = self.turn_away_if_idle(stream).await?;
                 let mut http =
                     Box::pin(http2_settings().serve_connection(TokioIo::new(stream), service));
                 tokio::select! {
@@ -143,6 +147,17 @@ impl Frontends {
                 Ok(timeout(STREAM_GRACE, http).await??)
             }
         }
+    }
+
+    /// Most gRPC libraries wait for our settings, and then stay with the first address that gave them, however its
+    /// calls fail. So a node that is not serving gives them only to a client that asks something unprompted, as
+    /// Holdfast's own does. The others find the connection closed, and try their next address.
+    async fn turn_away_if_idle(&self, stream: Box<dyn Stream>) -> anyhow::Result<Box<dyn Stream>> {
+        if *self.serving.borrow() {
+            return Ok(stream);
+        }
+        let asked = timeout(FIRST_REQUEST_TIMEOUT, first_request(stream)).await;
+        Ok(Box::new(asked.context("the node is not serving")??))
     }
 
     /// Resolves when clients should move to another node. One that connects later may stay, to ask for the

@@ -10,6 +10,10 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const HEADERS_FRAME: u8 = 1;
+const FRAME_HEAD_BYTES: usize = 9;
+/// Far more than the few small frames that come before a first request.
+const OPENING_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -47,6 +51,28 @@ pub(super) async fn sniff<S: AsyncRead + Unpin>(
             return Ok((protocol, Rewound { first: first.into(), stream }));
         }
     }
+}
+
+/// Reads an HTTP/2 connection as far as its first request. The stream returned gives those bytes again.
+pub(super) async fn first_request<S: AsyncRead + Unpin>(mut stream: S) -> io::Result<Rewound<S>> {
+    let mut first = Vec::new();
+    while !has_request(&first) {
+        if first.len() > OPENING_BYTES || stream.read_buf(&mut first).await? == 0 {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+    }
+    Ok(Rewound { first: first.into(), stream })
+}
+
+fn has_request(opening: &[u8]) -> bool {
+    let mut frame = HTTP2_PREFACE.len();
+    while let Some(&[high, middle, low, kind, ..]) = opening.get(frame..) {
+        if kind == HEADERS_FRAME {
+            return true;
+        }
+        frame += FRAME_HEAD_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
+    }
+    false
 }
 
 pub(super) struct Rewound<S> {
