@@ -104,11 +104,11 @@ async fn drive(
     testbed: &dyn Testbed,
     clients: &Arc<Clients>,
 ) -> Result<()> {
-    clients.await_ready().await.context("the cluster did not form; see the nodes' logs")?;
+    let nemesis = Nemesis::new(testbed, clients);
+    nemesis.await_cluster().await.context("the cluster did not form")?;
     let crowd = Crowd::start(clients, &options.workloads()).await?;
     tokio::time::sleep(WARM_UP).await;
 
-    let nemesis = Nemesis::new(testbed, clients);
     if nemesis.play(&schedule::plan(faults, options.duration.into(), options.seed)).await? {
         crowd.finish(clients).await?;
     }

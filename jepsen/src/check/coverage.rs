@@ -8,10 +8,10 @@ use crate::workload::Workload;
 const ENOUGH: usize = 10;
 
 pub(super) fn shortfalls(history: &History) -> Vec<String> {
-    let mut shortfalls = Vec::new();
     if !history.ended {
-        shortfalls.push("the run did not reach its end".to_owned());
+        return vec!["the run did not reach its end".to_owned()];
     }
+    let mut shortfalls = Vec::new();
     if history.faults.iter().all(|fault| fault.evidence.is_none()) {
         shortfalls.push("no fault took effect".to_owned());
     }

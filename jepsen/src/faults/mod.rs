@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use rand::SeedableRng;
@@ -26,6 +26,7 @@ use crate::testbed::Testbed;
 use crate::workload::Clients;
 
 const LOG_LINES_QUOTED: usize = 3;
+const TEND_EVERY: Duration = Duration::from_millis(500);
 
 type Meanwhile<'a> = LocalBoxFuture<'a, Result<()>>;
 type Evidence = Result<Option<String>>;
@@ -53,6 +54,26 @@ impl<'a> Nemesis<'a> {
             down: RefCell::default(),
             excused: RefCell::default(),
             fragile: Cell::default(),
+        }
+    }
+
+    /// Waits for every node to be ready, and gives up at once if one exits instead.
+    pub(crate) async fn await_cluster(&self) -> Result<()> {
+        let exit = async {
+            loop {
+                sleep(TEND_EVERY).await;
+                for &node in &self.nodes {
+                    ensure!(
+                        self.testbed.is_running(node)?,
+                        "node {node} exited: {}",
+                        self.log_tail(node)?
+                    );
+                }
+            }
+        };
+        tokio::select! {
+            ready = self.clients.await_ready() => ready,
+            exited = exit => exited,
         }
     }
 
@@ -148,7 +169,7 @@ impl<'a> Nemesis<'a> {
                     self.nodes.iter().copied().filter(|&node| self.is_excused(node)).collect();
                 self.start(&excused)?;
                 self.readmit().await?;
-                sleep(Duration::from_millis(500)).await;
+                sleep(TEND_EVERY).await;
             }
         };
         let recovered = tokio::select! {
@@ -190,13 +211,16 @@ impl<'a> Nemesis<'a> {
                 && self.down.borrow_mut().insert(node)
                 && !self.is_excused(node)
             {
-                let log = self.testbed.log(node)?;
-                let lines: Vec<&str> = log.lines().collect();
-                let log = lines[lines.len().saturating_sub(LOG_LINES_QUOTED)..].join("\n");
-                self.clients.recorder.incident(node, Mishap::Exited { log });
+                self.clients.recorder.incident(node, Mishap::Exited { log: self.log_tail(node)? });
             }
         }
         Ok(())
+    }
+
+    fn log_tail(&self, node: NodeId) -> Result<String> {
+        let log = self.testbed.log(node)?;
+        let lines: Vec<&str> = log.lines().collect();
+        Ok(lines[lines.len().saturating_sub(LOG_LINES_QUOTED)..].join("\n"))
     }
 
     /// Records the exits that have gone unnoticed, and every panic: no fault excuses one.

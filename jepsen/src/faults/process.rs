@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
+use futures::future::join_all;
+use holdfast_tests::eventually_within;
+
 use super::{Evidence, Meanwhile, Nemesis, counted};
 use crate::history::{Mishap, NodeId};
 
@@ -19,12 +23,19 @@ impl Nemesis<'_> {
     pub(super) async fn pause(&self, nodes: &[NodeId], meanwhile: Meanwhile<'_>) -> Evidence {
         let paused = self.running(nodes)?;
         paused.iter().try_for_each(|&node| self.testbed.set_paused(node, true))?;
-        let pings = paused.iter().map(|&node| self.clients.node(node).ping(SILENCE));
-        let silent =
-            futures::future::join_all(pings).await.iter().filter(|pong| pong.is_none()).count();
+        let silences = join_all(paused.iter().map(|&node| self.falls_silent(node))).await;
         meanwhile.await?;
         paused.iter().try_for_each(|&node| self.testbed.set_paused(node, false))?;
-        Ok(counted(silent, "fell silent"))
+        Ok(counted(silences.into_iter().filter(|silent| *silent).count(), "fell silent"))
+    }
+
+    /// A busy machine may let a process run on for a moment after SIGSTOP.
+    async fn falls_silent(&self, node: NodeId) -> bool {
+        let silent = || async {
+            ensure!(self.clients.node(node).ping(SILENCE).await.is_none(), "it answers");
+            Ok(())
+        };
+        eventually_within(SILENCE * 50, "it falls silent", silent).await.is_ok()
     }
 
     /// One node after another, and without waiting for the last to be ready.

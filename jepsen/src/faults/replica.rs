@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_client::Message;
 use holdfast_client::proto::PutTopicRequest;
 use holdfast_tests::eventually_within;
@@ -83,37 +83,30 @@ impl Nemesis<'_> {
         let _ = timeout(PURGE_PATIENCE, self.churn()).await;
         self.start(&[node])?;
         meanwhile.await?;
-        let installed = eventually_within(COMMAND, "a snapshot is installed", || async {
+        let installed = eventually_within(COMMAND * 2, "a snapshot is installed", || async {
             ensure!(installs()? > before, "none is");
             Ok(())
         });
         Ok(installed.await.ok().map(|()| format!("node {node} {SNAPSHOT_INSTALLED}")))
     }
 
-    /// Sends messages that expire at once, and waits until retention has taken them.
+    /// Sends messages that expire at once, until the leader has purged all that was in its log before.
     async fn churn(&self) -> Result<()> {
         let client = &self.clients.failover;
         let settings = PutTopicRequest {
             name: CHURN.into(),
             queues: Some(1),
-            retention_ms: Some(1_000),
+            retention_ms: Some(1),
             ..Default::default()
         };
         client.put_topic(settings).await?;
+        let leader = self.clients.node(self.clients.await_leader().await.context("no node leads")?);
+        let last = leader.metric("holdfast_raft_last_index").await?;
         let producer = client.producer(CHURN);
-        for _ in 0..16 {
-            producer.send(Message::new(vec![0; 64 << 10])).await?;
+        while leader.metric("holdfast_raft_purged_index").await? <= last {
+            producer.send(Message::new(vec![0; 512 << 10])).await?;
+            sleep(Duration::from_millis(250)).await;
         }
-        while client
-            .topic(CHURN)
-            .await?
-            .queues
-            .iter()
-            .any(|queue| queue.min_offset < queue.max_offset)
-        {
-            sleep(Duration::from_millis(200)).await;
-        }
-        sleep(COMMAND).await;
         Ok(())
     }
 
@@ -137,12 +130,12 @@ impl Nemesis<'_> {
     }
 }
 
-/// The files that a node reads back, with their sizes: not RocksDB's diary, nor what was set aside as damaged.
+/// The files that a node depends on, with their sizes: not those that it has set aside as damaged.
 fn stored_files(data_dir: &Path) -> Result<Vec<(PathBuf, u64)>> {
     let mut stored = Vec::new();
     for path in files(data_dir)? {
         let name = path.strip_prefix(data_dir)?.to_string_lossy();
-        if !["LOG", "OPTIONS", "damaged"].iter().any(|part| name.contains(part)) {
+        if !["OPTIONS", "damaged"].iter().any(|part| name.contains(part)) {
             stored.push((path.clone(), fs::metadata(&path)?.len()));
         }
     }

@@ -110,12 +110,17 @@ impl Discarded {
     }
 }
 
-/// Every file below a folder, in order of name.
+/// Every file below a folder, in order of name, but for RocksDB's diary, which no node reads back.
 pub(crate) fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if path.is_dir() { found.extend(files(&path)?) } else { found.push(path) }
+        if path.is_dir() {
+            found.extend(files(&path)?);
+        } else if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"LOG"))
+        {
+            found.push(path);
+        }
     }
     found.sort();
     Ok(found)

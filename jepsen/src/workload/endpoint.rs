@@ -62,6 +62,10 @@ impl Endpoint {
         Ok(status.context("no status in time")??.into_inner())
     }
 
+    pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
+        self.http.metric(name).await
+    }
+
     /// Sends to the log topic, each queue in turn.
     pub(super) async fn http_send(&self, value: Value) -> Answer<Place> {
         #[derive(Deserialize)]

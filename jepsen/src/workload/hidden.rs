@@ -28,12 +28,12 @@ pub(super) fn start_delays(clients: &Arc<Clients>, crowd: &mut Crowd) {
     ));
 }
 
-/// Recalls some messages, at about the time when they fall due.
+/// Recalls some messages: at once, or so late that it is a race with their delivery.
 async fn delayer(clients: Arc<Clients>, node: Endpoint) {
     let process = format!("delayer-{}", node.id);
     loop {
         let (value, recall) = (clients.next_value(), rand::random_bool(0.3));
-        let delay_ms = rand::random_range(1..if recall { 600 } else { LONGEST_DELAY_MS });
+        let delay_ms = rand::random_range(1..LONGEST_DELAY_MS);
         let due = clients.recorder.now() + delay_ms * MILLISECOND;
         // A point in time, since a delay would be counted on a clock that a fault may have moved.
         let visibility = Visibility::DeliverAtMs(wall_clock_ms() + delay_ms);
@@ -47,8 +47,8 @@ async fn delayer(clients: Arc<Clients>, node: Endpoint) {
             sent.await.and_then(|result| result.outcome)
             && recall
         {
-            tokio::time::sleep(Duration::from_millis(rand::random_range(0..delay_ms * 3 / 2 + 1)))
-                .await;
+            let left = Duration::from_micros(due.saturating_sub(clients.recorder.now()));
+            tokio::time::sleep(left.mul_f64([0.0, 0.9, 0.99][rand::random_range(0..3)])).await;
             let (node, request) = (
                 clients.any_node(),
                 RecallRequest { topic: Topic::Delays.name().into(), recall_handle },

@@ -28,7 +28,7 @@ const RECOVERY_TRIES: u32 = 20;
 pub(super) async fn start(clients: &Arc<Clients>, crowd: &mut Crowd) -> Result<()> {
     for node in &clients.nodes {
         // A renamed metric must not pass for a count of zero.
-        eventually("the metrics can be read", || node.http.metric(SWEPT_METRIC)).await?;
+        eventually("the metrics can be read", || node.metric(SWEPT_METRIC)).await?;
         crowd.readers.spawn(watch_leadership(clients.clone(), node.clone()));
         crowd.readers.spawn(watch_sweep(clients.clone(), node.clone()));
     }
@@ -68,7 +68,7 @@ async fn leads(node: &Endpoint) -> bool {
 async fn watch_sweep(clients: Arc<Clients>, node: Endpoint) {
     loop {
         sleep(Duration::from_secs(2)).await;
-        if let Ok(pulls @ 1.0..) = node.http.metric(SWEPT_METRIC).await {
+        if let Ok(pulls @ 1.0..) = node.metric(SWEPT_METRIC).await {
             return clients.recorder.incident(node.id, Mishap::Swept { pulls });
         }
     }
