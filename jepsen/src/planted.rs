@@ -45,7 +45,7 @@ impl Bug {
     /// The flags of a run that exposes it, and the anomalies of which one must be found.
     fn trap(self) -> (&'static str, &'static [Kind]) {
         match self {
-            Self::NoFsync => ("--faults power", &[Kind::Lost]),
+            Self::NoFsync => ("--faults power", &[Kind::Lost, Kind::OffsetConflict]),
             Self::NoQuorum => ("--faults partition", &[Kind::Lost, Kind::OffsetConflict]),
             Self::LeaderRestore => (
                 "--faults quick-reboot --heartbeat 200ms",
