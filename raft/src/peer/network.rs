@@ -13,6 +13,7 @@ use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::append::Appender;
@@ -58,14 +59,20 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    async fn canvass(&self, request: Request, option: RPCOption) -> Rpc<VoteResponse<Types>> {
-        let asked = Instant::now();
-        let answer =
-            call(&self.core, Callee::Member(self.target), &request, option.soft_ttl()).await;
-        let (response, wall_ms) = answer.map_err(unreachable)?;
-        // So that a new leader can stamp its very first entry.
-        self.core.clocks.lock().record(self.target, wall_ms, asked, Instant::now());
-        Ok(response)
+    /// The call outlives openraft's patience, which a handshake alone may use up. Its answer then comes too
+    /// late, but it leaves a connection on which the next round is quick.
+    async fn canvass(&self, request: Request) -> Rpc<VoteResponse<Types>> {
+        let (target, (reply, answer)) = (self.target, oneshot::channel());
+        self.core.spawn(|core| async move {
+            let (asked, limit) = (Instant::now(), core.config.call_timeout());
+            let answer = call(&core, Callee::Member(target), &request, limit).await;
+            let _ = reply.send(answer.map(|(response, wall_ms)| {
+                // So that a new leader can stamp its very first entry.
+                core.clocks.lock().record(target, wall_ms, asked, Instant::now());
+                response
+            }));
+        });
+        answer.await.map_err(io::Error::other).flatten().map_err(unreachable)
     }
 }
 
@@ -73,17 +80,17 @@ impl NetVote<Types> for Peer {
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        option: RPCOption,
+        _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.canvass(Request::Vote(request), option).await
+        self.canvass(Request::Vote(request)).await
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
-        option: RPCOption,
+        _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.canvass(Request::PreVote(request), option).await
+        self.canvass(Request::PreVote(request)).await
     }
 }
 

@@ -195,3 +195,18 @@ async fn a_format_waits_for_every_member_and_then_shuts_older_ones_out() {
     rig.run(2).await;
     assert!(rig.nodes[&2].replica.failed().await.contains("upgrade this node"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_is_elected_although_a_handshake_outlasts_the_election_timeout() {
+    let mut rig = Rig::lay_out(3);
+    let (direct, mut relayed) = (rig.peers(), rig.peers());
+    for address in relayed.values_mut() {
+        *address =
+            rig::slow_to_connect(address.clone(), std::time::Duration::from_millis(400)).await;
+    }
+    for (id, address) in direct {
+        let peers = (relayed.clone(), Some(address));
+        rig.run_with(id, |config| (config.peers, config.peer_listen) = peers).await.unwrap();
+    }
+    eventually("an election", || rig.nodes.values().find(|node| node.replica.is_leader())).await;
+}

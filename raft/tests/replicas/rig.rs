@@ -8,7 +8,7 @@ use bytes::Bytes;
 use holdfast_raft::{Committed, Config, Machine, ProposeError, Proposer, Replica, Role};
 use holdfast_storage::{Changes, DataDir, OpenError, Options, Read, Result, Store, Table, Txn};
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep};
 
 /// Longer payloads are ballast: they are not listed, and nothing pins them.
@@ -69,6 +69,23 @@ pub(crate) async fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// Returns an address that leads to `target`, and on which each connection is silent at first.
+pub(crate) async fn slow_to_connect(target: String, silence: Duration) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        while let Ok((mut caller, _)) = listener.accept().await {
+            let target = target.clone();
+            tokio::spawn(async move {
+                sleep(silence).await;
+                tokio::io::copy_bidirectional(&mut caller, &mut TcpStream::connect(target).await?)
+                    .await
+            });
+        }
+    });
+    address
 }
 
 pub(crate) struct Node {
