@@ -121,6 +121,8 @@ struct Offer {
     ledger: LedgerId,
     fifo: bool,
     again: Vec<u64>,
+    /// Whether this request has been here before, and `again` begins with what it got then.
+    is_repeat: bool,
     /// The queues that the group is behind in, each with what it has yet to take.
     backlog: Vec<(QueueId, std::ops::Range<Offset>)>,
     /// When there may be more, though nothing in this topic has changed.
@@ -151,7 +153,8 @@ impl Session {
             let has_any = !offer.again.is_empty() || !offer.backlog.is_empty();
             // Once out of time, a receive no longer queues behind others: it takes what it sees, or ends.
             let out_of_time = Instant::now() >= deadline;
-            if round.is_none() && !out_of_time {
+            // Nor does a repeat: its leases wake no one, so the turn might not come before its time is up.
+            if round.is_none() && !out_of_time && !offer.is_repeat {
                 round = turn.try_lock().ok();
                 if round.is_none() {
                     // The wait for a busy group's turn is short, and needs no place among the holds.
@@ -255,6 +258,8 @@ impl Session {
         let (ledger, now_ms) = (subscription.ledger, self.broker.now_ms(view));
         let repeated =
             request.request_id.iter().flat_map(|id| view.leases.granted_to(ledger, text_hash(id)));
+        let mut repeated = repeated.peekable();
+        let is_repeat = repeated.peek().is_some();
         // Twice as many as wanted, so that some are left if another node's receive comes first.
         let mut again: Vec<u64> =
             repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
@@ -276,6 +281,7 @@ impl Session {
             ledger,
             fifo: view.group(&request.group)?.fifo,
             again,
+            is_repeat,
             backlog: backlog.collect(),
             look_again_ms: view
                 .leases
@@ -342,10 +348,14 @@ impl Session {
             (lease.lease_ms, self.broker.writer.submit(Command::Lease(lease), self.deadline()));
         let (hand_over, handed) = oneshot::channel();
         let (session, group) = (self.clone(), request.group.clone());
-        // A task of its own, so that what is granted to a caller who has left is released at once.
+        // A task of its own, so that what is granted to a caller who has left is released at once. Not so
+        // for one with a request id: it may already hold the same leases again, through another node.
+        let may_return = request.request_id.is_some();
         tokio::spawn(async move {
             let delivered = async { session.deliveries(expect_reply!(reply.await?, Leased)).await };
-            if let Err(Ok(unwanted)) = hand_over.send(delivered.await) {
+            if let Err(Ok(unwanted)) = hand_over.send(delivered.await)
+                && !may_return
+            {
                 let receipts = unwanted.iter().map(|delivery| delivery.receipt).collect();
                 _ = session.settle(&group, receipts, Settlement::Release(Duration::ZERO)).await;
             }
