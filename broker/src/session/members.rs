@@ -96,7 +96,7 @@ impl Session {
         .await
     }
 
-    /// A native member's queues. While the version is still `known`, waits up to `wait` for a change.
+    /// A native member's queues. If the version is still `known`, waits up to `wait` for them to change.
     pub async fn assignment(
         &self,
         group: &GroupName,
@@ -115,10 +115,14 @@ impl Session {
         if known.is_none_or(|known| assignment.version < known) {
             return self.current(look).await;
         }
-        while Some(assignment.version) == known
-            && time::timeout_at(deadline, changes.recv()).await.is_ok()
+        // Most changes in a large group concern others, and answering all members for each is quadratic.
+        let known_queues = (Some(assignment.version) == known).then(|| assignment.queues.clone());
+        while known_queues.as_ref() == Some(&assignment.queues)
+            && let Ok(change) = time::timeout_at(deadline, changes.recv()).await
         {
-            assignment = self.confirmed(look).await?;
+            if !change.is_ok_and(|changed| changed != *group) {
+                assignment = self.confirmed(look).await?;
+            }
         }
         Ok(assignment)
     }
