@@ -19,9 +19,9 @@ async fn main() -> Result<()> {
     // Left undecided, as if the process had died right after its own commit.
     transactions.prepare(Message::new("paid").key("order-2")).await?;
 
-    let checks = transactions.answer_checks(|message| async move {
+    let checks = transactions.answer_checks(|check| async move {
         // A real one looks the key up in its database.
-        if message.keys == ["order-2"] { Verdict::Commit } else { Verdict::Rollback }
+        if check.message.keys == ["order-2"] { Verdict::Commit } else { Verdict::Rollback }
     });
     tokio::select! {
         Err(error) = checks => return Err(error),

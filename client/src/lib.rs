@@ -53,7 +53,7 @@ pub use producer::{Pending, Producer};
 pub use pull::Pull;
 /// Stops a [`Consumer`].
 pub use tokio_util::sync::CancellationToken;
-pub use transaction::{Transactions, Verdict};
+pub use transaction::{Check, Transactions, Verdict};
 
 /// A duration as the API carries it. Rounded up, so that a delay is never cut short.
 fn millis(duration: std::time::Duration) -> u64 {

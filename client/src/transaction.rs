@@ -26,6 +26,15 @@ pub enum Verdict {
     Undecided,
 }
 
+/// The broker's question about an undecided message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    /// Where it was sent. A producer group is asked about its messages in every topic.
+    pub topic: String,
+    /// The half message.
+    pub message: proto::Message,
+}
+
 /// Sends transactional messages to one topic. See [`Client::transactions`].
 #[derive(Clone, Debug)]
 pub struct Transactions {
@@ -94,7 +103,7 @@ impl Transactions {
 
     /// Answers the broker's questions about undecided messages, one at a time, for as long as it is
     /// awaited. It outlives any outage, and returns only an error that waiting cannot mend.
-    pub async fn answer_checks<F>(&self, decide: impl Fn(proto::Message) -> F) -> Result<Infallible>
+    pub async fn answer_checks<F>(&self, decide: impl Fn(Check) -> F) -> Result<Infallible>
     where
         F: Future<Output = Verdict>,
     {
@@ -113,11 +122,7 @@ impl Transactions {
         }
     }
 
-    async fn answer_on<F>(
-        &self,
-        node: &Node,
-        decide: &impl Fn(proto::Message) -> F,
-    ) -> Result<Infallible>
+    async fn answer_on<F>(&self, node: &Node, decide: &impl Fn(Check) -> F) -> Result<Infallible>
     where
         F: Future<Output = Verdict>,
     {
@@ -126,7 +131,8 @@ impl Transactions {
         let opened = node.messaging().check_transactions(request).await;
         let mut checks = opened.map_err(|status| node.error(&status))?.into_inner();
         while let Some(check) = checks.message().await.map_err(|status| node.error(&status))? {
-            let answered = match decide(check.message.unwrap_or_default()).await {
+            let question = Check { topic: check.topic, message: check.message.unwrap_or_default() };
+            let answered = match decide(question).await {
                 Verdict::Commit => self.commit(&check.transaction_id).await,
                 Verdict::Rollback => self.rollback(&check.transaction_id).await,
                 Verdict::Undecided => Ok(()),

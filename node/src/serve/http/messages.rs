@@ -190,8 +190,10 @@ pub(super) async fn transaction_checks(
     let mut batches =
         api.check_transactions(request).await?.ready_chunks(limits::DEFAULT_MAX_MESSAGES);
     let batch = tokio::time::timeout(wait, batches.next()).await.ok().flatten().unwrap_or_default();
-    let checks = batch.into_iter().map(|proto::TransactionCheck { transaction_id, message }| {
-        json!({"transaction_id": transaction_id, "message": json::Content::from(message.unwrap_or_default())})
-    });
+    let checks =
+        batch.into_iter().map(|proto::TransactionCheck { transaction_id, message, topic }| {
+            let message = json::Content::from(message.unwrap_or_default());
+            json!({"transaction_id": transaction_id, "topic": topic, "message": message})
+        });
     reply(json!({"checks": checks.collect::<Vec<_>>()}))
 }

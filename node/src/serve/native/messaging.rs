@@ -115,7 +115,11 @@ impl Native {
             let check = checks.next().await?;
             let message = Some(convert::message(check.message));
             Some((
-                proto::TransactionCheck { transaction_id: check.id.to_string(), message },
+                proto::TransactionCheck {
+                    transaction_id: check.id.to_string(),
+                    message,
+                    topic: check.topic.to_string(),
+                },
                 checks,
             ))
         })))
