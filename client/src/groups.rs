@@ -68,7 +68,7 @@ impl Client {
         self.seek_with(SeekRequest { group, topic, position: Some(to), ..Default::default() }).await
     }
 
-    /// [`Client::seek`], for one queue or as a dry run.
+    /// [`Client::seek`], as a dry run or for one queue. A move in one queue keeps the leases.
     pub async fn seek_with(&self, request: SeekRequest) -> Result<Vec<Move>> {
         Ok(rpc!(self, Once, groups.seek(request))?.moves)
     }

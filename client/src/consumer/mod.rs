@@ -17,13 +17,16 @@ use futures::{FutureExt, TryStreamExt};
 use tokio::task::JoinSet;
 
 use self::session::{Handler, Session};
-use crate::{CancellationToken, Client, Filter, Position, Result, StoredMessage, call::persist};
+use crate::{
+    CancellationToken, Client, Code, Filter, Position, Result, StoredMessage, call::persist,
+};
 
 /// How a [`Consumer`] shares out and handles messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     /// Members share the queues, and handle many messages at once. A message that fails comes back
-    /// after the group's retry delay, to any member, while later ones go ahead.
+    /// after the group's retry delay, to any member, while later ones go ahead. In a FIFO group,
+    /// this acts as `Ordered`.
     #[default]
     Concurrent,
     /// Members share the queues, and handle each queue's messages one after another, under a lock.
@@ -111,13 +114,18 @@ impl Consumer {
     ///
     /// The consumer waits out any outage, and returns an error only if waiting cannot mend it.
     /// Dropping the future is like a crash: the group notices after about 6 s, and nothing is lost.
-    pub async fn run<H, F, E>(self, handler: H) -> Result<()>
+    pub async fn run<H, F, E>(mut self, handler: H) -> Result<()>
     where
         H: Fn(Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        let session = Session::new(self, erase(handler));
+        let handler = erase(handler);
+        let Some(mode) = self.stop.run_until_cancelled(self.mode_in_group()).await else {
+            return Ok(());
+        };
+        self.mode = mode?;
+        let session = Session::new(self, handler);
         let fresh = async {
             match session.settings.mode {
                 Mode::Concurrent | Mode::Ordered => member::run(&session).await,
@@ -126,6 +134,18 @@ impl Consumer {
         };
         tokio::join!(session.or_stop(fresh), session.or_stop(retries::run(&session)));
         session.outcome()
+    }
+
+    /// A FIFO group promises order, which concurrent calls would break.
+    async fn mode_in_group(&self) -> Result<Mode> {
+        if self.mode != Mode::Concurrent {
+            return Ok(self.mode);
+        }
+        match persist(|| self.client.group(&self.group)).await {
+            Ok(info) if info.group.as_ref().is_some_and(|group| group.fifo) => Ok(Mode::Ordered),
+            Err(error) if error.code() != Code::GroupNotFound => Err(error),
+            _ => Ok(Mode::Concurrent),
+        }
     }
 }
 

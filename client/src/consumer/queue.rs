@@ -40,7 +40,10 @@ impl Worker {
         };
         match result {
             // The next heartbeat tells what has become of the queue.
-            Err(error) if error.code() == Code::StaleGeneration => Ok(()),
+            Err(error) if error.code() == Code::StaleGeneration => {
+                self.stop.cancel();
+                Ok(())
+            }
             result => result,
         }
     }

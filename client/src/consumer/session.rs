@@ -14,12 +14,13 @@ use tokio::{
 use super::{Consumer, Delivery, Mode};
 use crate::{
     CancellationToken, Code, Error, Result, StoredMessage,
-    call::{persist, rpc},
-    proto::{Group, PutGroupRequest, RetryRequest},
+    call::{Backoff, persist, rpc},
+    proto::{Group, RetryRequest},
 };
 
-/// The broker removes a silent member, and frees its locks, after about 6 s.
-const MEMBERSHIP_IS_SURE_FOR: Duration = Duration::from_secs(4);
+/// The broker removes a member, and frees its locks, no sooner than this after a heartbeat: that is
+/// when the node that took the heartbeat is lost too.
+const MEMBERSHIP_IS_SURE_FOR: Duration = Duration::from_secs(3);
 
 pub(super) type Handler =
     Box<dyn Fn(Delivery) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
@@ -157,13 +158,13 @@ impl Session {
 
     async fn group(&self) -> Result<Group> {
         let Consumer { client, group, .. } = &self.settings;
-        match client.group(group).await {
-            Err(error) if error.code() == Code::GroupNotFound => {
-                client
-                    .put_group(PutGroupRequest { name: group.clone(), ..Default::default() })
-                    .await
+        let mut backoff = Backoff::default();
+        loop {
+            match client.group(group).await {
+                // Our wait for retries is about to create it, which takes no administrator's right.
+                Err(error) if error.code() == Code::GroupNotFound => sleep(backoff.next()).await,
+                info => return Ok(info?.group.unwrap_or_default()),
             }
-            info => Ok(info?.group.unwrap_or_default()),
         }
     }
 

@@ -67,10 +67,10 @@ impl Client {
         Producer { _last_clone: Arc::new(outbox.closed.clone().drop_guard()), outbox }
     }
 
-    /// Cancels a delayed message that is not yet due, and returns its id.
+    /// Cancels a delayed message that is not yet due, and returns its id. Safe to repeat.
     pub async fn recall(&self, topic: &str, recall_handle: &str) -> Result<String> {
         let request = RecallRequest { topic: topic.into(), recall_handle: recall_handle.into() };
-        Ok(rpc!(self, Once, messaging.recall(request))?.id)
+        Ok(rpc!(self, Idempotent, messaging.recall(request))?.id)
     }
 }
 
