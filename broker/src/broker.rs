@@ -140,7 +140,7 @@ impl Broker {
         });
         let stopping = CancellationToken::new();
         let shared = Arc::new(Shared {
-            writer: Writer::start(proposer, config.max_pending_bytes, &stopping),
+            writer: Writer::start(proposer, config.max_pending_bytes),
             serving: replica.serving(),
             receivers: Receivers::default(),
             checkers: Checkers::default(),
@@ -240,11 +240,12 @@ impl Broker {
         self.0.draining.cancel();
     }
 
-    /// Releases held pulls, and stops the background work and the replica.
+    /// Releases held pulls, finishes the writes under way, and stops the background work and the replica.
     pub async fn shutdown(&self) {
         self.0.stopping.cancel();
         self.0.holds.wake_all();
         self.0.checkers.close();
+        self.0.writer.close(Instant::now() + self.0.write_timeout()).await;
         self.0.replica.shutdown().await;
     }
 }

@@ -46,6 +46,7 @@ pub(crate) struct Writer {
     /// Bounds the queue.
     pending_bytes: Arc<AtomicUsize>,
     max_pending_bytes: usize,
+    closed: CancellationToken,
 }
 
 struct Write {
@@ -73,16 +74,18 @@ impl Drop for Pending {
 }
 
 impl Writer {
-    pub(crate) fn start(
-        proposer: Proposer<Replies>,
-        max_pending_bytes: usize,
-        stopping: &CancellationToken,
-    ) -> Self {
-        let (queue, writes) = mpsc::unbounded_channel();
-        tokio::spawn(
-            stopping.clone().run_until_cancelled_owned(merge_and_propose(writes, proposer)),
-        );
-        Self { queue, pending_bytes: Arc::default(), max_pending_bytes }
+    pub(crate) fn start(proposer: Proposer<Replies>, max_pending_bytes: usize) -> Self {
+        let ((queue, writes), closed) = (mpsc::unbounded_channel(), CancellationToken::new());
+        tokio::spawn(closed.clone().run_until_cancelled_owned(merge_and_propose(writes, proposer)));
+        Self { queue, pending_bytes: Arc::default(), max_pending_bytes, closed }
+    }
+
+    /// Stops, once every write that was taken has its answer or `deadline` has passed.
+    pub(crate) async fn close(&self, deadline: Instant) {
+        while self.pending_bytes.load(Ordering::Relaxed) > 0 && Instant::now() < deadline {
+            time::sleep(Duration::from_millis(2)).await;
+        }
+        self.closed.cancel();
     }
 
     /// Queues a command during the call. It is proposed whether or not the future is awaited.
