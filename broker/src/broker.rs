@@ -1,6 +1,6 @@
 //! The broker of one node: its parts, and how they start and stop.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use holdfast_raft::{Replica, Role, StartError};
 use holdfast_storage::Store;
@@ -110,7 +110,7 @@ pub(crate) struct Shared {
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) stopping: CancellationToken,
     draining: CancellationToken,
-    metrics: Metrics,
+    pub(crate) metrics: Metrics,
     view: Arc<RwLock<View>>,
     serving: watch::Receiver<bool>,
 }
@@ -215,22 +215,10 @@ impl Broker {
         }
     }
 
-    /// Each group's lag over all its topics, as far as this node knows. For metrics.
-    pub fn group_lags(&self) -> HashMap<GroupName, u64> {
-        let view = self.0.view();
-        let lags = view.groups.iter().map(|(name, settings)| {
-            let info = crate::GroupInfo::of(&view, name, settings, view.log_time_ms);
-            (
-                info.name,
-                info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum(),
-            )
-        });
-        lags.collect()
-    }
-
     /// Adds the metrics of the broker and its replica, with names that the registry is to prefix.
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.0.replica.register_metrics(registry);
+        self.0.store.register_metrics(registry);
         self.0.metrics.register(registry);
         self.0.holds.register_metrics(registry);
     }

@@ -14,6 +14,8 @@ use std::{
 };
 
 use dashmap::DashMap;
+use holdfast_storage::Latency;
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
@@ -37,7 +39,7 @@ pub(crate) enum HoldKey {
 pub(crate) type Ticket = (Offset, u64);
 
 pub(crate) struct PullRequestHoldService {
-    parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<()>>>,
+    parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<Option<std::time::Instant>>>>,
     next_ticket: AtomicU64,
     capacity: usize,
     held: Gauge,
@@ -45,12 +47,35 @@ pub(crate) struct PullRequestHoldService {
     expired: Counter,
     refused: Counter,
     swept: Counter,
+    cancelled: Counter,
+    /// When this node learned of the commit that it is applying.
+    committed_at: Mutex<Option<std::time::Instant>>,
+    commit_to_wake: Latency,
 }
 
 impl PullRequestHoldService {
     pub(crate) fn new(capacity: usize) -> Self {
         let (parked, next_ticket, held, woken, expired, refused, swept) = Default::default();
-        Self { parked, next_ticket, capacity, held, woken, expired, refused, swept }
+        let (cancelled, committed_at, commit_to_wake) = Default::default();
+        Self {
+            parked,
+            next_ticket,
+            capacity,
+            held,
+            woken,
+            expired,
+            refused,
+            swept,
+            cancelled,
+            committed_at,
+            commit_to_wake,
+        }
+    }
+
+    /// Tells whether a commit is being applied, so that the wake-ups that it causes are timed from its start.
+    pub(crate) fn set_applying(&self, applying: bool) {
+        let mut committed_at = self.committed_at.lock();
+        *committed_at = applying.then(|| committed_at.unwrap_or_else(std::time::Instant::now));
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -71,7 +96,8 @@ impl PullRequestHoldService {
             waiting.is_empty()
         });
         self.woken.inc_by(ready.len() as u64);
-        ready.into_values().for_each(|wake| _ = wake.send(()));
+        let committed_at = *self.committed_at.lock();
+        ready.into_values().for_each(|wake| _ = wake.send(committed_at));
     }
 
     /// Wakes every pull that waits on `key`.
@@ -115,22 +141,17 @@ impl PullRequestHoldService {
 
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {
         registry.register("held_pulls", "Pulls and receives that are waiting", self.held.clone());
-        registry.register("hold_wakeups", "Times that apply woke a held pull", self.woken.clone());
-        registry.register(
-            "hold_expiries",
-            "Times that a held pull reached its deadline",
-            self.expired.clone(),
-        );
-        registry.register(
-            "hold_refusals",
-            "Pulls refused because too many were held",
-            self.refused.clone(),
-        );
-        registry.register(
-            "sweep_woken_pulls",
-            "Lost wake-ups that the sweep made up for",
-            self.swept.clone(),
-        );
+        for (name, help, counter) in [
+            ("hold_wakeups", "Times that apply woke a held pull", &self.woken),
+            ("hold_expiries", "Times that a held pull reached its deadline", &self.expired),
+            ("hold_cancellations", "Held pulls whose caller went away", &self.cancelled),
+            ("hold_refusals", "Pulls refused because too many were held", &self.refused),
+            ("sweep_woken_pulls", "Lost wake-ups that the sweep made up for", &self.swept),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        let help = "From this node's starting to apply a commit to a held pull's running again";
+        self.commit_to_wake.register(registry, "commit_to_wake", help);
     }
 }
 
@@ -160,7 +181,7 @@ impl<'a> Hold<'a> {
         let (service, (wake, woken)) = (self.service, oneshot::channel());
         let ticket = (offset, service.next_ticket.fetch_add(1, Ordering::Relaxed));
         service.parked.entry(key).or_default().insert(ticket, wake);
-        Ok(Parked { service, key, ticket, woken })
+        Ok(Parked { service, key, ticket, woken, asleep: false })
     }
 }
 
@@ -174,19 +195,25 @@ pub(crate) struct Parked<'a> {
     service: &'a PullRequestHoldService,
     key: HoldKey,
     ticket: Ticket,
-    woken: oneshot::Receiver<()>,
+    woken: oneshot::Receiver<Option<std::time::Instant>>,
+    asleep: bool,
 }
 
 impl Parked<'_> {
     pub(crate) async fn woken_or(mut self, deadline: Instant) {
-        if time::timeout_at(deadline, &mut self.woken).await.is_err() {
-            self.service.expired.inc();
+        self.asleep = true;
+        match time::timeout_at(deadline, &mut self.woken).await {
+            Ok(Ok(Some(committed_at))) => self.service.commit_to_wake.observe_since(committed_at),
+            Ok(_) => {}
+            Err(_) => _ = self.service.expired.inc(),
         }
+        self.asleep = false;
     }
 }
 
 impl Drop for Parked<'_> {
     fn drop(&mut self) {
+        self.service.cancelled.inc_by(self.asleep.into());
         self.service.parked.remove_if_mut(&self.key, |_, waiting| {
             waiting.remove(&self.ticket);
             waiting.is_empty()

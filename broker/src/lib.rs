@@ -50,7 +50,7 @@ pub use ids::{Locator, Offset, QueueId, RecallHandle, Receipt, TransactionId};
 pub use message::{Message, Outcome, Outgoing, Position, Sent, Stored, Visibility};
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
 pub use session::{
-    Assignment, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move, PullRequest,
-    PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic, TopicChange,
-    TransactionCheck, TransactionChecks, User,
+    Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move,
+    PullRequest, PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic,
+    TopicChange, TransactionCheck, TransactionChecks, User,
 };

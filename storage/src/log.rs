@@ -105,6 +105,7 @@ impl Tail {
 }
 
 pub(crate) struct Log {
+    pub(crate) fsyncs: crate::Latency,
     db: Arc<Db>,
     tail: Mutex<Tail>,
     tail_capacity: usize,
@@ -128,6 +129,7 @@ impl Log {
             return Err(Error::Damaged(lost));
         }
         Ok(Self {
+            fsyncs: crate::Latency::default(),
             db,
             tail: Mutex::default(),
             tail_capacity: options.share(16),
@@ -180,7 +182,9 @@ impl Log {
     /// Makes every write so far durable, and returns the serial number reached.
     pub(crate) fn sync(&self) -> Result<u64> {
         let serial = self.write_queued()?;
+        let began = Instant::now();
         self.db.check(self.db.rocks.flush_wal(!planted("no-fsync")))?;
+        self.fsyncs.observe_since(began);
         // After a failed fsync the kernel forgets the lost pages, so a later one may falsely succeed.
         self.db.healthy().map(|()| serial)
     }

@@ -122,6 +122,9 @@ impl Cluster {
         let mut answers: FuturesUnordered<_> = awake.map(Node::status).collect();
         let mut views = Vec::new();
         while let Some(answer) = answers.next().await {
+            if answer.as_ref().is_err_and(|error| error.to_string().starts_with("status 401")) {
+                return self.leader_by_metrics().await;
+            }
             views.extend(answer);
             let elected = views.iter().find(|own| {
                 let agreeing = views
@@ -143,6 +146,16 @@ impl Cluster {
             format!("node {} follows {} in term {}", it["node"], it["leader"], it["term"])
         });
         anyhow::bail!("no leader with a majority: [{}]", seen.collect::<Vec<_>>().join(", "))
+    }
+
+    /// For a cluster with users, whose status needs credentials.
+    async fn leader_by_metrics(&self) -> Result<&Node> {
+        for node in self.nodes.iter().filter(|node| is_awake(node)) {
+            if node.metric("holdfast_raft_is_leader").await.is_ok_and(|leads| leads > 0.0) {
+                return Ok(node);
+            }
+        }
+        anyhow::bail!("no node leads")
     }
 
     /// Silences the links between two nodes of a [relayed](ClusterBuilder::relayed) cluster.

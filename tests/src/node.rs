@@ -224,11 +224,16 @@ impl Node {
         self.http().timeout(PROBE_TIMEOUT).get("/v1/cluster").await?.ok()
     }
 
+    /// Unlike the status, metrics need no credentials.
+    pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
+        self.http().timeout(PROBE_TIMEOUT).metric(name).await
+    }
+
     /// Waits until the node holds exactly `count` pulls.
     pub async fn holds(&self, count: u64) -> Result<()> {
         eventually(&format!("node {} holds {count} pulls", self.id), || async {
-            let held = self.status().await?["held_pulls"].take();
-            ensure!(held == count, "it holds {held}");
+            let held = self.metric("holdfast_held_pulls").await?;
+            ensure!(held == count as f64, "it holds {held}");
             Ok(())
         })
         .await

@@ -55,6 +55,7 @@ impl Machine for StateMachine {
     ) -> holdfast_storage::Result<Replies> {
         let Committed { index, time_ms, payload } = committed;
         self.time_ms = Some(time_ms);
+        self.publisher.holds.set_applying(true);
         let (bytes, totals) = (payload.len(), txn.get::<Totals>(&())?.unwrap_or_default());
         let entry = Entry::parse(index, payload)?;
         // Pinned for the duration, so that whatever keeps one of its messages can add a pin.
@@ -82,7 +83,9 @@ impl Machine for StateMachine {
     }
 
     fn publish(&mut self, changes: Changes) -> holdfast_storage::Result<()> {
-        self.publisher.publish(&changes, self.time_ms.take())
+        let published = self.publisher.publish(&changes, self.time_ms.take());
+        self.publisher.holds.set_applying(false);
+        published
     }
 
     fn reload(&mut self) -> holdfast_storage::Result<()> {

@@ -13,6 +13,7 @@ mod pull;
 mod receive;
 mod send;
 mod settle;
+mod status;
 mod topics;
 mod transactions;
 
@@ -31,6 +32,7 @@ pub use self::{
     pull::{PullRequest, PullStatus, Pulled},
     receive::{Delivery, ReceiveRequest},
     send::SendRequest,
+    status::Backlog,
     topics::{Topic, TopicChange},
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
@@ -81,6 +83,10 @@ impl Session {
         if !self.broker.is_serving() {
             return Err(no_leader());
         }
+        self.has_right(view, need)
+    }
+
+    fn has_right(&self, view: &View, need: Need<'_>) -> Result<()> {
         if view.users.is_empty() {
             return Ok(());
         }

@@ -168,6 +168,7 @@ impl Session {
                     let scanned = Box::pin(self.broker.scan(scan)).await?;
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
+                        self.broker.metrics.count_delivered(scanned.messages.iter());
                         return Ok(answer(PullStatus::Found, cursor, scanned.messages));
                     }
                     if Instant::now() >= deadline.max(started + MIN_SEARCH) {

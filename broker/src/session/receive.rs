@@ -199,6 +199,7 @@ impl Session {
                 }
                 let deliveries = Box::pin(self.lease(&request, lease)).await?;
                 if !deliveries.is_empty() {
+                    self.broker.metrics.count_delivered(deliveries.iter().map(|it| &it.stored));
                     return Ok(deliveries);
                 }
                 last_tried = Some(offer);

@@ -1,6 +1,6 @@
 //! Sending, and recalling what is not yet due.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::Either;
 
@@ -63,6 +63,7 @@ impl Session {
     }
 
     fn submit_send(&self, request: SendRequest) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
+        let (arrived, latency) = (Instant::now(), self.broker.metrics.sends.clone());
         let submitted = self.describe(&request).map(|send| {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
@@ -72,6 +73,7 @@ impl Session {
         async move {
             let (ids, reply) = submitted?;
             let placements = expect_reply!(reply.await?, Placed);
+            latency.observe_since(arrived);
             Ok(ids.into_iter().zip(placements).map(|(id, placement)| sent(id, placement)).collect())
         }
     }

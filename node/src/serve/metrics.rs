@@ -1,11 +1,21 @@
-//! The metrics of the client ports.
+//! The metrics of the client ports, and the text that a scrape gets.
 
+use std::{cmp::Reverse, fmt};
+
+use holdfast_broker::{Backlog, Broker, Role};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::Response;
 use prometheus_client::{
+    encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info},
     registry::Registry,
 };
+
+use super::native::role_name;
+
+pub(super) const PREFIX: &str = "holdfast";
+/// Beyond this many, the groups with the least backlog get no series.
+const GROUPS_SHOWN: usize = 1000;
 
 pub(super) struct Metrics {
     pub(super) connections: Gauge,
@@ -37,4 +47,67 @@ impl Metrics {
             self.failures.get_or_create(&[("code", code.to_owned())]).inc();
         }
     }
+}
+
+/// The lasting metrics, then those whose series come and go with nodes and groups.
+pub(super) fn encode(
+    lasting: &Registry,
+    broker: &Broker,
+    mut backlogs: Vec<Backlog>,
+) -> Result<String, fmt::Error> {
+    let mut present = Registry::with_prefix(PREFIX);
+    let mut gauges = |name, help, label: &'static str, values: Vec<(String, u64)>| {
+        let family = Family::<[(&str, String); 1], Gauge>::default();
+        for (key, value) in values {
+            family.get_or_create(&[(label, key)]).set(value.try_into().unwrap_or(i64::MAX));
+        }
+        present.register(name, help, family);
+    };
+
+    let cluster = broker.cluster();
+    let own_role = cluster
+        .nodes
+        .iter()
+        .find(|node| node.id == cluster.node)
+        .map_or(Role::Learner, |own| own.role);
+    let roles = [Role::Leader, Role::Follower, Role::Learner]
+        .map(|role| (role_name(role).into(), (role == own_role).into()));
+    gauges("raft_role", "1 for this node's part in Raft", "role", roles.into());
+    let reachable = cluster.nodes.iter().map(|node| (node.id.to_string(), node.reachable.into()));
+    gauges(
+        "raft_replica_reachable",
+        "Whether a member answers this node",
+        "node",
+        reachable.collect(),
+    );
+    let lags = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.reachable)
+        .map(|node| (node.id.to_string(), node.lag));
+    gauges(
+        "raft_replica_lag_entries",
+        "Log entries that a member has yet to apply",
+        "node",
+        lags.collect(),
+    );
+
+    // Names of groups need no escaping: they have no quote, backslash or line break.
+    backlogs.sort_by_key(|backlog| Reverse(backlog.lag.saturating_add(backlog.dead_letters)));
+    backlogs.truncate(GROUPS_SHOWN);
+    let by_group = |value: fn(&Backlog) -> u64| {
+        backlogs.iter().map(|it| (it.group.to_string(), value(it))).collect()
+    };
+    gauges("group_lag", "Messages that a group has yet to take", "group", by_group(|it| it.lag));
+    gauges(
+        "group_dead_letters",
+        "A group's dead letters that have not been replayed",
+        "group",
+        by_group(|it| it.dead_letters),
+    );
+
+    let mut scrape = String::new();
+    text::encode_registry(&mut scrape, lasting)?;
+    text::encode(&mut scrape, &present)?;
+    Ok(scrape)
 }

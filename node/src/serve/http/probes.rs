@@ -6,6 +6,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::json;
 
 use super::{Reply, Shared, reply};
+use crate::serve::{metrics, native::Native};
 
 pub(super) async fn alive() -> Reply {
     reply(json!({"status": "alive"}))
@@ -24,11 +25,10 @@ pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
     reply(json!({"status": "ready"}))
 }
 
-pub(super) async fn metrics(State(shared): State<Shared>) -> Reply {
+pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Reply {
     // Some collectors read the store.
     let encoded = tokio::task::spawn_blocking(move || {
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &shared.registry).map(|()| text).ok()
+        metrics::encode(&shared.registry, &shared.broker, api.backlogs()).ok()
     });
     let text = encoded
         .await

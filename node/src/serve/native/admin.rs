@@ -45,15 +45,10 @@ impl Native {
     }
 
     pub(crate) async fn get_cluster(&self, _: proto::GetClusterRequest) -> Result<proto::Cluster> {
-        let cluster = self.broker.cluster();
+        let cluster = self.session.cluster().await?;
         let nodes = cluster.nodes.into_iter().map(|node| proto::cluster::Node {
             id: node.id,
-            role: match node.role {
-                Role::Leader => "leader",
-                Role::Follower => "follower",
-                Role::Learner => "learner",
-            }
-            .to_owned(),
+            role: role_name(node.role).to_owned(),
             address: node
                 .client_addresses
                 .get(self.listener)
@@ -154,6 +149,14 @@ impl Native {
     ) -> Result<proto::DeleteUserResponse> {
         self.session.delete_user(&AccessKey::new(&request.access_key)?).await?;
         Ok(proto::DeleteUserResponse {})
+    }
+}
+
+pub(crate) fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Leader => "leader",
+        Role::Follower => "follower",
+        Role::Learner => "learner",
     }
 }
 

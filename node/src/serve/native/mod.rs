@@ -10,9 +10,11 @@ mod messaging;
 use std::net::SocketAddr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_broker::{Broker, Credentials, Secret, Session};
+use holdfast_broker::{Backlog, Broker, Credentials, Secret, Session};
 use holdfast_rocketmq::Connection;
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
+
+pub(super) use self::admin::role_name;
 
 /// The operations, for one caller.
 pub(super) struct Native {
@@ -35,6 +37,10 @@ impl Native {
         let credentials =
             headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default();
         Self { broker: broker.clone(), session: broker.session(credentials), listener, peer }
+    }
+
+    pub(super) fn backlogs(&self) -> Vec<Backlog> {
+        self.session.backlogs()
     }
 }
 

@@ -10,7 +10,10 @@ use axum::{
 };
 use holdfast_broker::Code;
 use holdfast_rocketmq::{Connection, Remoting};
-use http::{Request, Version, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Request, Version,
+    header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+};
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -183,13 +186,18 @@ impl Frontends {
                 .get(CONTENT_TYPE)
                 .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         request.extensions_mut().insert(connection);
-        let response = match self.admit(&request, is_grpc, secure) {
+        let mut response = match self.admit(&request, is_grpc, secure) {
             Ok(()) if is_grpc => self.grpc.clone().oneshot(request).await?,
             Ok(()) => self.http.clone().oneshot(rest::with_literal_system_topics(request)).await?,
             Err(error) if is_grpc => grpc::status(error).into_http::<Body>(),
             Err(error) => rest::Failure::from(error).into_response(),
         };
         self.metrics.count_failure(&response);
+        if !is_grpc {
+            response
+                .headers_mut()
+                .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        }
         Ok(response)
     }
 

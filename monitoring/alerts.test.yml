@@ -1,0 +1,49 @@
+# `promtool test rules`: every alert fires for a node in trouble, and none for a healthy one.
+rule_files: [alerts.yml]
+tests:
+  - name: healthy
+    interval: 1m
+    input_series:
+      - { series: 'up{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_raft_has_leader{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_raft_is_leader{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_raft_replica_reachable{job="holdfast", instance="a", node="2"}', values: 1x30 }
+      - { series: 'holdfast_raft_replica_lag_entries{job="holdfast", instance="a", node="3"}', values: 20x30 }
+      - { series: 'holdfast_raft_elections_total{job="holdfast", instance="a"}', values: 1x25 2x5 }
+      - { series: 'holdfast_disk_full{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_disk_free_bytes{job="holdfast", instance="a"}', values: 9000-1x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="0.1"}', values: 0+100x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="1.0"}', values: 0+100x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="+Inf"}', values: 0+100x30 }
+      - { series: 'holdfast_store_stalled{job="holdfast", instance="a"}', values: 0x29 1 }
+      - { series: 'holdfast_hold_refusals_total{job="holdfast", instance="a"}', values: 7x30 }
+      - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 90000-100x30 }
+      - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 0x30 }
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 30m
+        exp_samples: []
+  - name: in trouble
+    interval: 1m
+    input_series:
+      - { series: 'up{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_raft_has_leader{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_raft_is_leader{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_raft_replica_reachable{job="holdfast", instance="a", node="2"}', values: 0x30 }
+      - { series: 'holdfast_raft_replica_lag_entries{job="holdfast", instance="a", node="3"}', values: 20000x30 }
+      - { series: 'holdfast_raft_elections_total{job="holdfast", instance="a"}', values: 0+1x30 }
+      - { series: 'holdfast_disk_full{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_disk_free_bytes{job="holdfast", instance="a"}', values: 9000-100x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="0.1"}', values: 0+90x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="1.0"}', values: 0+100x30 }
+      - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="+Inf"}', values: 0+100x30 }
+      - { series: 'holdfast_store_stalled{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_hold_refusals_total{job="holdfast", instance="a"}', values: 0+1x30 }
+      - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x10 1x20 }
+      - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 20000+100x30 }
+      - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 3x30 }
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 30m
+        exp_samples: [{ labels: '{}', value: 13 }]

@@ -1,0 +1,77 @@
+# Prometheus alert rules. They expect one scrape job for each cluster; the first names it `holdfast`.
+groups:
+  - name: holdfast
+    rules:
+      - alert: HoldfastNodeDown
+        expr: up{job="holdfast"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+      - alert: HoldfastNoLeader
+        expr: holdfast_raft_has_leader == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has no leader, and serves no client."
+      - alert: HoldfastReplicaUnreachable
+        expr: holdfast_raft_replica_reachable == 0 and on (job, instance) holdfast_raft_is_leader == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader cannot reach node {{ $labels.node }}."
+      - alert: HoldfastReplicaLagging
+        expr: holdfast_raft_replica_lag_entries > 10000 and on (job, instance) holdfast_raft_is_leader == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Node {{ $labels.node }} is {{ $value }} entries behind."
+      - alert: HoldfastFrequentElections
+        expr: increase(holdfast_raft_elections_total[10m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "Leaders keep changing; look at disks, CPU and the network, or raise --heartbeat."
+      - alert: HoldfastDiskFull
+        expr: holdfast_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Sends are refused; free space or shorten retention."
+      - alert: HoldfastDiskFilling
+        expr: predict_linear(holdfast_disk_free_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate the disk of {{ $labels.instance }} is full within 4 hours."
+      - alert: HoldfastSlowFsync
+        expr: histogram_quantile(0.99, rate(holdfast_fsync_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than 1% of the fsyncs on {{ $labels.instance }} take over 100 ms."
+      - alert: HoldfastWritesStalled
+        expr: avg_over_time(holdfast_store_stalled[5m]) > 0.5
+        labels: { severity: warning }
+        annotations:
+          summary: "Compaction on {{ $labels.instance }} does not keep up."
+      - alert: HoldfastHoldsRefused
+        expr: increase(holdfast_hold_refusals_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refuses pulls; raise --max-held-pulls or --memory."
+      - alert: HoldfastLostWakeUp
+        expr: increase(holdfast_sweep_woken_pulls_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A held pull was woken late. This is a bug; please report it."
+      - alert: HoldfastGroupFallingBehind
+        expr: max by (job, group) (holdfast_group_lag) > 10000 and max by (job, group) (delta(holdfast_group_lag[10m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value }} messages behind, and losing ground."
+      - alert: HoldfastDeadLetters
+        expr: max by (job, group) (holdfast_group_dead_letters) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} has {{ $value }} dead letters."
