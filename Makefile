@@ -40,6 +40,7 @@ lint: stock-clients ## Run the format check, the linters and rustdoc
 	$(CARGO) fmt --all --check
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SHELL_SCRIPTS)
 	@for lint in $(wildcard tests/stock/*/lint); do echo $$lint; $$lint || exit; done
+	scripts/lint-console
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' $(CARGO) doc --locked --workspace --no-deps
 

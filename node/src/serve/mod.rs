@@ -8,6 +8,7 @@
 
 mod advertise;
 mod config;
+mod console;
 mod errors;
 mod grpc;
 mod http;
@@ -104,7 +105,7 @@ fn frontends(
     broker: &Broker,
     stopping: &CancellationToken,
 ) -> Result<Frontends> {
-    let mut registry = Registry::with_prefix("holdfast");
+    let mut registry = Registry::with_prefix(metrics::PREFIX);
     broker.register_metrics(&mut registry);
     Ok(Frontends {
         metrics: Metrics::new(&mut registry),

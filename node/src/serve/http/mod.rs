@@ -102,7 +102,7 @@ pub(super) fn router(
     let state = State { broker, registry, bodies: Budget::new(memory / 8), stopping };
     let router = routes()
         .into_iter()
-        .fold(Router::new(), |router, (path, methods)| router.route(path, methods));
+        .fold(super::console::router(), |router, (path, methods)| router.route(path, methods));
     router
         .fallback(no_such_path)
         .method_not_allowed_fallback(no_such_method)
