@@ -16,4 +16,6 @@ pub struct Connection {
     pub listener: usize,
     /// The client's address.
     pub peer: SocketAddr,
+    /// Whether the client chose TLS.
+    pub tls: bool,
 }

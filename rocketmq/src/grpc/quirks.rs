@@ -18,6 +18,7 @@ const TESTED_NODE: [&str; 1] = ["1.0.8"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quirks {
     None,
+    Go,
     Python { tested: bool },
     Node { tested: bool },
     Rust,
@@ -27,6 +28,7 @@ impl Quirks {
     /// From the headers `x-mq-language` and `x-mq-client-version`.
     pub(super) fn of(language: &str, version: &str) -> Self {
         match language {
+            "GO" => Self::Go,
             "PYTHON" => Self::Python { tested: TESTED_PYTHON.contains(&version) },
             // Node.js 1.0.8 calls its language HTTP.
             "HTTP" | "NODE_JS" => Self::Node { tested: TESTED_NODE.contains(&version) },
@@ -36,7 +38,7 @@ impl Quirks {
     }
 
     /// Respells a list of addresses so that the client tries them in the order given.
-    pub(super) fn spell(self, mut endpoints: Endpoints) -> Endpoints {
+    pub(super) fn spell(self, mut endpoints: Endpoints, over_tls: bool) -> Endpoints {
         let is_ipv4 = endpoints.scheme() == AddressScheme::IPv4;
         let addresses = &mut endpoints.addresses;
         match (self, addresses.as_mut_slice()) {
@@ -53,6 +55,8 @@ impl Quirks {
                 first.host.insert_str(0, "ipv4:")
             }
             (Self::Node { .. }, _) => addresses.truncate(1),
+            // 5.1.4 gives the whole list as the TLS server name, and rustls refuses such a name.
+            (Self::Go, _) if over_tls => addresses.truncate(1),
             _ => {}
         }
         endpoints
@@ -82,7 +86,9 @@ impl Quirks {
                 };
                 list(delays.iter().map(whole).map(wire_duration).collect())
             }
-            Self::None | Self::Rust => list(delays.iter().copied().map(wire_duration).collect()),
+            Self::None | Self::Go | Self::Rust => {
+                list(delays.iter().copied().map(wire_duration).collect())
+            }
         }
     }
 
@@ -104,11 +110,12 @@ mod tests {
         for (language, version, want) in [
             ("JAVA", "5.2.2", plain.addresses.clone()),
             ("PYTHON", "5.1.2", vec![address("10.0.0.2:2,10.0.0.1", 1)]),
+            ("GO", "5.1.4", vec![address("10.0.0.2", 2)]),
             ("PYTHON", "9.0.0", plain.addresses.clone()),
             ("HTTP", "1.0.8", vec![address("ipv4:10.0.0.2", 2), address("10.0.0.1", 1)]),
             ("HTTP", "9.0.0", vec![address("10.0.0.2", 2)]),
         ] {
-            let spelled = Quirks::of(language, version).spell(plain.clone());
+            let spelled = Quirks::of(language, version).spell(plain.clone(), true);
             assert_eq!(spelled.addresses, want, "{language} {version}");
         }
     }

@@ -10,7 +10,7 @@
 use std::net::IpAddr;
 
 use futures::future::join_all;
-use holdfast_broker::{Need, Node, Role};
+use holdfast_broker::{Need, Node};
 use holdfast_proto::rocketmq::{
     Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType,
     Permission, QueryAssignmentRequest, QueryRouteRequest, Resource,
@@ -50,7 +50,7 @@ impl Routes {
         request: QueryRouteRequest,
     ) -> Result<Vec<MessageQueue>> {
         call.session.ensure_topic(&call.topic(request.topic.as_ref())?).await?;
-        self.queues(call, request.topic, |node| node.reachable && node.role != Role::Learner).await
+        self.queues(call, request.topic, |node| node.takes_clients).await
     }
 
     /// The same whichever nodes are down, because a consumer starts afresh on each entry that changes.
@@ -91,7 +91,7 @@ impl Routes {
             broker: Some(Broker {
                 id: 0,
                 name: format!("node-{}", door.node),
-                endpoints: Some(call.quirks.spell(endpoints(&doors, first))),
+                endpoints: Some(call.quirks.spell(endpoints(&doors, first), call.connection.tls)),
             }),
             permission: Permission::ReadWrite.into(),
             accept_message_types: MESSAGE_TYPES.map(i32::from).into(),

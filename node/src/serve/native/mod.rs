@@ -32,7 +32,7 @@ impl Native {
         headers: &HeaderMap,
         extensions: &Extensions,
     ) -> Self {
-        let &Connection { listener, peer } =
+        let &Connection { listener, peer, .. } =
             extensions.get().expect("the listener marks each request");
         let credentials =
             headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default();

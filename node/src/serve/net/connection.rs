@@ -33,6 +33,7 @@ use tower::ServiceExt;
 
 use super::{
     Guard,
+    authority::Mended,
     sniff::{Protocol, first_request, sniff},
 };
 use crate::serve::{grpc, http as rest, metrics::Metrics};
@@ -91,7 +92,7 @@ impl Frontends {
         let handshake = Box::pin(async { sniff(tls.accept(stream).await?).await });
         let (protocol, stream) = self.greeting(handshake).await?;
         choose_close(protocol, stream.get_ref().get_ref().0.get_ref())?;
-        self.speak(protocol, Box::new(stream), connection, true).await
+        self.speak(protocol, Box::new(stream), Connection { tls: true, ..connection }, true).await
     }
 
     async fn greeting<T>(
@@ -139,7 +140,7 @@ impl Frontends {
                 Ok(http.await?)
             }
             Protocol::Http2 => {
-                let stream = self.turn_away_if_idle(stream).await?;
+                let stream = Mended::new(self.turn_away_if_idle(stream).await?);
                 let mut http =
                     Box::pin(http2_settings().serve_connection(TokioIo::new(stream), service));
                 tokio::select! {

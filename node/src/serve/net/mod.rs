@@ -1,5 +1,6 @@
 //! The client ports. Each one speaks every protocol, with TLS or without.
 
+mod authority;
 mod connection;
 mod descriptors;
 mod guard;
@@ -108,8 +109,9 @@ impl Door {
             let (frontends, tls) = (self.frontends.clone(), self.tls.clone());
             self.tasks.spawn(async move {
                 frontends.metrics.connections.inc();
-                if let Err(error) =
-                    frontends.converse(stream, Connection { listener: index, peer }, tls).await
+                if let Err(error) = frontends
+                    .converse(stream, Connection { listener: index, peer, tls: false }, tls)
+                    .await
                 {
                     tracing::debug!(%peer, %error, "a client connection failed");
                 }
