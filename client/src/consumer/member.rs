@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Consumer, queue::Worker, session::Session};
@@ -47,6 +47,8 @@ pub(super) async fn run(session: &Arc<Session>) -> Result<()> {
     // Heartbeats go on while the handlers finish: a member that is removed cannot commit.
     let tasks = std::mem::take(&mut member.workers).into_values().map(|worker| worker.task);
     let keep_alive = async {
+        // Most stops are over by then, and a heartbeat that crossed our leaving would join us again.
+        sleep(HEARTBEAT_HOLD / 2).await;
         let _ = member.follow_assignments().await;
         std::future::pending().await
     };

@@ -21,6 +21,7 @@ use crate::{
 /// The broker removes a member, and frees its locks, no sooner than this after a heartbeat: that is
 /// when the node that took the heartbeat is lost too.
 const MEMBERSHIP_IS_SURE_FOR: Duration = Duration::from_secs(3);
+const ROOM_POLL: Duration = Duration::from_secs(5);
 
 pub(super) type Handler =
     Box<dyn Fn(Delivery) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
@@ -105,6 +106,8 @@ impl Session {
         if self.handle(message, 1, &turn).await {
             return Ok(true);
         }
+        // The group's retries may be full, and then they need the turns to make room.
+        drop(turn);
         stop.run_until_cancelled(self.hand_back(queue, offset, 1))
             .await
             .transpose()
@@ -172,10 +175,18 @@ impl Session {
         let Consumer { client, group, topic, .. } = &self.settings;
         let request =
             RetryRequest { group: group.clone(), topic: topic.clone(), queue, offset, attempts };
-        match persist(|| async { rpc!(client, Idempotent, groups.retry(request.clone())) }).await {
-            // Retention has taken the message, so there is nothing left to retry.
-            Err(error) if error.code() == Code::NotFound => Ok(()),
-            result => result.map(drop),
+        loop {
+            match persist(|| async { rpc!(client, Idempotent, groups.retry(request.clone())) })
+                .await
+            {
+                // Retention has taken the message, so there is nothing left to retry.
+                Err(error) if error.code() == Code::NotFound => return Ok(()),
+                Err(error) if error.code() == Code::LimitReached => {
+                    tracing::warn!(%error, "waiting for room among the group's retries");
+                    sleep(ROOM_POLL).await;
+                }
+                result => return result.map(drop),
+            }
         }
     }
 }
