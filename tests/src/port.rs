@@ -35,7 +35,8 @@ impl Port {
         self.address
     }
 
-    fn take(number: u16) -> io::Result<Self> {
+    /// Reserves this port, if it is free.
+    pub fn take(number: u16) -> io::Result<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let reservation = UdpSocket::bind(address)?;
         let probe = TcpSocket::new_v4()?;

@@ -1,1 +1,6 @@
 //! Tests of real `holdfast` processes, from outside. They share one program, so that it is linked once.
+
+mod cli;
+mod consuming;
+#[expect(dead_code, reason = "some helpers serve the tests of failover and holds")]
+mod support;
