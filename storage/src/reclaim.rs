@@ -17,8 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Read, Result, Store, Table, db::Family, log::index_of};
 
-/// Less garbage than this is not worth a compaction.
-const MIN_GARBAGE_BYTES: u64 = 1 << 20;
+/// Less garbage than this is not worth a compaction. It is small because every file may keep this much.
+const MIN_GARBAGE_BYTES: u64 = 16 << 10;
+/// A memtable smaller than this is not worth a file, whatever garbage it holds.
+const MIN_FLUSH_BYTES: u64 = 1 << 20;
 
 /// The entries that rows point into, by index.
 pub(crate) struct Pins;
@@ -114,7 +116,7 @@ impl Store {
         let mut files = self.log_files()?;
         let in_files = files.iter().map(|file| *file.indexes.end()).max();
         let in_memory = self.db.property(Family::Log, "rocksdb.cur-size-active-mem-table");
-        if unpinned.last().copied() > in_files && in_memory > MIN_GARBAGE_BYTES {
+        if unpinned.last().copied() > in_files && in_memory > MIN_FLUSH_BYTES {
             // Garbage that is still in the WAL would stay there for as long as the node is quiet.
             Family::ALL.into_iter().try_for_each(|family| {
                 self.db.check(self.db.rocks.flush_cf(self.db.family(family)))
@@ -173,6 +175,7 @@ mod tests {
             ("nothing pinned", 900, 0, true),
             ("half garbage", 16 * MIB, 8 * MIB, true),
             ("just under half garbage", 16 * MIB, 8 * MIB + 1, false),
+            ("a small file with a little that stays", 600_000, 3_000, true),
             ("mostly overhead, so compacting would never end", 2_000, 100, false),
             ("pins counted for an overlapping file", MIB, 2 * MIB, false),
         ] {
