@@ -12,8 +12,12 @@ use crate::core::{Core, View};
 /// Copies openraft's view into ours.
 pub(crate) fn refresh_view(core: &Core) {
     let now = core.raft().server_metrics().borrow_watched().clone();
+    // openraft names a leader before the vote for it is on disk, and `vote` is the one on disk.
+    let leader = now
+        .current_leader
+        .filter(|it| now.vote.is_committed() && now.vote.leader_id.node_id == *it);
     // A leader that has restarted or stepped down still holds its old vote.
-    let leader = now.current_leader.filter(|leader| *leader != core.me || now.state.is_leader());
+    let leader = leader.filter(|leader| *leader != core.me || now.state.is_leader());
     let view = View { vote: now.vote, leader, stored: now.membership_config };
     view.stored.nodes().for_each(|(id, member)| core.note_address(id.node, &member.peer_address));
     let before = core.view.send_replace(view);

@@ -1,5 +1,7 @@
 //! The cluster as one node sees it.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 
 use crate::core::Core;
@@ -67,9 +69,13 @@ pub(crate) fn gather(core: &Core) -> Status {
     if core.disk.cluster_full() {
         problems.push("sends are refused for lack of disk space".into());
     }
+    // Until it has caught up, a node's list of members may be out of date, or empty.
+    if !own.serving {
+        problems.push(format!("node {} is not serving", core.me.node));
+    }
     let mut nodes = Vec::new();
     for (id, member) in members::by_node(view.membership()).into_values() {
-        let role = match view.membership().voter_ids().any(|voter| voter == id) {
+        let role = match view.stored.get_joint_config().iter().all(|voters| voters.contains(&id)) {
             _ if leader == Some(id) => Role::Leader,
             true => Role::Follower,
             false => Role::Learner,
@@ -79,6 +85,8 @@ pub(crate) fn gather(core: &Core) -> Status {
         problems.extend(problem_of(id, role, &seen));
         nodes.push(node_status(id, role, member, seen.ok()));
     }
+    let mut said = HashSet::new();
+    problems.retain(|problem| said.insert(problem.clone()));
     let (term, elections) = (view.vote.leader_id.term, core.counters.elections.get());
     Status {
         node: core.me.node,

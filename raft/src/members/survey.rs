@@ -9,7 +9,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::TooOld;
 use crate::core::Core;
@@ -64,6 +64,8 @@ pub(crate) struct Survey {
     pub(super) sightings: Mutex<Sightings>,
     /// Signalled after each round.
     pub(super) done: Notify,
+    /// Signalled when a peer may have stopped, so that it does not pass for healthy until the next round.
+    pub(crate) doubt: Notify,
     /// Why this node is not the member that it should be.
     standing: Mutex<Option<String>>,
     /// When a cluster last called for a former disk of this node.
@@ -111,7 +113,11 @@ pub(crate) async fn survey(core: Arc<Core>) {
         let all_serving = join_all(nodes.into_iter().map(|node| visit(&core, node))).await;
         core.survey.done.notify_one();
         let pause = if all_serving.contains(&false) { SHORT_INTERVAL } else { INTERVAL };
-        let _ = timeout(pause, views.changed()).await;
+        tokio::select! {
+            () = sleep(pause) => {}
+            _ = views.changed() => {}
+            () = core.survey.doubt.notified() => {}
+        }
     }
 }
 

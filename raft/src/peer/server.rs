@@ -58,7 +58,11 @@ async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
     link.writer.send(&welcome).await?;
     welcome.map_err(io::Error::other)?;
     match hello.purpose {
-        Purpose::Calls => calls::answer(core, hello.to, link).await,
+        Purpose::Calls => {
+            let ended = calls::answer(core, hello.to, link).await;
+            core.survey.doubt.notify_one();
+            ended
+        }
         Purpose::Heartbeats | Purpose::Appends => append::follow(core, link).await,
         Purpose::Forwarding => propose::receive(core, link).await,
         Purpose::Snapshot => snapshot::receive(core, link).await,

@@ -67,6 +67,12 @@ async fn a_node_behind_the_purge_is_refilled_by_snapshot() {
 
     rig.wipe(1).await;
     rig.run(1).await;
+    let healthy =
+        || Some(rig.nodes[&1].replica.status()).filter(|status| status.problems.is_empty());
+    let status = eventually("health", healthy).await;
+    let votes =
+        status.nodes.iter().filter(|node| node.role != holdfast_raft::Role::Learner).count();
+    assert_eq!(votes, 3, "healthy before the wiped node had its vote back");
     rig.settled().await;
     rig.stop(3).await;
     rig.run(3).await;
