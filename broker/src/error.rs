@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use holdfast_raft::{MembershipError, ProposeError, Unavailable};
+use holdfast_raft::{BackupError, MembershipError, ProposeError, Unavailable};
 
 /// The result of a request.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -137,7 +137,16 @@ impl From<MembershipError> for Error {
     fn from(error: MembershipError) -> Self {
         match error {
             MembershipError::Refused(reason) => Code::Conflict.because(reason),
-            MembershipError::Unavailable => no_leader(),
+            MembershipError::Unavailable => Code::OutcomeUnknown.because(error),
+        }
+    }
+}
+
+impl From<BackupError> for Error {
+    fn from(error: BackupError) -> Self {
+        match error {
+            BackupError::Busy => Code::Overloaded.because(error),
+            BackupError::Unavailable => no_leader(),
         }
     }
 }

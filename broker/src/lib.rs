@@ -52,5 +52,5 @@ pub use name::{AccessKey, GroupName, MemberId, TopicName};
 pub use session::{
     Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move,
     PullRequest, PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic,
-    TopicChange, TransactionCheck, TransactionChecks, User,
+    TopicChange, TransactionCheck, TransactionChecks, User, stored_topics,
 };

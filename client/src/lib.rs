@@ -21,6 +21,7 @@
 //! have changed anything.
 
 mod admin;
+mod backup;
 mod builder;
 mod call;
 mod consumer;
@@ -36,6 +37,7 @@ mod pull;
 mod transaction;
 mod transport;
 
+pub use backup::Backup;
 pub use builder::{Builder, Tls};
 pub use call::Client;
 pub use consumer::{Consumer, Delivery, Mode};

@@ -36,6 +36,14 @@ enum Command {
     Cluster(cli::cluster::Args),
     /// Manage users and their rights
     User(cli::user::Args),
+    /// Copy a live cluster's data into one file
+    Backup(cli::backup::Backup),
+    /// Make the first node of a new cluster from a backup
+    Restore(cli::backup::Restore),
+    /// Verify and summarise a stopped node's directory, or a backup
+    Inspect(cli::offline::Inspect),
+    /// Carry on from one survivor when a majority is lost for good
+    Recover(cli::offline::Recover),
     /// Measure a cluster's throughput, latency and failover
     Bench(bench::Bench),
     /// Print a shell's completion script
@@ -56,6 +64,10 @@ fn main() -> ExitCode {
         Command::Group(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
         Command::User(args) => block_on(args.run()),
+        Command::Backup(args) => block_on(args.run()),
+        Command::Restore(args) => args.run(),
+        Command::Inspect(args) => args.run(),
+        Command::Recover(args) => args.run(),
         Command::Bench(args) => block_on(args.run()),
         Command::Completions(args) => args.run(Command::command()),
         Command::Man(args) => args.run(Command::command()),

@@ -94,6 +94,12 @@ impl Session {
         Ok(self.broker.replica.transfer_leader(to).await?)
     }
 
+    /// Starts a backup of everything, the users' secrets included.
+    pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
+        self.authorize_administrator().await?;
+        Ok(self.broker.replica.backup(self.deadline()).await?)
+    }
+
     /// Behind a barrier: on a node that lags, a right just revoked could otherwise grant itself again.
     async fn authorize_administrator(&self) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER)).await

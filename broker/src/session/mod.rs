@@ -33,7 +33,7 @@ pub use self::{
     receive::{Delivery, ReceiveRequest},
     send::SendRequest,
     status::Backlog,
-    topics::{Topic, TopicChange},
+    topics::{Topic, TopicChange, stored_topics},
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
 pub(crate) use self::{receive::Receivers, transactions::Checkers};

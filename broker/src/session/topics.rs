@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use holdfast_storage::Store;
 use serde::{Deserialize, Serialize};
 
 use super::Session;
@@ -107,6 +108,12 @@ impl Session {
             .await
             .map(drop)
     }
+}
+
+/// The topics in the store of a node that is not running, by name. Blocks.
+pub fn stored_topics(store: &Store) -> holdfast_storage::Result<Vec<Topic>> {
+    let view = View::load(&store.read())?;
+    Ok(view.topics.iter().map(|(name, topic)| describe(&view, name, *topic)).collect())
 }
 
 fn describe(view: &View, name: &TopicName, topic: TopicRow) -> Topic {

@@ -120,6 +120,11 @@ impl Publisher {
 }
 
 impl View {
+    pub(crate) fn load(state: &Reader<'_>) -> Result<Self> {
+        let mut view = Self::default();
+        view.absorb(state).map(|_| view)
+    }
+
     fn absorb(&mut self, source: &impl Source) -> Result<Wakeups> {
         let mut wake = Wakeups::default();
         if let Some(((), Some(totals))) = source.rows::<Totals>()?.pop() {

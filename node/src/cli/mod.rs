@@ -1,5 +1,6 @@
 //! The client commands. Each prints tables for people, or with `--json` the shapes of the HTTP API.
 
+pub(crate) mod backup;
 pub(crate) mod cluster;
 mod connection;
 pub(crate) mod consume;
@@ -10,6 +11,7 @@ mod input;
 mod lease;
 pub(crate) mod manual;
 pub(crate) mod message;
+pub(crate) mod offline;
 mod output;
 pub(crate) mod produce;
 pub(crate) mod pull;

@@ -171,4 +171,15 @@ service! {
         revoke_right(RevokeRightRequest) -> User;
         delete_user(DeleteUserRequest) -> DeleteUserResponse;
     }
+
+    type BackupStream = BoxStream<'static, tonic::Result<proto::BackupPart>>;
+
+    async fn backup(
+        &self,
+        request: Request<proto::BackupRequest>,
+    ) -> tonic::Result<Response<Self::BackupStream>> {
+        let (native, _) = self.open(request);
+        let parts = native.backup(self.stopping.clone()).await.map_err(status)?;
+        Ok(Response::new(parts.map(|part| part.map_err(status)).boxed()))
+    }
 }

@@ -29,7 +29,7 @@ use prometheus_client::registry::Registry;
 use tokio::{sync::oneshot, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use self::config::Args;
+pub(crate) use self::config::{Args, DEFAULT_DATA_DIR, Peers, check_peers, node_id, peers};
 use self::{
     config::Settings,
     metrics::Metrics,

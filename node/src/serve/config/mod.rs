@@ -15,8 +15,11 @@ use holdfast_raft::PeerTls;
 use tracing::level_filters::LevelFilter;
 
 pub(super) use self::values::host_of;
-use self::values::{Addresses, Hosts, Peers};
+use self::values::{Addresses, Hosts};
+pub(crate) use self::values::{Peers, check_peers, node_id, peers};
 use crate::parse;
+
+pub(crate) const DEFAULT_DATA_DIR: &str = "holdfast-data";
 
 /// The arguments of `holdfast serve`, before the config file is read.
 #[derive(Clone, Debug)]
@@ -106,7 +109,7 @@ pub(super) struct Settings {
     #[arg(long, with = switch, default_value = "false", hide_default_value = true)]
     pub(super) check: bool,
     /// Where the node keeps its data
-    #[arg(long, value_name = "DIR", default_value = "holdfast-data")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub(super) data_dir: PathBuf,
     /// Where to listen for clients of every protocol; may be repeated
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = parse::addresses)]

@@ -1,9 +1,11 @@
 //! The operations of the `Admin` service.
 
+use futures::{Stream, stream};
 use holdfast_broker::{
     AccessKey, Code, Grant, Result, Right, Role, Secret, Topic, TopicChange, TopicName, User,
 };
 use holdfast_proto::v1 as proto;
+use tokio_util::sync::CancellationToken;
 
 use super::Native;
 use crate::parse;
@@ -96,6 +98,21 @@ impl Native {
     ) -> Result<proto::TransferLeaderResponse> {
         self.session.transfer_leader(request.to).await?;
         Ok(proto::TransferLeaderResponse {})
+    }
+
+    /// A node that stops ends the stream with an error, so that the file does not pass for whole.
+    pub(crate) async fn backup(
+        &self,
+        stopping: CancellationToken,
+    ) -> Result<impl Stream<Item = Result<proto::BackupPart>> + use<>> {
+        let start = (self.session.backup().await?, stopping);
+        Ok(stream::try_unfold(start, |(mut backup, stopping)| async move {
+            let data = stopping.run_until_cancelled(backup.next_bytes()).await;
+            let data = data.ok_or_else(|| Code::Unavailable.because("the node is stopping"))?;
+            let data = data.map_err(|error| Code::Unavailable.because(error))?;
+            let estimated_bytes = backup.estimated_bytes();
+            Ok(data.map(|data| (proto::BackupPart { data, estimated_bytes }, (backup, stopping))))
+        }))
     }
 
     pub(crate) async fn create_user(

@@ -1,0 +1,121 @@
+//! `holdfast backup` and `holdfast restore`
+
+use std::{
+    fs::{self, File},
+    io::{BufReader, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use holdfast_raft::{BackupHeader, BackupReader, offline};
+use holdfast_storage::{DataDir, Options};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+
+use super::{Connection, output};
+use crate::{json, serve};
+
+#[derive(clap::Args)]
+pub(crate) struct Backup {
+    /// The file to write. It holds all messages, and the users' secrets
+    file: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Backup {
+    pub(crate) async fn run(self) -> Result<()> {
+        let Self { file, connection } = self;
+        ensure!(!file.exists(), "{} exists already", file.display());
+        // The file gets its name only once it is known to be whole.
+        let draft = file.with_added_extension("partial");
+        let taken = async {
+            download(&connection, &draft).await?;
+            let header = verify(&draft)?;
+            fs::rename(&draft, &file)?;
+            File::open(std::path::absolute(&file)?.parent().unwrap_or(&file))?.sync_all()?;
+            anyhow::Ok(header)
+        };
+        let header = taken.await.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let (bytes, time) = (fs::metadata(&file)?.len(), json::time(header.time_ms));
+        connection.show(
+            (),
+            |()| json!({ "file": file.display().to_string(), "bytes": bytes, "index": header.index, "time": time }),
+            |()| output::line(format_args!("wrote {} ({}), up to log entry {}", file.display(), ByteSize(bytes), header.index)),
+        )
+    }
+}
+
+async fn download(connection: &Connection, path: &Path) -> Result<()> {
+    let failed = || format!("cannot write {}", path.display());
+    let mut backup = connection.connect().await?.backup().await?;
+    // One that was left behind may have other permissions, or be a link.
+    let _ = fs::remove_file(path);
+    let mut file =
+        File::options().write(true).create_new(true).mode(0o600).open(path).with_context(failed)?;
+    let progress = progress("copying", 0);
+    while let Some(part) = backup.next().await.context("the backup broke off")? {
+        file.write_all(&part.data).with_context(failed)?;
+        progress.inc(part.data.len() as u64);
+        progress.set_length(part.estimated_bytes.max(progress.position()));
+    }
+    file.sync_all().with_context(failed)
+}
+
+/// Reads a whole backup, and checks it.
+pub(super) fn verify(path: &Path) -> Result<BackupHeader> {
+    open(path, "verifying")?.verify().with_context(|| path.display().to_string())
+}
+
+fn open(path: &Path, doing: &'static str) -> Result<BackupReader<impl std::io::Read + use<>>> {
+    let opened = File::open(path).and_then(|file| {
+        let progress = progress(doing, file.metadata()?.len());
+        BackupReader::new(BufReader::new(progress.wrap_read(file)))
+    });
+    opened.with_context(|| path.display().to_string())
+}
+
+/// A bar on standard error, if that is a terminal.
+fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}");
+    let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
+    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Restore {
+    /// A file that `holdfast backup` wrote
+    file: PathBuf,
+    /// The data directory to create
+    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR", default_value = serve::DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    /// The node that it is for
+    #[arg(long, env = "HOLDFAST_ID", value_name = "N", default_value = "1", value_parser = serve::node_id)]
+    id: u32,
+    /// The new cluster's peer ports, as for `serve`. The other nodes join by starting empty
+    #[arg(long, env = "HOLDFAST_PEERS", value_name = "ID=HOST:PORT,...", value_parser = serve::peers)]
+    peers: Option<serve::Peers>,
+}
+
+impl Restore {
+    pub(crate) fn run(self) -> Result<()> {
+        let Self { file, data_dir, id, peers } = self;
+        let peers = peers.unwrap_or_default();
+        serve::check_peers(&peers, id).map_err(anyhow::Error::msg)?;
+        let backup = open(&file, "restoring")?;
+        let time = json::time(backup.header().time_ms);
+        let fill = |store: &_| offline::restore(store, backup, &peers.into_iter().collect());
+        let restored = DataDir::lock(&data_dir)?.create_filled(id, &Options::default(), fill);
+        restored.with_context(|| format!("cannot restore {}", file.display()))?;
+        output::write(
+            output::line(format_args!(
+                "restored the state of {time} into {}: start node {id} on it",
+                data_dir.display()
+            ))
+            .as_bytes(),
+        )
+    }
+}
