@@ -48,8 +48,6 @@ pub struct NodeSpec {
 pub struct Node {
     id: u32,
     log: PathBuf,
-    /// The value of `--peers`.
-    peers: String,
     /// The links by which the other nodes reach this one, with their ids. Empty unless the cluster is relayed.
     inbound: Vec<(u32, Link)>,
     state: Mutex<State>,
@@ -58,6 +56,8 @@ pub struct Node {
 #[derive(Debug)]
 struct State {
     spec: NodeSpec,
+    /// The value of `--peers`.
+    peers: String,
     process: Option<Arc<Process>>,
     relays: Vec<Relay>,
     paused: bool,
@@ -71,8 +71,9 @@ impl Node {
         peers: String,
         inbound: Vec<(u32, Link)>,
     ) -> Self {
-        let state = Mutex::new(State { spec, process: None, relays: Vec::new(), paused: false });
-        Self { id, log, peers, inbound, state }
+        let state =
+            Mutex::new(State { spec, peers, process: None, relays: Vec::new(), paused: false });
+        Self { id, log, inbound, state }
     }
 
     /// The node's id, from 1.
@@ -95,6 +96,11 @@ impl Node {
         change(&mut self.state().spec);
     }
 
+    /// Replaces the value of `--peers`, from the node's next start.
+    pub fn set_peers(&self, peers: String) {
+        self.state().peers = peers;
+    }
+
     /// A new HTTP client for this node.
     pub fn http(&self) -> Http {
         Http::new(self.address())
@@ -109,7 +115,7 @@ impl Node {
             .args(words)
             .args(["serve", "--id", &self.id.to_string(), "--data-dir"])
             .arg(spec.data_dir);
-        command.args(["--listen", &spec.listen.to_string(), "--peers", &self.peers]);
+        command.args(["--listen", &spec.listen.to_string(), "--peers", &self.state().peers]);
         if !self.inbound.is_empty() {
             command.args(["--peer-listen", &spec.peer.to_string()]);
         }

@@ -2,5 +2,6 @@
 
 mod cli;
 mod consuming;
+mod operations;
 #[expect(dead_code, reason = "some helpers serve the tests of failover and holds")]
 mod support;
