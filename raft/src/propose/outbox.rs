@@ -1,6 +1,8 @@
 //! This node's proposals, from the call until they are applied. Invariants:
 //! - A proposal is numbered when it is first sent, so one that is still waiting can be withdrawn without a trace.
 //! - `sent` holds consecutive numbers from `floor`, and only ever loses its oldest.
+//! - What is on its way through the log counts against the capacity even once its caller has given up.
+//!   Otherwise timeouts would let in more than the cluster applies, and the backlog would grow without end.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -38,6 +40,9 @@ struct Queues {
     cursor: usize,
     pass: u64,
     bytes: usize,
+    /// The number and cost of each proposal of this pass that was given up, and is not yet applied.
+    overdue: VecDeque<(u64, usize)>,
+    overdue_bytes: usize,
     closed: bool,
 }
 
@@ -65,9 +70,8 @@ impl Outbox {
         if queues.closed {
             return Err(ProposeError::Unavailable);
         }
-        if payload.len() > crate::MAX_PAYLOAD
-            || queues.bytes > 0 && queues.bytes + cost(&payload) > self.capacity
-        {
+        let used = queues.bytes + queues.overdue_bytes;
+        if payload.len() > crate::MAX_PAYLOAD || used > 0 && used + cost(&payload) > self.capacity {
             return Err(ProposeError::Overloaded);
         }
         let (reply, outcome) = oneshot::channel();
@@ -129,6 +133,9 @@ impl Outbox {
     /// Everything up to `seq` has been applied or passed over. `reply` is missing when a snapshot did that.
     pub(crate) fn applied(&self, seq: u64, mut reply: Option<AnyReply>) {
         let mut queues = self.queues.lock();
+        while let Some((_, cost)) = queues.overdue.pop_front_if(|(overdue, _)| *overdue <= seq) {
+            queues.overdue_bytes -= cost;
+        }
         while queues.floor <= seq && !queues.sent.is_empty() {
             let reply = reply.take_if(|_| queues.floor == seq);
             queues.finish_oldest(reply.ok_or(ProposeError::OutcomeUnknown));
@@ -187,10 +194,17 @@ impl Queues {
     fn rewind(&mut self) {
         self.cursor = 0;
         self.pass += 1;
+        // These may have been lost, and are not sent again.
+        self.overdue.clear();
+        self.overdue_bytes = 0;
     }
 
     fn give_up_sent(&mut self, now: Instant) {
-        while self.sent.front().is_some_and(|oldest| oldest.deadline <= now) {
+        while let Some(oldest) = self.sent.front().filter(|oldest| oldest.deadline <= now) {
+            if self.cursor > 0 {
+                self.overdue.push_back((self.floor, cost(&oldest.payload)));
+                self.overdue_bytes += cost(&oldest.payload);
+            }
             self.finish_oldest(Err(ProposeError::OutcomeUnknown));
         }
     }
@@ -239,6 +253,22 @@ mod tests {
         assert_eq!(patient.try_recv().unwrap().unwrap().downcast_ref(), Some(&7));
         outbox.applied(2, None);
         assert_eq!(outbox.bytes(), 0);
+    }
+
+    #[test]
+    fn a_proposal_that_timed_out_takes_up_room_until_it_is_applied_or_lost() {
+        let (outbox, now) = (Outbox::new(1.into(), 1, 1000), Instant::now());
+        let deadline = now + Duration::from_secs(1);
+        let push = || outbox.push(vec![0; 600].into(), deadline).map(drop);
+        let releases: [&dyn Fn(); 2] = [&|| outbox.applied(0, None), &|| outbox.rewind()];
+        for release in releases {
+            push().unwrap();
+            assert_eq!(outbox.next_batch(now).len(), 1);
+            outbox.expire(deadline);
+            assert_eq!(push(), Err(ProposeError::Overloaded));
+            release();
+        }
+        push().unwrap();
     }
 
     #[test]
