@@ -107,9 +107,11 @@ pub(super) async fn await_health(client: Builder, wait: Duration) -> Vec<String>
     let start = Instant::now();
     loop {
         let status = async { client.clone().connect().await?.cluster().await }.await;
+        // Waiting does not mend a refusal, such as that of the credentials.
+        let refused = status.as_ref().is_err_and(|error| !error.is_transient());
         let problems =
             status.map_or_else(|error| vec![error.to_string()], |cluster| cluster.problems);
-        if problems.is_empty() || start.elapsed() >= wait {
+        if problems.is_empty() || refused || start.elapsed() >= wait {
             return problems;
         }
         sleep(HEALTH_POLL).await;
