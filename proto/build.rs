@@ -21,6 +21,10 @@ fn generate(package: &str, files: &[&str]) -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["."])?;
     let encoded = PathBuf::from(env::var("OUT_DIR")?).join(format!("{package}.bin"));
     fs::write(encoded, descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .codec_path("crate::codec::Codec")
+        .compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Holdfast's gRPC API and its generated types. The `.proto` files are the reference.
 
+mod codec;
 mod shorthand;
 
 /// The native API, `holdfast.v1`.
@@ -15,6 +16,12 @@ pub mod v1 {
 
     /// The largest encoded request or reply: a 16 MiB send, with room for its framing.
     pub const MAX_ENCODED_BYTES: usize = 17 << 20;
+
+    /// A request with more messages than this is refused before it is decoded. No valid send comes near.
+    pub const MAX_OBJECTS: usize = 1 << 16;
+
+    /// Likewise for the fields, keys and properties of all of a request's messages together.
+    pub const MAX_VALUES: usize = 1 << 19;
 }
 
 /// RocketMQ 5's protocol, `apache.rocketmq.v2`.

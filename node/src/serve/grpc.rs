@@ -18,8 +18,10 @@ use super::{errors::statuses, native::Native};
 
 /// The sends of one stream that may be under way. Beyond that, HTTP/2's flow control holds the sender back.
 const SENDS_IN_FLIGHT: usize = 64;
-/// No request of the `Admin` service comes near this.
-const ADMIN_REQUEST_BYTES: usize = 1 << 20;
+/// Room for the most receipts that one request may settle.
+const GROUPS_REQUEST_BYTES: usize = 2 << 20;
+/// Room for a user with the most grants.
+const ADMIN_REQUEST_BYTES: usize = 256 << 10;
 
 pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
     let services = Services { broker: broker.clone(), stopping: stopping.clone() };
@@ -33,7 +35,9 @@ pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
     let routes = Routes::new(
         MessagingServer::new(services.clone()).max_decoding_message_size(MAX_ENCODED_BYTES),
     )
-    .add_service(GroupsServer::new(services.clone()))
+    .add_service(
+        GroupsServer::new(services.clone()).max_decoding_message_size(GROUPS_REQUEST_BYTES),
+    )
     .add_service(AdminServer::new(services).max_decoding_message_size(ADMIN_REQUEST_BYTES))
     .add_service(holdfast_rocketmq::grpc::service(broker.clone()))
     .add_service(health)

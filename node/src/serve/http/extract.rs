@@ -5,11 +5,15 @@ use std::{error::Error, sync::Arc, time::Duration};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use bytes::Bytes;
 use holdfast_broker::{Code, limits};
-use http::request::Parts;
+use holdfast_proto::v1::{MAX_OBJECTS, MAX_VALUES};
+use http::{header::EXPECT, request::Parts};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
 
 use super::{Failure, Shared, failure::invalid};
 use crate::{json, parse::with_nearest_key, serve::native::Native};
@@ -81,15 +85,23 @@ impl FromRequest<Shared> for RawBody {
     type Rejection = Failure;
 
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let read =
-            tokio::time::timeout(BODY_TIMEOUT, Self::read(request.into_body(), &shared.bodies))
-                .await;
-        read.map_err(|_| invalid(format_args!("the body did not arrive within {BODY_TIMEOUT:?}")))?
+        let (deadline, asks_first) =
+            (Instant::now() + BODY_TIMEOUT, request.headers().contains_key(EXPECT));
+        let mut body = request.into_body();
+        let read = timeout_at(deadline, Self::read(&mut body, &shared.bodies)).await;
+        let read = read.map_err(|_| {
+            invalid(format_args!("the body did not arrive within {BODY_TIMEOUT:?}"))
+        })?;
+        // Many clients read no reply until they have sent everything, and would see only a broken pipe.
+        if read.is_err() && !asks_first {
+            _ = timeout_at(deadline, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        }
+        read
     }
 }
 
 impl RawBody {
-    async fn read(mut body: axum::body::Body, budget: &Budget) -> Result<Self, Failure> {
+    async fn read(body: &mut axum::body::Body, budget: &Budget) -> Result<Self, Failure> {
         let (mut bytes, mut share) = (Vec::new(), budget.take(0)?);
         loop {
             let least = body.size_hint().lower().saturating_add(bytes.len() as u64);
@@ -114,7 +126,30 @@ impl RawBody {
 
 /// Reads JSON, whatever the content type. An empty body stands for `{}`.
 pub(super) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    let (objects, values) = count_json(body);
+    if objects > MAX_OBJECTS || values > MAX_VALUES {
+        let cause = format_args!(
+            "the request has {objects} objects and {values} values; the limits are {MAX_OBJECTS} and {MAX_VALUES}"
+        );
+        return Err(Code::TooLarge.because(cause).into());
+    }
     json::parse(if body.trim_ascii().is_empty() { b"{}" } else { body }).map_err(invalid)
+}
+
+/// About how many objects and values there are. Parsed, a small one takes many times its bytes.
+fn count_json(text: &[u8]) -> (usize, usize) {
+    let (mut objects, mut values, mut in_string) = (0, 1, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{', false) => objects += 1,
+            (b',', false) => values += 1,
+            _ => {}
+        }
+    }
+    (objects, values)
 }
 
 /// Runs `work` on `bytes` of input, off the async workers if that would hold them up.
@@ -130,5 +165,15 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
         let body = RawBody::from_request(request, shared).await?;
         sized(body.bytes.len(), || from_json(&body.bytes)).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_stands_in_a_string_is_not_counted() {
+        assert_eq!(count_json(br#"{"a":[{},"{,\",{\\",{}]}"#), (3, 3));
     }
 }
