@@ -6,10 +6,10 @@ import { SPAN_MS } from "./history.js";
 const WIDTH = 600;
 const HEIGHT = 100;
 
-/** Each series is `[label, value(sample)]`. A null value leaves a gap. */
-export function chart(title, samples, series, format) {
+/** Each series is `[label, value(sample)]`. A null value leaves a gap. `format` changes its unit at each `base`. */
+export function chart(title, samples, series, format, base = 1000) {
   const now = samples.at(-1)?.at ?? 0;
-  const top = roundUp(Math.max(0, ...series.flatMap(([, value]) => samples.map(value))));
+  const top = roundUp(Math.max(0, ...series.flatMap(([, value]) => samples.map(value))), base);
   const point = (sample, value) =>
     `${(WIDTH * (1 - (now - sample.at) / SPAN_MS)).toFixed(1)},${(HEIGHT * (1 - value(sample) / top)).toFixed(1)}`;
   const lines = series.map(([, value], index) => {
@@ -48,8 +48,9 @@ export function chart(title, samples, series, format) {
   );
 }
 
-/** The next of 2, 4, 6, 8, 10, 20 and so on, whose halves are round too. */
-function roundUp(value) {
-  const step = 2 * 10 ** Math.floor(Math.log10(Math.max(value, 1.5)));
+/** The next of 2, 4, 6, 8, 10, 20 and so on in the value's own unit, whose halves are round too. */
+function roundUp(value, base) {
+  if (value > base) return base * roundUp(value / base, base);
+  const step = 2 * 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return Math.max(1, Math.ceil(value / step)) * step;
 }

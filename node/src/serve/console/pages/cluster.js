@@ -63,7 +63,7 @@ function charts(node) {
   const percentiles = (name) => ["p50", "p99"].map((share) => [share, (sample) => sample[name][share]]);
   return [
     chart("Messages a second", samples, flow("stored", "delivered"), rounded),
-    chart("Bytes a second", samples, flow("storedBytes", "deliveredBytes"), bytes),
+    chart("Bytes a second", samples, flow("storedBytes", "deliveredBytes"), bytes, 1024),
     chart(`Send latency on node ${node}`, samples, percentiles("send"), duration),
     chart(`Commit to wake on node ${node}`, samples, percentiles("wake"), duration),
   ];

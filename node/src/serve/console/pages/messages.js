@@ -21,7 +21,8 @@ class Reading {
 
   constructor(url, { queue, from, at, kind, text }) {
     Object.assign(this, { url, queue, from: from === "at" ? at.trim() : from });
-    this.query = text.trim() ? { [kind]: text.trim() } : {};
+    this.isFiltered = text.trim() !== "";
+    this.query = this.isFiltered ? { [kind]: text.trim() } : {};
     this.isLookUp = "id" in this.query || "key" in this.query;
   }
 
@@ -44,6 +45,8 @@ class Reading {
     const [found, cursors] = [[], new Map(this.#cursors)];
     for (const queue of queues) {
       let offset = cursors.get(queue.queue) ?? (await this.#start(queue, share));
+      // On a topic that is too fast to show whole, a tail skips ahead rather than fall behind.
+      if (this.from === "latest") offset = Math.max(offset, queue.max_offset - (this.isFiltered ? FILTER_REACH : max));
       // The first pull is made even of an empty queue, to have the filter checked.
       if (offset < queue.max_offset || cursors.size === 0) {
         const reply = await get(`${this.url}/queues/${queue.queue}/messages`, {
@@ -63,7 +66,7 @@ class Reading {
   }
 
   async #start({ queue, min_offset, max_offset }, share) {
-    const reach = Object.keys(this.query).length > 0 ? FILTER_REACH : share;
+    const reach = this.isFiltered ? FILTER_REACH : share;
     if (this.from === "latest") return Math.max(min_offset, max_offset - reach);
     if (this.from === "earliest") return min_offset;
     return (await get(`${this.url}/queues/${queue}/offset`, { at: this.from })).offset;
@@ -93,7 +96,7 @@ export function messageBrowser(signal, url, queueCount) {
       const current = reading;
       const error = await current.readOn().catch((error) => error);
       if (current !== reading) return;
-      const nothing = !error && empty(Object.keys(current.query).length ? "No message matches" : "No messages");
+      const nothing = !error && empty(current.isFiltered ? "No message matches" : "No messages");
       const more = current.more && h("p", { class: "note" }, button("Load newer", readOn));
       show(results, h("div", null, error && problem(error), more), messageTable(current.rows, nothing));
     });
