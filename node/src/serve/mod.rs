@@ -42,7 +42,7 @@ const BYTES_PER_HOLD: usize = 2048;
 /// How long a stopping node still takes the requests that clients had already sent.
 const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long it then waits for its last replies to be read.
-const LAST_REPLIES: Duration = Duration::from_secs(2);
+const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let settings = args.settings().unwrap_or_else(|usage| usage.exit());

@@ -148,7 +148,12 @@ impl Frontends {
                     outcome = &mut http => return Ok(outcome?),
                     () = self.closing() => http.as_mut().graceful_shutdown(),
                 }
-                Ok(timeout(STREAM_GRACE, http).await??)
+                // A node that stops waits for its writes, and then ends what is left by exiting.
+                if self.stopping.is_cancelled() {
+                    Ok(http.await?)
+                } else {
+                    Ok(timeout(STREAM_GRACE, http).await??)
+                }
             }
         }
     }
