@@ -188,7 +188,6 @@ impl Broker {
     /// The cluster as this node sees it. Needs no leader.
     pub fn cluster(&self) -> Cluster {
         let (status, held_pulls) = (self.0.replica.status(), self.0.holds.held());
-        let furthest = status.nodes.iter().map(|node| node.applied).max().unwrap_or(0);
         let nodes = status.nodes.into_iter().map(|node| Node {
             held_pulls: if node.id == status.node {
                 held_pulls
@@ -196,7 +195,7 @@ impl Broker {
                 Report::decode(&node.report).held_pulls
             },
             takes_clients: Report::decode(&node.report).takes_clients,
-            lag: furthest - node.applied,
+            lag: node.lag,
             id: node.id,
             role: node.role,
             peer_address: node.peer_address,

@@ -42,6 +42,8 @@ pub struct NodeStatus {
     pub reachable: bool,
     /// The last entry that it has applied.
     pub applied: u64,
+    /// How many entries it was behind this node when last asked. For this node, behind the furthest other.
+    pub lag: u64,
     /// Its release.
     pub version: String,
     /// What its reporter returned.
@@ -87,6 +89,10 @@ pub(crate) fn gather(core: &Core) -> Status {
     }
     let mut said = HashSet::new();
     problems.retain(|problem| said.insert(problem.clone()));
+    let furthest = nodes.iter().map(|node| node.applied).max().unwrap_or(0);
+    if let Some(me) = nodes.iter_mut().find(|node| node.id == core.me.node) {
+        me.lag = furthest - me.applied;
+    }
     let (term, elections) = (view.vote.leader_id.term, core.counters.elections.get());
     Status {
         node: core.me.node,
@@ -113,7 +119,7 @@ fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> O
 
 fn node_status(id: MemberId, role: Role, member: &Member, seen: Option<Description>) -> NodeStatus {
     let reachable = seen.is_some();
-    let Description { applied, version, report, .. } = seen.unwrap_or_default();
+    let Description { applied, lag, version, report, .. } = seen.unwrap_or_default();
     let Member { peer_address, client_addresses, .. } = member.clone();
     NodeStatus {
         id: id.node,
@@ -122,6 +128,7 @@ fn node_status(id: MemberId, role: Role, member: &Member, seen: Option<Descripti
         client_addresses,
         reachable,
         applied,
+        lag,
         version,
         report,
     }

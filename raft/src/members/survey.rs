@@ -37,6 +37,10 @@ pub(crate) struct Description {
     pub(crate) may_lead: bool,
     pub(crate) disk_low: bool,
     pub(crate) report: Bytes,
+    /// Filled in by the node that asked: how far this one was behind it then. Set against that node's later
+    /// progress, an answer would look further behind the busier the cluster is.
+    #[serde(skip)]
+    pub(crate) lag: u64,
 }
 
 pub(crate) fn describe(core: &Core) -> Description {
@@ -54,6 +58,7 @@ pub(crate) fn describe(core: &Core) -> Description {
         may_lead: core.may_lead(),
         disk_low: core.disk.is_low(),
         report: reporter.map(|report| report()).unwrap_or_default(),
+        lag: 0,
     }
 }
 
@@ -123,7 +128,10 @@ pub(crate) async fn survey(core: Arc<Core>) {
 
 /// Records what a node says, and tells whether it is serving.
 async fn visit(core: &Core, node: u32) -> bool {
-    let sighting = ask(core, node).await;
+    let own = core.applied.borrow().index.unwrap_or(0);
+    let sighting = ask(core, node)
+        .await
+        .map(|seen| Description { lag: own.saturating_sub(seen.applied), ..seen });
     if let Ok(seen) = &sighting
         && let Err(too_old) = TooOld::check(seen.format, core.config.newest_format)
     {
