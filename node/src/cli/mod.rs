@@ -12,7 +12,7 @@ mod lease;
 pub(crate) mod manual;
 pub(crate) mod message;
 pub(crate) mod offline;
-mod output;
+pub(crate) mod output;
 pub(crate) mod produce;
 pub(crate) mod pull;
 pub(crate) mod topic;

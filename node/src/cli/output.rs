@@ -44,7 +44,7 @@ impl Connection {
     }
 }
 
-pub(super) fn write(bytes: &[u8]) -> Result<()> {
+pub(crate) fn write(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Closed.into(),

@@ -7,7 +7,7 @@ use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::Response;
 use prometheus_client::{
     encoding::text,
-    metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -26,11 +26,10 @@ pub(super) struct Metrics {
 impl Metrics {
     pub(super) fn new(registry: &mut Registry) -> Self {
         let metrics = Self { connections: Gauge::default(), failures: Family::default() };
-        registry.register(
-            "build",
-            "This node's release",
-            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
-        );
+        // A gauge, since readers of the older text format know no `info` type.
+        let build = Family::<_, Gauge>::default();
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        registry.register("build_info", "This node's release", build);
         registry.register("connections", "Open client connections", metrics.connections.clone());
         registry.register(
             "failed_requests",

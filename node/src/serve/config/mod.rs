@@ -5,7 +5,7 @@ mod file;
 mod memory;
 mod values;
 
-use std::{ffi::OsString, io::Write, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{
     ArgAction, ArgMatches, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
@@ -252,13 +252,13 @@ impl Settings {
             self;
         let (listen, advertise, peers) = (self.listen(), self.advertise(), self.peers());
         let memory = bytesize::ByteSize(self.memory() as u64);
-        Ok(writeln!(
-            std::io::stdout(),
+        let text = format!(
             "The settings are valid.\n\
              id: {id}\ndata-dir: {data_dir:?}\nlisten: {listen:?}\nadvertise: {advertise:?}\npeers: {peers:?}\n\
              heartbeat: {heartbeat:?}\nmemory: {memory}\nlong-polling: {long_polling}\n\
-             auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}"
-        )?)
+             auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}\n"
+        );
+        crate::cli::output::write(text.as_bytes())
     }
 
     /// Checks what no single flag can.
