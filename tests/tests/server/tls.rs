@@ -1,0 +1,191 @@
+//! TLS towards clients, and between peers.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use holdfast_client::{Client, Tls};
+use holdfast_tests::{Cluster, Node, eventually};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{lifecycle::run, need, send, three_nodes};
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    fn new() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "Test authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    /// Writes `ca.pem`, `cert.pem` and `key.pem` into `dir`.
+    fn issue(&self, host: &str, dir: &Path) -> Result<()> {
+        let key = KeyPair::generate()?;
+        let certificate = CertificateParams::new([host.to_owned()])?.signed_by(&key, &self.0)?;
+        fs::create_dir_all(dir)?;
+        for (name, pem) in
+            [("ca", self.0.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
+        {
+            fs::write(dir.join(name).with_extension("pem"), pem)?;
+        }
+        Ok(())
+    }
+
+    fn trusted(&self) -> Result<Tls> {
+        Ok(Tls::ca_pem(self.0.pem())?)
+    }
+}
+
+/// `--PREFIX-cert DIR/cert.pem`, and so on.
+fn file_flags(prefix: &str, names: &[&str], dir: &Path) -> Vec<PathBuf> {
+    names
+        .iter()
+        .flat_map(|name| {
+            [format!("--{prefix}-{name}").into(), dir.join(name).with_extension("pem")]
+        })
+        .collect()
+}
+
+async fn curl(node: &Node, flags: &[&str]) -> Result<(Option<i32>, String)> {
+    need(&["curl"])?;
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*"])
+        .args(flags)
+        .arg(format!("https://{}/v1/topics", node.address()));
+    run(curl).await
+}
+
+#[tokio::test]
+async fn without_a_certificate_tls_is_self_signed() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    for version in ["--http1.1", "--http2"] {
+        assert_eq!(
+            curl(cluster.node(1), &["--insecure", version]).await?,
+            (Some(0), r#"{"topics":[]}"#.into())
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn tls_can_be_required_is_verified_and_is_reloaded() -> Result<()> {
+    let (dir, first, second) = (tempfile::tempdir()?, Authority::new()?, Authority::new()?);
+    first.issue("127.0.0.1", dir.path())?;
+    let flags = file_flags("tls", &["cert", "key"], dir.path());
+    let cluster = Cluster::builder(1).args(flags).args(["--require-tls"]).start().await?;
+    let node = cluster.node(1);
+    let connect = |tls| {
+        Client::builder(cluster.servers()).timeout(Duration::from_secs(20)).tls(tls).connect()
+    };
+
+    let refused = node.http().get("/v1/topics").await?;
+    assert!(refused.status == 403 && refused.text().contains("requires TLS"), "{}", refused.text());
+    let plain = cluster.cli(&["topic", "list"]).output().await?;
+    assert!(String::from_utf8(plain.stderr)?.contains("requires TLS"));
+    let mut classic = TcpStream::connect(node.address()).await?;
+    let route_request = br#"{"code":105,"flag":0,"opaque":1,"language":"JAVA","version":1,"extFields":{"topic":"t"}}"#;
+    let length = u32::try_from(route_request.len())?;
+    classic
+        .write_all(
+            &[&(length + 4).to_be_bytes()[..], &length.to_be_bytes(), route_request].concat(),
+        )
+        .await?;
+    assert!(classic.read_u8().await.is_err(), "a classic client was answered without TLS");
+
+    let ca = dir.path().join("ca.pem").display().to_string();
+    assert!(cluster.cli(&["topic", "list", "--tls-ca", &ca]).output().await?.status.success());
+    assert_eq!(curl(node, &["--cacert", &ca]).await?.0, Some(0));
+    let client = connect(first.trusted()?).await?;
+    assert!(connect(second.trusted()?).await.is_err());
+    assert!(connect(first.trusted()?.server_name("another.example")).await.is_err());
+
+    fs::write(dir.path().join("cert.pem"), "half written")?;
+    node.logs("keeping the old TLS certificate").await?;
+    connect(first.trusted()?).await?;
+    second.issue("127.0.0.1", dir.path())?;
+    node.logs("reloaded the TLS certificate").await?;
+    connect(second.trusted()?).await?;
+    assert!(connect(first.trusted()?).await.is_err());
+    assert_eq!(client.topics().await?, []);
+    Ok(())
+}
+
+/// Waits until node 1 blames `cause` for node 3, and checks that node 3 has learnt nothing.
+async fn shut_out(cluster: &Cluster, cause: &str) -> Result<()> {
+    let outsider = cluster.node(3);
+    outsider.start()?;
+    eventually("node 3 is up", || outsider.status()).await?;
+    eventually(&format!("node 1 reports {cause:?}"), || async {
+        let problems = cluster.node(1).status().await?["problems"].to_string();
+        ensure!(problems.contains(cause), "{problems}");
+        Ok(())
+    })
+    .await?;
+    let http = cluster.node(1).http();
+    eventually("the other two store a message", || send(&http, json!({"body": "private"}))).await?;
+    assert_eq!(outsider.http().get("/v1/topics/orders").await?.status, 503);
+    outsider.kill();
+    eventually("node 1 sees it gone", || async {
+        ensure!(cluster.node(1).status().await?["problems"].to_string().contains("refused"));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_a_node_with_the_cluster_key_is_a_peer() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let key = "0123456789abcdef0123456789abcdef";
+    for (id, text) in
+        [(1, key.to_owned()), (2, format!("{key}\n")), (3, format!("\u{feff}{key}\r\n"))]
+    {
+        fs::write(dir.path().join(id.to_string()), text)?;
+    }
+    let keys = dir.path().to_owned();
+    let with_key = move |id: u32, spec: &mut holdfast_tests::NodeSpec| {
+        spec.args = vec!["--cluster-key-file".into(), keys.join(id.to_string()).into()];
+    };
+    let cluster = three_nodes().each(with_key.clone()).start().await?;
+    let third = cluster.node(3);
+    third.stop().await?;
+    fs::write(dir.path().join("3"), key.to_uppercase())?;
+    shut_out(&cluster, "invalid peer certificate").await?;
+    third.reconfigure(|spec| spec.args.clear());
+    shut_out(&cluster, "TLS failed").await?;
+
+    fs::write(dir.path().join("3"), key)?;
+    third.reconfigure(|spec| with_key(3, spec));
+    cluster.start_all().await?;
+    third.http().get("/v1/topics/orders").await?.ok().map(drop)
+}
+
+#[tokio::test]
+async fn a_peer_needs_a_certificate_of_the_authority() -> Result<()> {
+    let (dir, authority) = (tempfile::tempdir()?, Authority::new()?);
+    let folder = |id: u32| dir.path().join(id.to_string());
+    let cluster = three_nodes().build()?;
+    for node in cluster.nodes() {
+        authority.issue("127.0.0.1", &folder(node.id()))?;
+        let flags = file_flags("peer-tls", &["ca", "cert", "key"], &folder(node.id()));
+        node.reconfigure(|spec| spec.args.extend(flags.into_iter().map(Into::into)));
+    }
+    cluster.start_all().await?;
+    cluster.node(3).stop().await?;
+    // It trusts the others, so only their check of callers keeps it from calling them.
+    Authority::new()?.issue("127.0.0.1", &folder(3))?;
+    fs::write(folder(3).join("ca.pem"), authority.0.pem())?;
+    shut_out(&cluster, "invalid peer certificate").await?;
+    cluster.node(3).start()?;
+    cluster.node(1).logs("refused a connection to the peer port").await
+}
