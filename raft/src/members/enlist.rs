@@ -7,6 +7,7 @@ use super::request::{Change, ask, receive};
 use super::survey::{Description, Sightings, describe};
 use crate::MembershipError;
 use crate::core::Core;
+use crate::peer::OTHER_CLUSTER;
 use crate::types::{Member, MemberId};
 
 #[derive(Debug, PartialEq)]
@@ -49,6 +50,16 @@ fn next_move(own: &Description, peers: &Sightings) -> Move {
     }
 }
 
+/// Why a node with another cluster's data hears nothing. No leader will talk to it, so none can tell it.
+fn among_strangers(peers: &Sightings) -> Option<String> {
+    if peers.values().any(Result::is_ok) {
+        return None;
+    }
+    let mut refusals = peers.values().filter_map(|seen| seen.as_ref().err());
+    let refusal = refusals.find(|cause| cause.contains(OTHER_CLUSTER))?;
+    Some(format!("check --data-dir and --peers: {refusal}"))
+}
+
 pub(crate) async fn enlist(core: Arc<Core>) {
     loop {
         core.survey.done.notified().await;
@@ -61,7 +72,9 @@ pub(crate) async fn enlist(core: Arc<Core>) {
             let next = next_move(&own, &core.survey.sightings.lock());
             match next {
                 Move::Found(others) => found(&core, others).await.err(),
-                Move::Announce(through) => announce(&core, through).await,
+                Move::Announce(through) => announce(&core, through)
+                    .await
+                    .or_else(|| among_strangers(&core.survey.sightings.lock())),
                 Move::Wait(reason) => Some(reason),
             }
         };

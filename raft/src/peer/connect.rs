@@ -4,8 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::select_ok;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
+use super::OTHER_CLUSTER;
 use super::frame::Link;
 use super::hello::{Callee, Hello, PROTOCOL, Purpose, Welcome};
 use super::socket;
@@ -15,11 +17,18 @@ use crate::core::Core;
 /// each know a newer address than the other.
 pub(crate) async fn connect(core: &Core, to: Callee, purpose: Purpose) -> io::Result<Link> {
     let addresses = core.addresses_of(to.node());
-    if addresses.is_empty() {
-        return Err(io::Error::other(format!("no address is known for node {}", to.node())));
+    let mut attempts: FuturesUnordered<_> =
+        addresses.iter().map(|address| connect_at(core, address, to, purpose).boxed()).collect();
+    let mut failure = io::Error::other(format!("no address is known for node {}", to.node()));
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok(link) => return Ok(link),
+            // That refusal is what an operator must see, whatever became of the other address.
+            Err(_) if failure.to_string().contains(OTHER_CLUSTER) => {}
+            Err(error) => failure = error,
+        }
     }
-    let attempts = addresses.iter().map(|address| connect_at(core, address, to, purpose).boxed());
-    Ok(select_ok(attempts).await?.0)
+    Err(failure)
 }
 
 pub(super) async fn connect_at(

@@ -57,6 +57,9 @@ pub(crate) struct Host {
     pub(crate) cluster: Option<ClusterId>,
 }
 
+/// Part of the refusal that a caller from another cluster gets.
+pub(crate) const OTHER_CLUSTER: &str = "belongs to another cluster";
+
 impl Host {
     /// Checks a hello, and returns the cluster that this node joins by taking it, if any.
     pub(crate) fn admit(&self, hello: &Hello) -> Result<Option<ClusterId>, String> {
@@ -76,9 +79,7 @@ impl Host {
         if let (Some(ours), Some(theirs)) = (self.cluster, hello.cluster)
             && ours != theirs
         {
-            return Err(format!(
-                "node {node} belongs to another cluster: {ours:016x}, not {theirs:016x}"
-            ));
+            return Err(format!("node {node} {OTHER_CLUSTER}: {ours:016x}, not {theirs:016x}"));
         }
         match hello.to {
             Callee::Node(_) if hello.purpose == Purpose::Calls => Ok(None),

@@ -16,7 +16,7 @@ mod socket;
 pub(crate) use calls::{Pool, Request, call, introduce};
 pub(crate) use connect::{connect, within};
 pub(crate) use frame::{Link, invalid};
-pub(crate) use hello::{Callee, ClusterId, Purpose};
+pub(crate) use hello::{Callee, ClusterId, OTHER_CLUSTER, Purpose};
 pub(crate) use network::Network;
 pub(crate) use server::serve;
 pub use socket::PeerTls;
