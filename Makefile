@@ -28,8 +28,11 @@ demo: setup ## Watch three nodes carry messages through the death of their leade
 	@HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
 
 test: lint fault-tools ## Run every check and test, as CI does
+	@scripts/need curl
 	$(CARGO) build --locked --workspace --all-targets
 	HOLDFAST_BIN=$(DEBUG_BINARY) $(CARGO) test --locked --workspace --no-fail-fast
+	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
+	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-docker tests/compose || [ $$? = 77 ]
 
 quick: setup ## Run the format check and the unit tests alone
 	$(CARGO) fmt --all --check
