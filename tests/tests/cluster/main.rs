@@ -1,7 +1,13 @@
 //! Tests of real `holdfast` processes, from outside. They share one program, so that it is linked once.
 
+mod bad_input;
+mod bad_start;
 mod cli;
 mod consuming;
+mod failover;
+mod grpc_tools;
+mod holds;
 mod operations;
-#[expect(dead_code, reason = "some helpers serve the tests of failover and holds")]
+mod quorum;
+mod restarts;
 mod support;

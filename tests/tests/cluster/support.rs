@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_client::{Client, Message, PullResponse, PullStatus};
-use holdfast_tests::{Cluster, Node, in_time};
+use holdfast_tests::{Cluster, Node, PATIENCE, in_time};
 use tokio_util::task::AbortOnDropHandle;
 
 /// The longest that a node holds a pull.
@@ -12,12 +12,12 @@ pub(crate) const LONG_WAIT: Duration = Duration::from_secs(60);
 
 /// A client of every node.
 pub(crate) async fn client(cluster: &Cluster) -> Result<Client> {
-    Ok(Client::connect(cluster.servers()).await?)
+    Ok(Client::builder(cluster.servers()).timeout(PATIENCE).connect().await?)
 }
 
 /// A client that can use this node alone.
 pub(crate) async fn client_of(node: &Node) -> Result<Client> {
-    Ok(Client::connect([node.address()]).await?)
+    Ok(Client::builder([node.address()]).timeout(PATIENCE).connect().await?)
 }
 
 /// Runs a future in the background, for as long as the handle is kept.
