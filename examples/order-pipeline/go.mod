@@ -1,0 +1,3 @@
+module example/warehouse
+
+go 1.21
