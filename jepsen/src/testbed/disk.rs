@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rand::RngExt;
+use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{command, run};
 use crate::schedule::Dice;
@@ -66,10 +67,16 @@ impl Disk {
 
     /// Takes all the free space but `spare` bytes.
     pub(crate) fn fill(&self, spare: u64) -> Result<()> {
-        let length = self.free_bytes()?.saturating_sub(spare).to_string();
-        // This may itself run out of room, for its extents, and keeps what it got until then.
-        let _ = run(command(["fallocate", "--length", &length]).arg(self.filler()));
-        Ok(File::open(self.filler())?.sync_all()?)
+        let filler = File::options().create(true).append(true).open(self.filler())?;
+        // In shrinking steps, since the file's own extents need room too, and the node goes on writing.
+        for step in [1 << 30, 16 << 20, 256 << 10, 4 << 10] {
+            let take = || {
+                fallocate(&filler, FallocateFlags::empty(), filler.metadata().ok()?.len(), step)
+                    .ok()
+            };
+            while self.free_bytes()? >= spare + step && take().is_some() {}
+        }
+        Ok(filler.sync_all()?)
     }
 
     pub(crate) fn free_bytes(&self) -> Result<u64> {
