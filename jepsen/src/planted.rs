@@ -52,7 +52,7 @@ impl Bug {
                 &[Kind::OffsetConflict, Kind::ReplicasDiffer],
             ),
             Self::NoDedup => ("--faults kill", &[Kind::Duplicated]),
-            Self::NoFollowerWake => ("--faults restart", &[Kind::MissedWakeUp]),
+            Self::NoFollowerWake => ("--faults pause", &[Kind::MissedWakeUp]),
             Self::StaleOffsetMoved => ("--faults partition", &[Kind::PollWentBack]),
         }
     }

@@ -12,7 +12,7 @@ use crate::history::{
 };
 
 /// A pull is left behind once this many polls, one after another, have overtaken it, over `LEFT_BEHIND_FOR`.
-const WITNESSES: usize = 15;
+const WITNESSES: usize = 10;
 const LEFT_BEHIND_FOR: Micros = 2 * SECOND;
 
 /// At its deadline a pull may still have to ask the leader, and wait out an election for that.
@@ -85,9 +85,12 @@ fn overdue(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
 /// For how many seconds after `since` the witnesses overtook `held`, if they did so for long enough.
 fn left_behind(held: &Op, since: Micros, polls: &[&Op]) -> Option<f64> {
     let later = &polls[polls.partition_point(|poll| poll.start < since)..];
+    let during = later.iter().take_while(|poll| poll.start < held.end);
+    let mut overtakers: Vec<_> = during.filter(|poll| poll.end < held.end).collect();
+    overtakers.sort_by_key(|poll| poll.end);
     let mut chain: Vec<Micros> = Vec::new();
-    for poll in later.iter().take_while(|poll| poll.start < held.end) {
-        if poll.end < held.end && chain.last().is_none_or(|&end| end <= poll.start) {
+    for poll in overtakers {
+        if chain.last().is_none_or(|&end| end <= poll.start) {
             chain.push(poll.end);
         }
     }

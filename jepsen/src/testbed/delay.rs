@@ -14,7 +14,7 @@ use rand::RngExt;
 use tappers::{Interface, Tun};
 
 use super::local::link_name;
-use super::{command, feed};
+use super::{command, feed, run};
 use crate::history::NodeId;
 use crate::schedule::Dice;
 
@@ -48,7 +48,10 @@ impl DelayLine {
     pub(crate) fn close(self) -> Result<u64> {
         feed(&mut command(["ip", "-batch", "-"]), &rules("del", &self.nodes))?;
         self.closing.store(true, Ordering::Relaxed);
-        self.carrier.join().map_err(|_| anyhow!("the delay line panicked"))?
+        let delayed = self.carrier.join().map_err(|_| anyhow!("the delay line panicked"))?;
+        // The device may outlast its handle, and would keep the next line from opening.
+        run(&mut command(["ip", "link", "delete", DEVICE])).ok();
+        delayed
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Clients, Crowd, payload};
 use crate::history::{Call, Mode, Outcome, Place, PollStatus, Reply, Topic};
 
 /// Long enough that a missed wake-up stands out from a slow one.
-const WAIT_MS: u64 = 4_000;
+const WAIT_MS: u64 = 8_000;
 const IDLE_WAIT_MS: u64 = 1_000;
 const BATCH: u32 = 32;
 const PIPELINED: usize = 3;
