@@ -13,7 +13,7 @@ use crate::history::{
 
 /// A pull is left behind once this many polls, one after another, have overtaken it, over `LEFT_BEHIND_FOR`.
 const WITNESSES: usize = 10;
-const LEFT_BEHIND_FOR: Micros = 2 * SECOND;
+const LEFT_BEHIND_FOR: Micros = 5 * SECOND;
 
 /// At its deadline a pull may still have to ask the leader, and wait out an election for that.
 const DEADLINE_GRACE: Micros = 5 * SECOND;
@@ -62,6 +62,13 @@ fn missed_wake_up(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
         .iter()
         .filter(|poll| end_shown(poll, held) > Some(from.offset))
         .min_by_key(|poll| poll.end)?;
+    // A reply that shows an old end of the queue was made long ago: it was slow on its way, and not held.
+    let outdated = |poll: &&Op| {
+        poll.end + LEFT_BEHIND_FOR / 2 < held.end && end_shown(poll, held) > end_shown(held, held)
+    };
+    if !held.messages().is_empty() && polls.iter().any(outdated) {
+        return None;
+    }
     let late = left_behind(held, proof.end.max(held.start), polls)?;
     let explanation =
         format!("a pull of {} {from} stayed held {late:.1} s after its node had it", topic.name());
@@ -177,14 +184,25 @@ mod tests {
 
     #[test]
     fn a_pull_is_woken_once_its_node_has_the_message() {
-        witnessed(held_until(4_000), 100..4_000, &[(0, 7)]).shows(&[Kind::MissedWakeUp]);
-        witnessed(held_until(4_000), 100..4_000, &[]).shows(&[]);
-        witnessed(held_until(4_000).on(2), 100..4_000, &[(0, 7)]).shows(&[]);
+        witnessed(held_until(6_000), 100..6_000, &[(0, 7)]).shows(&[Kind::MissedWakeUp]);
+        witnessed(held_until(6_000), 100..6_000, &[]).shows(&[]);
+        witnessed(held_until(6_000).on(2), 100..6_000, &[(0, 7)]).shows(&[]);
+    }
+
+    #[test]
+    fn a_slow_reply_is_no_missed_wake_up() {
+        let both = [(0, 7), (1, 8)];
+        let answered_with = |found: &[(u64, u64)]| {
+            let sent = Example::new(Topic::Log).send(7, unknown()).send(8, unknown()).poll(0, &[]);
+            witnessed(sent.poll(0, found).during(10, 6_000), 100..6_000, &both)
+        };
+        answered_with(&both).shows(&[Kind::MissedWakeUp]);
+        answered_with(&both[..1]).shows(&[]);
     }
 
     #[test]
     fn a_hold_ends_near_its_deadline() {
-        witnessed(held_until(14_000), 100..14_000, &[]).shows(&[Kind::OverdueHold]);
+        witnessed(held_until(15_000), 100..15_000, &[]).shows(&[Kind::OverdueHold]);
         witnessed(held_until(8_000), 100..14_000, &[]).shows(&[]);
     }
 
