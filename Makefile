@@ -53,7 +53,7 @@ bench: setup ## Measure Holdfast beside its peers; for options, BENCH=--help
 	$(CARGO) build --locked --release --workspace --bin holdfast --bin holdfast-bench
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-bench $(BENCH)
 
-jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs are caught (about 40 minutes)
+jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs are caught (slow)
 	$(CARGO) build --locked --workspace --bins --features holdfast/planted-bugs
 	cp $(DEBUG_BINARY) $(DEBUG_BINARY)-planted
 	$(CARGO) build --locked --workspace --bins

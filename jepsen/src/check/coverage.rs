@@ -20,10 +20,7 @@ pub(super) fn shortfalls(history: &History) -> Vec<String> {
     }
     for &workload in &history.setup.workloads {
         let topic = workload.topics()[0];
-        let succeeded = history.ops.iter().filter(|op| op.is_ok());
-        let (writes, reads) = succeeded
-            .map(|op| work(op, topic))
-            .fold((0, 0), |sum, op| (sum.0 + op.0, sum.1 + op.1));
+        let (writes, reads) = total_work(history, topic);
         if writes.min(reads) < ENOUGH {
             shortfalls.push(format!(
                 "too little succeeded in workload {workload}: {writes} writes and {reads} reads"
@@ -34,6 +31,17 @@ pub(super) fn shortfalls(history: &History) -> Vec<String> {
         }
     }
     shortfalls
+}
+
+pub(crate) fn enough_succeeded(history: &History) -> bool {
+    let mut totals =
+        history.setup.workloads.iter().map(|workload| total_work(history, workload.topics()[0]));
+    totals.all(|(writes, reads)| writes.min(reads) >= ENOUGH)
+}
+
+fn total_work(history: &History, topic: Topic) -> (usize, usize) {
+    let succeeded = history.ops.iter().filter(|op| op.is_ok());
+    succeeded.map(|op| work(op, topic)).fold((0, 0), |sum, op| (sum.0 + op.0, sum.1 + op.1))
 }
 
 /// How many writes and reads of `topic` the operation stands for.

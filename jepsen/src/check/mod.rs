@@ -14,6 +14,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub(crate) use self::coverage::enough_succeeded;
 pub(crate) use self::leases::STUCK_KEY;
 use crate::history::{History, Micros, Op, OpId};
 

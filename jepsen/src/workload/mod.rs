@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::clients::Clients;
 use crate::check;
-use crate::history::Topic;
+use crate::history::{History, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -108,15 +108,22 @@ impl Crowd {
 
     /// Stops the writers, lets the readers finish what they are owed, and reads everything from every node.
     pub(crate) async fn finish(mut self, clients: &Clients) -> Result<()> {
+        // A short run on a busy machine may need a little longer to do its share.
+        until(clients, check::enough_succeeded).await;
         stop(&mut self.writers).await?;
         clients.start_draining();
-        let deadline = Instant::now() + PATIENCE;
-        while Instant::now() < deadline && !clients.recorder.inspect(check::drained) {
-            sleep(Duration::from_millis(500)).await;
-        }
+        until(clients, check::drained).await;
         stop(&mut self.readers).await?;
         futures::future::join_all(self.topics.iter().map(|&topic| clients.read_all(topic))).await;
         Ok(())
+    }
+}
+
+/// Gives up silently: the checks will say what is missing.
+async fn until(clients: &Clients, reached: fn(&History) -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline && !clients.recorder.inspect(reached) {
+        sleep(Duration::from_millis(500)).await;
     }
 }
 
