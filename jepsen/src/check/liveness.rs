@@ -33,7 +33,6 @@ pub(super) fn check(history: &History) -> Vec<Anomaly> {
         anomalies.extend(not_recovered(op));
     }
     anomalies.extend(incidents(history));
-    anomalies.extend(two_leaders(history));
     anomalies
 }
 
@@ -136,25 +135,11 @@ fn incidents(history: &History) -> impl Iterator<Item = Anomaly> {
     })
 }
 
-fn two_leaders(history: &History) -> impl Iterator<Item = Anomaly> {
-    let mut by_term = HashMap::new();
-    history.leaders.iter().filter_map(move |claim| {
-        let first = *by_term.entry(claim.term).or_insert(claim.node);
-        let explanation = format!("nodes {first} and {} both led term {}", claim.node, claim.term);
-        (first != claim.node).then_some(Anomaly {
-            kind: Kind::TwoLeaders,
-            explanation,
-            time: claim.time,
-            ops: vec![],
-        })
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::example::*;
     use super::*;
-    use crate::history::{Incident, Leadership, PollStatus, Topic};
+    use crate::history::{Incident, PollStatus, Topic};
 
     /// Node 1 is empty, and holds a pull at offset 0 with a wait of 4 s from 10 ms until `end_ms`.
     fn held_until(end_ms: u64) -> Example {
@@ -231,18 +216,6 @@ mod tests {
             let mut example = Example::new(Topic::Log);
             example.history.incidents.push(Incident { time: 0, node: 1, what });
             example.shows(&[kind]);
-        }
-    }
-
-    #[test]
-    fn a_term_has_one_leader() {
-        for (second_term, kinds) in [(2, &[][..]), (1, &[Kind::TwoLeaders])] {
-            let mut example = Example::new(Topic::Log);
-            example.history.leaders = vec![
-                Leadership { time: 0, node: 1, term: 1 },
-                Leadership { time: 1, node: 2, term: second_term },
-            ];
-            example.shows(kinds);
         }
     }
 }

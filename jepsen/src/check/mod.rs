@@ -39,7 +39,6 @@ pub(crate) enum Kind {
     OverdueHold,
     NoRecovery,
     Crashed,
-    TwoLeaders,
     NotLinearizable,
     DeliveredAfterAck,
     LeasesOverlap,

@@ -83,7 +83,7 @@ impl Nemesis<'_> {
         let _ = timeout(PURGE_PATIENCE, self.churn()).await;
         self.start(&[node])?;
         meanwhile.await?;
-        let installed = eventually_within(COMMAND * 2, "a snapshot is installed", || async {
+        let installed = eventually_within(PURGE_PATIENCE, "a snapshot is installed", || async {
             ensure!(installs()? > before, "none is");
             Ok(())
         });

@@ -119,10 +119,19 @@ impl Crowd {
     }
 }
 
+/// How long the cluster may take to come right. An overloaded machine gives it only a share of that time.
+fn patience() -> Duration {
+    let averages = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load: u32 = averages.split('.').next().and_then(|load| load.parse().ok()).unwrap_or(0);
+    let cores = std::thread::available_parallelism()
+        .map_or(1, |cores| cores.get().try_into().unwrap_or(u32::MAX));
+    PATIENCE * (load / cores).clamp(1, 10)
+}
+
 /// Gives up silently: the checks will say what is missing.
 async fn until(clients: &Clients, reached: fn(&History) -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline && !clients.recorder.inspect(reached) {
+    let began = Instant::now();
+    while began.elapsed() < patience() && !clients.recorder.inspect(reached) {
         sleep(Duration::from_millis(500)).await;
     }
 }

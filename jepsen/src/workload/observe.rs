@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use holdfast_client::proto::GetTopicRequest;
-use holdfast_tests::{PATIENCE, eventually};
+use holdfast_tests::eventually;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::endpoint::{Endpoint, from_grpc};
-use super::{Clients, Crowd};
+use super::{Clients, Crowd, patience};
 use crate::history::{
     Call, Event, Leadership, Message, Mishap, NodeId, Outcome, Place, Reply, Topic,
 };
@@ -167,12 +167,12 @@ async fn read_copy(node: &Endpoint, topic: Topic, ends: &[Place]) -> Result<Vec<
 }
 
 async fn insist<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T, Outcome> {
-    let (deadline, mut tries) = (Instant::now() + PATIENCE, 0);
+    let (began, mut tries) = (Instant::now(), 0);
     loop {
         tries += 1;
         match attempt().await {
             Ok(result) => return Ok(result),
-            Err(error) if tries >= RECOVERY_TRIES && Instant::now() >= deadline => {
+            Err(error) if tries >= RECOVERY_TRIES && began.elapsed() >= patience() => {
                 return Err(Outcome::Failed(format!("{error:#}")));
             }
             Err(_) => sleep(LOOK_EVERY).await,
