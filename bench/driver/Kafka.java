@@ -30,7 +30,9 @@ final class Kafka implements Broker {
     settings.put("acks", "all");
     // Lingering pays only while many more messages are in flight than one batch takes.
     settings.put("linger.ms", options.paced() || options.inFlight() < 1024 ? 0 : 1);
-    settings.put("batch.size", options.paced() ? 16 << 10 : 256 << 10);
+    // A broker takes one request of a connection at a time, so the largest batches are the fastest.
+    settings.put("batch.size", 1_000_000);
+    settings.put("max.request.size", 8 << 20);
     producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
   }
 

@@ -30,10 +30,10 @@ final class Main {
     System.exit(0);
   }
 
-  private static void run(String client, Options options, Window window) {
+  private static void run(String system, Options options, Window window) {
     try {
       Map<String, Object> report;
-      try (Broker broker = connect(client, options)) {
+      try (Broker broker = connect(system, options)) {
         report =
             options.paced()
                 ? new Paced(broker, options, window).run()
@@ -46,13 +46,14 @@ final class Main {
     }
   }
 
-  private static Broker connect(String client, Options options) throws Exception {
-    return switch (client) {
-      case "kafka" -> new Kafka(options);
-      case "nats" -> new Nats(options);
+  private static Broker connect(String system, Options options) throws Exception {
+    return switch (system) {
+      case "holdfast-classic" -> new RocketMq(options, 0);
+      case "kafka", "kafka-fsync" -> new Kafka(options);
+      case "nats", "nats-fsync" -> new Nats(options);
       case "rabbitmq" -> new RabbitMq(options);
-      case "rocketmq" -> new RocketMq(options);
-      default -> throw new IllegalArgumentException("no such client: " + client);
+      case "rocketmq" -> new RocketMq(options, 2);
+      default -> throw new IllegalArgumentException("no such system: " + system);
     };
   }
 }

@@ -21,13 +21,15 @@ record Options(
     for (int i = 1; i < words.length; i += 2) {
       flags.put(words[i], words[i + 1]);
     }
+    // More would only bury a cluster that is recovering under resends.
+    String inFlight = words[0].equals("failover") ? "16" : "4096";
     return new Options(
         words[0],
         List.of(flags.get("--servers").split(",")),
         flags.get("--topic"),
         Integer.parseInt(flags.getOrDefault("--queues", "1")),
         Integer.parseInt(flags.getOrDefault("--size", "1024")),
-        Integer.parseInt(flags.getOrDefault("--in-flight", "4096")),
+        Integer.parseInt(flags.getOrDefault("--in-flight", inFlight)),
         Integer.parseInt(flags.getOrDefault("--threads", "0")),
         Integer.parseInt(flags.getOrDefault("--rate", "200")),
         milliseconds(flags.get("--warmup")),

@@ -1,4 +1,6 @@
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
 import java.util.function.Consumer;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -6,6 +8,7 @@ import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
@@ -30,7 +33,7 @@ final class RocketMq implements Broker {
   private final String leader;
   private final List<MessageQueue> queues;
 
-  RocketMq(Options options) throws Exception {
+  RocketMq(Options options, int slaves) throws Exception {
     this.options = options;
     producer = configure(new DefaultMQProducer(options.topic()));
     consumer = configure(new DefaultMQPushConsumer(options.topic()));
@@ -42,43 +45,54 @@ final class RocketMq implements Broker {
       producer.batchMaxBytes(options.inFlight() / 4L / options.queues() * options.size());
     }
     producer.start();
-    leader = createTopic();
-    queues = awaitRoute();
+    var api = MQClientManager.getInstance().getOrCreateMQClientInstance(producer).getMQClientAPIImpl();
+    leader = eventually(() -> master(api, slaves));
+    int permission = PermName.PERM_READ | PermName.PERM_WRITE;
+    var topic = new TopicConfig(options.topic(), options.queues(), options.queues(), permission);
+    api.createTopic(leader, TopicValidator.AUTO_CREATE_TOPIC_KEY_TOPIC, topic, TIMEOUT_MS);
+    queues = eventually(() -> producer.fetchPublishMessageQueues(options.topic()));
+    if (options.failover()) {
+      // Slaves copy the master's topics every 10 s, and cannot take over one that they lack.
+      for (String broker : addresses(api).values()) {
+        eventually(() -> api.getTopicConfig(broker, options.topic(), TIMEOUT_MS));
+      }
+    }
   }
 
   private <C extends ClientConfig> C configure(C client) {
     client.setNamesrvAddr(String.join(";", options.servers()));
     client.setInstanceName(options.topic());
+    // A consumer whose first heartbeat collides with the producer's is refused until the next.
+    client.setHeartbeatBrokerInterval(500);
     if (options.failover()) {
       client.setPollNameServerInterval(250);
     }
     return client;
   }
 
-  /** Returns the address of the master. */
-  private String createTopic() throws Exception {
-    var api = MQClientManager.getInstance().getOrCreateMQClientInstance(producer).getMQClientAPIImpl();
+  private static Map<Long, String> addresses(MQClientAPIImpl api) throws Exception {
     var brokers = api.getBrokerClusterInfo(TIMEOUT_MS).getBrokerAddrTable().values();
-    String master = brokers.iterator().next().getBrokerAddrs().get(MixAll.MASTER_ID);
-    int permission = PermName.PERM_READ | PermName.PERM_WRITE;
-    var topic = new TopicConfig(options.topic(), options.queues(), options.queues(), permission);
-    api.createTopic(master, TopicValidator.AUTO_CREATE_TOPIC_KEY_TOPIC, topic, TIMEOUT_MS);
-    if (options.failover()) {
-      // Slaves copy topics from the master every 3 s, and cannot take over one that they lack.
-      Thread.sleep(3500);
+    return brokers.iterator().next().getBrokerAddrs();
+  }
+
+  /** The master's address. It fails until this many slaves are in sync. */
+  private static String master(MQClientAPIImpl api, int slaves) throws Exception {
+    String master = addresses(api).get(MixAll.MASTER_ID);
+    if (slaves > 0 && api.getBrokerHAStatus(master, TIMEOUT_MS).getInSyncSlaveNums() < slaves) {
+      throw new IllegalStateException("a slave is not in sync");
     }
     return master;
   }
 
-  private List<MessageQueue> awaitRoute() throws MQClientException, InterruptedException {
-    for (int waited = 0; ; waited += 50) {
+  private static <T> T eventually(Callable<T> probe) throws Exception {
+    for (int tries = 300; ; tries--) {
       try {
-        return producer.fetchPublishMessageQueues(options.topic());
-      } catch (MQClientException notYet) {
-        if (waited > TIMEOUT_MS) {
+        return probe.call();
+      } catch (Exception notYet) {
+        if (tries == 0) {
           throw notYet;
         }
-        Thread.sleep(50);
+        Thread.sleep(100);
       }
     }
   }

@@ -14,7 +14,7 @@ use tokio::{
     net::unix::pipe::Receiver,
 };
 
-use crate::{peers::Peer, results::Figures};
+use crate::{results::Figures, system::System};
 
 pub(crate) struct Driver {
     process: Process,
@@ -30,9 +30,9 @@ impl Driver {
         Self::spawn(command, None)
     }
 
-    pub(crate) fn java(mut command: Command, client: Peer) -> Result<Self> {
+    pub(crate) fn java(mut command: Command, system: System) -> Result<Self> {
         let (input, commands) = io::pipe()?;
-        command.args(["Main", client.name()]).stdin(input);
+        command.args(["Main", &system.to_string()]).stdin(input);
         Self::spawn(command, Some(commands))
     }
 

@@ -24,7 +24,8 @@ const KIB_PER_SYNC_IF_UNKNOWN: f64 = 512.0;
 
 /// Writes for as long, and with as many bytes for each sync, as Holdfast did.
 pub(crate) fn run(system: System, earlier: &[Record], session: &Session) -> Result<Figures> {
-    let kib = Table(earlier).median(System::Holdfast, Workload::OneQueue, "kib_per_sync");
+    // Each message has 1 KiB.
+    let kib = Table(earlier).median(System::Holdfast, Workload::OneQueue, "messages_per_sync");
     let kib = kib.unwrap_or(KIB_PER_SYNC_IF_UNKNOWN).ceil();
     #[expect(clippy::cast_possible_truncation, reason = "a small whole number")]
     let mut block = vec![0; kib as usize * 1024];

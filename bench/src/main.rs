@@ -53,9 +53,9 @@ struct Plan {
     /// Runs of each failover workload
     #[arg(long, default_value_t = 20)]
     faults: u32,
-    /// Gigabytes that a node has to fetch in `catch-up`
+    /// How much `stored`, `backlog`, `leases` and `catch-up` store
     #[arg(long, default_value_t = 5.0)]
-    catch_up_gb: f64,
+    gigabytes: f64,
     /// Where results, charts, logs and (while they run) the nodes' data go
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,

@@ -36,6 +36,16 @@ impl Nodes {
         }
     }
 
+    /// How often a Holdfast node has fsynced its log, on average.
+    pub(crate) async fn syncs(&self) -> Result<Option<f64>> {
+        let Self::Holdfast(cluster) = self else { return Ok(None) };
+        let mut total = 0.0;
+        for node in cluster.nodes() {
+            total += node.http().metric("holdfast_fsync_seconds_count").await?;
+        }
+        Ok(Some(total / cluster.nodes().len() as f64))
+    }
+
     /// Signals the node at a client address. After SIGTERM, waits until it has exited.
     pub(crate) async fn fail(&self, address: &str, signal: Signal) -> Result<()> {
         let stranger = || format!("no node has the address {address}");

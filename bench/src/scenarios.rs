@@ -53,8 +53,9 @@ fn cluster<'a>(session: &'a Session) -> &'a Cluster {
     }
 }
 
-/// Stores 1 KiB messages, without reading them back.
-async fn fill(session: &mut Session<'_>, topic: &str, messages: f64) -> Result<Figures> {
+/// Stores this share of `--gigabytes` in 1 KiB messages, without reading them back.
+async fn fill(session: &mut Session<'_>, topic: &str, share: f64) -> Result<Figures> {
+    let messages = session.plan.gigabytes * share * 1e9 / 1024.0;
     let line = format!("produce --topic {topic} --messages {messages:.0} --no-read-back");
     let mut driver = session.drive(&format!("{line} --warmup 0s --duration 1h"))?;
     session.watch_disk(&mut driver).await?;
@@ -69,7 +70,7 @@ async fn tenfold(session: &mut Session<'_>, flag: &str) -> Result<Figures> {
 }
 
 async fn stored(session: &mut Session<'_>) -> Result<Figures> {
-    const STEP: f64 = 400_000.0;
+    const STEP: f64 = 0.1;
     let idle_mib = usage::resident_mib(&session.nodes().pids());
     fill(session, "stored", STEP).await?;
     let start_small = restart_ms(cluster(session)).await?;
@@ -79,10 +80,10 @@ async fn stored(session: &mut Session<'_>) -> Result<Figures> {
     let large = fill(session, "stored", STEP).await?[RATE];
     Ok(figures([
         ("idle_mib", idle_mib),
-        ("per_second_after_400_mb", small),
-        ("per_second_after_4_gb", large),
-        ("start_ms_after_400_mb", start_small),
-        ("start_ms_after_4_gb", start_large),
+        ("per_second_with_a_tenth", small),
+        ("per_second_with_all", large),
+        ("start_ms_with_a_tenth", start_small),
+        ("start_ms_with_all", start_large),
     ]))
 }
 
@@ -103,7 +104,7 @@ async fn restart_ms(cluster: &Cluster) -> Result<f64> {
 async fn backlog(session: &mut Session<'_>) -> Result<Figures> {
     let (live, duration) = ("latency --rate 1000", session.plan.duration);
     let alone = session.load(live, duration).await?["p99_ms"];
-    fill(session, "backlog", 1e6).await?;
+    fill(session, "backlog", 1.0).await?;
     let mut reader = session.drive("consume --topic backlog --repeat")?;
     reader.measuring().await?;
     let beside = session.load(live, duration).await?["p99_ms"];
@@ -138,12 +139,13 @@ async fn leases(session: &mut Session<'_>) -> Result<Figures> {
     cluster(session).node(1).http().put("/v1/topics/leases", &json!({"queues": 1})).await?.ok()?;
     let poll_before = empty_receive_ms(cluster(session).leader().await?).await?;
     let idle_before = idle_cpu_percent(&pids).await;
-    let stored = fill(session, "leases", 2e6).await?["acked"];
+    let stored = fill(session, "leases", 1.0).await?["acked"];
     let leased = session.drive("consume --topic leases --lease leases")?.report().await?;
     ensure!(leased["read"] == stored, "{} of {stored} messages were received", leased["read"]);
     let poll_after = empty_receive_ms(cluster(session).leader().await?).await?;
     sleep(Duration::from_secs(1)).await;
     Ok(figures([
+        ("messages", stored),
         ("read_per_second", leased["read_per_second"]),
         ("empty_poll_ms_before", poll_before),
         ("empty_poll_ms_after", poll_after),
@@ -188,6 +190,7 @@ async fn soak(session: &mut Session<'_>) -> Result<Figures> {
         disk.push(usage::disk_bytes(&data) as f64 / MIB);
         if session.disk_is_low()? {
             driver.stop()?;
+            break;
         }
     }
     let mut report = driver.report().await?;
@@ -204,7 +207,7 @@ async fn soak(session: &mut Session<'_>) -> Result<Figures> {
 async fn catch_up(session: &mut Session<'_>) -> Result<Figures> {
     let away = cluster(session).followers().await?[0].id();
     cluster(session).node(away).kill();
-    let missed = fill(session, "missed", session.plan.catch_up_gb * 1e9 / 1024.0).await?["acked"];
+    let missed = fill(session, "missed", 1.0).await?["acked"];
 
     let (node, began) = (cluster(session).node(away), Instant::now());
     node.start()?;

@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
         }
         let mut driver = match (self.java_driver.take(), self.system.client()) {
             (Some(driver), _) => driver,
-            (None, Some(client)) => Driver::java(peers::driver(client, &self.dir), client)?,
+            (None, Some(client)) => Driver::java(peers::driver(client, &self.dir), self.system)?,
             (None, None) => Driver::holdfast(&line)?,
         };
         driver.tell(&line)?;
@@ -140,17 +140,20 @@ impl<'a> Session<'a> {
             .drive(&format!("{line} --warmup {warmup}ms --duration {}ms", duration.as_millis()))?;
         let (nodes, client) = (self.nodes().pids(), [driver.pid()]);
         driver.measuring().await?;
-        let began = Instant::now();
+        let (began, syncs_before) = (Instant::now(), self.nodes().syncs().await?);
         let before = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
         self.watch_disk(&mut driver).await?;
         let after = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
-        let seconds = began.elapsed().as_secs_f64();
+        let (seconds, syncs_after) = (began.elapsed().as_secs_f64(), self.nodes().syncs().await?);
 
         let mut figures = self.finish(driver).await?;
         let messages = figures["messages_per_second"] * seconds;
         figures.insert("nodes_cpu_us".into(), (after[0] - before[0]) * 1e6 / messages);
         figures.insert("client_cpu_us".into(), (after[1] - before[1]) * 1e6 / messages);
         figures.insert("peak_mib".into(), usage::peak_mib(&nodes));
+        if let Some((before, after)) = syncs_before.zip(syncs_after) {
+            figures.insert("messages_per_sync".into(), messages / (after - before));
+        }
         Ok(figures)
     }
 

@@ -20,25 +20,19 @@ pub(crate) enum Peer {
     Rocketmq,
 }
 
-impl Peer {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Kafka => "kafka",
-            Self::Nats => "nats",
-            Self::Rabbitmq => "rabbitmq",
-            Self::Rocketmq => "rocketmq",
-        }
-    }
-}
-
 /// A JVM with the driver and this peer's client on its class path.
 pub(crate) fn driver(client: Peer, home: &Path) -> Command {
-    let own = matches!(client, Peer::Kafka | Peer::Rocketmq).then(|| client.name());
+    let own = match client {
+        Peer::Kafka => Some("kafka"),
+        Peer::Rocketmq => Some("rocketmq"),
+        Peer::Nats | Peer::Rabbitmq => None,
+    };
     let jars = own.into_iter().chain(["driver"]).map(install::class_path);
     let classes = install::driver_classes().display().to_string();
     let mut command = java(home, &jars.chain([classes]).collect::<Vec<_>>().join(":"));
     command.args(["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]);
     command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=off");
+    command.arg("-Drmq.logback.configurationFile=rmq.client.logback.xml");
     command
 }
 

@@ -76,8 +76,8 @@ impl Judge<'_> {
         let tenfold = ["per_second_with_1000", "per_second_with_100"];
         self.within("1,000 topics ÷ 100", AtLeast(0.8), Topics, tenfold);
         self.within("1,000 connections ÷ 100", AtLeast(0.8), Connections, tenfold);
-        let stored = ["per_second_after_4_gb", "per_second_after_400_mb"];
-        self.within("4 GB stored ÷ 400 MB", AtLeast(0.8), Stored, stored);
+        let stored = ["per_second_with_all", "per_second_with_a_tenth"];
+        self.within("Ten times the stored data ÷ before", AtLeast(0.8), Stored, stored);
     }
 
     fn latency(&mut self) {
@@ -134,12 +134,12 @@ impl Judge<'_> {
         self.within("Soak: rate in the last third ÷ the first", AtLeast(0.9), Soak, rate);
         let disk = ["disk_mib_last_third", "disk_mib_middle_third"];
         self.within("Soak: disk in the last third ÷ the middle", AtMost(1.1), Soak, disk);
-        let start = ["start_ms_after_4_gb", "start_ms_after_400_mb"];
-        self.within("Start time with 4 GB ÷ with 400 MB", AtMost(1.5), Stored, start);
+        let start = ["start_ms_with_all", "start_ms_with_a_tenth"];
+        self.within("Start time with ten times the data ÷ before", AtMost(1.5), Stored, start);
         let poll = ["empty_poll_ms_after", "empty_poll_ms_before"];
-        self.within("Empty poll after 2 million leases ÷ before", AtMost(2.0), Leases, poll);
+        self.within("Empty poll after the leases ÷ before", AtMost(2.0), Leases, poll);
         let idle = ["idle_cpu_percent_after", "idle_cpu_percent_before"];
-        self.within("Idle CPU after 2 million leases ÷ before", AtMost(2.0), Leases, idle);
+        self.within("Idle CPU after the leases ÷ before", AtMost(2.0), Leases, idle);
     }
 }
 

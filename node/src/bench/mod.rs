@@ -7,6 +7,7 @@
 mod consume;
 mod delay;
 mod holds;
+mod interrupt;
 mod ledger;
 mod paced;
 mod produce;
@@ -18,7 +19,7 @@ mod window;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use self::stage::Stage;
+use self::{report::Report, stage::Stage};
 use crate::cli::Connection;
 
 #[derive(Args)]
@@ -54,16 +55,27 @@ impl Bench {
     pub(crate) async fn run(self) -> Result<()> {
         let json = self.connection.json;
         let mut stage = Stage::new(self.connection, self.topic).await?;
-        let report = match self.workload {
-            Workload::Produce(it) => it.run(&mut stage).await,
-            Workload::Consume(it) => it.run(&stage).await,
-            Workload::Latency(it) | Workload::Failover(it) => it.run(&mut stage).await,
-            Workload::Holds(it) => it.run(&mut stage).await,
-            Workload::Delay(it) => it.run(&mut stage).await,
-            Workload::Quiet(it) => it.run(&mut stage).await,
+        let interrupt = stage.interrupt.clone();
+        let report = tokio::select! {
+            biased;
+            ended = interrupt.listen() => ended,
+            report = self.workload.run(&mut stage) => report,
         };
         let cleared = stage.clear().await;
         report?.print(json)?;
         cleared
+    }
+}
+
+impl Workload {
+    async fn run(self, stage: &mut Stage) -> Result<Report> {
+        match self {
+            Self::Produce(it) => it.run(stage).await,
+            Self::Consume(it) => it.run(stage).await,
+            Self::Latency(it) | Self::Failover(it) => it.run(stage).await,
+            Self::Holds(it) => it.run(stage).await,
+            Self::Delay(it) => it.run(stage).await,
+            Self::Quiet(it) => it.run(stage).await,
+        }
     }
 }

@@ -108,12 +108,10 @@ impl Paced {
                 offset = reply.next_offset;
             }
         };
-        let ended = tokio::select! {
-            ended = sending => ended,
-            ended = receiving => ended,
-        };
-        window.close();
-        ended?;
+        tokio::select! {
+            ended = sending => ended?,
+            ended = receiving => return ended,
+        }
 
         let mut report = Report::default();
         ledger.report_sends(&mut report);

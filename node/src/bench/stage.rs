@@ -1,12 +1,13 @@
 //! What every workload needs: a client, topics, and a place to say how far it is.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_client::{Client, proto::Topic};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::interrupt::Interrupt;
 use crate::cli::Connection;
 
 const ADMIN_CALLS_AT_ONCE: usize = 32;
@@ -16,6 +17,7 @@ pub(super) struct Stage {
     pub(super) connection: Connection,
     /// Counts messages, on a terminal.
     pub(super) progress: ProgressBar,
+    pub(super) interrupt: Rc<Interrupt>,
     pub(super) named_topic: Option<String>,
     temporary_topics: Vec<String>,
 }
@@ -25,7 +27,8 @@ impl Stage {
         let client = connection.connect().await?;
         let style = ProgressStyle::with_template("{spinner} {elapsed} {human_pos} {msg}")?;
         let progress = ProgressBar::new_spinner().with_style(style).with_message("acknowledged");
-        Ok(Self { client, connection, progress, named_topic, temporary_topics: Vec::new() })
+        let (interrupt, temporary_topics) = Default::default();
+        Ok(Self { client, connection, progress, interrupt, named_topic, temporary_topics })
     }
 
     pub(super) async fn topic(&mut self, queues: u32) -> Result<Topic> {
@@ -47,11 +50,16 @@ impl Stage {
         Ok(created.buffered(ADMIN_CALLS_AT_ONCE).try_collect().await?)
     }
 
-    /// The leader's client address.
+    /// The leader's client address. Waits out an election.
     pub(super) async fn leader(&self) -> Result<String> {
-        let cluster = self.client.cluster().await?;
-        let leader = cluster.nodes.into_iter().find(|node| Some(node.id) == cluster.leader);
-        Ok(leader.context("the cluster has no leader")?.address)
+        for _ in 0..300 {
+            let cluster = self.client.cluster().await?;
+            if let Some(leader) = cluster.nodes.iter().find(|it| Some(it.id) == cluster.leader) {
+                return Ok(leader.address.clone());
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        bail!("the cluster has no leader")
     }
 
     /// Says that the warm-up is over. Like [`draining`](Self::draining), scripts wait for this line.

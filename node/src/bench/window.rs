@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
-use tokio::{signal::ctrl_c, time::sleep_until};
+use tokio::time::sleep_until;
 
 use super::Stage;
 use crate::parse;
@@ -44,7 +44,7 @@ impl Window {
         Self { began, opens, planned_close, early_close: OnceLock::new() }
     }
 
-    /// Announces the phases around `sending`. Ctrl-C closes the window, and a second one gives up.
+    /// Announces the phases around `sending`. Ctrl-C closes the window.
     pub(super) async fn around<T>(
         &self,
         stage: &Stage,
@@ -56,17 +56,10 @@ impl Window {
             stage.measuring(leader);
             std::future::pending().await
         };
-        let interrupted = async {
-            ctrl_c().await?;
-            self.close();
-            ctrl_c().await?;
-            anyhow::bail!("interrupted")
-        };
         let sent = tokio::select! {
             biased;
-            ended = interrupted => ended,
             ended = announce => ended,
-            sent = sending => sent,
+            sent = stage.interrupt.during(sending, || self.close()) => sent,
         };
         self.close();
         stage.draining();
