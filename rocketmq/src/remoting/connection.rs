@@ -1,6 +1,6 @@
 //! One connection. Requests begin in the order that they arrive, run side by side, and are answered as they end.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use tokio::{
@@ -25,7 +25,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The close is a reset, which discards whatever is still on its way to the client.
 const DELIVERY_TIME: Duration = Duration::from_millis(100);
 /// An open request takes a slot, and one more for each `SLOT_BYTES` of it. With none free, reading pauses.
-const SLOTS: usize = 16 << 10;
+const SLOTS: u32 = 16 << 10;
 const SLOT_BYTES: usize = 2 << 10;
 const NOTICES: usize = 16;
 /// Replies are gathered up to this size for one write. A larger body is written from where it is.
@@ -39,45 +39,44 @@ pub(super) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     connection: Connection,
 ) {
-    // Only a failed connection makes a client turn to another name server. An error reply would not.
-    let mut serving = node.broker.replica().serving();
-    if !*serving.borrow() || node.closing.is_cancelled() {
-        return;
-    }
     let (notices, noticed) = mpsc::channel(NOTICES);
     let (replies, replied) = mpsc::unbounded_channel();
     let client = Arc::new(Client::new(node, connection, notices).await);
+    let slots = Arc::new(Semaphore::new(SLOTS as usize));
     let (input, output) = tokio::io::split(stream);
-    let mut writing = pin!(write(output, replied, noticed));
-
-    let we_close = tokio::select! {
-        outcome = read(input, &client, replies) => {
-            if let Err(error) = outcome {
-                tracing::debug!(peer = %connection.peer, %error, "closed a RocketMQ connection");
-            }
-            false
+    tokio::select! {
+        biased;
+        () = wind_down(&client, &slots) => {}
+        _ = write(output, replied, noticed) => {}
+        outcome = read(input, &client, &slots, replies) => if let Err(error) = outcome {
+            tracing::debug!(peer = %connection.peer, %error, "closed a RocketMQ connection");
         }
-        _ = &mut writing => false,
-        () = client.ending.cancelled() => true,
-        _ = serving.wait_for(|serving| !serving) => true,
-    };
+    }
     client.ending.cancel();
     client.checkers.lock().clear();
     roster::part(&client);
-    // Go and C++ would wait 30 s for the answer to a held pull, however the connection ends.
-    if we_close {
-        _ = timeout(CLOSE_TIMEOUT, writing).await;
-        sleep(DELIVERY_TIME).await;
+}
+
+/// Resolves when this side should close. It must close once it cannot serve, since only a failed connection
+/// makes a client turn to another name server. But clients often fail to notice a close, and wait for each open
+/// request to time out. So those are answered first, and new ones are refused at once up to the last moment.
+async fn wind_down(client: &Client, slots: &Semaphore) {
+    let mut serving = client.node.broker.replica().serving();
+    tokio::select! {
+        () = client.ending.cancelled() => {}
+        _ = serving.wait_for(|serving| !serving) => client.ending.cancel(),
     }
+    drop(timeout(CLOSE_TIMEOUT, slots.acquire_many(SLOTS)).await);
+    sleep(DELIVERY_TIME).await;
 }
 
 async fn read(
     input: impl AsyncRead + Unpin,
     client: &Arc<Client>,
+    slots: &Arc<Semaphore>,
     replies: Replies,
 ) -> Result<(), Malformed> {
     let mut requests = FramedRead::new(input, FrameDecoder);
-    let slots = Arc::new(Semaphore::new(SLOTS));
     while let Some(request) =
         timeout(IDLE_TIMEOUT, requests.next()).await.map_err(io::Error::from)?
     {
@@ -86,7 +85,7 @@ async fn read(
             continue;
         }
         let needed = u32::try_from(1 + request.size() / SLOT_BYTES).expect("a frame is bounded");
-        let slots = Arc::clone(&slots).acquire_many_owned(needed).await.expect("never closed");
+        let slots = Arc::clone(slots).acquire_many_owned(needed).await.expect("never closed");
         let (answer, replies) = (dispatch::begin(client, request).await, replies.clone());
         let mut finish = Box::pin(async move {
             if let Some(reply) = answer.await {
@@ -102,7 +101,6 @@ async fn read(
     Ok(())
 }
 
-/// Ends when reading has, and every request is answered.
 async fn write(
     mut output: impl AsyncWrite + Unpin,
     mut replies: mpsc::UnboundedReceiver<(Command, OwnedSemaphorePermit)>,

@@ -1,6 +1,6 @@
 //! Takes each request to its handler, and makes a reply of the outcome.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -67,6 +67,12 @@ pub(super) async fn begin(
     let (one_way, client) = (request.is_one_way(), Arc::clone(client));
     let call = Call { request, client: Arc::clone(&client), session };
     let outcome = match code {
+        // Even on a connection that is closing, a pull has a better answer than an error.
+        request::PULL | request::LITE_PULL => pull::pull(call).boxed(),
+        _ if client.ending.is_cancelled() => {
+            ready(Err(Code::Unavailable.because("this node is not serving; try another node")))
+                .boxed()
+        }
         request::SEND | request::SEND_SHORT | request::SEND_BATCH => {
             let submitted = send::submit(call).await;
             async { submitted?.await }.boxed()
@@ -106,7 +112,6 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::CONSUMER_LIST => members::list(call).boxed(),
         request::CHECK_FILTER => members::check_filter(call).boxed(),
         request::LOCK_QUEUES | request::UNLOCK_QUEUES => members::lock_or_unlock(call).boxed(),
-        request::PULL | request::LITE_PULL => pull::pull(call).boxed(),
         request::SEND_BACK => retry::send_back(call).boxed(),
 
         request::QUERY_OFFSET => offsets::query(call).boxed(),
@@ -124,6 +129,8 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::TOPIC_STATS => admin::topic_stats(call).boxed(),
         request::PUT_TOPIC => admin::put_topic(call).boxed(),
         request::DELETE_TOPIC | request::DELETE_ROUTE => admin::delete_topic(call).boxed(),
+        // Ends the deletion of a topic. The name server's settings cannot be made here, so none exists.
+        request::DELETE_SETTING => ready(Ok(Command::success())).boxed(),
         request::GROUPS_OF_TOPIC => admin::groups_of_topic(call).boxed(),
         request::PUT_GROUP => admin::put_group(call).boxed(),
         request::DELETE_GROUP => admin::delete_group(call).boxed(),
@@ -133,7 +140,7 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
 
         unknown => {
             let remark = format!("request type {unknown} is not supported by Holdfast");
-            std::future::ready(Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(remark))).boxed()
+            ready(Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(remark))).boxed()
         }
     }
 }

@@ -21,6 +21,8 @@ pub(super) fn response(request: i32, language: Language, error: Code) -> Respons
     match (request, reply_code(error)) {
         // Java 4.9 and C++ would take any reply for "no offset", and skip the backlog.
         (request::QUERY_OFFSET, reply::UNAVAILABLE) => Response::HangUp,
+        // After a reply, a client would not try its other name servers.
+        (request::ROUTE, reply::UNAVAILABLE) => Response::HangUp,
         // Go would take any reply for success, and drop the message.
         (request::SEND_BACK, _) if language == Language::Go => Response::Silence,
         (_, reply::INVALID_PARAMETER) if is_send => Response::Reply(reply::ILLEGAL_MESSAGE),

@@ -24,8 +24,8 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     let period = fields.number::<i64>("beginTimestamp")?..=fields.number("endTimestamp")?;
     let room = client.room_for(limits::BODY_BYTES).await;
     // RocketMQ keeps ids and keys in one index, and the search for a trace relies on finding either.
-    let mut found = Vec::new();
-    if fields.boolean("_UNIQUE_KEY_QUERY") != Some(true) {
+    let (by_id, mut found) = (fields.boolean("_UNIQUE_KEY_QUERY") == Some(true), Vec::new());
+    if !by_id {
         found = call.session.find_by_key(&topic, key, CANDIDATES).await?;
     }
     if found.is_empty() {
@@ -36,7 +36,8 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     let topology = client.node.topologies.current();
     let newest = found.iter().enumerate().rev().take(max_messages);
     let mut body = Vec::new();
-    for (_, stored) in newest.filter(|(number, _)| topology.has_share(*number)) {
+    // Of those found by id, clients keep only one. So each node gives all, and a stale route misses nothing.
+    for (_, stored) in newest.filter(|(number, _)| by_id || topology.has_share(*number)) {
         Record::new(stored, &topic, client.store_host).write(&mut body);
     }
     let code = if body.is_empty() { reply::NOT_FOUND } else { reply::SUCCESS };

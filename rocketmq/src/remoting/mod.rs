@@ -83,7 +83,9 @@ impl Remoting {
     /// The socket should have `SO_LINGER` at zero. Java before 5.1.3 notices a reset at once, but after an
     /// orderly close it waits for each open request to time out.
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: Connection) {
-        self.connections.track_future(connection::serve(&self.node, stream, connection)).await;
+        // The drain does not wait for those who come back after it has closed their connections.
+        let _tracked = (!self.node.closing.is_cancelled()).then(|| self.connections.token());
+        connection::serve(&self.node, stream, connection).await;
     }
 
     /// Sends clients to other nodes while still serving them, and after `limit` closes their connections.

@@ -54,10 +54,16 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
         ..PullRequest::new(topic, call.queue()?, Offset(fields.number("queueOffset")?))
     };
 
+    let serving = client.node.broker.replica().serving();
+    let was_serving = *serving.borrow();
     match client.ending.run_until_cancelled(hold_and_read(&call, &group, &request)).await {
         Some(Ok((pulled, room))) => reply(&call, &request.topic, pulled, room),
         Some(Err(error)) if error.code != Code::Unavailable => Err(error),
-        _ => send_away(&call, &request),
+        // Were every pull sent away, a client would spin among nodes that have all lost their quorum.
+        _ => (was_serving && (client.node.closing.is_cancelled() || !*serving.borrow()))
+            .then(|| send_away(&call, &request))
+            .flatten()
+            .ok_or_else(|| Code::Unavailable.because("this node cannot serve the pull; try again")),
     }
 }
 
@@ -97,12 +103,9 @@ async fn hold_and_read(
     };
     let bytes = pulled.messages.iter().map(|stored| stored.message.size() + RECORD_OVERHEAD).sum();
     // A seek is told only once. But a hold may have skipped what a subscription made meanwhile wants.
-    let filter = match pulled.status {
-        PullStatus::Found | PullStatus::NoMatchedMessage => {
-            filter(call, group, &request.topic).await?
-        }
-        PullStatus::NoNewMessage | PullStatus::OffsetMoved => request.filter.clone(),
-    };
+    let has_read = matches!(pulled.status, PullStatus::Found | PullStatus::NoMatchedMessage);
+    let latest = if has_read { filter(call, group, &request.topic).await.ok() } else { None };
+    let filter = latest.unwrap_or_else(|| request.filter.clone());
     if let Some(room) = client.room_now_for(bytes).filter(|_| filter == request.filter) {
         return Ok((pulled, room));
     }
@@ -136,19 +139,13 @@ fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled, room: Room) -> Resu
 
 /// After an error, the client would try this node until its next route. So a pull that was willing to wait
 /// ends as if its time were up, and names another node.
-fn send_away(call: &Call, request: &PullRequest) -> Result<Command> {
-    let node = &call.client.node;
-    let is_leaving = node.closing.is_cancelled() || !*node.broker.replica().serving().borrow();
-    let Some(other) =
-        node.topologies.current().another_node().filter(|_| is_leaving && !request.wait.is_zero())
-    else {
-        return Err(Code::Unavailable.because("this node cannot serve the pull; try again"));
-    };
+fn send_away(call: &Call, request: &PullRequest) -> Option<Command> {
+    let other =
+        call.client.node.topologies.current().another_node().filter(|_| !request.wait.is_zero())?;
     let (status, next_offset) = (PullStatus::NoNewMessage, request.offset);
-    Ok(header(
-        &Pulled { status, next_offset, stored: Offset(0)..next_offset, messages: Vec::new() },
-        other,
-    ))
+    let pulled =
+        Pulled { status, next_offset, stored: Offset(0)..next_offset, messages: Vec::new() };
+    Some(header(&pulled, other))
 }
 
 fn header(pulled: &Pulled, next_node: u32) -> Command {

@@ -87,7 +87,8 @@ async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {
             23,
             "SQL",
         ),
-        (HEARTBEAT, json!({}), &bomb, 29, "malformed"),
+        (HEARTBEAT, json!({}), &none, 29, "malformed"),
+        (HEARTBEAT, json!({}), &vec![b' '; 2 << 20], 29, "the limit is 1048576"),
     ] {
         let reply = client.call(code, fields(changes), body).await?;
         assert!(
@@ -96,6 +97,41 @@ async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {
         );
     }
     assert_eq!(send(&mut client, "still served", "").await?.field("queueOffset"), "0");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stranger_is_refused_whatever_it_asks() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let mut client = Raw::connect(cluster.node(1)).await?;
+    let id = send(&mut client, "secret", "").await?.field("msgId").to_owned();
+    let locator = u64::from_str_radix(&id[16..], 16)?;
+    let grants = [json!({"right": "administer", "topics": "*", "groups": "*"})];
+    cluster
+        .node(1)
+        .http()
+        .post("/v1/users", &json!({"access_key": "admin", "grants": grants}))
+        .await?
+        .ok()?;
+
+    let fields = fields(json!({
+        "AccessKey": "admin", "Signature": "AAAA", "sysFlag": 4, "group": "g", "groupName": "g", "clientID": "a",
+        "offset": locator, "commitLogOffset": locator, "commitOrRollback": 8, "commitOffset": 0, "timestamp": 0,
+        "key": "secret", "maxNum": 1, "beginTimestamp": 0, "endTimestamp": i64::MAX,
+        "readQueueNums": 8, "writeQueueNums": 8, "perm": 6,
+    }));
+    let body = json!({
+        "clientID": "a", "clientId": "a", "consumerGroup": "g", "groupName": "g",
+        "mqSet": [{"topic": "t", "queueId": 0}],
+    });
+    let of_clients = [
+        10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 105, 310, 320, 361,
+    ];
+    let of_tools = [17, 28, 106, 200, 202, 203, 206, 207, 208, 215, 216, 222, 300, 351];
+    for code in of_clients.into_iter().chain(of_tools) {
+        let reply = client.call(code, fields.clone(), body.to_string()).await?;
+        assert!(reply.code() == 16 && reply.body.is_empty(), "request {code}: {reply:?}");
+    }
     Ok(())
 }
 

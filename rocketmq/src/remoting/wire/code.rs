@@ -26,6 +26,7 @@ pub(crate) mod request {
     pub(crate) const LOCK_QUEUES: i32 = 41;
     pub(crate) const UNLOCK_QUEUES: i32 = 42;
     pub(crate) const CHECK_FILTER: i32 = 46;
+    pub(crate) const DELETE_SETTING: i32 = 102;
     pub(crate) const ROUTE: i32 = 105;
     pub(crate) const CLUSTER_INFO: i32 = 106;
     pub(crate) const PUT_GROUP: i32 = 200;

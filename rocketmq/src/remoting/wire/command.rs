@@ -11,6 +11,9 @@ use super::code::reply;
 const REPLY_FLAG: i32 = 0x1;
 const ONE_WAY_FLAG: i32 = 0x2;
 
+/// Parsed, it takes several times its size. A heartbeat for a thousand groups still fits.
+const JSON_BODY_BYTES: usize = 1 << 20;
+
 /// RocketMQ's number for its release 5.3.3. Java sends no SQL92 pull to a broker that shows less than 232.
 const VERSION: i32 = 479;
 
@@ -89,6 +92,12 @@ impl Command {
     }
 
     pub(crate) fn json_body<T: DeserializeOwned>(&self) -> Result<T> {
+        if self.body.len() > JSON_BODY_BYTES {
+            let given = self.body.len();
+            return Err(Code::TooLarge.because(format_args!(
+                "the request's body has {given} bytes; the limit is {JSON_BODY_BYTES}"
+            )));
+        }
         serde_json::from_slice(&self.body).map_err(|error| {
             // The error's own text may quote any amount of the body.
             let (code, column) = (self.code, error.column());

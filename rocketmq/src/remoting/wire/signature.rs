@@ -17,7 +17,9 @@ pub(crate) fn credentials(request: &Command) -> Credentials {
         return Credentials::Anonymous;
     };
     let mut signed: Vec<_> = fields.0.iter().filter(|(name, _)| is_signed(name, request)).collect();
-    signed.sort();
+    // In a binary header Java 5 writes some fields twice. Only the first is ever read.
+    signed.sort_by_key(|(name, _)| name);
+    signed.dedup_by_key(|(name, _)| name);
     let values: String = signed.into_iter().map(|(_, value)| value.as_str()).collect();
     Credentials::Signature {
         access_key: access_key.to_owned(),
@@ -46,6 +48,7 @@ mod tests {
             .with("_UNIQUE_KEY_QUERY", "unique,")
             .with("SecurityToken", "token,")
             .with("AccessKey", "key,")
+            .with("topic", "again,")
             .with_body("body");
         for (language, version, want) in [
             (Language::Java, 401, "key,token,unique,t,body"),
