@@ -2,5 +2,8 @@
 //!
 //! The clients' programs are in `tests/stock/classic`.
 
+mod clients;
+mod failover;
+mod program;
 mod raw;
 mod traps;

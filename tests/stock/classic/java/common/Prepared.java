@@ -1,0 +1,45 @@
+import java.util.Arrays;
+import java.util.List;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.message.Message;
+
+/** Scenarios that need something that only the calling test sets up. */
+final class Prepared {
+  private Prepared() {}
+
+  /** Copies the one message of the topic "inbound" to "outbound", with its body grown so that it is compressed. */
+  public static void crossing(Run run) throws Exception {
+    run.createTopic("outbound", 1);
+    var consumer = run.consumer(run.topic);
+    consumer.unsubscribe(run.topic);
+    consumer.subscribe("inbound", "*");
+    var received = Run.collect(consumer);
+    Run.await("the message arrives", () -> !received.isEmpty());
+    var got = received.get(0);
+    Message copy = run.message(Run.body(got).repeat(1000));
+    copy.setTopic("outbound");
+    copy.setTags(got.getTags());
+    copy.setKeys(got.getKeys());
+    copy.putUserProperty("city", got.getUserProperty("city"));
+    copy.putUserProperty("from", got.getMsgId());
+    run.producer().send(copy);
+  }
+
+  /** Needs access control, and a user "reader", with the secret "reader-secret", who may only consume. */
+  public static void accessIsChecked(Run run) throws Exception {
+    run.createTopic(1);
+    run.send(List.of("guarded"));
+    var reader = Run.signer("reader", "reader-secret");
+    var refused = Arrays.asList(null, Run.signer("reader", "wrong"), Run.signer("nobody", "x"), reader);
+    for (var signer : refused) {
+      var producer = run.start(new DefaultMQProducer(run.topic, signer));
+      Run.refused("CODE: 16", () -> producer.send(run.message("refused")));
+    }
+    var queue = run.queue(0);
+    run.signer = null;
+    // It is given no route.
+    Run.refused("not exist", () -> Pulls.consumer(run).pull(queue, "*", 0, 32));
+    run.signer = reader;
+    Run.expect(run.collect(), List.of("guarded"));
+  }
+}

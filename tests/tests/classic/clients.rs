@@ -1,0 +1,87 @@
+//! Each stock client against three nodes.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::program::{Program, three_nodes, with_clients};
+
+const BINARY_HEADERS: &str = "-Drocketmq.serialize.type=ROCKETMQ";
+
+#[test]
+fn java_4_with_binary_headers() -> Result<()> {
+    with_clients(module_path!(), "java_4_with_binary_headers", async {
+        let line = format!("java4 {BINARY_HEADERS} Sends Pushes Pulls");
+        Program::run(&three_nodes().await?, &line, &[]).await
+    })
+}
+
+#[test]
+fn java_5_and_mqadmin() -> Result<()> {
+    with_clients(module_path!(), "java_5_and_mqadmin", async {
+        Program::run(&three_nodes().await?, "java5 Admin Recalls Sends Pushes Pulls", &[]).await
+    })
+}
+
+#[test]
+fn spring_boot() -> Result<()> {
+    with_clients(module_path!(), "spring_boot", async {
+        let cluster = three_nodes().await?;
+        cluster.node(1).http().put("/v1/topics/orders", &json!({})).await?.ok()?;
+        Program::run(&cluster, "spring", &[]).await
+    })
+}
+
+#[test]
+fn go_and_python() -> Result<()> {
+    with_clients(module_path!(), "go_and_python", async {
+        let cluster = three_nodes().await?;
+        tokio::try_join!(Program::run(&cluster, "go", &[]), Program::run(&cluster, "python", &[]))?;
+        Ok(())
+    })
+}
+
+/// Java speaks TLS here.
+#[test]
+fn from_http_to_java_and_back() -> Result<()> {
+    with_clients(module_path!(), "from_http_to_java_and_back", async {
+        let cluster = three_nodes().await?;
+        let http = cluster.node(1).http();
+        let (keys, tag) = (json!(["a", "b"]), "red");
+        let message = json!({"id": "first", "body": "héllo", "tag": tag, "keys": keys, "properties": {"city": "杭州"}});
+        http.post("/v1/topics/inbound/messages", &json!({"messages": [message]})).await?.ok()?;
+
+        Program::run(&cluster, "java5 -Dtls.enable=true Prepared.crossing", &[]).await?;
+
+        let pulled = http.get("/v1/topics/outbound/queues/0/messages?offset=0").await?.ok()?;
+        let copy = &pulled["messages"][0];
+        assert_eq!(copy["body"], "héllo".repeat(1000));
+        assert_eq!((&copy["tag"], &copy["keys"]), (&json!(tag), &keys));
+        assert_eq!(copy["properties"], json!({"city": "杭州", "from": "first"}));
+        Ok(())
+    })
+}
+
+/// Each Java client uses the header encoding that it does not use above.
+#[test]
+fn every_client_signs() -> Result<()> {
+    with_clients(module_path!(), "every_client_signs", async {
+        let cluster = three_nodes().await?;
+        let user = |name: &str, right| {
+            let grants = [json!({"right": right, "topics": "*", "groups": "*"})];
+            json!({"access_key": name, "secret": format!("{name}-secret"), "grants": grants})
+        };
+        let http = cluster.node(1).http();
+        http.post("/v1/users", &user("admin", "administer")).await?.ok()?;
+        let http = http.header("authorization", "Basic YWRtaW46YWRtaW4tc2VjcmV0");
+        http.post("/v1/users", &user("reader", "consume")).await?.ok()?;
+
+        let admin = &[("ACCESS_KEY", "admin"), ("SECRET", "admin-secret")];
+        let scenarios =
+            "Prepared.accessIsChecked Sends.viewAndQuery Sends.batch Sends.transactions";
+        let (java_4, java_5) =
+            (format!("java4 {scenarios}"), format!("java5 {BINARY_HEADERS} {scenarios}"));
+        let run = |line| Program::run(&cluster, line, admin);
+        tokio::try_join!(run(&java_4), run(&java_5), run("go"), run("python"))?;
+        Ok(())
+    })
+}

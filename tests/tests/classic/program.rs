@@ -1,0 +1,96 @@
+//! Runs a stock client's program against a cluster.
+
+use std::{
+    fs::{self, File},
+    io::{self, PipeWriter},
+    path::PathBuf,
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use holdfast_tests::{Cluster, Process, eventually, eventually_within, in_own_network, repository};
+
+/// The programs give each of their own steps 90 s.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+fn script(name: &str) -> PathBuf {
+    repository().join("tests/stock/classic").join(name)
+}
+
+/// Installs the clients if need be, and runs a test [`in_own_network`].
+pub(crate) fn with_clients(
+    path: &str,
+    name: &str,
+    test: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let installed = Command::new(script("install")).output()?;
+    ensure!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+    in_own_network(path, name, test)
+}
+
+/// Three nodes that have heard of each other, since a client keeps its first route for 30 s.
+pub(crate) async fn three_nodes() -> Result<Cluster> {
+    let cluster = Cluster::start(3).await?;
+    for node in cluster.nodes() {
+        eventually("a node finds the cluster healthy", || async {
+            let status = node.status().await?;
+            ensure!(status["problems"].as_array().is_some_and(Vec::is_empty), "{status}");
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(cluster)
+}
+
+pub(crate) struct Program {
+    process: Process,
+    log: PathBuf,
+    input: PipeWriter,
+}
+
+impl Program {
+    /// `line` is what `tests/stock/classic/run` takes.
+    pub(crate) async fn start(cluster: &Cluster, line: &str, env: &[(&str, &str)]) -> Result<Self> {
+        let client = line.split(' ').next().context("no client is named")?;
+        let home = cluster.dir().join(client);
+        fs::create_dir_all(&home)?;
+        let log = home.join("output");
+        let (output, (stdin, input)) = (File::create(&log)?, io::pipe()?);
+        let mut command = Command::new(script("run"));
+        command.args(line.split(' ')).stdin(stdin).stdout(output.try_clone()?).stderr(output);
+        command.env("NAMESRV_ADDR", cluster.servers().join(";")).env("LOGS", home);
+        command.env_remove("ACCESS_KEY").envs(env.iter().copied());
+        Ok(Self { process: Process::spawn(command)?, log, input })
+    }
+
+    pub(crate) async fn run(cluster: &Cluster, line: &str, env: &[(&str, &str)]) -> Result<()> {
+        Self::start(cluster, line, env).await?.passes().await
+    }
+
+    pub(crate) async fn prints(&self, text: &str) -> Result<()> {
+        let printed = || fs::read_to_string(&self.log).unwrap_or_default();
+        eventually_within(PATIENCE, text, || async {
+            ensure!(
+                printed().contains(text) || self.process.exit_status().is_some(),
+                "{}",
+                printed()
+            );
+            Ok(())
+        })
+        .await?;
+        ensure!(printed().contains(text), "the program ended early:\n{}", printed());
+        Ok(())
+    }
+
+    /// Ends the program's input, and waits for it to succeed.
+    pub(crate) async fn passes(self) -> Result<()> {
+        drop(self.input);
+        let ended = || async { self.process.exit_status().context("it still runs") };
+        let status = eventually_within(PATIENCE, "the program ends", ended).await;
+        let printed = String::from_utf8_lossy(&fs::read(&self.log)?).into_owned();
+        ensure!(status.as_ref().is_ok_and(|status| status.success()), "{status:?}:\n{printed}");
+        eprintln!("{printed}");
+        Ok(())
+    }
+}
