@@ -3,11 +3,13 @@ export CARGO
 
 # The tests run the binary that was built with them, so that nothing is compiled twice.
 DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
+WITH_DOCKER = HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-docker
+OR_SKIP = || [ $$? = 77 ]
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients fault-tools jepsen demo test quick lint dist bench
+.PHONY: help setup stock-clients fault-tools jepsen demo example test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,12 +29,23 @@ demo: setup ## Watch three nodes carry messages through the death of their leade
 	$(CARGO) build --locked --workspace --bin holdfast
 	@HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
 
+example: setup ## Run the order pipeline in examples/, whose services are in Python and Go
+	@scripts/need go golang-go
+	@tests/stock/grpc/install python
+	$(CARGO) build --locked --workspace --bin holdfast
+	@HOLDFAST_BIN=$(DEBUG_BINARY) scripts/loopback-only examples/order-pipeline/run
+
 test: lint fault-tools ## Run every check and test, as CI does
 	@scripts/need curl
 	$(CARGO) build --locked --workspace --all-targets
 	HOLDFAST_BIN=$(DEBUG_BINARY) $(CARGO) test --locked --workspace --no-fail-fast
 	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/demo
-	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-docker tests/compose || [ $$? = 77 ]
+	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/loopback-only examples/order-pipeline/run
+	$(WITH_DOCKER) tests/compose $(OR_SKIP)
+	$(WITH_DOCKER) tests/stock/classic/compose $(OR_SKIP)
+	$(WITH_DOCKER) tests/stock/grpc/compose $(OR_SKIP)
+	$(WITH_DOCKER) $(DEBUG_BINARY)-jepsen run --compose docker-compose.yml --faults kill,pause,partition \
+		--duration 20s --seed 5 --out $(dir $(DEBUG_BINARY))jepsen-compose $(OR_SKIP)
 
 quick: setup ## Run the format check and the unit tests alone
 	$(CARGO) fmt --all --check
