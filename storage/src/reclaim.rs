@@ -166,7 +166,49 @@ struct LogFile {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        sync::{Arc, mpsc},
+        thread,
+        time::{Duration, Instant},
+    };
+
     use super::*;
+    use crate::{DataDir, LogEntry, Options};
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    fn wait_until(what: &str, reached: impl Fn() -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        while !reached() {
+            assert!(Instant::now() < deadline, "gave up waiting until {what}");
+            thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn an_install_and_a_survey_do_not_wait_for_each_other() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        store.append(vec![LogEntry { index: 0, header: "h".into(), payload: "p".into() }], drop);
+        store.log.sync().unwrap();
+        store.db.rocks.flush_cf(store.db.family(Family::Log)).unwrap();
+        let staged = store.stage(std::iter::empty()).unwrap();
+
+        // The reader holds the install at its gate until the survey has queued up behind it.
+        let reader = store.read();
+        let (done, installed) = mpsc::channel();
+        let installer = Arc::clone(&store);
+        let install = thread::spawn(move || done.send(installer.install(staged, &[])).unwrap());
+        wait_until("the install is at the gate", || store.install_gate.try_read().is_none());
+        let surveyor = Arc::clone(&store);
+        let survey = thread::spawn(move || surveyor.reclaimable_through(0));
+        wait_until("the survey has begun", || store.reclaimer.surveyed.is_locked());
+        drop(reader);
+
+        assert_eq!(installed.recv_timeout(PATIENCE), Ok(Ok(())));
+        assert_eq!(survey.join().unwrap(), Ok(Some(0)));
+        install.join().unwrap();
+    }
 
     #[test]
     fn a_file_is_reclaimed_when_it_frees_as_much_as_it_rewrites() {

@@ -148,13 +148,17 @@ impl Store {
     /// Replaces the state with `staged`, and sets the [`meta`](Self::meta) values given, atomically and
     /// durably. Entries that the snapshot carries overwrite those with the same index; the rest stay.
     pub fn install(&self, staged: Staged, meta: &[(&str, &[u8])]) -> Result<()> {
-        let _no_reader = self.install_gate.write();
+        let no_reader = self.install_gate.write();
         self.log.sync()?;
         let meta = postcard::to_stdvec(meta).expect("names and bytes are plain data");
         self.db.check(dir::replace_file(&staged.folder, META_FILE, &meta))?;
         self.db
             .check(dir::rename_durably(&staged.folder, &self.db.shard_dir.join(INSTALL_FOLDER)))?;
-        self.db.check(self.finish_install())
+        self.db.check(self.finish_install())?;
+        // A survey may be waiting to read, with the lock that `forget` needs.
+        drop(no_reader);
+        self.reclaimer.forget();
+        Ok(())
     }
 
     /// Finishes an install that a crash interrupted, and clears away transfers that never got that far.
@@ -192,7 +196,6 @@ impl Store {
         }
         self.log.write_synced(batch)?;
         self.log.forget_tail();
-        self.reclaimer.forget();
         let spent = Staged { folder: db.shard_dir.join(format!("{STAGING_PREFIX}spent")) };
         Ok(dir::rename_durably(&folder, &spent.folder)?)
     }
