@@ -243,3 +243,42 @@ fn files_starting_with(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> 
     paths.sort();
     Ok(paths)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::{DataDir, Expiring, Expiry, Table};
+
+    struct Recent;
+
+    impl Table for Recent {
+        const ID: u8 = 100;
+        const EXPIRING: bool = true;
+        type Key = u64;
+        type Value = Expiring<()>;
+    }
+
+    #[test]
+    fn rows_do_not_expire_from_under_an_export() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        let row = Expiring { written_ms: 5, value: () };
+        let mut txn = store.txn();
+        txn.put::<Recent>(&1, &row);
+        txn.commit().unwrap();
+        let expire = || {
+            store.set_expiry(Expiry { horizons: HashMap::from([(1, 9)]), next_scope: 2 }).unwrap();
+            let family = store.db.family(Family::Expiring);
+            store.db.rocks.compact_range_cf(family, None::<&[u8]>, None::<&[u8]>);
+        };
+
+        let export = store.export();
+        expire();
+        assert_eq!(export.get::<Recent>(&1).unwrap(), Some(row));
+        drop(export);
+        expire();
+        assert_eq!(store.read().get::<Recent>(&1).unwrap(), None);
+    }
+}

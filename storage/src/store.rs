@@ -148,10 +148,14 @@ impl Store {
     }
 
     /// Lets compaction drop expired rows. `expiry` must follow from state that is already committed.
+    /// Does nothing during an export or while space is being reclaimed, so call it now and then.
     pub fn set_expiry(&self, expiry: Expiry) -> Result<()> {
         // A crash must not bring back a state that still needs the rows.
         self.log.sync()?;
-        *self.db.expiry.write() = expiry;
+        // An export's state is older, and needs them too.
+        if let Some(_no_export) = self.reclaimer.export_gate.try_write() {
+            *self.db.expiry.write() = expiry;
+        }
         Ok(())
     }
 
