@@ -13,6 +13,9 @@ use super::{Progress, SnapshotMeta, snapshot_meta};
 
 /// An export that nobody reads for this long is given up, since it keeps the disk from being freed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A chunk may be as large as an entry. At a low rate, its full pause would outlast [`IDLE_TIMEOUT`] or the
+/// receiver's patience, and the export would start over for ever.
+const MAX_PAUSE: Duration = Duration::from_secs(15);
 
 /// Nothing is reclaimed until this is dropped or read to its end.
 pub(crate) struct Exporting {
@@ -55,10 +58,23 @@ impl Exporting {
         sleep_until(self.next_due).await;
         let chunk =
             self.chunks.recv().await.ok_or_else(|| io::Error::other("the export broke off"))??;
-        let cost = Duration::from_secs_f64(
-            chunk.as_ref().map_or(0, Bytes::len) as f64 / self.bytes_per_second as f64,
-        );
+        let cost = pause_after(chunk.as_ref().map_or(0, Bytes::len), self.bytes_per_second);
         self.next_due = (self.next_due + CREDIT).max(Instant::now()) - CREDIT + cost;
         Ok(chunk)
+    }
+}
+
+fn pause_after(bytes: usize, bytes_per_second: u64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / bytes_per_second as f64).min(MAX_PAUSE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_chunk_at_a_low_rate_does_not_time_the_export_out() {
+        assert_eq!(pause_after(256 << 10, 128 << 10), Duration::from_secs(2));
+        assert_eq!(pause_after(16 << 20, 128 << 10), MAX_PAUSE);
     }
 }
