@@ -127,7 +127,7 @@ impl Apply<'_, '_> {
         );
     }
 
-    fn verdict(&self, locator: Locator) -> Applied<Option<bool>> {
+    pub(super) fn verdict(&self, locator: Locator) -> Applied<Option<bool>> {
         Ok(self.remembered(self.txn.get::<Verdicts>(&(NO_TOPIC, locator))?))
     }
 }

@@ -147,7 +147,14 @@ impl Apply<'_, '_> {
             return Ok(None);
         };
         let earlier = self.txn.get::<Ids>(&(topic.id, id, content))?.map(|row| row.value);
-        Ok(earlier.filter(|row| row.dedup_until_ms > self.now_ms).map(|row| row.placement))
+        let Some(IdRow { placement, .. }) = earlier.filter(|row| row.dedup_until_ms > self.now_ms)
+        else {
+            return Ok(None);
+        };
+        // What was recalled or rolled back will never be delivered, so it cannot stand in for this send.
+        let withdrawn = !matches!(placement.state, Placed::Queued(_))
+            && self.verdict(placement.locator)? == Some(false);
+        Ok((!withdrawn).then_some(placement))
     }
 
     fn place(

@@ -71,6 +71,33 @@ fn the_same_id_and_content_is_stored_once_within_the_window() {
 }
 
 #[test]
+fn a_message_sent_again_after_its_recall_or_rollback_is_delivered() {
+    let mut rig = Rig::new();
+    let with = |id, release| vec![Parcel { fingerprint: Some((id, 1)), release, ..parcel() }];
+    let delayed = || with(1, Release::AfterMs(500));
+    let half = || with(2, Release::OnCommit { producer_group: "".into(), first_check_ms: 100 });
+
+    let first = rig.send(delayed())[0];
+    assert_eq!(rig.send(delayed()), [first]);
+    let Placed::DueAt(due_ms) = first.state else { panic!("{first:?} is not delayed") };
+    let handle = RecallHandle { due_ms, locator: first.locator };
+    rig.run(Command::Recall { topic: topic(), handle });
+    let second = rig.send(delayed())[0];
+    rig.now_ms += 501;
+    rig.run(Command::FireTimers);
+    assert_eq!(rig.send(delayed()), [second]);
+    assert_eq!(rig.bounds(&topic(), 0), 0..1);
+
+    let first = rig.send(half())[0];
+    rig.run(Command::EndTransaction { locator: first.locator, commit: false });
+    let second = rig.send(half())[0];
+    rig.run(Command::EndTransaction { locator: second.locator, commit: true });
+    assert_eq!(rig.send(half()), [second]);
+    assert_eq!(rig.bounds(&topic(), 0), 0..2);
+    rig.assert_no_leak();
+}
+
+#[test]
 fn a_delayed_message_is_never_early_and_can_be_recalled_until_due() {
     let mut rig = Rig::new();
     let delays =
