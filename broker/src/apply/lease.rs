@@ -3,6 +3,8 @@
 //! - An order key has a chain exactly while one of its messages has a lease. The rest wait in the chain, in
 //!   order, and cost nothing until that lease ends.
 
+use std::collections::HashSet;
+
 use holdfast_storage::Read;
 
 use super::{Applied, Apply};
@@ -59,9 +61,12 @@ impl Apply<'_, '_> {
             && let Some(subscription) =
                 self.txn.get::<Subscriptions>(&(ledger.row.group.clone(), ledger.row.topic))?
         {
+            // A lease is listed twice if it is due and was also granted to this request before.
+            let mut listed = HashSet::new();
             request
                 .again
                 .iter()
+                .filter(|number| listed.insert(**number))
                 .try_for_each(|number| self.lease_again(&mut ledger, *number, &mut grant))?;
             request.claims.iter().try_for_each(|claim| {
                 self.lease_new(&mut ledger, subscription.id, claim, &mut grant)
@@ -77,8 +82,7 @@ impl Apply<'_, '_> {
         number: u64,
         grant: &mut Grant<'_>,
     ) -> Applied<()> {
-        if grant.room() == 0 || grant.granted.iter().any(|granted| granted.receipt.lease == number)
-        {
+        if grant.room() == 0 {
             return Ok(());
         }
         let Some(lease) = self.txn.get::<Leases>(&(ledger.id, number))? else { return Ok(()) };

@@ -262,9 +262,8 @@ impl Session {
         let mut repeated = repeated.peekable();
         let is_repeat = repeated.peek().is_some();
         // Twice as many as wanted, so that some are left if another node's receive comes first.
-        let mut again: Vec<u64> =
+        let again: Vec<u64> =
             repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
-        again.dedup();
         let has_room =
             view.ledgers.get(&ledger).is_some_and(|ledger| ledger.has_room(&view.totals));
         let backlog = view

@@ -93,6 +93,22 @@ fn a_repeated_request_gets_its_leases_again_and_renewal_ends_with_an_extension()
 }
 
 #[test]
+fn a_lease_that_is_listed_twice_is_granted_once() {
+    let mut rig = rig_with(2, GroupChange::default());
+    let first = rig.receive_as(Some(7), 2, next());
+    let lease = Lease {
+        ledger: rig.ledger(),
+        max_messages: 9,
+        lease_ms: 100,
+        request: Some(7),
+        renewable: true,
+        again: vec![0, 1, 0, 1],
+        claims: Vec::new(),
+    };
+    assert_eq!(rig.run(Command::Lease(lease)), Reply::Leased(first));
+}
+
+#[test]
 fn two_nodes_that_claim_the_same_messages_share_them() {
     let mut rig = rig_with(6, GroupChange::default());
     let claim = || picked(5, &[(1, None), (3, None)]);
