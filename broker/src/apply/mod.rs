@@ -24,7 +24,7 @@ use holdfast_storage::{Changes, Read, Store, Txn};
 
 use self::queue::Appends;
 use crate::{
-    Code, Error, TopicName,
+    Code, Error, Locator, TopicName,
     command::{Command, Reply},
     entry::Entry,
     tables::{Totals, TotalsRow},
@@ -37,11 +37,14 @@ pub(crate) struct StateMachine {
     publisher: Publisher,
     /// The time of the last entry that is applied and not yet published.
     time_ms: Option<u64>,
+    /// No timer has a lower key. It changes no result: it spares a scan the tombstones of the timers that
+    /// have fired within the millisecond at which the totals point.
+    timer_floor: (u64, Locator),
 }
 
 impl StateMachine {
     pub(crate) fn new(store: Arc<Store>, publisher: Publisher) -> Self {
-        Self { store, publisher, time_ms: None }
+        Self { store, publisher, time_ms: None, timer_floor: Default::default() }
     }
 }
 
@@ -65,6 +68,7 @@ impl Machine for StateMachine {
             txn,
             now_ms: time_ms,
             totals: totals.clone(),
+            timer_floor: &mut self.timer_floor,
             appends: Appends::default(),
             next_slot: 0,
             dead_letters: 0,
@@ -89,6 +93,7 @@ impl Machine for StateMachine {
     }
 
     fn reload(&mut self) -> holdfast_storage::Result<()> {
+        self.timer_floor = Default::default();
         self.publisher.reload(&self.store.read())
     }
 }
@@ -136,6 +141,7 @@ struct Apply<'a, 'store> {
     txn: &'a mut Txn<'store>,
     now_ms: u64,
     totals: TotalsRow,
+    timer_floor: &'a mut (u64, Locator),
     appends: Appends,
     /// Where the next send's messages begin.
     next_slot: usize,

@@ -14,16 +14,15 @@ const TIMERS_AT_ONCE: usize = 4096;
 impl Apply<'_, '_> {
     pub(super) fn fire_timers(&mut self) -> Applied {
         let Some(from_ms) = self.totals.next_timer_ms else { return Ok(Reply::Done) };
-        let timers = self.txn.scan::<Timers>(
-            (from_ms, Locator::default())..=(self.now_ms, Locator::LAST),
-            TIMERS_AT_ONCE,
-        )?;
-        let mut last = (from_ms, Locator::default());
+        let mut last = (from_ms, Locator::default()).max(*self.timer_floor);
+        let timers =
+            self.txn.scan::<Timers>(last..=(self.now_ms, Locator::LAST), TIMERS_AT_ONCE)?;
         for (key @ (_, locator), pending) in timers {
             self.txn.delete::<Timers>(&key);
             self.release(locator, pending, true)?;
             last = key;
         }
+        *self.timer_floor = last;
         self.totals.next_timer_ms =
             self.txn.scan::<Timers>(last.., 1)?.pop().map(|((due_ms, _), _)| due_ms);
         Ok(Reply::Done)

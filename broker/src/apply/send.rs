@@ -214,6 +214,7 @@ impl Apply<'_, '_> {
     fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<(Placed, u64)> {
         self.txn.pin(locator.entry())?;
         self.txn.put::<Timers>(&(due_ms, locator), &pending);
+        *self.timer_floor = (due_ms, locator).min(*self.timer_floor);
         self.totals.next_timer_ms =
             Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));
         Ok((Placed::DueAt(due_ms), due_ms))

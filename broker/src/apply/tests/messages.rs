@@ -123,6 +123,24 @@ fn a_delayed_message_is_never_early_and_can_be_recalled_until_due() {
 }
 
 #[test]
+fn timers_of_one_millisecond_fire_over_several_rounds_and_none_is_passed_over() {
+    let mut rig = Rig::new();
+    let at = |due_ms, count| vec![Parcel { release: Release::AtMs(due_ms), ..parcel() }; count];
+    let now_ms = rig.now_ms;
+    rig.send([at(now_ms, 5000), at(now_ms + 900, 1)].concat());
+    for readable in [4096, 5000, 5000] {
+        rig.run(Command::FireTimers);
+        assert_eq!(rig.bounds(&topic(), 0), 0..readable);
+    }
+    // The last round found nothing due, and so began at the timer that is left.
+    rig.send(at(now_ms, 1));
+    rig.run(Command::FireTimers);
+    assert_eq!(rig.bounds(&topic(), 0), 0..5001);
+    assert_eq!(rig.view().totals.next_timer_ms, Some(now_ms + 900));
+    rig.assert_no_leak();
+}
+
+#[test]
 fn a_verdict_can_be_repeated_but_not_reversed() {
     let mut rig = Rig::new();
     let half = Parcel {
