@@ -13,6 +13,9 @@ use crate::{
     view::View,
 };
 
+/// A node that last knew of a quorum longer ago than this takes a barrier before it reports an assignment.
+const RECENT_CONTACT: Duration = Duration::from_millis(250);
+
 /// A native member's queues in one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignment {
@@ -124,7 +127,10 @@ impl Session {
                 assignment = self.confirmed(look).await?;
             }
         }
-        Ok(assignment)
+        // A member takes the answer as proof that it is still in the group. A node that is cut off serves for
+        // seconds more, while the leader no longer hears it vouch, and is about to give the queues away.
+        let in_touch = self.broker.replica.contact_age().is_some_and(|age| age <= RECENT_CONTACT);
+        if in_touch { Ok(assignment) } else { self.current(look).await }
     }
 
     /// Takes or renews the queues that no other member holds, and returns them.

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_client::Client;
+use holdfast_client::{
+    Client,
+    proto::{HeartbeatRequest, groups_client::GroupsClient},
+};
 use holdfast_tests::{Cluster, Node, eventually};
 use serde_json::json;
 
@@ -94,6 +97,31 @@ async fn a_leader_in_the_minority_acks_nothing_and_delivers_nothing() -> Result<
     cluster.heal();
     cluster.ready().await?;
     assert_all_store(&cluster, "t", &["majority"]).await
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_confirms_no_membership() -> Result<()> {
+    let cluster = Cluster::builder(3).relayed().start().await?;
+    client(&cluster).await?.create_topic("t", 1).await?;
+    let follower = cluster.followers().await?[0];
+    let groups = GroupsClient::connect(format!("http://{}", follower.address())).await?;
+    let heartbeat = |known_version| {
+        let mut groups = groups.clone();
+        let request = HeartbeatRequest {
+            group: "g".into(),
+            member: "m".into(),
+            topic: "t".into(),
+            filter: None,
+            known_version,
+        };
+        async move { anyhow::Ok(groups.heartbeat(request).await?.into_inner()) }
+    };
+    let joined = eventually("the member joins", || heartbeat(None)).await?;
+
+    cluster.isolate(follower)?;
+    let answer = heartbeat(Some(joined.version)).await;
+    assert!(answer.is_err(), "{answer:?}");
+    Ok(())
 }
 
 #[tokio::test]
