@@ -100,7 +100,8 @@ impl Node {
     }
 
     pub(crate) fn groups(&self) -> GroupsClient<Transport> {
-        GroupsClient::new(self.transport.clone()).max_decoding_message_size(MAX_ENCODED_BYTES)
+        // A receive is cut by the mean size of each send's messages, which the largest may far exceed.
+        GroupsClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn admin(&self) -> AdminClient<Transport> {

@@ -66,6 +66,21 @@ async fn a_repeated_receive_gets_its_leases_without_queueing_behind_idle_ones() 
 }
 
 #[tokio::test]
+async fn large_messages_that_were_sent_among_small_ones_can_be_retried() -> Result<()> {
+    let (_cluster, client) = start(1, 1).await?;
+    let producer = client.producer("t");
+    for _ in 0..5 {
+        let large = Message::new(vec![0; 4 << 20]);
+        producer.send_all((0..31).map(numbered).chain([large])).await?;
+    }
+    let mut large = lease(&client, 160, HOUR).await?;
+    large.retain(|lease| lease.message.body().len() == 4 << 20);
+    all_ok(client.nack("g", &large, Some(Duration::ZERO)).await?)?;
+    assert!(lease(&client, 5, HOUR).await?.iter().all(|lease| lease.attempt == 2));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_last_failure_makes_one_dead_letter_which_is_replayed_to_its_group_alone() -> Result<()>
 {
     let (_cluster, client) = start(1, 1).await?;
