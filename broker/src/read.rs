@@ -1,8 +1,9 @@
 //! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
 //! a blocking thread.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
+use bytes::Bytes;
 use holdfast_storage::{Read, Store};
 
 use crate::{
@@ -20,7 +21,7 @@ type StoreResult<T> = holdfast_storage::Result<T>;
 /// How many messages a filter may skip in one scan on a tokio worker, and on a blocking thread.
 const SKIPS_IN_MEMORY: usize = 256;
 const SKIPS_ON_DISK: usize = 4096;
-/// A reply keeps every entry that it points into alive, so this bounds a sparse filter's memory.
+/// A reply keeps every entry that it points into alive, so this bounds the memory of a sparse one.
 const ENTRY_BYTES: usize = 8 << 20;
 
 /// A stretch of one queue to read. The offsets must have been applied.
@@ -45,7 +46,7 @@ impl Scan {
         &self,
         mut skips: usize,
         runs_from: impl Fn(Offset) -> StoreResult<Vec<(Offset, Arc<Run>)>>,
-        payload: impl Fn(u64) -> StoreResult<Option<bytes::Bytes>>,
+        payload: impl Fn(u64) -> StoreResult<Option<Bytes>>,
     ) -> StoreResult<Scanned> {
         let mut scanned = Scanned { messages: Vec::new(), next: self.offsets.start };
         let (mut reply_bytes, mut entry_bytes) = (0, 0);
@@ -121,6 +122,11 @@ pub(crate) fn first_stored_at(
     Ok(offsets.start)
 }
 
+/// Gives a message a body of its own, which keeps no entry alive.
+fn detach(message: &mut Message) {
+    message.body = Bytes::copy_from_slice(&message.body);
+}
+
 impl Shared {
     pub(crate) async fn on_disk<T: Send + 'static>(
         &self,
@@ -156,15 +162,34 @@ impl Shared {
         .await
     }
 
-    pub(crate) async fn read_leased(&self, leased: &Leasable) -> Result<Option<Stored>> {
-        let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = *leased;
-        let payload = match self.store.cached_payload(locator.entry()) {
-            Some(payload) => Some(payload),
-            None => self.on_disk(move |store| store.payload(locator.entry())).await?,
-        };
-        let Some(payload) = payload else { return Ok(None) };
-        let (sent_to, message) = Entry::parse(locator.entry(), payload)?.message(locator.slot())?;
-        Ok(Some(Stored { message, sent_to, queue, offset, stored_at_ms, locator }))
+    /// The messages in the order given; `None` for one whose entry is gone. Each entry is read once, since a
+    /// large one is in no cache.
+    pub(crate) async fn read_leased(&self, leased: &[Leasable]) -> Result<Vec<Option<Stored>>> {
+        let mut by_entry = BTreeMap::<u64, Vec<usize>>::new();
+        for (position, message) in leased.iter().enumerate() {
+            by_entry.entry(message.locator.entry()).or_default().push(position);
+        }
+        let (mut found, mut entry_bytes) = (vec![None; leased.len()], 0);
+        for (index, positions) in by_entry {
+            let payload = match self.store.cached_payload(index) {
+                Some(payload) => Some(payload),
+                None => self.on_disk(move |store| store.payload(index)).await?,
+            };
+            let Some(payload) = payload else { continue };
+            entry_bytes += payload.len();
+            let entry = Entry::parse(index, payload)?;
+            for position in positions {
+                let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } =
+                    leased[position];
+                let (sent_to, mut message) = entry.message(locator.slot())?;
+                if entry_bytes > ENTRY_BYTES {
+                    detach(&mut message);
+                }
+                found[position] =
+                    Some(Stored { message, sent_to, queue, offset, stored_at_ms, locator });
+            }
+        }
+        Ok(found)
     }
 
     /// The message at a locator that a client gave, with the topic that it was sent to.
@@ -186,9 +211,13 @@ impl Shared {
         .await
     }
 
-    /// The message at a locator, if it is in one of the topic's queues.
-    pub(crate) async fn locate(&self, topic: TopicId, locator: Locator) -> Result<Option<Stored>> {
-        let place = self.on_disk(move |store| {
+    /// The queue and offset that a locator has in a topic, if any.
+    pub(crate) async fn place_of(
+        &self,
+        topic: TopicId,
+        locator: Locator,
+    ) -> Result<Option<(QueueId, Offset)>> {
+        self.on_disk(move |store| {
             let state = store.read();
             for ((_, _, queue, end), _) in
                 state.scan_prefix::<Homes>(&(topic, locator.entry()), usize::MAX)?
@@ -201,8 +230,13 @@ impl Shared {
                 }
             }
             Ok(None)
-        });
-        let Some((queue, offset)) = place.await? else { return Ok(None) };
+        })
+        .await
+    }
+
+    /// The message at a locator, if it is in one of the topic's queues.
+    pub(crate) async fn locate(&self, topic: TopicId, locator: Locator) -> Result<Option<Stored>> {
+        let Some((queue, offset)) = self.place_of(topic, locator).await? else { return Ok(None) };
         let scan = Scan {
             topic,
             queue,
@@ -210,6 +244,10 @@ impl Shared {
             max_messages: 1,
             filter: Filter::default(),
         };
-        Ok(self.scan(scan).await?.messages.pop())
+        let mut found = self.scan(scan).await?.messages.pop();
+        if let Some(found) = &mut found {
+            detach(&mut found.message);
+        }
+        Ok(found)
     }
 }

@@ -104,10 +104,10 @@ impl Session {
     async fn origin_of(&self, letter: Stored) -> Result<Requeue> {
         let source = self.broker.view().topics.get(&letter.sent_to).map(|topic| topic.id);
         let original = match source {
-            Some(topic) => self.broker.locate(topic, letter.locator).await?,
+            Some(topic) => self.broker.place_of(topic, letter.locator).await?,
             None => None,
         };
-        let Stored { queue, offset, .. } = *original.as_ref().unwrap_or(&letter);
+        let (queue, offset) = original.unwrap_or((letter.queue, letter.offset));
         Ok(Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset })
     }
 }

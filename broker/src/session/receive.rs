@@ -374,14 +374,13 @@ impl Session {
     }
 
     async fn deliveries(&self, granted: Vec<Granted>) -> Result<Vec<Delivery>> {
-        let mut deliveries = Vec::with_capacity(granted.len());
-        for Granted { message, receipt, attempt } in granted {
-            // A body is gone only if the topic or group was deleted since the grant.
-            if let Some(stored) = self.broker.read_leased(&message).await? {
-                deliveries.push(Delivery { stored, receipt, attempt });
-            }
-        }
-        Ok(deliveries)
+        let leased: Vec<_> = granted.iter().map(|granted| granted.message).collect();
+        let read = self.broker.read_leased(&leased).await?;
+        // A body is gone only if the topic or group was deleted since the grant.
+        let deliveries = granted.into_iter().zip(read).filter_map(|(granted, stored)| {
+            Some(Delivery { stored: stored?, receipt: granted.receipt, attempt: granted.attempt })
+        });
+        Ok(deliveries.collect())
     }
 }
 

@@ -1,0 +1,51 @@
+//! Sessions of a broker that runs alone, for what cannot be seen from outside its process.
+
+use std::time::Duration;
+
+use holdfast_broker::{
+    Broker, Config, Credentials, GroupName, Message, Outgoing, ReceiveRequest, SendRequest,
+    TopicName,
+};
+use holdfast_storage::{DataDir, Options};
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const BODY_BYTES: usize = 4096;
+
+/// Its caches are so small that they keep no entry above 1 MiB.
+async fn start() -> (TempDir, Broker) {
+    let dir = tempfile::tempdir().unwrap();
+    let store = DataDir::lock(dir.path()).unwrap().open(1, &Options { memory_bytes: 16 << 20 });
+    let broker = Broker::start(Config::default(), store.unwrap()).await.unwrap();
+    broker.replica().serving().wait_for(|serving| *serving).await.unwrap();
+    (dir, broker)
+}
+
+fn topic() -> TopicName {
+    TopicName::new("orders").unwrap()
+}
+
+fn receive() -> ReceiveRequest {
+    let request = ReceiveRequest::new(GroupName::new("billing").unwrap(), topic());
+    ReceiveRequest { wait: PATIENCE, ..request }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reply_does_not_keep_a_copy_of_an_entry_for_each_message() {
+    let (_dir, broker) = start().await;
+    let session = broker.session(Credentials::Anonymous).with_timeout(PATIENCE);
+    let body = vec![7; BODY_BYTES].into();
+    let message = Message { keys: vec!["ada".into()], body, ..Message::default() };
+    let messages = vec![Outgoing { message, ..Outgoing::default() }; 512];
+    session.send(SendRequest::new(topic(), messages)).await.unwrap();
+
+    let deliveries = session.receive(receive()).await.unwrap();
+    let addresses = || deliveries.iter().map(|each| each.stored.message.body.as_ptr().addr());
+    let span = addresses().max().unwrap() - addresses().min().unwrap();
+    assert_eq!(deliveries.len(), 32);
+    assert!(span < 512 * 2 * BODY_BYTES, "the bodies are spread over {span} bytes");
+
+    let found = session.find_by_key(&topic(), "ada", 2).await.unwrap().remove(0);
+    assert_eq!(found.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
+    broker.shutdown().await;
+}
