@@ -21,7 +21,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::{
-    sync::oneshot,
+    sync::{Notify, futures::Notified, oneshot},
     time::{self, Instant},
 };
 
@@ -40,6 +40,7 @@ pub(crate) type Ticket = (Offset, u64);
 
 pub(crate) struct PullRequestHoldService {
     parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<Option<std::time::Instant>>>>,
+    everyone: Notify,
     next_ticket: AtomicU64,
     capacity: usize,
     held: Gauge,
@@ -59,6 +60,7 @@ impl PullRequestHoldService {
         let (cancelled, committed_at, commit_to_wake) = Default::default();
         Self {
             parked,
+            everyone: Notify::new(),
             next_ticket,
             capacity,
             held,
@@ -108,6 +110,12 @@ impl PullRequestHoldService {
     /// Has every pull look again, after a change that may end any of them.
     pub(crate) fn wake_all(&self) {
         self.parked.clear();
+        self.everyone.notify_waiters();
+    }
+
+    /// Ends at the first [`wake_all`](Self::wake_all) after this call, for a pull that waits without parking.
+    pub(crate) fn next_wake_all(&self) -> Notified<'_> {
+        self.everyone.notified()
     }
 
     /// For each queue, the first pull that is parked although the queue has its message.

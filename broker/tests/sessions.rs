@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Broker, Config, Credentials, GroupName, Message, Outgoing, ReceiveRequest, SendRequest,
-    TopicName,
+    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Message, Outgoing,
+    ReceiveRequest, Right, Secret, SendRequest, TopicChange, TopicName,
 };
 use holdfast_storage::{DataDir, Options};
 use tempfile::TempDir;
@@ -47,5 +47,34 @@ async fn a_reply_does_not_keep_a_copy_of_an_entry_for_each_message() {
 
     let found = session.find_by_key(&topic(), "ada", 2).await.unwrap().remove(0);
     assert_eq!(found.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
+    broker.shutdown().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revoked_right_ends_a_receive_that_waits_behind_another_user() {
+    let (_dir, broker) = start().await;
+    let secret = || Secret::new("not a real secret");
+    let session = |user: &str| {
+        let credentials = Credentials::Secret { access_key: user.into(), secret: secret() };
+        broker.session(credentials).with_timeout(PATIENCE)
+    };
+    let all = |right| Grant { right, topics: "*".into(), groups: "*".into() };
+    let root = session("root");
+    root.put_topic(&topic(), TopicChange::default()).await.unwrap();
+
+    let mut receives = Vec::new();
+    for (user, right) in [("root", Right::Administer), ("app", Right::Consume)] {
+        root.create_user(&AccessKey::new(user).unwrap(), secret(), vec![all(right)]).await.unwrap();
+        let session = session(user);
+        receives.push(tokio::spawn(async move { session.receive(receive()).await }));
+        while broker.cluster().held_pulls < receives.len() {
+            assert!(!receives.iter().any(|each| each.is_finished()), "a receive was not held");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+    root.revoke(&AccessKey::new("app").unwrap(), all(Right::Consume)).await.unwrap();
+    let ended = tokio::time::timeout(PATIENCE / 2, receives.remove(1)).await;
+    assert_eq!(ended.unwrap().unwrap().unwrap_err().code, Code::Forbidden);
+    assert!(!receives[0].is_finished());
     broker.shutdown().await;
 }

@@ -144,6 +144,7 @@ impl Session {
         let turn = self.broker.receivers.turn(&request);
         let (mut parked, mut round, mut last_tried) = (None, None, None);
         loop {
+            let all_woken = self.broker.holds.next_wake_all();
             let Some(offer) =
                 self.confirmed(|view| self.offer(view, &request, max_messages)).await?
             else {
@@ -161,7 +162,11 @@ impl Session {
                     if !has_any {
                         hold.admit()?;
                     }
-                    round = time::timeout_at(deadline, turn.lock()).await.ok();
+                    round = tokio::select! {
+                        taken = time::timeout_at(deadline, turn.lock()) => taken.ok(),
+                        // A revoked right ends this receive, though not the one whose turn it is.
+                        () = all_woken => None,
+                    };
                 }
             } else if out_of_time && (!has_any || Instant::now() >= deadline + self.timeout) {
                 return Ok(Vec::new());
