@@ -70,18 +70,26 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
 async fn filter(call: &Call, group: &GroupName, topic: &TopicName) -> Result<Filter> {
     let fields = &call.request.fields;
     let is_inline = fields.number::<i32>("sysFlag")? & INLINE_FILTER_FLAG != 0;
-    let own =
-        call.client.consumers.lock().get(group).and_then(|own| own.filters.get(topic).cloned());
+    let inline = filter_text(fields.get("expressionType"), fields.get("subscription"));
+    // Go calls every inline filter a tag filter, so only a heartbeat tells that one is SQL.
+    let is_go = call.request.language == Language::Go;
+    let (has_joined, own) = match call.client.consumers.lock().get(group) {
+        Some(own) => (true, own.filters.get(topic).cloned()),
+        None => (false, None),
+    };
+    let is_in_doubt = is_go && !has_joined && !inline.sql && reads_as_sql(&inline.text);
     match own {
-        // Go calls every inline filter a tag filter.
-        Some(Ok(own)) if own.is_sql() && call.request.language == Language::Go => Ok(own),
-        _ if is_inline => {
-            filter_text(fields.get("expressionType"), fields.get("subscription")).compile()
-        }
+        Some(Ok(own)) if own.is_sql() && is_go => Ok(own),
+        _ if is_inline && !is_in_doubt => inline.compile(),
         Some(own) => own,
         // After a reconnect, pulls come before the first heartbeat.
         None => call.session.registered_filter(group, None, topic).await?.compile(),
     }
+}
+
+/// A single word is valid SQL too, but is surely meant as a tag.
+fn reads_as_sql(text: &str) -> bool {
+    text.trim().contains([' ', '=', '<', '>']) && Filter::sql(text).is_ok()
 }
 
 async fn hold_and_read(

@@ -47,6 +47,8 @@ impl Frame {
 
 pub(crate) struct Raw {
     pub(crate) stream: TcpStream,
+    /// Which client it claims to be.
+    pub(crate) language: &'static str,
     opaque: i64,
     unclaimed: VecDeque<Frame>,
 }
@@ -55,7 +57,7 @@ impl Raw {
     pub(crate) async fn connect(node: &Node) -> Result<Self> {
         let stream = TcpStream::connect(node.address()).await?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream, opaque: 0, unclaimed: VecDeque::new() })
+        Ok(Self { stream, language: "OTHER", opaque: 0, unclaimed: VecDeque::new() })
     }
 
     /// Sends a request, and returns its number.
@@ -66,9 +68,10 @@ impl Raw {
         body: impl AsRef<[u8]>,
     ) -> Result<i64> {
         self.opaque += 1;
-        let header =
-            json!({"code": code, "extFields": fields, "opaque": self.opaque, "version": 479})
-                .to_string();
+        let header = json!({
+            "code": code, "extFields": fields, "language": self.language, "opaque": self.opaque, "version": 479,
+        })
+        .to_string();
         let lengths = [4 + header.len() + body.as_ref().len(), header.len()];
         let [frame, head] = lengths.map(|length| u32::try_from(length).unwrap().to_be_bytes());
         self.stream.write_all(&[&frame, &head, header.as_bytes(), body.as_ref()].concat()).await?;

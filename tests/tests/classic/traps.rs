@@ -24,6 +24,7 @@ const ROUTE: i64 = 105;
 
 const FOUND: i64 = 0;
 const NO_NEW_MESSAGE: i64 = 19;
+const NO_SUBSCRIPTION: i64 = 24;
 
 /// Fields for any request about queue 0 of topic `t` and group `g`, with some changed.
 fn fields(changes: Value) -> Value {
@@ -208,6 +209,28 @@ async fn members_are_known_on_every_node_and_keep_their_own_filters() -> Result<
     {
         assert_eq!(red.notice(CONSUMERS_CHANGED).await?.field("consumerGroup"), "g");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn sql_that_go_calls_a_tag_skips_nothing_before_the_first_heartbeat() -> Result<()> {
+    const SQL: &str = "TAGS = 'red'";
+    let cluster = Cluster::start(1).await?;
+    let (mut member, mut reconnected) =
+        (Raw::connect(cluster.node(1)).await?, Raw::connect(cluster.node(1)).await?);
+    reconnected.language = "GO";
+    send(&mut member, "cherry", "red").await?;
+    send(&mut member, "plum", "blue").await?;
+    let as_tag =
+        |text: &str| fields(json!({"sysFlag": 4, "expressionType": "TAG", "subscription": text}));
+    assert_eq!(reconnected.call(PULL, as_tag(SQL), "").await?.code(), NO_SUBSCRIPTION);
+
+    let subscription = json!({"topic": "t", "expressionType": "SQL92", "subString": SQL});
+    let consumer = json!({"groupName": "g", "subscriptionDataSet": [subscription]});
+    let heartbeat = json!({"clientID": "a", "consumerDataSet": [consumer]});
+    member.ok(HEARTBEAT, json!({}), heartbeat.to_string()).await?;
+    assert_eq!(reconnected.ok(PULL, as_tag(SQL), "").await?.messages(), ["cherry"]);
+    assert_eq!(reconnected.ok(PULL, as_tag("blue"), "").await?.messages(), ["plum"]);
     Ok(())
 }
 
