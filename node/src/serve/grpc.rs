@@ -22,6 +22,9 @@ const SENDS_IN_FLIGHT: usize = 64;
 const GROUPS_REQUEST_BYTES: usize = 2 << 20;
 /// Room for a user with the most grants.
 const ADMIN_REQUEST_BYTES: usize = 256 << 10;
+/// For each RocketMQ call but the send. Decoded, a list of empty entries takes forty times its bytes.
+const ROCKETMQ_REQUEST_BYTES: usize = 1 << 20;
+const ROCKETMQ_SEND: &str = "/apache.rocketmq.v2.MessagingService/SendMessage";
 
 pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
     let services = Services { broker: broker.clone(), stopping: stopping.clone() };
@@ -32,6 +35,7 @@ pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let rocketmq = holdfast_rocketmq::grpc::service(broker.clone());
     let routes = Routes::new(
         MessagingServer::new(services.clone()).max_decoding_message_size(MAX_ENCODED_BYTES),
     )
@@ -39,11 +43,11 @@ pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
         GroupsServer::new(services.clone()).max_decoding_message_size(GROUPS_REQUEST_BYTES),
     )
     .add_service(AdminServer::new(services).max_decoding_message_size(ADMIN_REQUEST_BYTES))
-    .add_service(holdfast_rocketmq::grpc::service(broker.clone()))
+    .add_service(rocketmq.clone().max_decoding_message_size(ROCKETMQ_REQUEST_BYTES))
     .add_service(health)
     .add_service(reflection().build_v1()?)
     .add_service(reflection().build_v1alpha()?);
-    Ok(routes.prepare().into_axum_router())
+    Ok(routes.prepare().into_axum_router().route_service(ROCKETMQ_SEND, rocketmq))
 }
 
 async fn report_health(reporter: HealthReporter, mut serving: watch::Receiver<bool>) {

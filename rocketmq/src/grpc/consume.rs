@@ -111,6 +111,12 @@ fn invisible_time(given: Option<prost_types::Duration>, shortest: Duration) -> R
 /// One outcome for each entry.
 pub(super) async fn ack(call: &Call, request: &AckMessageRequest) -> Result<Vec<Result<()>>> {
     require(!request.entries.is_empty(), Code::BadRequest, "the request has no entries")?;
+    let (given, limit) = (request.entries.len(), limits::REPLY_MESSAGES);
+    require(
+        given <= limit,
+        Code::PayloadTooLarge,
+        format_args!("the number of entries is {given}; the limit is {limit}"),
+    )?;
     let handles: Vec<_> =
         request.entries.iter().map(|entry| entry.receipt_handle.as_str()).collect();
     settle(call, &call.group(request.group.as_ref())?, &handles, Settlement::Ack).await

@@ -3,7 +3,7 @@
 use std::vec;
 
 use futures::stream::{self, BoxStream};
-use holdfast_broker::Broker;
+use holdfast_broker::{Broker, limits};
 use holdfast_proto::rocketmq::{
     messaging_service_server::MessagingService, receive_message_response::Content, *,
 };
@@ -138,14 +138,13 @@ impl MessagingService for Messaging {
         // Clients read only the status at the top, so it is that of the first failure.
         let overall =
             acked.clone().and_then(|outcomes| outcomes.into_iter().collect::<Result<()>>());
-        let entries = request.entries.into_iter().enumerate().map(|(position, entry)| {
-            AckMessageResultEntry {
-                status: Some(
-                    call.status(acked.as_ref().map_or(&overall, |outcomes| &outcomes[position])),
-                ),
-                message_id: entry.message_id,
-                receipt_handle: entry.receipt_handle,
-            }
+        let answered = request.entries.into_iter().take(limits::REPLY_MESSAGES);
+        let entries = answered.enumerate().map(|(position, entry)| AckMessageResultEntry {
+            status: Some(
+                call.status(acked.as_ref().map_or(&overall, |outcomes| &outcomes[position])),
+            ),
+            message_id: entry.message_id,
+            receipt_handle: entry.receipt_handle,
         });
         Ok(AckMessageResponse { entries: entries.collect(), status: Some(call.status(&overall)) }
             .into())

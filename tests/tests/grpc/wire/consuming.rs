@@ -74,6 +74,17 @@ async fn a_bad_receive_gets_its_own_code() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_ack_of_countless_entries_is_refused() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let stub = &mut connect(cluster.node(1)).await?;
+    let empty = |count: usize| vec![""; count];
+    let codes = ack(stub, &empty(20_000)).await?;
+    assert_eq!((codes[0], codes.len()), (Code::PayloadTooLarge, 1 + 16_384));
+    assert!(ack(stub, &empty(600_000)).await.is_err(), "more than 1 MiB was decoded");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_handle_works_on_every_node_until_the_message_is_delivered_again() -> Result<()> {
     use Code::{InvalidReceiptHandle as Invalid, Ok as Done};
     let cluster = Cluster::start(3).await?;
