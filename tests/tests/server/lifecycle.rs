@@ -62,6 +62,8 @@ async fn settings_that_cannot_work_are_refused() -> Result<()> {
         ("--peers 1=a:1,2=a:1", 2, "both node 1 and node 2"),
         ("--peers a:1", 2, "id=host:port"),
         ("--listen a:1,b:1 --advertise c:1", 2, "one for each"),
+        ("--advertise 0.0.0.0:1", 2, "no client can dial"),
+        ("--advertise [::]:1", 2, "no client can dial"),
         ("--heartbeat 0ms", 2, "heartbeat"),
         ("--require-tls", 2, "needs --tls-cert"),
         ("--tls-cert a.pem", 2, "go together"),

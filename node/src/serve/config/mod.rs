@@ -5,7 +5,7 @@ mod file;
 mod memory;
 mod values;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{
     ArgAction, ArgMatches, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
@@ -267,6 +267,14 @@ impl Settings {
         if advertised != 0 && advertised != listened {
             return Err(format!(
                 "--listen has {listened} addresses and --advertise has {advertised}: give one for each, in the same order"
+            ));
+        }
+        let is_wildcard = |address: &String| {
+            host_of(address).parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
+        };
+        if let Some(address) = self.advertise().into_iter().find(is_wildcard) {
+            return Err(format!(
+                "no client can dial --advertise {address}: give a name or address of this node"
             ));
         }
         values::check_peers(&self.peers.concat(), self.id)?;
