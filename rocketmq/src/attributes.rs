@@ -1,14 +1,14 @@
 //! The names in `Message::attributes` that both RocketMQ protocols use. Numbers are decimal text.
 
 /// The sender's own 32-bit flag. Absent: 0.
-pub const FLAG: &str = "flag";
+pub(crate) const FLAG: &str = "flag";
 /// The sender's clock when it made the message, in milliseconds since the Unix epoch.
-pub const BORN_MS: &str = "born_ms";
+pub(crate) const BORN_MS: &str = "born_ms";
 /// The sender: `ip:port`, or any host name.
-pub const BORN_HOST: &str = "born_host";
+pub(crate) const BORN_HOST: &str = "born_host";
 /// A W3C `traceparent`.
-pub const TRACE_CONTEXT: &str = "trace_context";
+pub(crate) const TRACE_CONTEXT: &str = "trace_context";
 /// When a delayed message was to be due, in milliseconds since the Unix epoch.
-pub const DUE_MS: &str = "due_ms";
+pub(crate) const DUE_MS: &str = "due_ms";
 /// Present if the message was sent in a transaction.
-pub const TRANSACTIONAL: &str = "transactional";
+pub(crate) const TRANSACTIONAL: &str = "transactional";

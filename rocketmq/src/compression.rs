@@ -11,7 +11,7 @@ const ZSTD_WINDOW_BYTES: u64 = 8 << 20;
 
 /// The formats that RocketMQ clients write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Codec {
+pub(crate) enum Codec {
     /// RFC 1950.
     Zlib,
     /// RFC 1952.
@@ -24,7 +24,7 @@ pub enum Codec {
 
 /// Why a body was not expanded.
 #[derive(Debug, thiserror::Error)]
-pub enum ExpandError {
+pub(crate) enum ExpandError {
     /// It is larger than the limit, which this holds.
     #[error("the body expands to more than the limit of {0} bytes")]
     TooLarge(usize),
@@ -36,7 +36,7 @@ pub enum ExpandError {
 /// Expands `packed`, and stops as soon as the result passes `limit` bytes.
 ///
 /// This can take milliseconds, so it does not belong on an async worker.
-pub fn expand(codec: Codec, packed: &[u8], limit: usize) -> Result<Bytes, ExpandError> {
+pub(crate) fn expand(codec: Codec, packed: &[u8], limit: usize) -> Result<Bytes, ExpandError> {
     let mut plain = Vec::new();
     reader(codec, packed)
         .and_then(|reader| reader.take(limit as u64 + 1).read_to_end(&mut plain))

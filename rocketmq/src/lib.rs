@@ -1,7 +1,7 @@
 //! Both RocketMQ protocols, translated to Holdfast broker calls.
 
-pub mod attributes;
-pub mod compression;
+mod attributes;
+mod compression;
 pub mod grpc;
 mod remoting;
 
