@@ -52,6 +52,12 @@ impl<T, U: Message + Default + 'static> codec::Decoder for Codec<T, U> {
         if TypeId::of::<U>() == TypeId::of::<SendRequest>() && bytes.len() >= COUNTED_FROM_BYTES {
             check_counts(&bytes)?;
         }
+        #[cfg(feature = "rocketmq")]
+        if TypeId::of::<U>() == TypeId::of::<crate::rocketmq::SendMessageRequest>()
+            && bytes.len() >= COUNTED_FROM_BYTES
+        {
+            check_rocketmq_counts(&bytes)?;
+        }
         U::decode(bytes).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }
@@ -64,6 +70,23 @@ fn check_counts(send: &[u8]) -> Result<(), Status> {
         messages += 1;
         values += parts(outgoing, MESSAGE_TAG).flat_map(fields).count();
     }
+    check_limits(messages, values)
+}
+
+#[cfg(feature = "rocketmq")]
+fn check_rocketmq_counts(send: &[u8]) -> Result<(), Status> {
+    const MESSAGES_TAG: u32 = 1;
+    const SYSTEM_PROPERTIES_TAG: u32 = 3;
+    let (mut messages, mut values) = (0, 0);
+    for message in parts(send, MESSAGES_TAG) {
+        messages += 1;
+        values += fields(message).count();
+        values += parts(message, SYSTEM_PROPERTIES_TAG).flat_map(fields).count();
+    }
+    check_limits(messages, values)
+}
+
+fn check_limits(messages: usize, values: usize) -> Result<(), Status> {
     if messages <= MAX_OBJECTS && values <= MAX_VALUES {
         return Ok(());
     }

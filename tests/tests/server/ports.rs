@@ -98,6 +98,11 @@ async fn a_send_of_countless_messages_is_refused_undecoded() -> Result<()> {
             .await?;
     // Decoded, it would have failed for its missing topic.
     assert_eq!(code.as_deref(), Some("too_large"));
+
+    let path = "apache.rocketmq.v2.MessagingService/SendMessage";
+    let code =
+        grpc_error(cluster.node(1).address(), path, "", &b"\x0a\x00".repeat(100_000)).await?;
+    assert_eq!(code.as_deref(), Some("too_large"));
     Ok(())
 }
 
