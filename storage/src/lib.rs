@@ -20,6 +20,7 @@ mod identity;
 mod key;
 mod log;
 mod mark;
+mod merge;
 mod metrics;
 mod planted;
 mod reclaim;

@@ -3,7 +3,8 @@
 //! Entries are never deleted one by one: a tombstone for an old key would make a new table file overlap all
 //! the others, and RocksDB would rewrite the whole log. Instead, a file with no pinned entry is unlinked, and
 //! one that is mostly garbage is compacted through a filter. A short-lived topic thus frees its space even
-//! when it shares files with a long-lived one, and a kept byte is rewritten only when as many are freed.
+//! when it shares files with a long-lived one, and a kept byte is rewritten only when as many are freed,
+//! or to [`merge`] the small files that this leaves.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -15,7 +16,7 @@ use parking_lot::{Mutex, RwLock};
 use rocksdb::{BottommostLevelCompaction, CompactOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::{Read, Result, Store, Table, db::Family, log::index_of};
+use crate::{Read, Result, Store, Table, db::Family, log::index_of, merge};
 
 /// Less garbage than this is not worth a compaction. It is small because every file may keep this much.
 const MIN_GARBAGE_BYTES: u64 = 16 << 10;
@@ -85,10 +86,17 @@ impl Store {
         Ok(self.survey(applied)?.iter().map(|indexes| *indexes.end()).max())
     }
 
-    /// Frees unpinned entries up to `purged`, which Raft no longer needs. Does nothing during an export.
+    /// Frees unpinned entries up to `purged`, which Raft no longer needs, and merges the small files that
+    /// remain. Does nothing during an export.
     pub fn reclaim(&self, purged: u64) -> Result<()> {
+        self.rewrite(self.survey(purged)?)?;
+        self.rewrite(self.mergeable(purged)?)
+    }
+
+    /// Replaces the files of each range with one that holds only their pinned entries, if there are any.
+    fn rewrite(&self, ranges: Vec<RangeInclusive<u64>>) -> Result<()> {
         let (db, family) = (&self.db, self.db.family(Family::Log));
-        for indexes in self.survey(purged)? {
+        for indexes in ranges {
             let Some(_no_export) = self.reclaimer.export_gate.try_write() else { break };
             let pins = self.read().scan::<Pins>(indexes.clone(), usize::MAX)?;
             // A crash must not bring back a state that still pins what goes now.
@@ -107,6 +115,20 @@ impl Store {
             *db.doomed.write() = Doomed::default();
         }
         Ok(())
+    }
+
+    /// The index ranges of the runs of small files that are worth merging, among those that end by `through`.
+    fn mergeable(&self, through: u64) -> Result<Vec<RangeInclusive<u64>>> {
+        let mut files = self.log_files()?;
+        files.retain(|file| *file.indexes.end() <= through);
+        files.sort_unstable_by_key(|file| *file.indexes.start());
+        let sizes: Vec<u64> = files.iter().map(|file| file.bytes).collect();
+        let ranges = merge::runs(&sizes).into_iter().filter_map(|run| {
+            let run = &files[run];
+            let last = run.iter().map(|file| *file.indexes.end()).max()?;
+            Some(*run.first()?.indexes.start()..=last)
+        });
+        Ok(ranges.collect())
     }
 
     /// The index ranges of the log's files that are worth reclaiming, among those that end by `through`.
@@ -208,6 +230,48 @@ mod tests {
         assert_eq!(installed.recv_timeout(PATIENCE), Ok(Ok(())));
         assert_eq!(survey.join().unwrap(), Ok(Some(0)));
         install.join().unwrap();
+    }
+
+    #[test]
+    fn the_files_of_a_sparse_topic_beside_a_busy_one_are_merged() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        let entry = |index: u64, bytes: usize| LogEntry {
+            index,
+            header: "h".into(),
+            payload: vec![index.to_le_bytes()[0]; bytes].into(),
+        };
+        let write_file = |kept: u64| {
+            store.append(vec![entry(kept, 100), entry(kept + 1, 32 << 10)], drop);
+            let mut txn = store.txn();
+            txn.pin_new(kept, 100, 1);
+            txn.commit().unwrap();
+            store.log.sync().unwrap();
+            store.db.rocks.flush_cf(store.db.family(Family::Log)).unwrap();
+        };
+        let stored = || {
+            store.log.forget_tail();
+            store.entries(0..u64::MAX, usize::MAX).unwrap()
+        };
+
+        let mut want = Vec::new();
+        for kept in (0..80).step_by(2) {
+            write_file(kept);
+            store.reclaim(kept + 1).unwrap();
+            want.push(entry(kept, 100));
+            let files = store.log_files().unwrap().len();
+            assert!(files <= 10, "{files} files after entry {kept}");
+        }
+        assert_eq!(stored(), want);
+        assert_eq!(store.reclaimable_through(79), Ok(None));
+
+        // These files are small too, but Raft still needs their unpinned entries.
+        for kept in (80..100).step_by(2) {
+            write_file(kept);
+            want.extend([entry(kept, 100), entry(kept + 1, 32 << 10)]);
+        }
+        store.reclaim(79).unwrap();
+        assert!(stored() == want, "an entry that was not purged is gone");
     }
 
     #[test]
