@@ -92,7 +92,7 @@ fn directory(path: &Path) -> Result<(Value, String)> {
         "members": log.members,
         "directory_format": identity.format,
         "cluster_format": log.cluster_format,
-        "last_entry": log.last_entry.map(|(term, index)| json!({ "term": term, "index": index })),
+        "last_entry": log.last_entry.map(|it| json!({ "term": it.term, "leader": it.leader, "index": it.index })),
         "applied": log.applied,
         "purged": log.purged,
         "time": time,
@@ -105,13 +105,13 @@ fn messages(topic: &holdfast_broker::Topic) -> u64 {
     topic.queues.iter().map(|queue| queue.end.0 - queue.start.0).sum()
 }
 
-fn position((term, index): (u64, u64)) -> String {
-    format!("term {term}, index {index}")
+fn position(offline::Position { term, leader, index }: offline::Position) -> String {
+    format!("term {term}, leader {leader}, index {index}")
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Recover {
-    /// The data directory of the survivor whose last entry is the greatest: see `holdfast inspect`
+    /// The data directory of the survivor whose last entry has the highest term, then leader, then index: see `holdfast inspect`
     #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
     #[command(flatten)]

@@ -16,13 +16,30 @@ use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
 /// Stands for a disk that has yet to announce itself.
 const NO_DISK: u64 = 0;
 
+/// Where an entry is in the history of one cluster. Ordered as elections order logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The term in which it was written.
+    pub term: u64,
+    /// The node that wrote it. A term can have several leaders, each of which deposes those with lower ids.
+    pub leader: u32,
+    /// Its index in the log.
+    pub index: u64,
+}
+
+impl Position {
+    fn of(id: LogId) -> Self {
+        Self { term: id.leader_id.term, leader: id.leader_id.node_id.node, index: id.index }
+    }
+}
+
 /// What a store holds.
 #[derive(Clone, Debug)]
 pub struct Summary {
     /// The format that its cluster writes.
     pub cluster_format: u32,
-    /// The term and index of the last log entry. Of several survivors, the one with the greatest knows most.
-    pub last_entry: Option<(u64, u64)>,
+    /// The last log entry. Of several survivors, the one with the greatest knows most.
+    pub last_entry: Option<Position>,
     /// The last entry that was applied. Later ones may or may not have been committed.
     pub applied: Option<u64>,
     /// The last entry that only a snapshot can replace.
@@ -40,7 +57,7 @@ pub fn summarize(store: &Arc<Store>) -> Result<Summary> {
     let members = by_node(meta.last_membership.membership());
     Ok(Summary {
         cluster_format: progress.format,
-        last_entry: log.last_log_id.map(|last| (last.leader_id.term, last.index)),
+        last_entry: log.last_log_id.map(Position::of),
         applied: progress.applied.index(),
         purged: log.last_purged_log_id.index(),
         time_ms: progress.time_ms,
@@ -119,4 +136,24 @@ pub fn refound(store: &Arc<Store>, peers: &BTreeMap<u32, String>) -> Result<()> 
     let (synced, wait) = std::sync::mpsc::channel();
     store.append(vec![to_stored(entry)], move |result| _ = synced.send(result));
     wait.recv().expect("the store answers every append")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_rank_logs_as_elections_do() {
+        let id = |term: u64, node: u64, index: u64| {
+            LogId::new(Vote::new(term, MemberId::from(node)).leader_id, index)
+        };
+        for (case, behind, ahead) in [
+            ("a later term, with a shorter log", id(4, 3, 90), id(5, 1, 10)),
+            ("a later leader of the same term, with a shorter log", id(5, 1, 90), id(5, 2, 10)),
+            ("the same leader, with a longer log", id(5, 2, 10), id(5, 2, 11)),
+        ] {
+            assert!(behind < ahead, "{case}");
+            assert!(Position::of(behind) < Position::of(ahead), "{case}");
+        }
+    }
 }

@@ -78,6 +78,7 @@ async fn inspect_summarises_a_stopped_node_and_finds_its_damage() -> Result<()> 
 
     let summary: Value = serde_json::from_str(&cli(&cluster, &inspect).await?)?;
     assert_eq!(summary["node"], 1);
+    assert_eq!(summary["last_entry"]["leader"], 1);
     assert_eq!(summary["topics"][0]["name"], NUMBERS);
     assert_eq!(summary["topics"][0]["messages"], 40);
     flip_bit(node, "sst", 3)?;
