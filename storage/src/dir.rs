@@ -5,6 +5,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -127,7 +128,8 @@ impl DataDir {
         if draft.exists() {
             fs::remove_dir_all(&draft)?;
         }
-        fs::create_dir(&draft)?;
+        // It will hold users' secrets, in files that RocksDB makes readable by all.
+        fs::DirBuilder::new().mode(0o700).create(&draft)?;
         Db::create(&draft, options)?;
         SyncMark::create(&draft)?;
         Identity::fresh(node).write(&draft)?;

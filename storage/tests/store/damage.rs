@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -47,6 +48,18 @@ fn a_directory_that_is_not_this_nodes_is_refused() {
     fs::write(home.path().join("thesis.tex"), "").unwrap();
     assert!(matches!(try_open(home.path()), Err(OpenError::Foreign(_))));
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_new_or_restored_shard_is_closed_to_other_users() {
+    let (new, restored) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    drop(open(new.path()));
+    let target = DataDir::lock(restored.path()).unwrap();
+    target.create_filled(1, &Options::default(), |_| Ok(())).unwrap();
+    for (case, dir) in [("new", new.path()), ("restored", restored.path())] {
+        let mode = dir.join("shard-0").metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o700, "{case}");
+    }
 }
 
 #[test]
