@@ -106,6 +106,30 @@ fn a_write_torn_after_the_last_fsync_is_dropped() {
 }
 
 #[test]
+fn an_unsynced_tail_that_is_wrong_rather_than_short_counts_as_damage() {
+    type Tear = fn(&mut Vec<u8>);
+    let tears: [(&str, Tear, bool); 3] = [
+        ("zeros after the last record", |wal| wal.extend([0u8; 4096]), false),
+        (
+            "zeros from within the last record",
+            |wal| wal.iter_mut().rev().take(16).for_each(|byte| *byte = 0),
+            true,
+        ),
+        ("a garbled last record", |wal| *wal.last_mut().unwrap() ^= 1, true),
+    ];
+    for (case, tear, damaged) in tears {
+        let dir = written();
+        // The last write is the pin of entry 7, which needed no fsync.
+        edit(&largest(dir.path(), "log"), tear);
+        match try_open(dir.path()) {
+            Ok(store) if !damaged => assert!(store.read().is_pinned(7).unwrap(), "{case}"),
+            Err(OpenError::Damaged { .. }) if damaged => {}
+            other => panic!("{case}: {:?}", other.err()),
+        }
+    }
+}
+
+#[test]
 fn the_scrub_finds_a_flipped_bit_and_the_store_starts_afresh_once_set_aside() {
     let dir = written();
     let old_disk = open(dir.path()).identity().disk;
