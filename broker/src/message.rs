@@ -34,6 +34,11 @@ pub struct Message {
 }
 
 impl Message {
+    /// The property in which a retry's copy names the topic that the message was first sent to.
+    pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+    /// The property in which a retry's copy names the message that first failed.
+    pub const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
+
     /// The bytes that count towards limits and retention.
     pub fn size(&self) -> usize {
         self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)
@@ -44,12 +49,30 @@ impl Message {
         self.id.len() + self.tag.len() + self.order_key.len() + keys + text_bytes(&self.properties)
     }
 
+    /// The properties and bytes that a copy for a retry may have gained: its two marks, and a derived id. They
+    /// count towards no limit, so that whatever could be sent can also become a dead letter.
+    fn gained(&self) -> (usize, usize) {
+        let marks = [Self::RETRY_TOPIC, Self::ORIGIN_ID].into_iter().filter_map(|name| {
+            let length = self.properties.get(name)?.len();
+            (length <= limits::TOPIC_NAME_BYTES).then_some(name.len() + length)
+        });
+        let is_derived = Locator::from_message_id(&self.id)
+            .is_some_and(|locator| locator.message_id() == self.id);
+        let id_bytes = if is_derived { self.id.len() } else { 0 };
+        marks.fold((0, id_bytes), |(count, bytes), mark| (count + 1, bytes + mark))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        let (marks, gained_bytes) = self.gained();
         limits::check_size("the body's size in bytes", self.body.len(), limits::BODY_BYTES)?;
-        limits::check_size("the number of properties", self.properties.len(), limits::PROPERTIES)?;
+        limits::check_size(
+            "the number of properties",
+            self.properties.len() - marks,
+            limits::PROPERTIES,
+        )?;
         limits::check_size("the number of keys", self.keys.len(), limits::PROPERTIES)?;
         let metadata = "the size in bytes of the id, tag, keys and properties";
-        limits::check_size(metadata, self.metadata_bytes(), limits::METADATA_BYTES)?;
+        limits::check_size(metadata, self.metadata_bytes() - gained_bytes, limits::METADATA_BYTES)?;
         limits::check_size("the number of attributes", self.attributes.len(), limits::PROPERTIES)?;
         limits::check_size(
             "the size in bytes of the attributes",

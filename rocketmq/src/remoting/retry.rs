@@ -1,7 +1,7 @@
 //! Messages that a consumer failed on. Each goes, as a copy, to the group's retry topic, which its consumers
 //! also pull, or after the last attempt to its dead-letter topic.
 
-use holdfast_broker::{GroupName, Need, Outgoing, Result, SendRequest, Visibility};
+use holdfast_broker::{GroupName, Message, Need, Outgoing, Result, SendRequest, Visibility};
 
 use super::{
     delay,
@@ -27,8 +27,8 @@ pub(super) async fn send_back(call: Call) -> Result<Command> {
     message.redeliveries = message.redeliveries.saturating_add(1);
     let origin = record::offset_id(call.client.store_host, failed.locator);
     // The client shows the retry under this topic.
-    message.properties.entry("RETRY_TOPIC".into()).or_insert(failed.sent_to.to_string());
-    message.properties.entry("ORIGIN_MESSAGE_ID".into()).or_insert(origin);
+    message.properties.entry(Message::RETRY_TOPIC.into()).or_insert(failed.sent_to.to_string());
+    message.properties.entry(Message::ORIGIN_ID.into()).or_insert(origin);
     let copy = Outgoing { message, queue: None, visibility };
     call.session
         .send(SendRequest { redelivery: true, ..SendRequest::new(topic, vec![copy]) })
@@ -58,7 +58,10 @@ pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Resu
     send.redelivery = true;
     if is_dead {
         send.topic = group.dead_letter_topic();
-        send.messages.iter_mut().for_each(|copy| copy.visibility = Visibility::Now);
+        for copy in &mut send.messages {
+            // The queue was chosen among the retry topic's, which may have more.
+            (copy.queue, copy.visibility) = (None, Visibility::Now);
+        }
     }
     Ok(())
 }

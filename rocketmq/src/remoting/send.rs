@@ -55,18 +55,23 @@ pub(super) async fn submit(
     }
     let (topic, fields) = (call.topic()?, &call.request.fields);
     let body = plain_body(&call, &topic).await?;
+    let limit = match topic.owner() {
+        Some(_) => properties::RESENT_LIMIT_BYTES,
+        None => properties::SENT_LIMIT_BYTES,
+    };
     // The flag decides, not the code: Python sends a batch as a plain send.
     let messages = if fields.boolean("batch") == Some(true) {
         let items = record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
         let malformed =
             |error| Code::InvalidArgument.because(format_args!("in the batch, {error}"));
-        items.map(|item| outgoing(&call, item.map_err(malformed)?)).collect::<Result<_>>()?
+        items.map(|item| outgoing(&call, item.map_err(malformed)?, limit)).collect::<Result<_>>()?
     } else {
         let properties =
             Bytes::copy_from_slice(fields.get("properties").unwrap_or_default().as_bytes());
         vec![outgoing(
             &call,
             Item { flag: fields.optional("flag")?.unwrap_or(0), body, properties },
+            limit,
         )?]
     };
     let mut send = SendRequest::new(topic, messages);
@@ -105,10 +110,10 @@ async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
     expanded.map_err(|error| Code::InvalidArgument.because(error))
 }
 
-fn outgoing(call: &Call, item: Item) -> Result<Outgoing> {
+fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {
     let fields = &call.request.fields;
-    if item.properties.len() > properties::SENT_LIMIT_BYTES {
-        let (given, limit) = (item.properties.len(), properties::SENT_LIMIT_BYTES);
+    let given = item.properties.len();
+    if given > limit {
         return Err(Code::TooLarge
             .because(format_args!("the properties have {given} bytes; the limit is {limit}")));
     }

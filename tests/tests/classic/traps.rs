@@ -15,6 +15,7 @@ const SEND: i64 = 10;
 const PULL: i64 = 11;
 const QUERY_OFFSET: i64 = 14;
 const HEARTBEAT: i64 = 34;
+const SEND_BACK: i64 = 36;
 const END_TRANSACTION: i64 = 37;
 const CONSUMER_LIST: i64 = 38;
 const CHECK_TRANSACTION: i64 = 39;
@@ -347,5 +348,34 @@ async fn a_draining_node_serves_while_it_sends_clients_to_the_others() -> Result
     // With its last client gone, it has no reason to wait.
     drop(client);
     assert!(leaving.exited().await?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_at_the_limits_can_be_sent_back_resent_and_replayed() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let (http, mut client) = (cluster.node(1).http(), Raw::connect(cluster.node(1)).await?);
+    // 128 properties of 256 bytes, and an id that is yet to be derived.
+    let properties: serde_json::Map<_, _> =
+        (0..128).map(|number| (format!("{number:03}"), json!("x".repeat(253)))).collect();
+    let full = json!({"messages": [{"body": "full", "queue": 0, "properties": properties}]});
+    let sent = http.post("/v1/topics/t/messages", &full).await?.ok()?;
+    let locator = u64::from_str_radix(sent["results"][0]["id"].as_str().unwrap(), 16)?;
+    let give_up =
+        json!({"group": "g", "offset": locator, "delayLevel": -1, "maxReconsumeTimes": 1});
+    client.ok(SEND_BACK, give_up, "").await?;
+
+    let properties =
+        format!("RETRY_TOPIC\x01t\x02a\x01{}\x02RECONSUME_TIME\x012", "x".repeat(32_740));
+    let resend = json!({
+        "topic": "%RETRY%g", "queueId": 1, "properties": properties, "reconsumeTimes": 2, "maxReconsumeTimes": 1,
+    });
+    client.ok(SEND, fields(resend), "resent").await?;
+
+    let replay = http.post("/v1/groups/g/dead-letters/replay", &json!({})).await?.ok()?;
+    assert_eq!(replay["replayed"], 2);
+    let retries = client.ok(PULL, fields(json!({"topic": "%RETRY%g", "sysFlag": 4})), "").await?;
+    assert_eq!(retries.messages(), ["full", "resent"]);
+    assert_eq!(String::from_utf8_lossy(&retries.body).matches("RETRY_TOPIC\x01t\x02").count(), 2);
     Ok(())
 }

@@ -10,6 +10,8 @@ use crate::attributes;
 const LIMIT_BYTES: usize = i16::MAX as usize;
 /// Leaves room for what a delivery and a retry add.
 pub(crate) const SENT_LIMIT_BYTES: usize = LIMIT_BYTES - 255;
+/// A consumer's resend has all that it was delivered, and the client's own notes on top.
+pub(crate) const RESENT_LIMIT_BYTES: usize = LIMIT_BYTES + 1024;
 
 const ID: &str = "UNIQ_KEY";
 pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
@@ -75,7 +77,10 @@ pub(super) fn encode(message: &Message, first: &[(&str, &str)], out: &mut Vec<u8
     let keys = message.keys.join(" ");
     let trace_context =
         message.attributes.get(attributes::TRACE_CONTEXT).map_or("", String::as_str);
+    let retry_topic = message.properties.get(Message::RETRY_TOPIC).map_or("", String::as_str);
     let known = [
+        // Never the one left out: without it, a client shows a retry under the wrong topic.
+        (Message::RETRY_TOPIC, retry_topic),
         (ID, message.id.as_str()),
         (TAG, &message.tag),
         (KEYS, &keys),
