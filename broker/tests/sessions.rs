@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_broker::{
     AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Message, Outgoing,
-    ReceiveRequest, Right, Secret, SendRequest, TopicChange, TopicName,
+    ReceiveRequest, Right, Secret, SendRequest, Session, Settlement, TopicChange, TopicName,
 };
 use holdfast_storage::{DataDir, Options};
 use tempfile::TempDir;
@@ -76,5 +76,46 @@ async fn a_revoked_right_ends_a_receive_that_waits_behind_another_user() {
     let ended = tokio::time::timeout(PATIENCE / 2, receives.remove(1)).await;
     assert_eq!(ended.unwrap().unwrap().unwrap_err().code, Code::Forbidden);
     assert!(!receives[0].is_finished());
+    broker.shutdown().await;
+}
+
+/// Turns access control on. Returns sessions of its administrator, and of a user who may consume `topics`.
+async fn root_and_consumer(broker: &Broker, topics: &str) -> (Session, Session) {
+    let secret = || Secret::new("not a real secret");
+    let session = |user: &str| {
+        let credentials = Credentials::Secret { access_key: user.into(), secret: secret() };
+        broker.session(credentials).with_timeout(PATIENCE)
+    };
+    let root = session("root");
+    for (user, right, topics) in [("root", Right::Administer, "*"), ("app", Right::Consume, topics)]
+    {
+        let grant = Grant { right, topics: topics.into(), groups: "*".into() };
+        root.create_user(&AccessKey::new(user).unwrap(), secret(), vec![grant]).await.unwrap();
+    }
+    (root, session("app"))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn settling_takes_the_right_to_the_topic_as_well_as_to_the_group() {
+    let (_dir, broker) = start().await;
+    let (root, app) = root_and_consumer(&broker, "payments").await;
+    let (group, payments) = (receive().group, TopicName::new("payments").unwrap());
+    let mut receipts = Vec::new();
+    for topic in [topic(), payments] {
+        root.send(SendRequest::new(topic.clone(), vec![Outgoing::default()])).await.unwrap();
+        receipts
+            .push(root.receive(ReceiveRequest { topic, ..receive() }).await.unwrap()[0].receipt);
+    }
+    for settlement in [Settlement::Ack, Settlement::Nack(None), Settlement::Extend(PATIENCE)] {
+        let refusal = app.settle(&group, receipts.clone(), settlement).await.unwrap_err();
+        assert_eq!(refusal.code, Code::Forbidden);
+    }
+    let held = root.settle(&group, receipts.clone(), Settlement::Extend(PATIENCE)).await.unwrap();
+    assert!(held.iter().all(Result::is_ok), "{held:?}");
+
+    root.delete_topic(&topic()).await.unwrap();
+    let results = app.settle(&group, receipts, Settlement::Ack).await.unwrap();
+    let codes: Vec<_> = results.into_iter().map(|result| result.map_err(|it| it.code)).collect();
+    assert_eq!(codes, [Err(Code::StaleReceipt), Ok(())]);
     broker.shutdown().await;
 }

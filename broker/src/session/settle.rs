@@ -1,14 +1,16 @@
 //! What happens to a message after its delivery: ack, nack, renewal and retry.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::{self, Instant};
 
 use super::Session;
 use crate::{
-    GroupName, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName,
+    Code, GroupName, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName,
     command::{Command, Consumption, expect_reply},
+    ids::LedgerId,
     limits,
+    view::View,
 };
 
 const MAX_RENEWAL: Duration = Duration::from_hours(3);
@@ -33,8 +35,51 @@ impl Session {
             }
             Settlement::Ack | Settlement::Nack(None) | Settlement::DeadLetter => {}
         }
-        let settle = Command::Settle { group: group.clone(), receipts, settlement };
-        Ok(expect_reply!(self.write(Need::CONSUME.within(group), settle).await?, Settled))
+        let first = self.permit_settling(&self.broker.view(), group, &receipts);
+        let unknown = match first {
+            Ok(unknown) if unknown.is_empty() => unknown,
+            _ => self.current(|view| self.permit_settling(view, group, &receipts)).await?,
+        };
+        // These stay out of the log: by the time of apply, one could name a ledger that nobody has checked.
+        let is_known = |receipt: &Receipt| !unknown.contains(&receipt.ledger);
+        let known = receipts.iter().copied().filter(is_known).collect();
+        let settle = Command::Settle { group: group.clone(), receipts: known, settlement };
+        let reply = self.broker.writer.submit(settle, self.deadline()).await?;
+        let mut settled = expect_reply!(reply, Settled).into_iter();
+        let results = receipts.iter().map(|receipt| match is_known(receipt) {
+            true => settled.next().expect("apply answers each receipt"),
+            false => Err(Code::StaleReceipt.because(
+                "the receipt is stale: the group was moved or deleted, or the topic deleted",
+            )),
+        });
+        Ok(results.collect())
+    }
+
+    /// Receipts can be guessed, so the caller needs the right to each one's topic too. Returns the ledgers
+    /// whose topic this view cannot tell.
+    fn permit_settling(
+        &self,
+        view: &View,
+        group: &GroupName,
+        receipts: &[Receipt],
+    ) -> Result<BTreeSet<LedgerId>> {
+        self.permit(view, Need::CONSUME.within(group))?;
+        let mut unknown = BTreeSet::new();
+        if view.users.is_empty() {
+            return Ok(unknown);
+        }
+        for id in receipts.iter().map(|receipt| receipt.ledger).collect::<BTreeSet<_>>() {
+            let ledger = view.ledgers.get(&id);
+            // Apply refuses the receipts of another group.
+            if ledger.is_some_and(|ledger| ledger.group != *group) {
+                continue;
+            }
+            match ledger.and_then(|ledger| view.subscription(group, ledger.topic)) {
+                Some(row) => self.permit(view, Need::CONSUME.on(&row.topic).within(group))?,
+                None => _ = unknown.insert(id),
+            }
+        }
+        Ok(unknown)
     }
 
     /// Hands a pulled message that has failed `attempts` times to the group's retries, which come back through
