@@ -119,3 +119,16 @@ async fn settling_takes_the_right_to_the_topic_as_well_as_to_the_group() {
     assert_eq!(codes, [Err(Code::StaleReceipt), Ok(())]);
     broker.shutdown().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_creates_by_a_route_only_the_topics_of_its_grant() {
+    let (_dir, broker) = start().await;
+    let (root, app) = root_and_consumer(&broker, "orders").await;
+    assert_eq!(app.ensure_topic(&topic()).await.unwrap(), 4);
+    let other = TopicName::new("other").unwrap();
+    assert_eq!(app.ensure_topic(&other).await.unwrap_err().code, Code::Forbidden);
+    let change = app.put_topic(&topic(), TopicChange::default()).await;
+    assert_eq!(change.unwrap_err().code, Code::Forbidden);
+    assert_eq!(root.topics().await.unwrap().len(), 1);
+    broker.shutdown().await;
+}

@@ -75,7 +75,8 @@ impl Session {
     }
 
     /// [`queue_count`](Self::queue_count), creating the topic if a send to it would. For protocols whose
-    /// clients will not send or consume without a route.
+    /// clients will not send or consume without a route. Any right on the topic will do, since a consumer may
+    /// start before the first producer, and its group needs a place in the topic to miss nothing.
     pub async fn ensure_topic(&self, name: &TopicName) -> Result<u32> {
         let may_create = self.broker.config.auto_create_topics || name.owner().is_some();
         match self.queue_count(name).await {
