@@ -1,4 +1,4 @@
-//! Leased delivery: receive messages from any queue, then ack, nack or extend each.
+//! Leased delivery: receive messages from any queue, then ack, nack, extend or release each.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     millis,
     proto::{
         Delivery, ReceiveRequest, SettleRequest,
-        settle_request::{Ack, Action, Extend, Nack},
+        settle_request::{Ack, Action, Extend, Nack, Release},
     },
 };
 
@@ -84,6 +84,18 @@ impl Client {
         lease: Duration,
     ) -> Result<Vec<Result<()>>> {
         self.settle(group, owned(receipts), Action::Extend(Extend { lease_ms: millis(lease) }))
+            .await
+    }
+
+    /// Gives back leased messages that were not tried, to be delivered again after `delay`. Unlike
+    /// a nack, this costs no attempt.
+    pub async fn release(
+        &self,
+        group: &str,
+        receipts: impl IntoIterator<Item: AsRef<str>>,
+        delay: Duration,
+    ) -> Result<Vec<Result<()>>> {
+        self.settle(group, owned(receipts), Action::Release(Release { delay_ms: millis(delay) }))
             .await
     }
 

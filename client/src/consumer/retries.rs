@@ -53,7 +53,7 @@ async fn deliver(session: Arc<Session>, Lease { message, receipt, attempt }: Lea
     let settled = match succeeded {
         Some(true) => client.ack(group, [&receipt]).await,
         Some(false) => client.nack(group, [&receipt], None).await,
-        None => client.nack(group, [&receipt], Some(Duration::ZERO)).await,
+        None => client.release(group, [&receipt], Duration::ZERO).await,
     };
     if let Err(error) = settled.and_then(|results| results.into_iter().collect::<Result<()>>()) {
         tracing::warn!(%error, "could not settle a retry, which will be delivered again");

@@ -92,7 +92,9 @@ impl Tour {
         self.example("leave").await?;
         assert_eq!(self.example("listGroups").await?["groups"][0]["members"], json!([]));
 
-        for (settlements, attempt) in [(["extend", "nack"], 1), (["extend", "ack"], 2)] {
+        for (settlements, attempt) in
+            [(["extend", "release"], 1), (["extend", "nack"], 1), (["extend", "ack"], 2)]
+        {
             let delivery = self.example("receive").await?["messages"][0].take();
             assert_eq!(
                 (&delivery["body"], &delivery["attempt"]),

@@ -100,6 +100,15 @@ pub(super) async fn extend(
     .await
 }
 
+pub(super) async fn release(
+    api: Native,
+    Path(group): Path<String>,
+    Body(body): Body<Nack>,
+) -> Reply {
+    let release = settle_request::Release { delay_ms: body.delay_ms.unwrap_or(0) };
+    settle(api, group, body.receipts, Action::Release(release)).await
+}
+
 async fn settle(api: Native, group: String, receipts: Vec<String>, action: Action) -> Reply {
     let settled =
         api.settle(proto::SettleRequest { group, receipts, action: Some(action) }).await?;

@@ -87,6 +87,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/v1/groups/{group}/ack", post(leases::ack)),
         ("/v1/groups/{group}/nack", post(leases::nack)),
         ("/v1/groups/{group}/extend", post(leases::extend)),
+        ("/v1/groups/{group}/release", post(leases::release)),
         ("/v1/groups/{group}/retry", post(leases::retry)),
         ("/v1/groups/{group}/dead-letters", get(leases::dead_letters)),
         ("/v1/groups/{group}/dead-letters/replay", post(leases::replay)),

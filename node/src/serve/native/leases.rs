@@ -47,7 +47,14 @@ impl Native {
             Some(Action::Extend(extend)) => {
                 Settlement::Extend(Duration::from_millis(extend.lease_ms))
             }
-            None => return Err(Code::InvalidArgument.because("give one of ack, nack and extend")),
+            Some(Action::Release(release)) => {
+                Settlement::Release(Duration::from_millis(release.delay_ms))
+            }
+            None => {
+                return Err(
+                    Code::InvalidArgument.because("give one of ack, nack, extend and release")
+                );
+            }
         };
         let (given, limit) = (request.receipts.len(), limits::REPLY_MESSAGES);
         if given > limit {

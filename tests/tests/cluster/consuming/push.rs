@@ -319,3 +319,40 @@ async fn a_consumer_that_cannot_work_says_why() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_that_a_stopping_member_never_started_keeps_its_attempt() -> Result<()> {
+    let (_cluster, client) = start(1, 1).await?;
+    allow_attempts(&client, 2, false).await?;
+    client.producer("t").send_all((0..2).map(numbered)).await?;
+    let (calls, gate) = (Calls::default(), CancellationToken::new());
+    let (recorder, slow) = (calls.clone(), gate.clone());
+    // Message 1 keeps the only turn, so the retry of message 0 is leased and then waits.
+    let member = Member::start(client.consumer("g", "t").concurrency(1), move |delivery| {
+        let (number, slow) = (recorder.record(&delivery), slow.clone());
+        async move {
+            if number == 0 {
+                return Err("not yet");
+            }
+            slow.cancelled().await;
+            Ok(())
+        }
+    });
+    calls.reach(2).await?;
+    eventually("the failure is handed back", || async {
+        ensure!(client.group("g").await?.topics.iter().any(|topic| topic.unacked == 1));
+        Ok(())
+    })
+    .await?;
+    // No call shows whether a retry is leased.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    member.stop.cancel();
+    gate.cancel();
+    member.stop().await?;
+
+    assert_eq!(calls.all(), [(0, 1), (1, 1)]);
+    assert!(client.dead_letters("g", 0, 10).await?.is_empty());
+    let retry = lease(&client, 1, HOUR).await?.remove(0);
+    assert_eq!((number(&retry.message), retry.attempt), (0, 2));
+    Ok(())
+}
