@@ -122,6 +122,23 @@ pub(crate) fn first_stored_at(
     Ok(offsets.start)
 }
 
+/// The queue and offset that a locator has in a topic, if any, and when it took them.
+pub(crate) fn home_of(
+    state: &impl Read,
+    topic: TopicId,
+    locator: Locator,
+) -> StoreResult<Option<(QueueId, Offset, u64)>> {
+    for ((_, _, queue, end), _) in
+        state.scan_prefix::<Homes>(&(topic, locator.entry()), usize::MAX)?
+    {
+        let Some(run) = state.get::<Runs>(&(topic, queue, end))? else { continue };
+        if let Some((offset, _)) = run.messages(end, Offset(0)).find(|(_, each)| *each == locator) {
+            return Ok(Some((queue, offset, run.stored_ms)));
+        }
+    }
+    Ok(None)
+}
+
 /// Gives a message a body of its own, which keeps no entry alive.
 fn detach(message: &mut Message) {
     message.body = Bytes::copy_from_slice(&message.body);
@@ -217,21 +234,8 @@ impl Shared {
         topic: TopicId,
         locator: Locator,
     ) -> Result<Option<(QueueId, Offset)>> {
-        self.on_disk(move |store| {
-            let state = store.read();
-            for ((_, _, queue, end), _) in
-                state.scan_prefix::<Homes>(&(topic, locator.entry()), usize::MAX)?
-            {
-                let Some(run) = state.get::<Runs>(&(topic, queue, end))? else { continue };
-                if let Some((offset, _)) =
-                    run.messages(end, Offset(0)).find(|(_, each)| *each == locator)
-                {
-                    return Ok(Some((queue, offset)));
-                }
-            }
-            Ok(None)
-        })
-        .await
+        let home = self.on_disk(move |store| home_of(&store.read(), topic, locator)).await?;
+        Ok(home.map(|(queue, offset, _)| (queue, offset)))
     }
 
     /// The message at a locator, if it is in one of the topic's queues.

@@ -1,5 +1,7 @@
 //! Finding messages by id, key or locator, and offsets by time.
 
+use std::ops::RangeInclusive;
+
 use holdfast_storage::Read;
 
 use super::Session;
@@ -10,6 +12,9 @@ use crate::{
     limits, read,
     tables::{Ids, Keys},
 };
+
+/// Rows of the key index that are read at once.
+const PAGE_ROWS: usize = 1024;
 
 impl Session {
     /// The readable messages of a topic that have this id, oldest first.
@@ -32,10 +37,10 @@ impl Session {
             .await?
             .into_iter()
             .map(|(_, row)| row.value.placement.locator);
-        self.fetch(topic, indexed.chain(derived).collect(), max_messages, |found| {
-            found.message.id == id
-        })
-        .await
+        let mut locators: Vec<_> = indexed.chain(derived).collect();
+        locators.sort_unstable();
+        locators.dedup();
+        self.fetch(topic, locators, max_messages, |found| found.message.id == id).await
     }
 
     /// The readable messages of a topic that have this key, oldest first.
@@ -57,6 +62,26 @@ impl Session {
             .into_iter()
             .map(|((_, _, locator), _)| locator)
             .collect();
+        self.fetch(topic, locators, max_messages, |found| {
+            found.message.keys.iter().any(|own| own == key)
+        })
+        .await
+    }
+
+    /// The readable messages of a topic that have this key and were stored within `period_ms`, newest first.
+    pub async fn find_newest_by_key(
+        &self,
+        topic: &TopicName,
+        key: &str,
+        period_ms: RangeInclusive<u64>,
+        max_messages: usize,
+    ) -> Result<Vec<Stored>> {
+        let max_messages = limits::check_max_messages(max_messages)?;
+        let (topic, hash) = (self.searchable(topic).await?, text_hash(key));
+        let search = move |store: &holdfast_storage::Store| {
+            newest_with_key(&store.read(), topic, hash, &period_ms, max_messages)
+        };
+        let locators = self.broker.on_disk(search).await?;
         self.fetch(topic, locators, max_messages, |found| {
             found.message.keys.iter().any(|own| own == key)
         })
@@ -122,13 +147,11 @@ impl Session {
     async fn fetch(
         &self,
         topic: TopicId,
-        mut locators: Vec<Locator>,
+        locators: Vec<Locator>,
         max_messages: usize,
         wanted: impl Fn(&Stored) -> bool,
     ) -> Result<Vec<Stored>> {
         let max_messages = limits::check_max_messages(max_messages)?;
-        locators.sort_unstable();
-        locators.dedup();
         let (mut found, mut bytes) = (Vec::new(), 0);
         for locator in locators {
             if let Some(stored) = self.broker.locate(topic, locator).await?.filter(&wanted) {
@@ -141,4 +164,37 @@ impl Session {
         }
         Ok(found)
     }
+}
+
+/// Tables are scanned forwards only. So this notes where each page of the index starts, and takes the pages
+/// from the last.
+fn newest_with_key(
+    state: &impl Read,
+    topic: TopicId,
+    hash: u64,
+    period_ms: &RangeInclusive<u64>,
+    max_messages: usize,
+) -> holdfast_storage::Result<Vec<Locator>> {
+    let key = |locator: Locator| (topic, hash, locator);
+    let (mut starts, mut next) = (Vec::new(), Some(Locator::default()));
+    while let Some(start) = next {
+        starts.push(start);
+        let rows = state.scan::<Keys>(key(start)..key(Locator::LAST), PAGE_ROWS + 1)?;
+        next = rows.get(PAGE_ROWS).map(|((_, _, locator), _)| *locator);
+    }
+    let (mut found, mut end) = (Vec::new(), Locator::LAST);
+    for start in starts.into_iter().rev() {
+        let rows = state.scan::<Keys>(key(start)..key(end), PAGE_ROWS)?;
+        for ((_, _, locator), _) in rows.into_iter().rev() {
+            let home = read::home_of(state, topic, locator)?;
+            if home.is_some_and(|(_, _, stored_ms)| period_ms.contains(&stored_ms)) {
+                found.push(locator);
+            }
+            if found.len() == max_messages {
+                return Ok(found);
+            }
+        }
+        end = start;
+    }
+    Ok(found)
 }

@@ -1,13 +1,13 @@
 //! Finds messages by offset id, key or id.
 
-use holdfast_broker::{Result, limits};
+use holdfast_broker::{Result, Stored, limits};
 
 use super::{
     dispatch::Call,
     wire::{Command, code::reply, record::Record},
 };
 
-/// Messages with the key that are read to find those of the right time.
+/// The most messages that a query reads.
 const CANDIDATES: usize = 1024;
 
 pub(super) async fn view(call: Call) -> Result<Command> {
@@ -20,24 +20,32 @@ pub(super) async fn view(call: Call) -> Result<Command> {
 
 pub(super) async fn query(call: Call) -> Result<Command> {
     let (topic, fields, client) = (call.topic()?, &call.request.fields, &call.client);
-    let (key, max_messages) = (fields.text("key")?, fields.number("maxNum")?);
-    let period = fields.number::<i64>("beginTimestamp")?..=fields.number("endTimestamp")?;
+    let (key, max_messages) = (fields.text("key")?, fields.number::<usize>("maxNum")?);
+    let (begin, end) =
+        (fields.number::<i64>("beginTimestamp")?, fields.number::<i64>("endTimestamp")?);
+    let period = begin.max(0).cast_unsigned()..=end.max(0).cast_unsigned();
     let room = client.room_for(limits::BODY_BYTES).await;
     // RocketMQ keeps ids and keys in one index, and the search for a trace relies on finding either.
     let (by_id, mut found) = (fields.boolean("_UNIQUE_KEY_QUERY") == Some(true), Vec::new());
     if !by_id {
-        found = call.session.find_by_key(&topic, key, CANDIDATES).await?;
+        let most = max_messages.clamp(1, CANDIDATES);
+        found = call.session.find_newest_by_key(&topic, key, period.clone(), most).await?;
     }
     if found.is_empty() {
         found = call.session.find_by_id(&topic, key, CANDIDATES).await?;
+        found.retain(|stored| period.contains(&stored.stored_at_ms));
+        found.reverse();
     }
-    found.retain(|stored| period.contains(&stored.stored_at_ms.cast_signed()));
+    found.truncate(max_messages);
 
     let topology = client.node.topologies.current();
-    let newest = found.iter().enumerate().rev().take(max_messages);
+    // By locator, so that the nodes agree on their shares though a message arrives between their answers.
+    let is_own = |stored: &Stored| {
+        topology.has_share(crc32fast::hash(&stored.locator.to_i64().to_be_bytes()) as usize)
+    };
     let mut body = Vec::new();
     // Of those found by id, clients keep only one. So each node gives all, and a stale route misses nothing.
-    for (_, stored) in newest.filter(|(number, _)| by_id || topology.has_share(*number)) {
+    for stored in found.iter().filter(|stored| by_id || is_own(stored)) {
         Record::new(stored, &topic, client.store_host).write(&mut body);
     }
     let code = if body.is_empty() { reply::NOT_FOUND } else { reply::SUCCESS };

@@ -13,6 +13,7 @@ use crate::raw::{Frame, Raw};
 
 const SEND: i64 = 10;
 const PULL: i64 = 11;
+const QUERY_MESSAGES: i64 = 12;
 const QUERY_OFFSET: i64 = 14;
 const HEARTBEAT: i64 = 34;
 const SEND_BACK: i64 = 36;
@@ -377,5 +378,26 @@ async fn a_message_at_the_limits_can_be_sent_back_resent_and_replayed() -> Resul
     let retries = client.ok(PULL, fields(json!({"topic": "%RETRY%g", "sysFlag": 4})), "").await?;
     assert_eq!(retries.messages(), ["full", "resent"]);
     assert_eq!(String::from_utf8_lossy(&retries.body).matches("RETRY_TOPIC\x01t\x02").count(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_query_by_key_finds_the_newest_of_its_period_among_many() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let (http, mut client) = (cluster.node(1).http(), Raw::connect(cluster.node(1)).await?);
+    for numbers in [0..1025, 1025..2100] {
+        let messages: Vec<_> = numbers
+            .map(|number| json!({"body": number.to_string(), "keys": ["k"], "queue": 0}))
+            .collect();
+        http.post("/v1/topics/t/messages", &json!({"messages": messages})).await?.ok()?;
+        // The two sends must differ in time.
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    }
+    let first = client.ok(PULL, fields(json!({"sysFlag": 4})), "").await?;
+    let first_stored_ms = i64::from_be_bytes(first.body[56..64].try_into()?);
+    for (end, want) in [(i64::MAX, ["2099", "2098"]), (first_stored_ms, ["1024", "1023"])] {
+        let query = json!({"key": "k", "maxNum": 2, "beginTimestamp": 0, "endTimestamp": end});
+        assert_eq!(client.ok(QUERY_MESSAGES, fields(query), "").await?.messages(), want);
+    }
     Ok(())
 }
