@@ -1,6 +1,6 @@
 //! Who is in a group, and which queues each member has.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::{self, Instant};
 
@@ -78,23 +78,23 @@ impl Session {
         .await
     }
 
-    /// The filter that `member` has registered for a topic, or failing that any other member's.
-    pub async fn registered_filter(
+    /// The different filters that a group's members have registered for a topic: at least one.
+    pub async fn registered_filters(
         &self,
         group: &GroupName,
-        member: Option<&MemberId>,
         topic: &TopicName,
-    ) -> Result<FilterText> {
+    ) -> Result<BTreeSet<FilterText>> {
         self.confirmed(|view| {
             self.permit(view, Need::CONSUME.on(topic).within(group))?;
-            let mut members = member
-                .and_then(|id| view.member(group, id))
-                .into_iter()
-                .chain(view.members_of(group));
-            let filter = members.find_map(|member| member.subscriptions.get(topic).cloned());
-            filter.ok_or_else(|| {
-                Code::NotFound.because(format_args!("no member of {group} subscribes to {topic}"))
-            })
+            let filters: BTreeSet<_> = view
+                .members_of(group)
+                .filter_map(|member| member.subscriptions.get(topic))
+                .collect();
+            if filters.is_empty() {
+                return Err(Code::NotFound
+                    .because(format_args!("no member of {group} subscribes to {topic}")));
+            }
+            Ok(filters.into_iter().cloned().collect())
         })
         .await
     }

@@ -82,8 +82,19 @@ async fn filter(call: &Call, group: &GroupName, topic: &TopicName) -> Result<Fil
         Some(Ok(own)) if own.is_sql() && is_go => Ok(own),
         _ if is_inline && !is_in_doubt => inline.compile(),
         Some(own) => own,
-        // After a reconnect, pulls come before the first heartbeat.
-        None => call.session.registered_filter(group, None, topic).await?.compile(),
+        // After a reconnect, pulls come before the first heartbeat, and do not say whose they are. Another
+        // member's filter could skip what this one wants, even if all agree: its own record may have lapsed.
+        None => {
+            let registered = call.session.registered_filters(group, topic).await?;
+            let may_be_sql = inline.sql || is_go && registered.iter().any(|filter| filter.sql);
+            match registered.iter().find(|filter| is_inline && filter.text == inline.text) {
+                Some(same) => same.compile(),
+                // Clients check the tags of what they are given, but cannot evaluate SQL.
+                None if !is_inline && !may_be_sql => Ok(Filter::default()),
+                None => Err(Code::NotFound
+                    .because("the filter is unknown until the client's next heartbeat")),
+            }
+        }
     }
 }
 

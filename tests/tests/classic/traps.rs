@@ -194,7 +194,10 @@ async fn members_are_known_on_every_node_and_keep_their_own_filters() -> Result<
     let mut reconnected = Raw::connect(cluster.node(3)).await?;
     let members = reconnected.ok(CONSUMER_LIST, fields(json!({})), "").await?;
     assert_eq!(members.json()["consumerIdList"], json!(["a", "b"]));
-    assert_eq!(reconnected.ok(PULL, fields(json!({})), "").await?.messages(), ["cherry"]);
+    // It could be either member, so nothing is skipped for it.
+    assert_eq!(reconnected.ok(PULL, fields(json!({})), "").await?.messages(), ["cherry", "plum"]);
+    let by_sql = fields(json!({"expressionType": "SQL92"}));
+    assert_eq!(reconnected.call(PULL, by_sql, "").await?.code(), NO_SUBSCRIPTION);
 
     // The hold skips the plum, which the subscription that is made meanwhile wants.
     let held = red.ask(PULL, fields(json!({"sysFlag": 2, "queueOffset": 1})), "").await?;
@@ -233,6 +236,9 @@ async fn sql_that_go_calls_a_tag_skips_nothing_before_the_first_heartbeat() -> R
     member.ok(HEARTBEAT, json!({}), heartbeat.to_string()).await?;
     assert_eq!(reconnected.ok(PULL, as_tag(SQL), "").await?.messages(), ["cherry"]);
     assert_eq!(reconnected.ok(PULL, as_tag("blue"), "").await?.messages(), ["plum"]);
+    for other in [as_tag("TAGS = 'blue'"), fields(json!({"expressionType": "TAG"}))] {
+        assert_eq!(reconnected.call(PULL, other, "").await?.code(), NO_SUBSCRIPTION);
+    }
     Ok(())
 }
 
