@@ -227,6 +227,11 @@ impl Broker {
         self.0.draining.cancel();
     }
 
+    /// Whether [`start_draining`](Self::start_draining) has been called.
+    pub fn is_draining(&self) -> bool {
+        self.0.draining.is_cancelled()
+    }
+
     /// Releases held pulls, finishes the writes under way, and stops the background work and the replica.
     pub async fn shutdown(&self) {
         self.0.stopping.cancel();

@@ -339,6 +339,8 @@ async fn a_draining_node_serves_while_it_sends_clients_to_the_others() -> Result
     assert_eq!((reply.code(), reply.field("nextBeginOffset")), (NO_NEW_MESSAGE, "1"));
     let suggested = reply.field("suggestWhichBrokerId");
     assert!(["2", "3"].contains(&suggested), "{reply:?}");
+    assert_eq!(leaving.http().get("/readyz").await?.status, 503);
+    assert_eq!(leaving.http().get("/healthz").await?.status, 200);
     for node in cluster.nodes() {
         eventually("no route names the node", || async {
             let route = Raw::connect(node).await?.ok(ROUTE, fields(json!({})), "").await?.json();

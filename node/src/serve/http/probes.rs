@@ -13,7 +13,7 @@ pub(super) async fn alive() -> Reply {
 }
 
 pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
-    if shared.stopping.is_cancelled() {
+    if shared.stopping.is_cancelled() || shared.broker.is_draining() {
         return Err(Code::Unavailable.because("this node is stopping").into());
     }
     let replica = shared.broker.replica();
