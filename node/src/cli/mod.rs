@@ -54,18 +54,21 @@ pub(crate) fn exit_code(result: Result<()>) -> ExitCode {
     }
 }
 
-/// A token that Ctrl-C or SIGTERM cancels. A second signal ends the process at once.
+/// A token that Ctrl-C or SIGTERM cancels. The same signal again ends the process at once. One of each
+/// does not: that is what a node gets from Ctrl-C on `holdfast dev`, first from the terminal and then from `dev`.
 pub(crate) fn stop_signal() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let token = CancellationToken::new();
     let stop = token.clone();
     tokio::spawn(async move {
-        for _ in 0..2 {
+        let (mut interrupts, mut terminations) = (0, 0);
+        while interrupts < 2 && terminations < 2 {
             tokio::select! {
-                _ = interrupt.recv() => stop.cancel(),
-                _ = terminate.recv() => stop.cancel(),
+                _ = interrupt.recv() => interrupts += 1,
+                _ = terminate.recv() => terminations += 1,
             }
+            stop.cancel();
         }
         std::process::exit(1);
     });

@@ -1,10 +1,10 @@
 //! `holdfast dev`
 
-use std::net::TcpListener;
+use std::{net::TcpListener, os::unix::process::CommandExt};
 
 use holdfast_client::{Client, Message};
 use holdfast_tests::{Port, Process, eventually, holdfast};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::*;
 
@@ -32,6 +32,7 @@ async fn dev_runs_three_nodes_until_it_is_stopped_and_leaves_none_behind() -> Re
     let start = || {
         let mut command = holdfast()?;
         command.current_dir(&dir).args(["dev", "--port", &ports[0].address().port().to_string()]);
+        command.process_group(0);
         Process::spawn_logged(command, &log).map(Dev)
     };
     let logs = async |text: &str| {
@@ -58,5 +59,15 @@ async fn dev_runs_three_nodes_until_it_is_stopped_and_leaves_none_behind() -> Re
     for port in &ports {
         TcpListener::bind(port.address()).context("a node was left running")?;
     }
+
+    // A terminal sends Ctrl-C to the nodes too.
+    std::fs::remove_file(&log)?;
+    let dev = start()?;
+    logs("The cluster is ready").await?;
+    let group = Pid::from_raw(dev.0.id().try_into()?).context("it has no process id")?;
+    kill_process_group(group, Signal::INT)?;
+    assert!(dev.0.exited().await?.success());
+    let log = std::fs::read_to_string(&log)?;
+    assert_eq!(log.lines().filter(|line| line.ends_with(" stopped")).count(), 3, "{log}");
     Ok(())
 }
