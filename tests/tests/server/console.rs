@@ -45,6 +45,16 @@ async fn sends_finds_and_tails(browser: &Browser, node: &Node) -> Result<()> {
     browser.click("Create").await?;
     browser.shows(&["No messages"], &[]).await?;
 
+    browser.click("Topics").await?;
+    browser.click("New topic").await?;
+    browser.fill("Name", "orders").await?;
+    browser.fill("Queues", "8").await?;
+    browser.click("Create").await?;
+    browser.shows(&["orders already exists"], &[]).await?;
+    assert!(node.http().get("/v1/topics/orders").await?.ok()?["queues"][4].is_null());
+    browser.click("Cancel").await?;
+    browser.click("orders").await?;
+
     browser.click("Send a message").await?;
     for (label, text) in [
         ("Body", "typed in"),

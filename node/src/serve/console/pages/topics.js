@@ -1,6 +1,6 @@
 // The list of topics.
 
-import { call, get, path } from "../api.js";
+import { ApiError, call, get, path } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, sum } from "../format.js";
 import { ask, button, card, empty, field, heading, link, searchable, table } from "../widgets.js";
@@ -41,6 +41,11 @@ function create() {
   ask("New topic", fields, {
     label: "Create",
     async act({ name, queues }) {
+      // The PUT would add queues to an existing topic, which cannot be undone.
+      const { topics } = await get("v1/topics");
+      if (topics.some((topic) => topic.name === name.trim())) {
+        throw new ApiError("conflict", `topic ${name.trim()} already exists`);
+      }
       await call("PUT", path`v1/topics/${name.trim()}`, { queues: Number(queues) });
       location.hash = path`#/topics/${name.trim()}`;
     },
