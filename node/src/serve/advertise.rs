@@ -1,6 +1,6 @@
 //! The addresses at which clients are told to reach this node.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::config::{Settings, host_of};
 
@@ -12,19 +12,8 @@ pub(super) fn addresses(settings: &Settings, bound: &[SocketAddr]) -> Vec<String
     }
     let own_entry = settings.peers().remove(&settings.id);
     let guess = |(listen, bound): (&String, &SocketAddr)| {
-        let wildcard = bound.ip().is_unspecified();
-        // No client can dial a wildcard. The host at which peers reach us is the best guess.
-        let host = if wildcard {
-            own_entry.as_deref().map_or("127.0.0.1", host_of)
-        } else {
-            host_of(listen)
-        };
-        let address = if host.contains(':') {
-            format!("[{host}]:{}", bound.port())
-        } else {
-            format!("{host}:{}", bound.port())
-        };
-        if wildcard {
+        let address = address_of(listen, *bound, own_entry.as_deref());
+        if bound.ip().is_unspecified() {
             tracing::warn!(
                 listen,
                 address,
@@ -34,4 +23,34 @@ pub(super) fn addresses(settings: &Settings, bound: &[SocketAddr]) -> Vec<String
         address
     };
     settings.listen().iter().zip(bound).map(guess).collect()
+}
+
+/// No client can dial a wildcard. The host at which peers reach us is then the best guess.
+fn address_of(listen: &str, bound: SocketAddr, own_entry: Option<&str>) -> String {
+    let is_dialable = |host: &&str| !host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+    let host = if bound.ip().is_unspecified() {
+        own_entry.map(host_of).filter(is_dialable).unwrap_or("127.0.0.1")
+    } else {
+        host_of(listen)
+    };
+    let port = bound.port();
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_is_never_advertised() {
+        for (listen, bound, own_entry, want) in [
+            ("localhost:0", "127.0.0.1:7", Some("n1:8"), "localhost:7"),
+            ("0.0.0.0:7", "0.0.0.0:7", Some("n1:8"), "n1:7"),
+            ("[::]:7", "[::]:7", Some("[::1]:8"), "[::1]:7"),
+            ("0.0.0.0:7", "0.0.0.0:7", None, "127.0.0.1:7"),
+            ("0.0.0.0:7", "0.0.0.0:7", Some("0.0.0.0:8"), "127.0.0.1:7"),
+        ] {
+            assert_eq!(address_of(listen, bound.parse().unwrap(), own_entry), want);
+        }
+    }
 }
