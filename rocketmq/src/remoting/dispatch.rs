@@ -12,7 +12,7 @@ use super::{
     failure::{self, Response},
     lookup, members, offsets, pull, retry, route, send, transactions,
     wire::{
-        Command,
+        Command, Language,
         code::{reply, request},
         signature,
     },
@@ -21,6 +21,9 @@ use super::{
 /// How long a request waits out an election. Java has 3 s for all its tries of a send, and would spend them
 /// within milliseconds on quick refusals.
 const PATIENCE: Duration = Duration::from_millis(2500);
+/// Java gives a queue lock 1 s, and then closes the connection, with all its held pulls. After an error it
+/// keeps the locks that it has, and asks again.
+const JAVA_LOCK_PATIENCE: Duration = Duration::from_millis(800);
 
 /// A request, with who sent it.
 pub(super) struct Call {
@@ -76,6 +79,12 @@ pub(super) async fn begin(
         request::SEND | request::SEND_SHORT | request::SEND_BATCH => {
             let submitted = send::submit(call).await;
             async { submitted?.await }.boxed()
+        }
+        request::LOCK_QUEUES | request::UNLOCK_QUEUES if language == Language::Java && !one_way => {
+            let late = || Code::Unavailable.because("the queue locks were not settled in time");
+            tokio::time::timeout(JAVA_LOCK_PATIENCE, handle(call))
+                .map(move |outcome| outcome.unwrap_or_else(|_| Err(late())))
+                .boxed()
         }
         _ => handle(call),
     };

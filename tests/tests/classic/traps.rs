@@ -409,3 +409,20 @@ async fn a_query_by_key_finds_the_newest_of_its_period_among_many() -> Result<()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_lock_without_a_quorum_is_refused_before_java_gives_up() -> Result<()> {
+    let cluster = Cluster::builder(3).args(["--heartbeat", "400ms"]).start().await?;
+    let node = cluster.leader().await?;
+    let mut client = Raw::connect(node).await?;
+    client.language = "JAVA";
+    send(&mut client, "first", "").await?;
+    for other in cluster.others(node) {
+        other.kill();
+    }
+    let queues = [json!({"brokerName": "any", "queueId": 0, "topic": "t"})];
+    let lock = json!({"consumerGroup": "g", "clientId": "a", "mqSet": queues});
+    let reply = client.call(LOCK, json!({}), lock.to_string()).await?;
+    assert!(reply.code() == 14 && reply.remark().contains("not settled in time"), "{reply:?}");
+    Ok(())
+}
