@@ -22,6 +22,8 @@ const CLASS_FILTER_FLAG: i32 = 0x8;
 
 /// A client pulls again at once, so a node that is sending it away still holds it for a moment.
 const WAIT_WHILE_STEERING: Duration = Duration::from_millis(100);
+/// Clients give a pull 30 s whatever hold they ask for, and Java then closes the connection.
+const LONGEST_HOLD: Duration = Duration::from_secs(25);
 /// What a record has besides its message, at most.
 const RECORD_OVERHEAD: usize = 300;
 
@@ -47,7 +49,7 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
         |offset| Commit { group: group.clone(), offset: Offset(offset), fence: Fence::UnseenSeek };
     let request = PullRequest {
         max_messages: fields.number("maxMsgNums")?,
-        wait: Duration::from_millis(flagged(HOLD_FLAG, "suspendTimeoutMillis")?.unwrap_or(0)),
+        wait: hold(flagged(HOLD_FLAG, "suspendTimeoutMillis")?),
         filter,
         commit: flagged(COMMIT_FLAG, "commitOffset")?.map(commit),
         follow_seeks_of: Some(group.clone()),
@@ -65,6 +67,10 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
             .flatten()
             .ok_or_else(|| Code::Unavailable.because("this node cannot serve the pull; try again")),
     }
+}
+
+fn hold(asked_ms: Option<u64>) -> Duration {
+    Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST_HOLD)
 }
 
 async fn filter(call: &Call, group: &GroupName, topic: &TopicName) -> Result<Filter> {
@@ -179,4 +185,18 @@ fn header(pulled: &Pulled, next_node: u32) -> Command {
         .with("minOffset", pulled.stored.start.0)
         .with("maxOffset", pulled.stored.end.0)
         .with("suggestWhichBrokerId", next_node)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hold_ends_before_the_client_gives_up() {
+        for (asked_ms, want) in
+            [(None, 0), (Some(20_000), 20), (Some(30_000), 25), (Some(u64::MAX), 25)]
+        {
+            assert_eq!(hold(asked_ms), Duration::from_secs(want));
+        }
+    }
 }
