@@ -12,7 +12,8 @@ clean_up() {
   local status=$? running
   read -ra running <<<"$(jobs -p | xargs) ${pids[*]}"
   kill -KILL "${running[@]}" 2>/dev/null || true
-  wait 2>/dev/null
+  # A bare wait would also wait for a process substitution, which ends only after this shell.
+  wait "${running[@]}" 2>/dev/null || true
   if ((status == 1)); then tail -n 15 "$WORK"/node-*.log >&2; fi
   rm -rf "$WORK"
 }
