@@ -1,10 +1,10 @@
 //! Short seeded runs against the real binary. Between them they inject every kind of fault.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use holdfast_tests::say_skipped;
 use serde_json::Value;
 
 fn harness(words: &str, folder: &Path) -> Output {
@@ -29,8 +29,7 @@ fn assert_valid(flags: &str) -> Option<tempfile::TempDir> {
     let report = fs::read(folder.path().join("report.json")).unwrap_or_default();
     let report: Value = serde_json::from_slice(&report).unwrap_or_default();
     if report["not_run"].as_array().is_some_and(|faults| !faults.is_empty()) {
-        // Past the test harness, which would hide it.
-        writeln!(std::io::stderr(), "SKIPPED on this machine: {}", report["not_run"]).unwrap();
+        say_skipped(&report["not_run"].to_string(), "this machine cannot inject them");
         if report["faults"] == serde_json::json!([]) && report["anomalies"] == serde_json::json!([])
         {
             return None;

@@ -24,6 +24,7 @@ mod node;
 mod port;
 mod process;
 mod relay;
+mod skip;
 mod wait;
 
 pub use self::{
@@ -35,5 +36,6 @@ pub use self::{
     node::{Node, NodeSpec},
     port::Port,
     process::Process,
+    skip::say_skipped,
     wait::{PATIENCE, eventually, eventually_within, in_time},
 };

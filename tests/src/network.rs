@@ -4,7 +4,7 @@ use std::{env, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::binary;
+use crate::{binary, say_skipped};
 
 const INSIDE: &str = "HOLDFAST_TEST_IN_OWN_NETWORK";
 
@@ -32,9 +32,8 @@ pub fn in_own_network(
         command
     };
     if !unshared().arg("true").output().is_ok_and(|output| output.status.success()) {
-        // Written directly, since the harness hides what a passing test prints.
-        let notice = format!("SKIPPED, because a network namespace cannot be made: {name}\n");
-        return Ok(std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes())?);
+        say_skipped(&name, "a network namespace cannot be made");
+        return Ok(());
     }
     let mut inside = unshared();
     inside.arg(env::current_exe()?).args(["--exact", &name, "--include-ignored", "--show-output"]);

@@ -4,7 +4,7 @@ use std::{fs, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use holdfast_client::Message;
-use holdfast_tests::{Cluster, Node, eventually};
+use holdfast_tests::{Cluster, Node, eventually, say_skipped};
 use serde_json::json;
 
 use super::*;
@@ -97,11 +97,7 @@ async fn one_full_disk_stops_nothing_and_two_stop_only_sends() -> Result<()> {
     let mounted =
         Command::new(UNSHARE[0]).args(&UNSHARE[1..]).arg(probe.path()).arg("true").status();
     if !mounted.is_ok_and(|status| status.success()) {
-        // Written past the test harness, which hides what passing tests print.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED: full disks need mount namespaces\n",
-        )?;
+        say_skipped("the test of full disks", "a mount namespace cannot be made");
         return Ok(());
     }
     let small_disks = cluster_of(3).args(["--disk-reserve", "90MiB"]).each(|_, spec| {
