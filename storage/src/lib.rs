@@ -16,6 +16,7 @@
 mod db;
 mod dir;
 mod error;
+mod hot_rows;
 mod identity;
 mod key;
 mod log;

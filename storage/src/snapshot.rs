@@ -179,6 +179,7 @@ impl Store {
             clear.delete_range_cf(db.family(family), [u8::MIN], [u8::MAX]);
         }
         self.log.write_synced(clear)?;
+        *self.hot_rows.lock() = Default::default();
         for family in [Family::Log, Family::State, Family::Expiring] {
             let files = files_starting_with(&folder, family.name())?;
             let mut options = IngestExternalFileOptions::default();

@@ -14,6 +14,7 @@ use rocksdb::{ReadOptions, WriteBatch};
 use crate::{
     DataDir, DiskStats, Error, Expiry, Identity, LogEntry, Options, Read, Result, Txn,
     db::{Db, Family},
+    hot_rows::HotRows,
     log::Log,
     reclaim::{Pins, Reclaimer},
     table::{Raw, RawRow},
@@ -24,6 +25,7 @@ pub struct Store {
     pub(crate) db: Arc<Db>,
     pub(crate) log: Arc<Log>,
     pub(crate) reclaimer: Reclaimer,
+    pub(crate) hot_rows: Mutex<HotRows>,
     /// Taken exclusively while a snapshot replaces the state, so that no reader sees half of it.
     pub(crate) install_gate: RwLock<()>,
     identity: Mutex<Identity>,
@@ -40,11 +42,12 @@ impl Store {
             let log = Arc::clone(&log);
             move || log.flush_until_closed()
         })?;
-        let (reclaimer, install_gate) = Default::default();
+        let (reclaimer, hot_rows, install_gate) = Default::default();
         let store = Self {
             db,
             log,
             reclaimer,
+            hot_rows,
             install_gate,
             identity: Mutex::new(identity),
             flusher: Some(flusher),

@@ -112,6 +112,11 @@ impl<'a> Txn<'a> {
         }
         self.store.log.write_queued()?;
         db.check(db.rocks.write(batch))?;
+        let mut hot_rows = self.store.hot_rows.lock();
+        for (key, value) in self.changes.state.iter().chain(&self.changes.expiring) {
+            hot_rows.note_written(key, value.as_deref());
+        }
+        drop(hot_rows);
         self.store.reclaimer.note_unpinned(self.unpinned);
         Ok(self.changes)
     }
@@ -119,11 +124,15 @@ impl<'a> Txn<'a> {
 
 impl Raw for Txn<'_> {
     fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let db = &self.store.db;
-        match self.changes.of(family).get(key) {
-            Some(written) => Ok(written.clone()),
-            None => db.check(db.rocks.get_cf(db.family(family), key)),
+        if let Some(written) = self.changes.of(family).get(key) {
+            return Ok(written.clone());
         }
+        let (db, mut hot_rows) = (&self.store.db, self.store.hot_rows.lock());
+        if let Some(hot) = hot_rows.get(key) {
+            return Ok(Some(hot));
+        }
+        let stored = db.check(db.rocks.get_cf(db.family(family), key))?;
+        Ok(stored.inspect(|value| hot_rows.note_read(key, value)))
     }
 
     fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {

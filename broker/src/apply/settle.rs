@@ -18,21 +18,33 @@ impl Apply<'_, '_> {
         receipts: Vec<Receipt>,
         settlement: Settlement,
     ) -> Applied {
-        let results =
-            receipts.into_iter().map(|receipt| reply(self.settle_one(group, receipt, settlement)));
-        Ok(Reply::Settled(results.collect::<Result<_, _>>()?))
+        let mut results = Vec::with_capacity(receipts.len());
+        for receipts in receipts.chunk_by(|one, next| one.ledger == next.ledger) {
+            let (mut ledger, mut changed) = (self.ledger(receipts[0].ledger)?, false);
+            for receipt in receipts {
+                let settled = reply(self.settle_one(ledger.as_mut(), group, *receipt, settlement))?;
+                changed |= matches!(settled, Ok(true));
+                results.push(settled.map(drop));
+            }
+            if let Some(ledger) = ledger.filter(|_| changed) {
+                self.save_ledger(&ledger);
+            }
+        }
+        Ok(Reply::Settled(results))
     }
 
+    /// Returns whether it changed a lease, which a repeat does not.
     fn settle_one(
         &mut self,
+        ledger: Option<&mut Ledger>,
         group: &GroupName,
         receipt: Receipt,
         settlement: Settlement,
-    ) -> Applied<()> {
+    ) -> Applied<bool> {
         let stale = |why: &str| {
             Err(Code::StaleReceipt.because(format_args!("the receipt is stale: {why}")).into())
         };
-        let Some(mut ledger) = self.ledger(receipt.ledger)? else {
+        let Some(ledger) = ledger else {
             return stale("the group was moved or deleted, or the topic deleted");
         };
         if ledger.row.group != *group || receipt.lease >= ledger.row.next_lease {
@@ -46,14 +58,14 @@ impl Apply<'_, '_> {
             (Some(lease), ..) if lease.deliveries != receipt.delivery => {
                 return stale("the message was delivered again");
             }
-            (Some(lease), _, Settlement::Ack) => self.finish(&mut ledger, receipt.lease, &lease)?,
+            (Some(lease), _, Settlement::Ack) => self.finish(ledger, receipt.lease, &lease)?,
             (Some(lease), _, Settlement::DeadLetter) => {
-                self.dead_letter(&mut ledger, receipt.lease, &lease)?
+                self.dead_letter(ledger, receipt.lease, &lease)?
             }
             (Some(lease), Some(_), Settlement::Nack(_))
                 if lease.attempts >= ledger.settings.max_attempts =>
             {
-                self.dead_letter(&mut ledger, receipt.lease, &lease)?;
+                self.dead_letter(ledger, receipt.lease, &lease)?;
             }
             (Some(lease), Some(_), Settlement::Nack(delay)) => {
                 let visible_ms = self.after(
@@ -74,11 +86,11 @@ impl Apply<'_, '_> {
                 );
             }
             (_, _, Settlement::Extend(_)) => return stale("the lease has ended"),
-            // A repeat.
-            (None, ..) | (_, None, Settlement::Nack(_) | Settlement::Release(_)) => return Ok(()),
+            (None, ..) | (_, None, Settlement::Nack(_) | Settlement::Release(_)) => {
+                return Ok(false);
+            }
         }
-        self.save_ledger(&ledger);
-        Ok(())
+        Ok(true)
     }
 
     pub(super) fn renew(&mut self, receipts: Vec<Receipt>, lease_ms: u64) -> Applied {

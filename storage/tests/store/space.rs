@@ -76,12 +76,14 @@ fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
     append_pinned(&receiver, 0..3);
     append_synced(&receiver, vec![entry(3, 0xEE, 10)]);
     note(&receiver, (2, 2));
+    assert_eq!(receiver.txn().get::<Notes>(&(2, 2)).unwrap(), Some(1));
     receiver.put_meta("vote", b"mine").unwrap();
 
     let staged = receiver.stage(chunks(&sender, 3)).unwrap();
     receiver.install(staged, &[("purged", b"9")]).unwrap();
     let check = |store: &Store| {
         assert_eq!(store.read().scan::<Notes>(.., 9).unwrap(), [((1, 1), 1)]);
+        assert_eq!(store.txn().get::<Notes>(&(2, 2)).unwrap(), None);
         assert!(
             store.entries(0..u64::MAX, usize::MAX).unwrap()
                 == sender.entries(0..7, usize::MAX).unwrap()
