@@ -8,6 +8,9 @@ use rustix::process::Signal;
 
 use crate::{peers::PeerCluster, system::System};
 
+/// The one setting that is not a default. Only `holds` comes near it.
+const ROOM_FOR_HOLDS: [&str; 2] = ["--max-held-pulls", "131072"];
+
 pub(crate) enum Nodes {
     Holdfast(Cluster),
     Peer(PeerCluster),
@@ -17,7 +20,9 @@ impl Nodes {
     pub(crate) async fn start(system: System, dir: &Path) -> Result<Self> {
         Ok(match system.client().filter(|_| !system.is_holdfast()) {
             Some(peer) => Self::Peer(PeerCluster::start(peer, system.fsyncs(), dir).await?),
-            None => Self::Holdfast(Cluster::builder(3).dir(dir).start().await?),
+            None => {
+                Self::Holdfast(Cluster::builder(3).args(ROOM_FOR_HOLDS).dir(dir).start().await?)
+            }
         })
     }
 

@@ -21,7 +21,7 @@ const SILENCE: Duration = Duration::from_millis(500);
 #[derive(Debug, Args)]
 pub(super) struct Holds {
     /// Pulls to hold, spread over 1,000 queues
-    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pulls: u32,
     /// Connections to spread them over
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=10_000))]

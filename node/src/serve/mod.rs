@@ -37,8 +37,8 @@ use self::{
 };
 use crate::cli::stop_signal;
 
-/// What a held pull costs, with its stream and its task.
-const BYTES_PER_HOLD: usize = 2048;
+/// What a held pull costs, with its stream and its task: the benchmark's `holds`, rounded up.
+const BYTES_PER_HOLD: usize = 6 << 10;
 /// How long a stopping node still takes the requests that clients had already sent.
 const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long it then waits for its last replies to be read.
