@@ -2,14 +2,17 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ExecutionException;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.RetriableException;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
@@ -25,6 +28,7 @@ final class Kafka implements Broker {
     admin = Admin.create(settings());
     var topic = new NewTopic(options.topic(), options.queues(), (short) 3);
     admin.createTopics(List.of(topic)).all().get();
+    awaitLeaders();
 
     var settings = settings();
     settings.put("acks", "all");
@@ -34,6 +38,31 @@ final class Kafka implements Broker {
     settings.put("batch.size", 1_000_000);
     settings.put("max.request.size", 8 << 20);
     producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+  }
+
+  /**
+   * A new partition may refuse a producer's first batch and take its second. The first is then out
+   * of order for good, and the run would never end.
+   */
+  private void awaitLeaders() throws Exception {
+    var ends = new HashMap<TopicPartition, OffsetSpec>();
+    partitions().forEach(partition -> ends.put(partition, OffsetSpec.latest()));
+    while (true) {
+      try {
+        admin.listOffsets(ends).all().get();
+        return;
+      } catch (ExecutionException failure) {
+        if (!(failure.getCause() instanceof RetriableException)) {
+          throw failure;
+        }
+        Thread.sleep(20);
+      }
+    }
+  }
+
+  private List<TopicPartition> partitions() {
+    var queues = IntStream.range(0, options.queues());
+    return queues.mapToObj(queue -> new TopicPartition(options.topic(), queue)).toList();
   }
 
   private Map<String, Object> settings() {
@@ -78,8 +107,7 @@ final class Kafka implements Broker {
     settings.put("max.poll.records", 4096);
     var bytes = new ByteArrayDeserializer();
     try (var consumer = new KafkaConsumer<>(settings, bytes, bytes)) {
-      var queues = IntStream.range(0, options.queues());
-      consumer.assign(queues.mapToObj(q -> new TopicPartition(options.topic(), q)).toList());
+      consumer.assign(partitions());
       while (!closed) {
         consumer.poll(Duration.ofMillis(100)).forEach(record -> handler.accept(record.value()));
       }
