@@ -63,7 +63,7 @@ lint: stock-clients ## Run the format check, the linters and rustdoc
 bench: setup ## Measure Holdfast beside its peers; for options, BENCH=--help
 	@scripts/need ip iproute2
 	@scripts/need mvn maven default-jdk-headless
-	scripts/build-release holdfast holdfast-bench
+	$(CARGO) build --locked --release --workspace --bin holdfast --bin holdfast-bench
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-bench $(BENCH)
 
 jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs are caught (slow)
