@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use holdfast_storage::planted;
 use openraft::SnapshotPolicy;
+use tokio::runtime::Handle;
 
 use crate::{PeerTls, StartError};
 
@@ -34,6 +35,9 @@ pub struct Config {
     pub disk_reserve: Option<u64>,
     /// The newest cluster format that this node offers to use.
     pub newest_format: u32,
+    /// Where the replica's tasks run, if not on the caller's runtime. On one of their own, heartbeats never
+    /// queue behind a flood of clients' tasks.
+    pub runtime: Option<Handle>,
 }
 
 impl Default for Config {
@@ -49,6 +53,7 @@ impl Default for Config {
             snapshot_rate: 128 << 20,
             disk_reserve: None,
             newest_format: NEWEST_FORMAT,
+            runtime: None,
         }
     }
 }

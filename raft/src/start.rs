@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use holdfast_storage::Store;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 
 use crate::core::Core;
 use crate::machine::{AnyMachine, Erased};
@@ -18,7 +19,9 @@ pub async fn start<M: Machine>(
     store: Arc<Store>,
     machine: M,
 ) -> Result<(Replica, Proposer<M::Reply>), StartError> {
-    let core = start_erased(config, store, Box::new(Erased(machine))).await?;
+    let runtime = config.runtime.clone().unwrap_or_else(Handle::current);
+    let starting = runtime.spawn(start_erased(config, store, Box::new(Erased(machine))));
+    let core = starting.await.map_err(|error| StartError::Load(error.to_string()))??;
     let proposer = Proposer::new(core.outbox.clone());
     Ok((Replica { core }, proposer))
 }

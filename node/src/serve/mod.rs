@@ -26,7 +26,11 @@ use holdfast_broker::Broker;
 use holdfast_rocketmq::Remoting;
 use holdfast_storage::Error as Fault;
 use prometheus_client::registry::Registry;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    runtime::{Handle, Runtime},
+    sync::oneshot,
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(crate) use self::config::{Args, DEFAULT_DATA_DIR, Peers, check_peers, node_id, peers};
@@ -47,16 +51,24 @@ const LAST_REPLIES: Duration = Duration::from_secs(1);
 pub(crate) fn run(args: Args) -> Result<()> {
     let settings = args.settings().unwrap_or_else(|usage| usage.exit());
     logs::start(settings.log_format, settings.log_level);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .max_blocking_threads(64)
-        .build()?;
-    let outcome = runtime.block_on(serve(&settings));
-    runtime.shutdown_timeout(LAST_REPLIES);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (clients, raft) = (runtime("clients", cores)?, runtime("raft", cores.div_ceil(4))?);
+    let outcome = clients.block_on(serve(&settings, raft.handle()));
+    clients.shutdown_timeout(LAST_REPLIES);
+    raft.shutdown_timeout(LAST_REPLIES);
     outcome
 }
 
-async fn serve(settings: &Settings) -> Result<()> {
+fn runtime(name: &str, workers: usize) -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .thread_name(name)
+        .worker_threads(workers)
+        .max_blocking_threads(64)
+        .enable_all()
+        .build()
+}
+
+async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
     let (client_tls, peer_tls) = (tls::for_clients(settings)?, tls::for_peers(settings)?);
     if settings.check {
         return settings.print();
@@ -69,7 +81,10 @@ async fn serve(settings: &Settings) -> Result<()> {
     store.on_fault(move |fault| _ = report_fault.send(fault));
 
     let config = holdfast_broker::Config {
-        raft: settings.replica(advertise::addresses(settings, &bound), peer_tls),
+        raft: holdfast_raft::Config {
+            runtime: Some(raft_runtime.clone()),
+            ..settings.replica(advertise::addresses(settings, &bound), peer_tls)
+        },
         long_polling: settings.long_polling,
         auto_create_topics: settings.auto_create_topics,
         max_held_pulls: settings.max_held_pulls.unwrap_or(settings.memory() / BYTES_PER_HOLD),

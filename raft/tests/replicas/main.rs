@@ -5,6 +5,23 @@ mod rig;
 use futures::future::join_all;
 use holdfast_raft::{BackupError, BackupReader, MembershipError, ProposeError, offline};
 use rig::{Rig, eventually};
+use tokio::runtime::{Builder, Runtime};
+
+#[test]
+fn replicas_on_their_own_runtime_go_on_while_their_callers_is_stuck() {
+    let own = Runtime::new().unwrap();
+    // Its tasks run only during `block_on`.
+    let callers = Builder::new_current_thread().enable_all().build().unwrap();
+    let mut rig = Rig::lay_out(3);
+    for id in 1..=3 {
+        let starting = rig.run_with(id, |config| config.runtime = Some(own.handle().clone()));
+        callers.block_on(starting).unwrap();
+    }
+    own.block_on(async {
+        let follower = rig.follower().await;
+        assert_eq!(rig.nodes[&follower].propose("meanwhile").await, Ok(0));
+    });
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn proposals_run_once_and_in_order_through_failovers() {
