@@ -44,6 +44,7 @@ test: lint fault-tools ## Run every check and test, as CI does
 	$(WITH_DOCKER) tests/compose $(OR_SKIP)
 	$(WITH_DOCKER) tests/stock/classic/compose $(OR_SKIP)
 	$(WITH_DOCKER) tests/stock/grpc/compose $(OR_SKIP)
+	rm -rf $(dir $(DEBUG_BINARY))jepsen-compose
 	$(WITH_DOCKER) $(DEBUG_BINARY)-jepsen run --compose docker-compose.yml --faults kill,pause,partition \
 		--duration 20s --seed 5 --out $(dir $(DEBUG_BINARY))jepsen-compose $(OR_SKIP)
 
