@@ -4,6 +4,7 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 
 /** Scenarios that need something that only the calling test sets up. */
+@SuppressWarnings("deprecation") // See Run.
 final class Prepared {
   private Prepared() {}
 
@@ -37,8 +38,12 @@ final class Prepared {
     }
     var queue = run.queue(0);
     run.signer = null;
-    // It is given no route.
-    Run.refused("not exist", () -> Pulls.consumer(run).pull(queue, "*", 0, 32));
+    var stranger = Pulls.consumer(run);
+    Run.refused("CODE: 16", () -> stranger.fetchSubscribeMessageQueues(run.topic));
+    // The template's route is open, and a client fetches it by itself sooner or later. It names the broker.
+    var client = stranger.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory();
+    client.updateTopicRouteInfoFromNameServer("TBW102");
+    Run.refused("CODE: 16", () -> stranger.pull(queue, "*", 0, 32));
     run.signer = reader;
     Run.expect(run.collect(), List.of("guarded"));
   }
