@@ -104,5 +104,5 @@ fn word(payload: &[u8], position: usize) -> Result<usize> {
 }
 
 fn malformed() -> Error {
-    Error::Damaged("a log entry's payload is malformed".into())
+    Error::Bug("a log entry's payload is malformed".into())
 }

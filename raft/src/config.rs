@@ -10,7 +10,9 @@ use tokio::runtime::Handle;
 use crate::{PeerTls, StartError};
 
 /// The newest cluster format that this release can apply.
-pub const NEWEST_FORMAT: u32 = 1;
+pub const NEWEST_FORMAT: u32 = 2;
+/// The cluster format that every node which speaks the peer protocol knows, so that no log entry has to turn it on.
+pub(crate) const BASE_FORMAT: u32 = 2;
 
 /// How a replica finds its peers and how much it may use.
 #[derive(Clone, Debug)]

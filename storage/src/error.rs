@@ -7,12 +7,16 @@ use crate::FORMAT_VERSION;
 /// The result of an operation on an open store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A fault of this node's disk. Other replicas would not hit it, so it stops the node and is never a reply.
+/// A fault of the store. It stops the node, and is never a reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Stored bytes are wrong or missing.
+    /// Stored bytes fail their checksum, or are missing. That is this disk's fault, so peers can repair it.
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// Bytes that pass their checksum do not decode, or contradict each other. That is a bug, which every
+    /// replica may hit alike, so none may give up its store over it.
+    #[error("internal error: {0}")]
+    Bug(String),
     /// The disk refused a read, write or fsync.
     #[error("disk failure: {0}")]
     Io(String),
@@ -35,7 +39,7 @@ impl From<io::Error> for Error {
 
 impl From<postcard::Error> for Error {
     fn from(error: postcard::Error) -> Self {
-        Self::Damaged(format!("a stored value does not decode: {error}"))
+        Self::Bug(format!("a stored value does not decode: {error}"))
     }
 }
 
@@ -61,6 +65,8 @@ pub enum OpenError {
     NewerFormat { path: PathBuf, stored: u32 },
     #[error("data directory {path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: String },
+    #[error("internal error in data directory {path:?}: {reason}")]
+    Bug { path: PathBuf, reason: String },
     #[error("cannot use data directory {path:?}: {reason}")]
     Io { path: PathBuf, reason: String },
 }
@@ -70,6 +76,7 @@ impl OpenError {
         let path = path.into();
         match error.into() {
             Error::Damaged(reason) => Self::Damaged { path, reason },
+            Error::Bug(reason) => Self::Bug { path, reason },
             Error::Io(reason) => Self::Io { path, reason },
         }
     }

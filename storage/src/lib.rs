@@ -17,6 +17,7 @@ mod changes;
 mod db;
 mod dir;
 mod error;
+mod format1;
 mod identity;
 mod key;
 mod log;

@@ -59,7 +59,7 @@ impl LogEntry {
             Some((index_of(key)?, header, payload))
         });
         let (index, header, payload) =
-            parts.ok_or_else(|| Error::Damaged("a log entry does not decode".into()))?;
+            parts.ok_or_else(|| Error::Bug("a log entry does not decode".into()))?;
         Ok(Self {
             index,
             header: Bytes::copy_from_slice(header),

@@ -54,7 +54,7 @@ impl Export<'_> {
             from = Bound::Excluded(*last);
             for (index, _) in pins {
                 let key = index.to_be_bytes();
-                let missing = || Error::Damaged(format!("pinned entry {index} is missing"));
+                let missing = || Error::Bug(format!("pinned entry {index} is missing"));
                 let entry = db.check(self.raw_get(Family::Log, &key)?.ok_or_else(missing))?;
                 if !chunks.push(Family::Log, &key, &entry) {
                     return Ok(false);

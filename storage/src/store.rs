@@ -14,6 +14,7 @@ use rocksdb::WriteBatch;
 use crate::{
     DataDir, DiskStats, Error, Expiry, Identity, LogEntry, Options, Read, Result, Table, Txn,
     db::{Db, Family},
+    format1,
     log::Log,
     reclaim::{Pins, Reclaimer},
     rows::{bounded, first_rows},
@@ -39,6 +40,7 @@ impl Store {
     pub(crate) fn open(dir: DataDir, identity: Identity, options: &Options) -> Result<Self> {
         let db = Arc::new(Db::open(&dir.shard_dir(), options)?);
         let log = Arc::new(Log::open(Arc::clone(&db), options)?);
+        let identity = format1::upgrade(identity, &db.shard_dir)?;
         let flusher = thread::Builder::new().name("flusher".into()).spawn({
             let log = Arc::clone(&log);
             move || log.flush_until_closed()
@@ -118,7 +120,7 @@ impl Store {
         let reader = self.read();
         let payload = self.log.payload(index)?;
         if payload.is_none() && reader.is_pinned(index)? {
-            return Err(self.fail(Error::Damaged(format!("pinned entry {index} is missing"))));
+            return Err(self.fail(Error::Bug(format!("pinned entry {index} is missing"))));
         }
         Ok(payload)
     }

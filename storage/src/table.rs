@@ -110,5 +110,5 @@ pub(crate) fn encode_key<T: Table>(key: &T::Key) -> Vec<u8> {
 
 pub(crate) fn decode_key<T: Table>(encoded: &[u8]) -> Result<T::Key> {
     T::Key::read(&mut &encoded[1..])
-        .ok_or_else(|| Error::Damaged(format!("a key of table {} does not decode", T::ID)))
+        .ok_or_else(|| Error::Bug(format!("a key of table {} does not decode", T::ID)))
 }

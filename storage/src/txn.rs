@@ -80,7 +80,7 @@ impl<'a> Txn<'a> {
         let holders = self.pins.get_mut(&index).map(|changed| &mut changed.pin.holders);
         holders
             .filter(|holders| **holders > 0)
-            .ok_or_else(|| Error::Damaged(format!("a row points at unpinned entry {index}")))
+            .ok_or_else(|| Error::Bug(format!("a row points at unpinned entry {index}")))
     }
 
     /// Has the commit write its changes out, so that they outlive a kill. For rows that a node goes by before it

@@ -60,7 +60,7 @@ impl Apply<'_, '_> {
         let mut row = self.queue(topic.id, queue)?;
         let mut runs = runs_from(self.txn, topic.id, queue, row.min, 2)?.into_iter();
         let missing =
-            || holdfast_storage::Error::Damaged("a queue that is not empty has no run".into());
+            || holdfast_storage::Error::Bug("a queue that is not empty has no run".into());
         let (end, mut run) = runs.next().ok_or_else(missing)?;
         let messages =
             usize::try_from(wanted.div_ceil(run.mean_bytes().max(1))).unwrap_or(usize::MAX);

@@ -3,7 +3,7 @@
 //! Apply knows only the tables, the command and the entry's log time. A command that cannot be carried out
 //! is *refused*, which every replica does alike and which is a reply; each command checks before it writes, so
 //! a refusal changes nothing, except that a refused retry or replay may have created its group's subscription.
-//! A storage error is this replica's alone, and stops the node.
+//! A storage error stops the node.
 
 mod cleanup;
 mod group;

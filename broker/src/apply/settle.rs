@@ -212,9 +212,9 @@ impl Apply<'_, '_> {
 
     fn ledger_of(&mut self, of: &Consumption, topic: TopicId) -> Applied<Ledger> {
         let id = self.subscription(of, topic)?.ledger;
-        Ok(self.ledger(id)?.ok_or_else(|| {
-            holdfast_storage::Error::Damaged("a subscription has no ledger".into())
-        })?)
+        Ok(self
+            .ledger(id)?
+            .ok_or_else(|| holdfast_storage::Error::Bug("a subscription has no ledger".into()))?)
     }
 
     fn check_room_for_lease(&self, ledger: &Ledger) -> Applied<()> {

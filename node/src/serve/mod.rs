@@ -112,6 +112,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
     };
     Err(match fault.try_recv() {
         Ok(damage @ Fault::Damaged(_)) => store::repair(settings, &damage),
+        Ok(bug @ Fault::Bug(_)) => store::halted(&bug),
         Ok(Fault::Io(_)) | Err(_) => failure,
     })
 }

@@ -26,6 +26,7 @@ pub(super) fn open(settings: &Settings) -> Result<Arc<Store>> {
             Ok(open()?)
         }
         Err(error @ OpenError::Damaged { .. }) => Err(beyond_repair(&error)),
+        Err(error @ OpenError::Bug { .. }) => Err(halted(&error)),
         opened => Ok(opened?),
     }
 }
@@ -37,6 +38,14 @@ pub(super) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> E
     }
     tracing::error!(%damage, "restarting to repair the store");
     restart()
+}
+
+/// Every replica may hit the same bug, so a node that gave up its store over one could take the last copy with it.
+pub(super) fn halted(bug: &dyn std::error::Error) -> Error {
+    anyhow!(
+        "{bug}. The store passes its checksums, so this is a bug in Holdfast and the files are left as they \
+         are. Only if the other nodes serve, move them away and start this one empty"
+    )
 }
 
 fn beyond_repair(damage: &dyn std::error::Error) -> Error {

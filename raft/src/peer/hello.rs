@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::types::MemberId;
 
 /// Changes only when older releases could no longer follow.
-pub(crate) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 2;
 
 /// Random, and chosen when the cluster is founded.
 pub(crate) type ClusterId = u64;
 
+/// Fields are only ever added at the end, so that every release reads enough to name the protocol that it refuses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub(crate) protocol: u32,
@@ -66,7 +67,7 @@ impl Host {
         let node = self.me.node;
         if hello.protocol != PROTOCOL {
             return Err(format!(
-                "node {node} speaks peer protocol {PROTOCOL}, not {}",
+                "node {node} speaks peer protocol {PROTOCOL}, not {}: stop all nodes, and start them with one release",
                 hello.protocol
             ));
         }

@@ -43,7 +43,7 @@ impl LogStore {
         let last = self.state()?.last_log_id;
         if applied.index() > last.index() {
             let (applied, last) = (applied.next_index(), last.next_index());
-            return Err(self.store.fail(Error::Damaged(format!(
+            return Err(self.store.fail(Error::Bug(format!(
                 "{applied} entries were applied, but the log has {last}"
             ))));
         }
@@ -87,7 +87,7 @@ impl LogStore {
             .map_err(|error| self.store.fail(error))
     }
 
-    /// Reads entries that Raft knows to exist, so that a gap among them is damage.
+    /// Reads entries that Raft knows to exist, so that a gap among them is a fault.
     async fn read_known(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
         let entries = self.read(indexes.clone(), BATCH_BYTES).await?;
         let present = entries
@@ -99,7 +99,7 @@ impl LogStore {
             Some(last)
                 if last.log_id.index >= missing && self.visible(missing..).start == missing =>
             {
-                Err(self.store.fail(Error::Damaged(format!("log entry {missing} is missing"))))
+                Err(self.store.fail(Error::Bug(format!("log entry {missing} is missing"))))
             }
             // A former leader's replication may still be reading what has just been purged or truncated.
             _ => Ok(entries.into_iter().take_while(|entry| entry.log_id.index < missing).collect()),

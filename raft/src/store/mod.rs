@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::export::Exporting;
 pub(crate) use self::log::LogStore;
 pub(crate) use self::state::{Applied, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
+use crate::config::BASE_FORMAT;
 use crate::propose::Sequences;
 use crate::types::{LogId, StoredMembership};
 
@@ -22,7 +23,7 @@ const PURGED: &str = "purged";
 const BOOTS: &str = "boots";
 
 /// What applying the log has come to, beside the machine's own rows. It is written with every batch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     /// First, so that any release can read it.
     pub(crate) format: u32,
@@ -39,9 +40,8 @@ impl Table for Progress {
 
 impl Progress {
     pub(crate) fn load(state: &impl Read) -> Result<Self> {
-        let fresh =
-            || Self { format: 1, applied: None, time_ms: 0, sequences: Sequences::default() };
-        Ok(state.get::<Self>(&())?.unwrap_or_else(fresh))
+        let stored = state.get::<Self>(&())?.unwrap_or_default();
+        Ok(Self { format: stored.format.max(BASE_FORMAT), ..stored })
     }
 }
 

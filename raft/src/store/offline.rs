@@ -81,7 +81,7 @@ pub fn verify(store: &Arc<Store>) -> Result<()> {
     while next < end {
         for stored in store.entries(next..end, BATCH_BYTES)? {
             if from_stored(stored)?.log_id.index != next {
-                return Err(store.fail(Error::Damaged(format!("log entry {next} is missing"))));
+                return Err(store.fail(Error::Bug(format!("log entry {next} is missing"))));
             }
             next += 1;
         }

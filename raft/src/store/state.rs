@@ -56,7 +56,7 @@ impl StateMachine {
         Ok(Self(Arc::new(Mutex::new(applier))))
     }
 
-    /// Runs `work` on a thread that may block. Its failure is this node's disk's, and faults the store.
+    /// Runs `work` on a thread that may block. Its failure faults the store.
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Applier) -> Result<T> + Send + 'static,

@@ -3,7 +3,9 @@
 mod rig;
 
 use futures::future::join_all;
-use holdfast_raft::{BackupError, BackupReader, MembershipError, ProposeError, offline};
+use holdfast_raft::{
+    BackupError, BackupReader, MembershipError, NEWEST_FORMAT, ProposeError, offline,
+};
 use rig::{Rig, eventually};
 use tokio::runtime::{Builder, Runtime};
 
@@ -202,13 +204,14 @@ async fn a_format_waits_for_every_member_and_then_shuts_older_ones_out() {
     let mut rig = Rig::start(3).await;
     for id in 1..=3 {
         rig.nodes[&id].propose("under the old format").await.unwrap();
-        assert_eq!(rig.nodes[&id].metric("cluster_format"), 1);
+        assert_eq!(rig.nodes[&id].metric("cluster_format"), u64::from(NEWEST_FORMAT));
         rig.stop(id).await;
-        rig.run_with(id, |config| config.newest_format = 2).await.unwrap();
+        rig.run_with(id, |config| config.newest_format += 1).await.unwrap();
         rig.settled().await;
     }
-    eventually("format 2", || {
-        rig.nodes.values().all(|node| node.metric("cluster_format") == 2).then_some(())
+    let next = u64::from(NEWEST_FORMAT) + 1;
+    eventually("the next format", || {
+        rig.nodes.values().all(|node| node.metric("cluster_format") == next).then_some(())
     })
     .await;
 

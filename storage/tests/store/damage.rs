@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use holdfast_storage::{DataDir, Error, OpenError, Options, ScrubCursor};
+use holdfast_storage::{DataDir, Error, Identity, OpenError, Options, ScrubCursor};
 
 use crate::{append_pinned, open, try_open};
 
@@ -69,6 +69,30 @@ fn a_newer_format_is_refused_and_is_not_taken_for_damage() {
     let identity = format!("{json}\n{:08x}\n", crc32fast::hash(json.as_bytes()));
     fs::write(dir.path().join("shard-0/identity"), identity).unwrap();
     assert!(matches!(try_open(dir.path()), Err(OpenError::NewerFormat { stored: 99, .. })));
+}
+
+#[test]
+fn opening_marks_format_1_as_upgraded() {
+    let dir = written();
+    let json = r#"{"format":1,"shard":0,"node":1,"disk":5,"cluster":7}"#;
+    let identity = format!("{json}\n{:08x}\n", crc32fast::hash(json.as_bytes()));
+    fs::write(dir.path().join("shard-0/identity"), identity).unwrap();
+    // What a kill in the middle of an earlier upgrade leaves.
+    fs::write(dir.path().join("shard-0/identity.new"), "{").unwrap();
+    assert_eq!(open(dir.path()).last_entry().unwrap().unwrap().index, 7);
+    let Identity { format, disk, cluster, .. } = DataDir::identity(dir.path()).unwrap().unwrap();
+    assert_eq!((format, disk, cluster), (2, 5, Some(7)));
+}
+
+#[test]
+fn a_broken_invariant_stops_the_store_and_is_not_taken_for_damage() {
+    let dir = written();
+    let store = open(dir.path());
+    let error = store.fail(store.txn().unpin(99).unwrap_err());
+    assert!(matches!(error, Error::Bug(_)), "{error:?}");
+    assert!(store.put_meta("vote", b"1").is_err(), "a faulted store confirms no write");
+    drop(store);
+    assert_eq!(open(dir.path()).last_entry().unwrap().unwrap().index, 7);
 }
 
 #[test]
