@@ -104,5 +104,5 @@ async fn apply_never_passes_over_a_missing_entry() {
     let blank = |index| Entry::new_blank(LogId::new(leader, index));
     log.blocking_append([0, 1, 3].map(blank)).await.unwrap();
     let read: io::Result<Vec<_>> = log.entries_stream(0..3).await.try_collect().await;
-    assert_eq!(read.unwrap_err().to_string(), "stored data is damaged: log entry 2 is missing");
+    assert_eq!(read.unwrap_err().to_string(), "internal error: log entry 2 is missing");
 }
