@@ -23,8 +23,6 @@ RUN install --directory --owner 10001 --group 10001 /var/lib/holdfast /etc/holdf
 COPY --from=binary /holdfast /usr/local/bin/holdfast
 USER 10001:10001
 ENV HOLDFAST_DATA_DIR=/var/lib/holdfast HOLDFAST_LISTEN=0.0.0.0:9876
-# Without this glibc keeps freed message buffers, in each thread's arena, far beyond the memory budget.
-ENV MALLOC_MMAP_THRESHOLD_=262144
 VOLUME /var/lib/holdfast
 EXPOSE 9876 9877
 # The image has no curl, so bash makes the request.

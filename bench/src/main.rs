@@ -6,6 +6,7 @@
 
 mod driver;
 mod limits;
+mod memory;
 mod nodes;
 mod peers;
 mod report;
@@ -27,7 +28,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use humantime::parse_duration;
 
-use crate::{results::Results, session::Session, system::System, workload::Workload};
+use crate::{memory::Load, results::Results, session::Session, system::System, workload::Workload};
 
 /// Measures Holdfast beside RocketMQ, Kafka, RabbitMQ and NATS
 #[derive(Debug, Parser)]
@@ -62,6 +63,9 @@ struct Plan {
     /// How much `stored`, `backlog` and `catch-up` store
     #[arg(long, default_value_t = 5.0)]
     gigabytes: f64,
+    /// The loads of `memory` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    loads: Vec<Load>,
     /// Where results, charts, logs and (while they run) the nodes' data go
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
@@ -81,6 +85,9 @@ async fn main() -> Result<ExitCode> {
     }
     if plan.workloads.is_empty() {
         plan.workloads = Workload::value_variants().to_vec();
+    }
+    if plan.loads.is_empty() {
+        plan.loads = Load::value_variants().to_vec();
     }
     fs::create_dir_all(&plan.out)?;
     plan.out = plan.out.canonicalize()?;

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    memory,
     nodes::Nodes,
     results::{Figures, figures},
     session::Session,
@@ -28,6 +29,7 @@ pub(crate) enum Scenario {
     Quiet,
     Soak,
     CatchUp,
+    Memory,
 }
 
 impl Scenario {
@@ -42,6 +44,7 @@ impl Scenario {
             Self::Quiet => session.drive("quiet")?.report().await,
             Self::Soak => soak(session).await,
             Self::CatchUp => catch_up(session).await,
+            Self::Memory => memory::run(session).await,
         }
     }
 }

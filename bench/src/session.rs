@@ -67,6 +67,7 @@ impl<'a> Session<'a> {
                 Kind::Receive => (plan.runs, COUNTED_RUN),
                 Kind::Fault(_) => (plan.faults, SLACK),
                 Kind::Scenario(Scenario::Leases) => (1, COUNTED_RUN),
+                Kind::Scenario(Scenario::Memory) => (plan.runs, COUNTED_RUN * 2),
                 Kind::Scenario(Scenario::Soak) => (1, plan.soak),
                 Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
             };
@@ -244,7 +245,7 @@ impl<'a> Session<'a> {
     }
 
     /// Stops everything and deletes the data. The logs of the last cluster are kept.
-    fn clean_up(&mut self) -> Result<()> {
+    pub(crate) fn clean_up(&mut self) -> Result<()> {
         (self.java_driver, self.nodes, self.down) = (None, None, None);
         if self.dir.exists() {
             keep_logs(&self.dir, &self.plan.out.join("logs").join(self.system.to_string()))?;

@@ -60,6 +60,8 @@ pub(crate) enum Workload {
     Soak,
     /// A node that was away fetches what it missed
     CatchUp,
+    /// Heavy loads on nodes that have 256 MiB each
+    Memory,
 }
 
 pub(crate) enum Kind {
@@ -110,6 +112,7 @@ impl Workload {
             Self::Quiet => Kind::Scenario(Scenario::Quiet),
             Self::Soak => Kind::Scenario(Scenario::Soak),
             Self::CatchUp => Kind::Scenario(Scenario::CatchUp),
+            Self::Memory => Kind::Scenario(Scenario::Memory),
         }
     }
 

@@ -13,12 +13,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Credentials, GroupName, Result, Session,
+    Account, Budget, Credentials, GroupName, Result, Session, Tab,
     apply::StateMachine,
     command::{Command, Reply},
     duties,
     hold::PullRequestHoldService,
-    metrics::Metrics,
+    metrics::{BudgetMetrics, Metrics},
     presence::{Presence, Report},
     session::{Checkers, Receivers},
     view::{Publisher, View},
@@ -34,10 +34,12 @@ pub struct Config {
     pub long_polling: bool,
     /// Whether a send to an unknown topic creates it.
     pub auto_create_topics: bool,
-    /// Pulls and receives that may wait at once.
+    /// Pulls and receives that may wait at once, if there is memory for them.
     pub max_held_pulls: usize,
-    /// Bytes that may wait to be committed before writes are refused. One request is always let in.
-    pub max_pending_bytes: usize,
+    /// The bytes that clients can make this node hold.
+    pub memory: usize,
+    /// Bytes on top of that, for held pulls alone.
+    pub more_memory_for_holds: usize,
 }
 
 impl Default for Config {
@@ -46,8 +48,9 @@ impl Default for Config {
             raft: holdfast_raft::Config::default(),
             long_polling: true,
             auto_create_topics: true,
-            max_held_pulls: 40_000,
-            max_pending_bytes: 32 << 20,
+            max_held_pulls: usize::MAX,
+            memory: 256 << 20,
+            more_memory_for_holds: 0,
         }
     }
 }
@@ -101,6 +104,9 @@ pub(crate) struct Shared {
     pub(crate) store: Arc<Store>,
     pub(crate) replica: Replica,
     pub(crate) writer: Writer,
+    budget: Budget,
+    /// For work that is no connection's.
+    account: Account,
     pub(crate) holds: Arc<PullRequestHoldService>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) receivers: Receivers,
@@ -139,8 +145,11 @@ impl Broker {
             }
         });
         let stopping = CancellationToken::new();
+        let budget = Budget::new(config.memory, config.more_memory_for_holds);
         let shared = Arc::new(Shared {
-            writer: Writer::start(proposer, config.max_pending_bytes),
+            writer: Writer::start(proposer, budget.account()),
+            account: budget.account(),
+            budget,
             serving: replica.serving(),
             receivers: Receivers::default(),
             checkers: Checkers::default(),
@@ -160,9 +169,19 @@ impl Broker {
         Ok(Self(shared))
     }
 
-    /// A handle for one caller. The credentials are checked by each operation.
+    /// A handle for one request, which takes its memory on `tab`. The credentials are checked by each operation.
+    pub fn session_on(&self, tab: &Tab, credentials: Credentials) -> Session {
+        Session::new(Arc::clone(&self.0), credentials, tab.clone())
+    }
+
+    /// A handle for a caller that has no connection.
     pub fn session(&self, credentials: Credentials) -> Session {
-        Session::new(Arc::clone(&self.0), credentials)
+        self.session_on(&self.0.own_tab(), credentials)
+    }
+
+    /// The memory that front ends share out among their connections.
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
     }
 
     /// The node's Raft replica: for whether it is serving, how fresh it is, and handing over.
@@ -220,6 +239,7 @@ impl Broker {
         self.0.store.register_metrics(registry);
         self.0.metrics.register(registry);
         self.0.holds.register_metrics(registry);
+        registry.register_collector(Box::new(BudgetMetrics(self.0.budget.clone())));
     }
 
     /// Tells every node, within about a second, to send no more clients here. This node goes on serving.
@@ -246,6 +266,10 @@ impl Shared {
     /// Never held across an `await`: apply waits for it.
     pub(crate) fn view(&self) -> RwLockReadGuard<'_, View> {
         self.view.read()
+    }
+
+    pub(crate) fn own_tab(&self) -> Tab {
+        self.account.open_tab(0).clone()
     }
 
     pub(crate) fn is_serving(&self) -> bool {

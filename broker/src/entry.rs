@@ -68,6 +68,10 @@ impl Entry {
         self.index
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.payload.len()
+    }
+
     pub(crate) fn commands(&self) -> Result<Vec<Command>> {
         Ok(postcard::from_bytes(&self.payload[self.commands_at..])?)
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use holdfast_raft::{BackupError, MembershipError, ProposeError, Unavailable};
 
+use crate::{Full, TooSlow};
+
 /// The result of a request.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -48,7 +50,7 @@ pub enum Code {
     Forbidden,
     /// This node holds as many pulls as it may.
     TooManyHolds,
-    /// Too much is waiting to be written: try again shortly.
+    /// This node has no memory for the request: try again shortly.
     Overloaded,
     /// This node cannot serve: try another.
     Unavailable,
@@ -130,6 +132,21 @@ impl From<ProposeError> for Error {
             ProposeError::OutcomeUnknown => Code::OutcomeUnknown
                 .because("the write was not confirmed in time, and may yet take effect"),
         }
+    }
+}
+
+impl From<TooSlow> for Error {
+    fn from(too_slow: TooSlow) -> Self {
+        match too_slow {
+            TooSlow::InTheWay => Code::Overloaded.because(format_args!("{too_slow}; try again")),
+            TooSlow::Late => Code::InvalidArgument.because(too_slow),
+        }
+    }
+}
+
+impl From<Full> for Error {
+    fn from(full: Full) -> Self {
+        Code::Overloaded.because(format_args!("{full}; try again"))
     }
 }
 

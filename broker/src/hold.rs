@@ -25,7 +25,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{Code, Offset, QueueId, Result, ids::TopicId};
+use crate::{Code, Offset, QueueId, Result, Tab, ids::TopicId};
 
 /// What a pull waits on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,9 +84,9 @@ impl PullRequestHoldService {
         usize::try_from(self.held.get()).unwrap_or(0)
     }
 
-    /// A pull's claim to a place, which it takes only when it has to wait.
-    pub(crate) fn hold(&self) -> Hold<'_> {
-        Hold { service: self, admitted: false }
+    /// A pull's claim to a place, which it takes only when it has to wait. It then keeps `bytes` on `tab`.
+    pub(crate) fn hold<'a>(&'a self, tab: &'a Tab, bytes: usize) -> Hold<'a> {
+        Hold { service: self, tab, bytes, admitted: false }
     }
 
     /// Wakes the pulls that wait for an offset below `max_offset`.
@@ -166,6 +166,8 @@ impl PullRequestHoldService {
 /// A place among the node's held pulls.
 pub(crate) struct Hold<'a> {
     service: &'a PullRequestHoldService,
+    tab: &'a Tab,
+    bytes: usize,
     admitted: bool,
 }
 
@@ -173,10 +175,16 @@ impl<'a> Hold<'a> {
     /// Takes the place, unless it has been taken before.
     pub(crate) fn admit(&mut self) -> Result<()> {
         let PullRequestHoldService { held, capacity, refused, .. } = self.service;
-        if !self.admitted && usize::try_from(held.inc()).is_ok_and(|others| others >= *capacity) {
+        if self.admitted {
+            return Ok(());
+        }
+        let taken = match usize::try_from(held.inc()).is_ok_and(|others| others >= *capacity) {
+            true => Err(format!("this node already holds its limit of {capacity} pulls")),
+            false => self.tab.hold(self.bytes).map_err(|full| full.to_string()),
+        };
+        if let Err(fault) = taken {
             held.dec();
             refused.inc();
-            let fault = format!("this node already holds its limit of {capacity} pulls");
             return Err(Code::TooManyHolds.because(fault));
         }
         self.admitted = true;
@@ -236,14 +244,18 @@ mod tests {
     const FIRST: HoldKey = HoldKey::Queue(TopicId(1), QueueId(0));
     const SECOND: HoldKey = HoldKey::Queue(TopicId(1), QueueId(1));
 
+    fn tab() -> crate::OpenTab {
+        crate::Budget::new(1 << 20, 0).account().open_tab(0)
+    }
+
     fn is_woken(parked: &mut Parked<'_>) -> bool {
         parked.woken.try_recv() != Err(oneshot::error::TryRecvError::Empty)
     }
 
     #[test]
     fn a_message_wakes_only_the_pulls_that_can_read_it() {
-        let service = PullRequestHoldService::new(1);
-        let mut hold = service.hold();
+        let (service, tab) = (PullRequestHoldService::new(1), tab());
+        let mut hold = service.hold(&tab, 0);
         let mut pulls = [(FIRST, 5), (FIRST, 5), (FIRST, 6), (SECOND, 5)]
             .map(|(key, at)| hold.park(key, Offset(at)).unwrap());
         service.notify(FIRST, Offset(6));
@@ -252,18 +264,19 @@ mod tests {
 
     #[test]
     fn a_dropped_pull_gives_back_its_place_and_leaves_nothing() {
-        let service = PullRequestHoldService::new(1);
-        let mut hold = service.hold();
+        let (service, tab) = (PullRequestHoldService::new(1), tab());
+        let mut hold = service.hold(&tab, 0);
         let parked = hold.park(FIRST, Offset(0)).unwrap();
-        assert_eq!(service.hold().admit().err().map(|error| error.code), Some(Code::TooManyHolds));
+        let refusal = service.hold(&tab, 0).admit().unwrap_err();
+        assert_eq!(refusal.code, Code::TooManyHolds);
         drop((parked, hold));
         assert_eq!((service.held(), service.parked.len()), (0, 0));
     }
 
     #[test]
     fn the_sweep_counts_a_lost_wake_up_but_not_a_late_one() {
-        let service = PullRequestHoldService::new(1);
-        let mut hold = service.hold();
+        let (service, tab) = (PullRequestHoldService::new(1), tab());
+        let mut hold = service.hold(&tab, 0);
         let mut pulls = [FIRST, SECOND].map(|key| hold.park(key, Offset(0)).unwrap());
         assert_eq!(service.overdue(|_, _| Offset(0)), []);
         let overdue = service.overdue(|_, _| Offset(1));

@@ -16,6 +16,7 @@
 mod access;
 mod apply;
 mod broker;
+mod budget;
 mod command;
 mod duties;
 mod entry;
@@ -40,6 +41,9 @@ mod writer;
 
 pub use access::{Credentials, Grant, Need, Right, Secret};
 pub use broker::{Broker, Cluster, Config, Node};
+pub use budget::{
+    Account, Arrival, Budget, Full, Lane, OpenTab, Room, STEP_BYTES, STEP_TIME, Tab, TooSlow,
+};
 pub use command::Sequence;
 pub use error::{Code, Error, Result};
 pub use filter::Filter;

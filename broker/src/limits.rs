@@ -48,6 +48,8 @@ pub const REPLY_BYTES: usize = 1 << 20;
 pub const OPEN_LEASES: u64 = 100_000;
 /// The same over all groups and topics, since every node keeps an index of them in memory.
 pub const ALL_OPEN_LEASES: u64 = 500_000;
+/// A body up to this size counts as part of its request: it is read without credentials, and never waits to be.
+pub const UNCOUNTED_BYTES: usize = 4 << 10;
 /// Undecided transactions in a cluster.
 pub const OPEN_TRANSACTIONS: u64 = 100_000;
 /// How many of a producer's latest requests are answered again when repeated.
@@ -61,6 +63,11 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_MAX_MESSAGES: usize = 32;
 /// The queues of a new topic unless told otherwise.
 pub const DEFAULT_QUEUES: u32 = 4;
+
+/// About the memory that a request's messages and their keys and properties take once decoded, besides their text.
+pub const fn decoded_bytes(messages: usize, values: usize) -> usize {
+    512 * messages + 96 * values
+}
 
 pub(crate) fn check_size(what: &str, given: usize, limit: usize) -> Result<()> {
     if given > limit {

@@ -1,9 +1,16 @@
 //! What the broker counts. It counts stored messages as it applies the log, so every node counts them all.
 
-use holdfast_storage::Latency;
-use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use std::fmt;
 
-use crate::Stored;
+use holdfast_storage::Latency;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::{Budget, Lane, Stored};
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -40,5 +47,41 @@ impl Metrics {
             registry.register(name, help, counter.clone());
         }
         self.sends.register(registry, "send", "From a send's arrival at this node to its ack");
+    }
+}
+
+/// Read at each scrape, so that taking room counts nothing twice.
+pub(crate) struct BudgetMetrics(pub(crate) Budget);
+
+impl fmt::Debug for BudgetMetrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("BudgetMetrics")
+    }
+}
+
+impl Collector for BudgetMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let [limit, used] = [(); 2].map(|()| Family::<_, Gauge>::default());
+        let [waits, refusals] = [(); 2].map(|()| Family::<_, Counter>::default());
+        for lane in Lane::ALL {
+            let (usage, label) = (self.0.usage(lane), [("lane", lane.as_str())]);
+            limit.get_or_create(&label).set(usage.limit.try_into().unwrap_or(i64::MAX));
+            used.get_or_create(&label).set(usage.used.try_into().unwrap_or(i64::MAX));
+            waits.get_or_create(&label).inc_by(usage.waits);
+            refusals.get_or_create(&label).inc_by(usage.refusals);
+        }
+        for (name, help, family) in [
+            (
+                "memory_limit_bytes",
+                "The size of each lane of the budget",
+                &limit as &dyn EncodeMetric,
+            ),
+            ("memory_used_bytes", "What clients have taken of each lane", &used),
+            ("memory_waits", "Times that a request had to wait for memory", &waits),
+            ("memory_refusals", "Requests that were refused for lack of memory", &refusals),
+        ] {
+            family.encode(encoder.encode_descriptor(name, help, None, family.metric_type())?)?;
+        }
+        Ok(())
     }
 }

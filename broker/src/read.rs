@@ -1,13 +1,13 @@
 //! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
-//! a blocking thread.
+//! a blocking thread, a few entries at a time, and copied out so that no reply keeps a whole entry alive.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use holdfast_storage::{Read, Store};
 
 use crate::{
-    Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicName,
+    Filter, Locator, Message, Offset, QueueId, Result, Stored, Tab, TopicName,
     broker::Shared,
     entry::Entry,
     error::no_leader,
@@ -21,10 +21,11 @@ type StoreResult<T> = holdfast_storage::Result<T>;
 /// How many messages a filter may skip in one scan on a tokio worker, and on a blocking thread.
 const SKIPS_IN_MEMORY: usize = 256;
 const SKIPS_ON_DISK: usize = 4096;
-/// A reply keeps every entry that it points into alive, so this bounds the memory of a sparse one.
+/// How much of the log one scan reads.
 const ENTRY_BYTES: usize = 8 << 20;
 
 /// A stretch of one queue to read. The offsets must have been applied.
+#[derive(Clone)]
 pub(crate) struct Scan {
     pub(crate) topic: TopicId,
     pub(crate) queue: QueueId,
@@ -47,6 +48,7 @@ impl Scan {
         mut skips: usize,
         runs_from: impl Fn(Offset) -> StoreResult<Vec<(Offset, Arc<Run>)>>,
         payload: impl Fn(u64) -> StoreResult<Option<Bytes>>,
+        keep: impl Fn(&Entry, Message) -> Message,
     ) -> StoreResult<Scanned> {
         let mut scanned = Scanned { messages: Vec::new(), next: self.offsets.start };
         let (mut reply_bytes, mut entry_bytes) = (0, 0);
@@ -70,7 +72,7 @@ impl Scan {
                     reply_bytes += message.size();
                     let (queue, stored_at_ms) = (self.queue, run.stored_ms);
                     scanned.messages.push(Stored {
-                        message,
+                        message: keep(&entry, message),
                         sent_to,
                         queue,
                         offset,
@@ -139,9 +141,18 @@ pub(crate) fn home_of(
     Ok(None)
 }
 
-/// Gives a message a body of its own, which keeps no entry alive.
-fn detach(message: &mut Message) {
-    message.body = Bytes::copy_from_slice(&message.body);
+/// Gives a message a body of its own, unless it is most of its entry.
+fn detached(entry: &Entry, message: Message) -> Message {
+    if message.body.len() > entry.size() / 8 * 7 {
+        return message;
+    }
+    Message { body: Bytes::copy_from_slice(&message.body), ..message }
+}
+
+pub(crate) fn leased(entry: &Entry, leased: Leasable) -> StoreResult<Stored> {
+    let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = leased;
+    let (sent_to, message) = entry.message(locator.slot())?;
+    Ok(Stored { message: detached(entry, message), sent_to, queue, offset, stored_at_ms, locator })
 }
 
 impl Shared {
@@ -156,11 +167,31 @@ impl Shared {
         Ok(task.await.map_err(|_| no_leader())??)
     }
 
-    pub(crate) async fn scan(&self, scan: Scan) -> Result<Scanned> {
+    /// [`on_disk`](Self::on_disk), for what reads whole entries. The room lasts until the caller has the result.
+    async fn read_log<T: Send + 'static>(
+        &self,
+        tab: &Tab,
+        read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let room = tab.scratch_to_read().await?;
+        Ok(self.on_disk(move |store| Ok((read(store)?, room))).await?.0)
+    }
+
+    /// Messages that are found in memory share their entries, so encode them without waiting.
+    pub(crate) async fn scan(&self, scan: Scan, tab: &Tab) -> Result<Scanned> {
+        self.scan_and_keep(scan, tab, |_, message| message).await
+    }
+
+    async fn scan_and_keep(
+        &self,
+        scan: Scan,
+        tab: &Tab,
+        keep: impl Fn(&Entry, Message) -> Message,
+    ) -> Result<Scanned> {
         let (topic, queue) = (scan.topic, scan.queue);
         let recent = |offset| Ok(self.view().recent_runs.from(topic, queue, offset));
-        let in_memory =
-            scan.run(SKIPS_IN_MEMORY, recent, |index| Ok(self.store.cached_payload(index)))?;
+        let cached = |index| Ok(self.store.cached_payload(index));
+        let in_memory = scan.run(SKIPS_IN_MEMORY, recent, cached, keep)?;
         if in_memory.next > scan.offsets.start || scan.offsets.is_empty() {
             // A search may call again at once, and must not keep the worker to itself.
             if in_memory.messages.is_empty() {
@@ -168,45 +199,24 @@ impl Shared {
             }
             return Ok(in_memory);
         }
-        self.on_disk(move |store| {
+        self.read_log(tab, move |store| {
             let stored = |offset| {
                 let runs =
                     runs_from(&store.read(), topic, queue, offset, scan.max_messages.clamp(4, 32))?;
                 Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
             };
-            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index))
+            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index), detached)
         })
         .await
     }
 
-    /// The messages in the order given; `None` for one whose entry is gone. Each entry is read once, since a
-    /// large one is in no cache.
-    pub(crate) async fn read_leased(&self, leased: &[Leasable]) -> Result<Vec<Option<Stored>>> {
-        let mut by_entry = BTreeMap::<u64, Vec<usize>>::new();
-        for (position, message) in leased.iter().enumerate() {
-            by_entry.entry(message.locator.entry()).or_default().push(position);
-        }
-        let (mut found, mut entry_bytes) = (vec![None; leased.len()], 0);
-        for (index, positions) in by_entry {
-            let payload = match self.store.cached_payload(index) {
-                Some(payload) => Some(payload),
-                None => self.on_disk(move |store| store.payload(index)).await?,
-            };
-            let Some(payload) = payload else { continue };
-            entry_bytes += payload.len();
-            let entry = Entry::parse(index, payload)?;
-            for position in positions {
-                let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } =
-                    leased[position];
-                let (sent_to, mut message) = entry.message(locator.slot())?;
-                if entry_bytes > ENTRY_BYTES {
-                    detach(&mut message);
-                }
-                found[position] =
-                    Some(Stored { message, sent_to, queue, offset, stored_at_ms, locator });
-            }
-        }
-        Ok(found)
+    /// A committed entry, unless it is gone.
+    pub(crate) async fn entry(&self, index: u64, tab: &Tab) -> Result<Option<Entry>> {
+        let payload = match self.store.cached_payload(index) {
+            Some(payload) => Some(payload),
+            None => self.read_log(tab, move |store| store.payload(index)).await?,
+        };
+        Ok(payload.map(|payload| Entry::parse(index, payload)).transpose()?)
     }
 
     /// The message at a locator that a client gave, with the topic that it was sent to.
@@ -214,16 +224,17 @@ impl Shared {
         &self,
         locator: Locator,
     ) -> Result<Option<(TopicName, Message)>> {
-        self.on_disk(move |store| {
+        self.read_log(&self.own_tab(), move |store| {
             // Only a pinned entry is known to be committed, and to be the same on every node.
             let is_pinned = store.read().is_pinned(locator.entry())?;
             let payload = if is_pinned { store.payload(locator.entry())? } else { None };
             let entry =
                 payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;
-            entry
-                .filter(|entry| entry.has(locator.slot()))
-                .map(|entry| entry.message(locator.slot()))
-                .transpose()
+            let Some(entry) = entry.filter(|entry| entry.has(locator.slot())) else {
+                return Ok(None);
+            };
+            let (sent_to, message) = entry.message(locator.slot())?;
+            Ok(Some((sent_to, detached(&entry, message))))
         })
         .await
     }
@@ -239,7 +250,12 @@ impl Shared {
     }
 
     /// The message at a locator, if it is in one of the topic's queues.
-    pub(crate) async fn locate(&self, topic: TopicId, locator: Locator) -> Result<Option<Stored>> {
+    pub(crate) async fn locate(
+        &self,
+        topic: TopicId,
+        locator: Locator,
+        tab: &Tab,
+    ) -> Result<Option<Stored>> {
         let Some((queue, offset)) = self.place_of(topic, locator).await? else { return Ok(None) };
         let scan = Scan {
             topic,
@@ -248,10 +264,6 @@ impl Shared {
             max_messages: 1,
             filter: Filter::default(),
         };
-        let mut found = self.scan(scan).await?.messages.pop();
-        if let Some(found) = &mut found {
-            detach(&mut found.message);
-        }
-        Ok(found)
+        Ok(self.scan_and_keep(scan, tab, detached).await?.messages.pop())
     }
 }

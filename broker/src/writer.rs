@@ -2,15 +2,11 @@
 //!
 //! An idle writer proposes a command at once. While it has entries in flight, further commands gather, and go
 //! out together when [`Pace`] says so: batches grow with the load. The sends of one topic keep their order.
+//!
+//! It refuses nothing. Requests wait for memory before they get here, and each write keeps its room until it is
+//! answered, also when its caller has left.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use holdfast_raft::{ProposeError, Proposer};
@@ -18,10 +14,13 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::{self, Instant},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use crate::{
-    Error, Message, Result, TopicName,
+    Account, Error, Lane, Message, Result, Room, TopicName,
     command::{Command, Reply, Send},
     entry::Draft,
     limits,
@@ -39,9 +38,9 @@ pub(crate) type Replies = Vec<Result<Reply>>;
 
 pub(crate) struct Writer {
     queue: mpsc::UnboundedSender<Write>,
-    /// Bounds the queue.
-    pending_bytes: Arc<AtomicUsize>,
-    max_pending_bytes: usize,
+    /// For the writes that bring no room of their own.
+    account: Account,
+    unanswered: TaskTracker,
     closed: CancellationToken,
 }
 
@@ -55,32 +54,23 @@ struct Write {
     caller: Caller,
 }
 
-/// Counts towards the pending bytes until it is dropped.
 struct Caller {
     reply: oneshot::Sender<Result<Reply>>,
-    _pending: Pending,
-}
-
-struct Pending(Arc<AtomicUsize>, usize);
-
-impl Drop for Pending {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Relaxed);
-    }
+    _room: Room,
+    _unanswered: TaskTrackerToken,
 }
 
 impl Writer {
-    pub(crate) fn start(proposer: Proposer<Replies>, max_pending_bytes: usize) -> Self {
+    pub(crate) fn start(proposer: Proposer<Replies>, account: Account) -> Self {
         let ((queue, writes), closed) = (mpsc::unbounded_channel(), CancellationToken::new());
         tokio::spawn(closed.clone().run_until_cancelled_owned(merge_and_propose(writes, proposer)));
-        Self { queue, pending_bytes: Arc::default(), max_pending_bytes, closed }
+        Self { queue, account, unanswered: TaskTracker::new(), closed }
     }
 
     /// Stops, once every write that was taken has its answer or `deadline` has passed.
     pub(crate) async fn close(&self, deadline: Instant) {
-        while self.pending_bytes.load(Ordering::Relaxed) > 0 && Instant::now() < deadline {
-            time::sleep(Duration::from_millis(2)).await;
-        }
+        self.unanswered.close();
+        _ = time::timeout_at(deadline, self.unanswered.wait()).await;
         self.closed.cancel();
     }
 
@@ -92,7 +82,8 @@ impl Writer {
     ) -> impl Future<Output = Result<Reply>> + use<> {
         let bytes =
             postcard::serialize_with_flavor(&command, postcard::ser_flavors::Size::default());
-        self.enqueue(None, command, Vec::new(), bytes.expect("a command is plain data"), deadline)
+        let bytes = bytes.expect("a command is plain data");
+        self.enqueue(None, command, Vec::new(), bytes, None, deadline)
     }
 
     /// [`submit`](Self::submit), for a send.
@@ -101,11 +92,12 @@ impl Writer {
         topic: TopicName,
         send: Send,
         messages: Vec<Message>,
+        room: Option<Room>,
         deadline: Instant,
     ) -> impl Future<Output = Result<Reply>> + use<> {
         // The command carries a hash of each key.
         let bytes = messages.iter().map(|it| it.size() + 16 + 10 * it.keys.len()).sum();
-        self.enqueue(Some(topic), Command::Send(send), messages, bytes, deadline)
+        self.enqueue(Some(topic), Command::Send(send), messages, bytes, room, deadline)
     }
 
     fn enqueue(
@@ -114,30 +106,15 @@ impl Writer {
         command: Command,
         messages: Vec<Message>,
         bytes: usize,
+        room: Option<Room>,
         deadline: Instant,
     ) -> impl Future<Output = Result<Reply>> + use<> {
         let weight = bytes + OVERHEAD_BYTES * (1 + messages.len());
-        let before = self.pending_bytes.fetch_add(weight, Ordering::Relaxed);
-        let pending = Pending(Arc::clone(&self.pending_bytes), weight);
-        // Other commands have room beyond the sends', so that consumers can work off an overload.
-        let limit = if topic.is_some() {
-            self.max_pending_bytes
-        } else {
-            2 * self.max_pending_bytes + limits::REQUEST_BYTES
-        };
+        let room = room.unwrap_or_else(|| self.account.charge(Lane::Connections, weight));
         let (reply, replied) = oneshot::channel();
-        let write = Write {
-            topic,
-            command,
-            messages,
-            bytes,
-            deadline,
-            caller: Caller { reply, _pending: pending },
-        };
-        let queued = match before < limit {
-            true => self.queue.send(write).map_err(|_| ProposeError::Unavailable),
-            false => Err(ProposeError::Overloaded),
-        };
+        let caller = Caller { reply, _room: room, _unanswered: self.unanswered.token() };
+        let write = Write { topic, command, messages, bytes, deadline, caller };
+        let queued = self.queue.send(write).map_err(|_| ProposeError::Unavailable);
         async move {
             queued?;
             match time::timeout_at(deadline + LATE, replied).await {

@@ -31,7 +31,7 @@ fn receive() -> ReceiveRequest {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_reply_does_not_keep_a_copy_of_an_entry_for_each_message() {
+async fn a_reply_keeps_no_entry_alive() {
     let (_dir, broker) = start().await;
     let session = broker.session(Credentials::Anonymous).with_timeout(PATIENCE);
     let body = vec![7; BODY_BYTES].into();
@@ -39,14 +39,11 @@ async fn a_reply_does_not_keep_a_copy_of_an_entry_for_each_message() {
     let messages = vec![Outgoing { message, ..Outgoing::default() }; 512];
     session.send(SendRequest::new(topic(), messages)).await.unwrap();
 
-    let deliveries = session.receive(receive()).await.unwrap();
-    let addresses = || deliveries.iter().map(|each| each.stored.message.body.as_ptr().addr());
-    let span = addresses().max().unwrap() - addresses().min().unwrap();
-    assert_eq!(deliveries.len(), 32);
-    assert!(span < 512 * 2 * BODY_BYTES, "the bodies are spread over {span} bytes");
-
+    let leased = session.receive(receive()).await.unwrap().remove(0).stored;
     let found = session.find_by_key(&topic(), "ada", 2).await.unwrap().remove(0);
-    assert_eq!(found.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
+    for stored in [leased, found] {
+        assert_eq!(stored.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
+    }
     broker.shutdown().await;
 }
 

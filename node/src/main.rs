@@ -1,5 +1,6 @@
 //! The `holdfast` binary: a node, and the command line that talks to one.
 
+mod allocator;
 mod bench;
 mod cli;
 mod json;

@@ -3,7 +3,7 @@
 
 use std::{any::TypeId, marker::PhantomData};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use prost::{
     Message,
     encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
@@ -48,53 +48,71 @@ impl<T, U: Message + Default + 'static> codec::Decoder for Codec<T, U> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        let bytes = buffer.copy_to_bytes(buffer.remaining());
-        if TypeId::of::<U>() == TypeId::of::<SendRequest>() && bytes.len() >= COUNTED_FROM_BYTES {
-            check_counts(&bytes)?;
+        decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
+    }
+}
+
+/// Decodes one message, as the services do.
+pub fn decode<U: Message + Default + 'static>(bytes: Bytes) -> Result<U, Status> {
+    if bytes.len() >= COUNTED_FROM_BYTES {
+        if TypeId::of::<U>() == TypeId::of::<SendRequest>() {
+            Counts::of_send(&bytes).check()?;
         }
         #[cfg(feature = "server")]
-        if TypeId::of::<U>() == TypeId::of::<crate::rocketmq::SendMessageRequest>()
-            && bytes.len() >= COUNTED_FROM_BYTES
-        {
-            check_rocketmq_counts(&bytes)?;
+        if TypeId::of::<U>() == TypeId::of::<crate::rocketmq::SendMessageRequest>() {
+            Counts::of_rocketmq_send(&bytes).check()?;
         }
-        U::decode(bytes).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
+    U::decode(bytes).map_err(|error| Status::internal(error.to_string()))
 }
 
-fn check_counts(send: &[u8]) -> Result<(), Status> {
-    const MESSAGES_TAG: u32 = 2;
-    const MESSAGE_TAG: u32 = 1;
-    let (mut messages, mut values) = (0, 0);
-    for outgoing in parts(send, MESSAGES_TAG) {
-        messages += 1;
-        values += parts(outgoing, MESSAGE_TAG).flat_map(fields).count();
-    }
-    check_limits(messages, values)
+/// What an encoded send is made of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// Its messages.
+    pub messages: usize,
+    /// Their fields, keys and properties.
+    pub values: usize,
 }
 
-#[cfg(feature = "server")]
-fn check_rocketmq_counts(send: &[u8]) -> Result<(), Status> {
-    const MESSAGES_TAG: u32 = 1;
-    const SYSTEM_PROPERTIES_TAG: u32 = 3;
-    let (mut messages, mut values) = (0, 0);
-    for message in parts(send, MESSAGES_TAG) {
-        messages += 1;
-        values += fields(message).count();
-        values += parts(message, SYSTEM_PROPERTIES_TAG).flat_map(fields).count();
+impl Counts {
+    /// Of a `holdfast.v1.SendRequest`.
+    pub fn of_send(send: &[u8]) -> Self {
+        const MESSAGES_TAG: u32 = 2;
+        const MESSAGE_TAG: u32 = 1;
+        let mut counts = Self::default();
+        for outgoing in parts(send, MESSAGES_TAG) {
+            counts.messages += 1;
+            counts.values += parts(outgoing, MESSAGE_TAG).flat_map(fields).count();
+        }
+        counts
     }
-    check_limits(messages, values)
-}
 
-fn check_limits(messages: usize, values: usize) -> Result<(), Status> {
-    if messages <= MAX_OBJECTS && values <= MAX_VALUES {
-        return Ok(());
+    /// Of an `apache.rocketmq.v2.SendMessageRequest`.
+    #[cfg(feature = "server")]
+    pub fn of_rocketmq_send(send: &[u8]) -> Self {
+        const MESSAGES_TAG: u32 = 1;
+        const SYSTEM_PROPERTIES_TAG: u32 = 3;
+        let mut counts = Self::default();
+        for message in parts(send, MESSAGES_TAG) {
+            counts.messages += 1;
+            counts.values += fields(message).count();
+            counts.values += parts(message, SYSTEM_PROPERTIES_TAG).flat_map(fields).count();
+        }
+        counts
     }
-    let mut status = Status::invalid_argument(format!(
-        "the request has {messages} messages with {values} fields, keys and properties; send fewer at once"
-    ));
-    status.metadata_mut().insert(ERROR_CODE_KEY, MetadataValue::from_static("too_large"));
-    Err(status)
+
+    fn check(self) -> Result<(), Status> {
+        let Self { messages, values } = self;
+        if messages <= MAX_OBJECTS && values <= MAX_VALUES {
+            return Ok(());
+        }
+        let mut status = Status::invalid_argument(format!(
+            "the request has {messages} messages with {values} fields, keys and properties; send fewer at once"
+        ));
+        status.metadata_mut().insert(ERROR_CODE_KEY, MetadataValue::from_static("too_large"));
+        Err(status)
+    }
 }
 
 fn parts(encoded: &[u8], wanted: u32) -> impl Iterator<Item = &[u8]> {
@@ -138,7 +156,7 @@ mod tests {
                 messages: vec![outgoing; messages],
                 sequence: None,
             };
-            assert_eq!(check_counts(&send.encode_to_vec()).is_ok(), passes, "{case}");
+            assert_eq!(Counts::of_send(&send.encode_to_vec()).check().is_ok(), passes, "{case}");
         }
     }
 }

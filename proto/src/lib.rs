@@ -3,6 +3,9 @@
 mod codec;
 mod shorthand;
 
+#[doc(hidden)]
+pub use codec::{Counts, decode};
+
 /// The native API, `holdfast.v1`.
 #[expect(missing_docs, clippy::allow_attributes, reason = "generated code")]
 pub mod v1 {

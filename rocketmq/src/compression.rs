@@ -4,10 +4,13 @@ use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
 use flate2::bufread::{GzDecoder, ZlibDecoder};
+use holdfast_broker::{self as broker, Code, Tab, limits};
 use ruzstd::decoding::StreamingDecoder;
 
 /// A zstd frame declares the window that its reader must allocate. No level below "ultra" asks for more.
 const ZSTD_WINDOW_BYTES: u64 = 8 << 20;
+const USUAL_GROWTH: usize = 8;
+const LEAST_GUESS: usize = 8 << 10;
 
 /// The formats that RocketMQ clients write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +31,50 @@ pub(crate) enum ExpandError {
     /// It is larger than the limit, which this holds.
     #[error("the body expands to more than the limit of {0} bytes")]
     TooLarge(usize),
+    /// Together, the bodies are larger than a send may be.
+    #[error("the bodies expand to more than the limit of {} bytes", limits::REQUEST_BYTES)]
+    TooMany,
     /// It is not in the format that it claims.
     #[error("the body is not valid {0:?} data: {1}")]
     Corrupt(Codec, io::Error),
+}
+
+/// Expands the bodies of one send, once `tab` has room for them. Most fit the first guess at their size.
+pub(crate) async fn expand_all(
+    tab: &Tab,
+    codec: Codec,
+    packed: Vec<Bytes>,
+) -> broker::Result<Result<Vec<Bytes>, ExpandError>> {
+    let most = limits::REQUEST_BYTES.min(packed.len() * limits::BODY_BYTES);
+    let guess = USUAL_GROWTH * packed.iter().map(Bytes::len).sum::<usize>();
+    let mut room = guess.max(LEAST_GUESS).min(most);
+    loop {
+        tab.unpack(room).await?;
+        // These two keep blocks of megabytes, however little they are asked for.
+        let scratch = match codec {
+            Codec::Lz4 | Codec::Zstd => Some(tab.scratch().await?),
+            Codec::Zlib | Codec::Gzip => None,
+        };
+        let packed = packed.clone();
+        let task =
+            tokio::task::spawn_blocking(move || (expand_each(codec, &packed, room), scratch));
+        let (plain, _) = task.await.map_err(|error| Code::Unavailable.because(error))?;
+        tab.refund(room - plain.iter().flatten().map(Bytes::len).sum::<usize>());
+        match plain {
+            Err(ExpandError::TooMany) if room < most => room = most.min(room * USUAL_GROWTH),
+            plain => return Ok(plain),
+        }
+    }
+}
+
+fn expand_each(codec: Codec, packed: &[Bytes], mut room: usize) -> Result<Vec<Bytes>, ExpandError> {
+    let expand = |packed: &Bytes| match expand(codec, packed, room.min(limits::BODY_BYTES)) {
+        Err(ExpandError::TooLarge(limit)) if limit < limits::BODY_BYTES => {
+            Err(ExpandError::TooMany)
+        }
+        plain => plain.inspect(|plain| room -= plain.len()),
+    };
+    packed.iter().map(expand).collect()
 }
 
 /// Expands `packed`, and stops as soon as the result passes `limit` bytes.
@@ -50,6 +94,7 @@ pub(crate) fn expand(codec: Codec, packed: &[u8], limit: usize) -> Result<Bytes,
         let cause = io::Error::other("it does not end where its first frame does");
         return Err(ExpandError::Corrupt(codec, cause));
     }
+    plain.shrink_to_fit();
     Ok(plain.into())
 }
 

@@ -12,6 +12,7 @@ use clap::ValueEnum;
 pub(crate) use self::table::Table;
 use self::table::number;
 use crate::{
+    memory::{self, Load},
     results::Record,
     system::System,
     workload::{Kind, Workload, Workload::*},
@@ -87,9 +88,13 @@ pub(crate) fn write(records: &[Record], folder: &Path) -> Result<String> {
             fs::write(folder.join(format!("{name}.svg")), chart::draw(table, title, columns)?)?;
         }
     }
+    if let Some(rows) = memory_loads(table) {
+        writeln!(text, "### Memory\n\n{rows}")?;
+    }
     writeln!(text, "### Holdfast alone\n\n| Workload | Figures |\n|---|---|")?;
     for record in records.iter().filter(|record| record.error.is_none()) {
-        if let Some(workload) = record.workload.filter(|it| matches!(it.kind(), Kind::Scenario(_)))
+        if let Some(workload) = record.workload.filter(|it| *it != Memory)
+            && matches!(workload.kind(), Kind::Scenario(_))
         {
             let named = record.figures.iter().map(|(name, it)| format!("{name} {}", number(*it)));
             writeln!(text, "| `{workload}` | {} |", named.collect::<Vec<_>>().join("; "))?;
@@ -122,4 +127,32 @@ fn compare(table: Table, columns: &[Column]) -> Option<String> {
     let headings = columns.iter().map(|column| column.0).collect::<Vec<_>>().join(" | ");
     let rule = "---:|".repeat(columns.len());
     (!rows.is_empty()).then(|| format!("| System | {headings} |\n|---|{rule}\n{rows}"))
+}
+
+/// A row for each load of `memory` that was run.
+fn memory_loads(table: Table) -> Option<String> {
+    const COLUMNS: [(&str, &str); 11] = [
+        ("Nodes under a limit", "limited_nodes"),
+        ("Peak, MiB", "peak_mib"),
+        ("After, MiB", "after_mib"),
+        ("Kills", "kills"),
+        ("Elections", "elections"),
+        ("Small sends", "small_sends"),
+        ("Failed", "small_failed"),
+        ("Slowest, ms", "small_slowest_ms"),
+        ("Load served", "served"),
+        ("Not served", "not_served"),
+        ("Seconds", "seconds"),
+    ];
+    let row = |&load: &Load| {
+        let cell = |(_, name)| table.spread(System::Holdfast, Memory, &memory::figure(load, name));
+        let cells = COLUMNS.map(cell);
+        cells[0].is_some().then(|| {
+            format!("| `{load}` | {} |\n", cells.map(Option::unwrap_or_default).join(" | "))
+        })
+    };
+    let rows: String = Load::value_variants().iter().filter_map(row).collect();
+    let (headings, rule) =
+        (COLUMNS.map(|column| column.0).join(" | "), "---:|".repeat(COLUMNS.len()));
+    (!rows.is_empty()).then(|| format!("| Load | {headings} |\n|---|{rule}\n{rows}"))
 }

@@ -1,7 +1,10 @@
 //! What Holdfast aims for, as ratios within one run.
 
+use clap::ValueEnum;
+
 use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
 use crate::{
+    memory::{self, Load},
     system::System::{self, *},
     workload::Workload::{self, *},
 };
@@ -123,6 +126,22 @@ impl Judge<'_> {
         self.row("SIGTERM: failed sends in the worst run", AtMost(0.0), failed);
     }
 
+    /// Each figure at its worst, over all loads and runs.
+    fn memory(&mut self) {
+        for (what, limit, name) in [
+            ("Memory: peak MiB of a node", memory::LIMIT_MIB as f64, "peak_mib"),
+            ("Memory: kills", 0.0, "kills"),
+            ("Memory: elections", 0.0, "elections"),
+            ("Memory: failed small sends", 0.0, "small_failed"),
+        ] {
+            let worst = |&load: &Load| {
+                self.table.values(Holdfast, Memory, &memory::figure(load, name)).pop()
+            };
+            let all: Option<Vec<_>> = Load::value_variants().iter().map(worst).collect();
+            self.row(what, AtMost(limit), all.and_then(|all| all.into_iter().reduce(f64::max)));
+        }
+    }
+
     fn alone(&mut self) {
         for (what, bound, workload, name) in [
             ("Soak: elections", AtMost(0.0), Soak, "elections"),
@@ -160,6 +179,7 @@ pub(super) fn judge(table: Table) -> String {
     judge.latency();
     judge.failover();
     judge.alone();
+    judge.memory();
     judge.rows
 }
 

@@ -82,6 +82,15 @@ impl Filter {
         self.0.is_none()
     }
 
+    /// About the most memory that it can take, compiled.
+    pub(crate) fn size(&self) -> usize {
+        match self.0.as_deref() {
+            None => 0,
+            Some(Rule::Tags(tags)) => 256 + tags.iter().map(|tag| 48 + tag.len()).sum::<usize>(),
+            Some(Rule::Sql(sql)) => 32 * sql.text.len(),
+        }
+    }
+
     /// Whether the text that `Display` gives is SQL rather than tags.
     pub fn is_sql(&self) -> bool {
         matches!(self.0.as_deref(), Some(Rule::Sql(_)))

@@ -39,7 +39,7 @@ impl Session {
         let offsets = offsets.start.max(from)..offsets.end;
         let scan =
             Scan { topic, queue: QueueId(0), offsets, max_messages, filter: Filter::default() };
-        Ok(self.broker.scan(scan).await?.messages)
+        Ok(self.scan_for_reply(scan).await?.messages)
     }
 
     /// Delivers the oldest dead letters again, to this group alone and with their attempts reset.

@@ -93,9 +93,9 @@ impl Session {
         let missing =
             || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
         self.current(|view| self.permit(view, Need::ANY)).await?;
-        let (sent_to, _) = self.broker.read_message(locator).await?.ok_or_else(missing)?;
+        let sent_to = self.broker.read_message(locator).await?.ok_or_else(missing)?.0;
         let topic = self.confirmed(|view| self.searchable_in(view, &sent_to)).await?;
-        self.broker.locate(topic, locator).await?.ok_or_else(missing)
+        self.fetch(topic, vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
     }
 
     /// The offset that `position` stands for in a queue, with everything acknowledged so far.
@@ -152,17 +152,29 @@ impl Session {
         wanted: impl Fn(&Stored) -> bool,
     ) -> Result<Vec<Stored>> {
         let max_messages = limits::check_max_messages(max_messages)?;
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        for locator in locators {
-            if let Some(stored) = self.broker.locate(topic, locator).await?.filter(&wanted) {
-                bytes += stored.message.size();
-                found.push(stored);
+        loop {
+            let (mut found, mut bytes, mut reply_bytes) = (Vec::new(), 0, 0);
+            let mut has_room = true;
+            for locator in &locators {
+                let located = self.broker.locate(topic, *locator, &self.tab).await?;
+                if let Some(stored) = located.filter(&wanted) {
+                    bytes += stored.message.size();
+                    reply_bytes += self.reply_bytes(&stored);
+                    has_room = self.tab.try_reply(reply_bytes);
+                    found.push(stored);
+                }
+                if !has_room || found.len() == max_messages || bytes >= limits::BODY_BYTES {
+                    break;
+                }
             }
-            if found.len() == max_messages || bytes >= limits::BODY_BYTES {
-                break;
+            if has_room {
+                return Ok(found);
             }
+            // A short answer would be a wrong one. Twice the room, so that there are few such rounds.
+            let factor = if found.len() == max_messages { 1 } else { 2 };
+            drop(found);
+            self.tab.reply(factor * reply_bytes).await?;
         }
-        Ok(found)
     }
 }
 

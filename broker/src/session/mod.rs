@@ -11,6 +11,7 @@ mod groups;
 mod members;
 mod pull;
 mod receive;
+mod room;
 mod send;
 mod settle;
 mod status;
@@ -38,7 +39,7 @@ pub use self::{
 };
 pub(crate) use self::{receive::Receivers, transactions::Checkers};
 use crate::{
-    AccessKey, Code, Credentials, Need, Result, Secret,
+    AccessKey, Code, Credentials, Message, Need, Result, Secret, Tab,
     broker::Shared,
     command::{Command, Reply},
     error::no_leader,
@@ -53,6 +54,8 @@ pub struct Session {
     broker: Arc<Shared>,
     caller: Arc<Caller>,
     timeout: Duration,
+    tab: Tab,
+    encoded_size: fn(&Message) -> usize,
 }
 
 struct Caller {
@@ -62,9 +65,10 @@ struct Caller {
 }
 
 impl Session {
-    pub(crate) fn new(broker: Arc<Shared>, credentials: Credentials) -> Self {
+    pub(crate) fn new(broker: Arc<Shared>, credentials: Credentials, tab: Tab) -> Self {
         let timeout = broker.write_timeout();
-        Self { broker, caller: Arc::new(Caller { credentials, proven: OnceLock::new() }), timeout }
+        let caller = Arc::new(Caller { credentials, proven: OnceLock::new() });
+        Self { broker, caller, timeout, tab, encoded_size: Message::size }
     }
 
     /// Sets how long each write or read barrier may take, waiting out an election included. The default is 5 s.

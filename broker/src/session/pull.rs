@@ -126,7 +126,8 @@ impl Session {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
         let (mut cursor, mut confirmed) = (request.offset, planted("stale-offset-moved"));
-        let (mut hold, mut parked) = (self.broker.holds.hold(), None);
+        let (mut hold, mut parked) =
+            (self.broker.holds.hold(&self.tab, request.filter.size()), None);
         loop {
             let Seen { topic, stored, sought } =
                 self.confirmed(|view| self.look(view, &request)).await?;
@@ -165,7 +166,7 @@ impl Session {
                         max_messages,
                         filter,
                     };
-                    let scanned = Box::pin(self.broker.scan(scan)).await?;
+                    let scanned = Box::pin(self.scan_for_reply(scan)).await?;
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
                         self.broker.metrics.count_delivered(scanned.messages.iter());

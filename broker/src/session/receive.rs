@@ -140,7 +140,7 @@ impl Session {
             self.barrier().await?;
         }
         self.subscribe(&request).await?;
-        let mut hold = self.broker.holds.hold();
+        let mut hold = self.broker.holds.hold(&self.tab, request.filter.size());
         let turn = self.broker.receivers.turn(&request);
         let (mut parked, mut round, mut last_tried) = (None, None, None);
         loop {
@@ -333,7 +333,7 @@ impl Session {
                 max_messages: wanted,
                 filter: filter.clone(),
             };
-            let scanned = self.broker.scan(scan).await?;
+            let scanned = self.broker.scan(scan, &self.tab).await?;
             let picks: Vec<_> = scanned
                 .messages
                 .iter()
@@ -357,12 +357,18 @@ impl Session {
         // for one with a request id: it may already hold the same leases again, through another node.
         let may_return = request.request_id.is_some();
         tokio::spawn(async move {
-            let delivered = async { session.deliveries(expect_reply!(reply.await?, Leased)).await };
-            if let Err(Ok(unwanted)) = hand_over.send(delivered.await)
+            let mut unwanted = Vec::new();
+            let delivered = async {
+                let granted = expect_reply!(reply.await?, Leased);
+                session.deliveries(granted, Duration::from_millis(lease_ms), &mut unwanted).await
+            };
+            if let Err(Ok(unsent)) = hand_over.send(delivered.await)
                 && !may_return
             {
-                let receipts = unwanted.iter().map(|delivery| delivery.receipt).collect();
-                _ = session.settle(&group, receipts, Settlement::Release(Duration::ZERO)).await;
+                unwanted.extend(unsent.iter().map(|delivery| delivery.receipt));
+            }
+            if !unwanted.is_empty() {
+                _ = session.settle(&group, unwanted, Settlement::Release(Duration::ZERO)).await;
             }
         });
         let deliveries = handed.await.map_err(|_| crate::error::no_leader())??;
@@ -378,11 +384,19 @@ impl Session {
         Ok(deliveries)
     }
 
-    async fn deliveries(&self, granted: Vec<Granted>) -> Result<Vec<Delivery>> {
+    /// The leases that there is no room to deliver go to `unread`.
+    async fn deliveries(
+        &self,
+        granted: Vec<Granted>,
+        lease: Duration,
+        unread: &mut Vec<Receipt>,
+    ) -> Result<Vec<Delivery>> {
         let leased: Vec<_> = granted.iter().map(|granted| granted.message).collect();
-        let read = self.broker.read_leased(&leased).await?;
-        // A body is gone only if the topic or group was deleted since the grant.
-        let deliveries = granted.into_iter().zip(read).filter_map(|(granted, stored)| {
+        let read = self.read_leased(&leased, lease).await;
+        let is_read = |position: usize| read.as_ref().is_ok_and(|read| read[position].is_some());
+        let left = granted.iter().enumerate().filter(|(position, _)| !is_read(*position));
+        unread.extend(left.map(|(_, granted)| granted.receipt));
+        let deliveries = granted.into_iter().zip(read?).filter_map(|(granted, stored)| {
             Some(Delivery { stored: stored?, receipt: granted.receipt, attempt: granted.attempt })
         });
         Ok(deliveries.collect())

@@ -68,7 +68,8 @@ impl Session {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
-            (ids, self.broker.writer.submit_send(request.topic, send, messages, self.deadline()))
+            let (writer, room) = (&self.broker.writer, self.tab.hand_over());
+            (ids, writer.submit_send(request.topic, send, messages, room, self.deadline()))
         });
         async move {
             let (ids, reply) = submitted?;

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::Session;
 use crate::{
-    Locator, Message, Need, QueueId, Result, TopicName, TransactionId,
+    Locator, Message, Need, QueueId, Result, Room, TopicName, TransactionId,
     broker::Shared,
     command::{Command, expect_reply},
     tables::HalfRow,
@@ -19,6 +19,8 @@ use crate::{
 
 /// Checks that may wait for one producer.
 const BACKLOG: usize = 64;
+/// What a producer's place costs while no check waits for it.
+const CHECKER_BYTES: usize = 10 << 10;
 
 /// Which half messages a producer can be asked about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +65,7 @@ pub(crate) struct Checkers(Mutex<HashMap<CheckScope, Vec<Checker>>>);
 struct Checker {
     session: Session,
     questions: mpsc::Sender<TransactionCheck>,
+    _room: Room,
 }
 
 impl Session {
@@ -86,20 +89,19 @@ impl Session {
             CheckScope::Topic(topic) => self.authorize(Need::PRODUCE.on(topic)).await?,
             CheckScope::ProducerGroup(_) => self.authorize(Need::PRODUCE).await?,
         }
+        let room = self.tab.lasting(CHECKER_BYTES)?;
         let (questions, checks) = mpsc::channel(BACKLOG);
-        self.broker
-            .checkers
-            .0
-            .lock()
-            .entry(scope)
-            .or_default()
-            .push(Checker { session: self.clone(), questions });
+        self.broker.checkers.0.lock().entry(scope).or_default().push(Checker {
+            session: self.clone(),
+            questions,
+            _room: room,
+        });
         Ok(TransactionChecks(checks))
     }
 }
 
 /// A half message that is due, with room reserved at a producer.
-type Question = (HalfRow, mpsc::OwnedPermit<TransactionCheck>);
+type Question = (HalfRow, mpsc::OwnedPermit<TransactionCheck>, Room);
 
 impl Checkers {
     /// Asks this node's producers about the half messages that are due.
@@ -110,9 +112,10 @@ impl Checkers {
         }
         let claim = Command::ClaimChecks { halves: questions.keys().copied().collect() };
         for locator in expect_reply!(broker.write(claim).await?, Claimed) {
-            let (half, producer) =
+            let (half, producer, room) =
                 questions.remove(&locator).expect("apply grants only what was claimed");
-            if let Some((topic, message)) = broker.read_message(locator).await? {
+            if let Some((topic, mut message)) = broker.read_message(locator).await? {
+                message.body = room.fill(message.body);
                 let HalfRow { pending, producer_group, stored_ms: stored_at_ms, .. } = half;
                 let (id, queue) = (TransactionId(locator), pending.queue);
                 producer.send(TransactionCheck {
@@ -149,9 +152,11 @@ impl Checkers {
             let in_turn = producers.iter().cycle().skip(half.checks as usize).take(producers.len());
             let mut allowed = in_turn
                 .filter(|each| each.session.permit(&view, Need::PRODUCE.on(&half.topic)).is_ok());
-            let room =
-                allowed.find_map(|producer| producer.questions.clone().try_reserve_owned().ok())?;
-            Some((*locator, (half.clone(), room)))
+            let bytes = usize::try_from(half.pending.bytes).ok()?;
+            allowed.find_map(|Checker { session, questions, .. }| {
+                let place = questions.clone().try_reserve_owned().ok()?;
+                Some((*locator, (half.clone(), place, session.tab.try_notice(bytes)?)))
+            })
         });
         questions.take(1024).collect()
     }

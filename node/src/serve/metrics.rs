@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::native::role_name;
+use super::{native::role_name, net::Causes};
 
 pub(super) const PREFIX: &str = "holdfast";
 /// Beyond this many, the groups with the least backlog get no series.
@@ -19,18 +19,25 @@ const GROUPS_SHOWN: usize = 1000;
 
 pub(super) struct Metrics {
     pub(super) connections: Gauge,
+    pub(super) dropped: Causes,
     /// By code, of which there are few.
     failures: Family<[(&'static str, String); 1], Counter>,
 }
 
 impl Metrics {
     pub(super) fn new(registry: &mut Registry) -> Self {
-        let metrics = Self { connections: Gauge::default(), failures: Family::default() };
+        let (connections, dropped, failures) = Default::default();
+        let metrics = Self { connections, dropped, failures };
         // A gauge, since readers of the older text format know no `info` type.
         let build = Family::<_, Gauge>::default();
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         registry.register("build_info", "This node's release", build);
         registry.register("connections", "Open client connections", metrics.connections.clone());
+        for cause in ["idle", "no_room", "stalled"] {
+            metrics.dropped.get_or_create(&[("cause", cause)]).inc_by(0);
+        }
+        let help = "Client connections that were closed to save memory";
+        registry.register("dropped_connections", help, metrics.dropped.clone());
         registry.register(
             "failed_requests",
             "HTTP and unary gRPC requests that failed",

@@ -7,12 +7,12 @@
 //! ```
 
 mod advertise;
-mod budget;
 mod config;
 mod console;
 mod errors;
 mod grpc;
 mod http;
+mod intake;
 mod logs;
 mod metrics;
 mod native;
@@ -38,12 +38,10 @@ pub(crate) use self::config::{Args, DEFAULT_DATA_DIR, Peers, check_peers, node_i
 use self::{
     config::Settings,
     metrics::Metrics,
-    net::{Frontends, Guard, Ports},
+    net::{Frontends, Guard, Ports, Watcher},
 };
 use crate::cli::stop_signal;
 
-/// What a held pull costs, with its stream and its task: the benchmark's `holds`, rounded up.
-const BYTES_PER_HOLD: usize = 6 << 10;
 /// How long a stopping node still takes the requests that clients had already sent.
 const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long it then waits for its last replies to be read.
@@ -75,7 +73,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
         return settings.print();
     }
     let signalled = stop_signal()?;
-    let ports = Ports::bind(&settings.listen()).await?;
+    let ports = Ports::bind(&settings.listen(), settings.window()).await?;
     let bound = ports.addresses()?;
     let store = store::open(settings)?;
     let (report_fault, mut fault) = oneshot::channel();
@@ -88,8 +86,9 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
         },
         long_polling: settings.long_polling,
         auto_create_topics: settings.auto_create_topics,
-        max_held_pulls: settings.max_held_pulls.unwrap_or(settings.memory() / BYTES_PER_HOLD),
-        max_pending_bytes: settings.memory() / 8,
+        max_held_pulls: settings.max_held_pulls.unwrap_or(usize::MAX),
+        memory: settings.memory(),
+        more_memory_for_holds: settings.more_memory_for_holds(),
     };
     let failure = match Broker::start(config, store).await {
         Ok(broker) => {
@@ -124,11 +123,14 @@ fn frontends(
 ) -> Result<Frontends> {
     let mut registry = Registry::with_prefix(metrics::PREFIX);
     broker.register_metrics(&mut registry);
+    let metrics = Metrics::new(&mut registry);
     Ok(Frontends {
-        metrics: Metrics::new(&mut registry),
-        http: http::router(broker.clone(), registry, settings.memory(), stopping.clone()),
+        broker: broker.clone(),
+        watcher: Watcher::new(broker.budget().clone(), metrics.dropped.clone()),
+        window: settings.window(),
+        metrics,
+        http: http::router(broker.clone(), registry, stopping.clone()),
         grpc: grpc::router(broker, stopping)?,
-        grpc_messages: budget::Budget::new(settings.memory() / 2),
         remoting: Arc::new(Remoting::new(broker.clone())),
         guard: Guard { own_hosts: settings.own_hosts() },
         require_tls: settings.require_tls,

@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_broker::{Broker, GroupName, Member, MemberId, Protocol, Session, TopicName};
+use holdfast_broker::{GroupName, Member, MemberId, Protocol, Session, TopicName};
 use holdfast_proto::rocketmq::{Code, Resource, Status};
 use tonic::Request;
 
 use super::{
     quirks::Quirks,
-    signature,
     status::{Failure, Result},
     time,
 };
@@ -33,14 +32,14 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new<T>(broker: &Broker, request: &Request<T>) -> Self {
+    pub(super) fn new<T>(request: &Request<T>) -> Self {
         let header = |name| {
             let value = request.metadata().get(name).map(|value| value.as_bytes());
             value.and_then(|value| str::from_utf8(value).ok()).unwrap_or_default()
         };
         let timeout = time::timeout(header("grpc-timeout"));
-        let mut session = broker
-            .session(signature::credentials(header("authorization"), header("x-mq-date-time")));
+        let session = request.extensions().get::<Session>();
+        let mut session = session.expect("the listener opens a session for each call").clone();
         if let Some(timeout) = timeout {
             session = session.with_timeout(timeout - REPLY_TIME.min(timeout / 4));
         }

@@ -26,13 +26,35 @@ mod status;
 mod telemetry;
 mod time;
 
-use holdfast_broker::Broker;
-use holdfast_proto::{rocketmq::messaging_service_server::MessagingServiceServer, v1};
+use holdfast_broker::{Broker, Credentials, Error};
+use holdfast_proto::{
+    rocketmq::{HeartbeatResponse, Status, messaging_service_server::MessagingServiceServer},
+    v1,
+};
+use tonic::codegen::http::HeaderMap;
 
 pub use self::service::Messaging;
+use self::{quirks::Quirks, status::Failure};
 
-/// The service. Each request must carry a [`Connection`](crate::Connection) in its extensions.
+/// The service. Each request must carry in its extensions a [`Connection`](crate::Connection), and a
+/// [`Session`](holdfast_broker::Session) with its [`credentials`].
 pub fn service(broker: Broker) -> MessagingServiceServer<Messaging> {
     MessagingServiceServer::new(Messaging::new(broker))
         .max_decoding_message_size(v1::MAX_ENCODED_BYTES)
+}
+
+/// What a call's headers show.
+pub fn credentials(headers: &HeaderMap) -> Credentials {
+    signature::credentials(text(headers, "authorization"), text(headers, "x-mq-date-time"))
+}
+
+/// The reply to a call that is refused unread. It fits every call, since each reply has its status first.
+pub fn refusal(headers: &HeaderMap, error: Error) -> HeartbeatResponse {
+    let quirks = Quirks::of(text(headers, "x-mq-language"), text(headers, "x-mq-client-version"));
+    let Failure { code, message } = error.into();
+    HeartbeatResponse { status: Some(Status { code: quirks.code(code).into(), message }) }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! A producer's calls: send, recall, and the end of a transaction.
 
-use holdfast_broker::{self as broker, Outcome, SendRequest, Sent, limits};
+use holdfast_broker::{self as broker, Outcome, SendRequest, Sent};
 use holdfast_proto::rocketmq::{
     Code, Encoding, EndTransactionRequest, Message, RecallMessageRequest, SendResultEntry,
     TransactionResolution,
@@ -28,8 +28,7 @@ pub(super) async fn send(
     require(is_one_topic, Code::MessageCorrupted, "the messages of a request must have one topic")?;
     if messages.iter().any(is_packed) {
         call.session.authorize(broker::Need::PRODUCE.on(&topic)).await?;
-        let expanded = tokio::task::spawn_blocking(move || expand(messages)).await;
-        messages = expanded.map_err(|error| Failure::new(Code::InternalServerError, error))??;
+        expand(call, &mut messages).await?;
     }
     let now_ms = time::now_ms();
     let messages =
@@ -50,23 +49,18 @@ fn is_packed(message: &Message) -> bool {
         .is_some_and(|system| system.body_encoding() == Encoding::Gzip)
 }
 
-fn expand(mut messages: Vec<Message>) -> Result<Vec<Message>> {
-    let mut total = 0;
-    for message in messages.iter_mut().filter(|message| is_packed(message)) {
-        message.body = compression::expand(Codec::Gzip, &message.body, limits::BODY_BYTES)
-            .map_err(|error| match error {
-                ExpandError::TooLarge(_) => Failure::new(Code::MessageBodyTooLarge, error),
-                ExpandError::Corrupt(..) => Failure::new(Code::MessageCorrupted, error),
-            })?;
-        total += message.body.len();
-        let limit = limits::REQUEST_BYTES;
-        require(
-            total <= limit,
-            Code::PayloadTooLarge,
-            format_args!("the bodies expand to more than the limit of {limit} bytes"),
-        )?;
+async fn expand(call: &Call, messages: &mut [Message]) -> Result<()> {
+    let packed = messages.iter().filter(|it| is_packed(it)).map(|it| it.body.clone()).collect();
+    let plain = compression::expand_all(call.session.tab(), Codec::Gzip, packed).await?;
+    let plain = plain.map_err(|error| match error {
+        ExpandError::TooLarge(_) => Failure::new(Code::MessageBodyTooLarge, error),
+        ExpandError::TooMany => Failure::new(Code::PayloadTooLarge, error),
+        ExpandError::Corrupt(..) => Failure::new(Code::MessageCorrupted, error),
+    })?;
+    for (message, body) in messages.iter_mut().filter(|it| is_packed(it)).zip(plain) {
+        message.body = body;
     }
-    Ok(messages)
+    Ok(())
 }
 
 fn entry(call: &Call, sent: Sent) -> SendResultEntry {

@@ -21,18 +21,17 @@ const NO_PULLS: &str = "pull consumers are not supported; use a simple or a push
 
 /// One node's side of the protocol. See [`service`](super::service()).
 pub struct Messaging {
-    broker: Broker,
     routes: Routes,
     streams: Streams,
 }
 
 impl Messaging {
     pub(super) fn new(broker: Broker) -> Self {
-        Self { routes: Routes::new(broker.clone()), streams: Streams::default(), broker }
+        Self { routes: Routes::new(broker), streams: Streams::default() }
     }
 
     fn accept<T>(&self, request: Request<T>) -> (Call, T) {
-        (Call::new(&self.broker, &request), request.into_inner())
+        (Call::new(&request), request.into_inner())
     }
 }
 

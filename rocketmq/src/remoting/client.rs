@@ -7,14 +7,9 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use holdfast_broker::{Filter, GroupName, MemberId, Result, TopicName};
+use holdfast_broker::{Account, Filter, GroupName, MemberId, Result, TopicName};
 use parking_lot::Mutex;
-use tokio::{
-    net::lookup_host,
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::timeout,
-};
+use tokio::{net::lookup_host, sync::mpsc, time::timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
@@ -23,8 +18,6 @@ use super::{
 };
 use crate::Connection;
 
-/// Messages that may wait for the client to read them, in bytes.
-const UNREAD_BYTES: u32 = 8 << 20;
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Client {
@@ -40,7 +33,7 @@ pub(super) struct Client {
     pub(super) checkers: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
     /// Cancelled when the connection ends, or is to end.
     pub(super) ending: CancellationToken,
-    unread: Arc<Semaphore>,
+    pub(super) account: Account,
 }
 
 /// A client's part in one group. Filters are kept by client, so that members who disagree each get their own.
@@ -54,6 +47,7 @@ impl Client {
     pub(super) async fn new(
         node: &Arc<Node>,
         connection: Connection,
+        account: Account,
         notices: mpsc::Sender<Command>,
     ) -> Self {
         let topology = node.topologies.current();
@@ -66,23 +60,9 @@ impl Client {
             consumers: Mutex::default(),
             checkers: Mutex::default(),
             ending: node.closing.child_token(),
-            unread: Arc::new(Semaphore::new(UNREAD_BYTES as usize)),
+            account,
         }
     }
-
-    /// Waits until the client has read enough to be sent about `bytes` more of messages.
-    pub(super) async fn room_for(&self, bytes: usize) -> Room {
-        let permit = Arc::clone(&self.unread).acquire_many_owned(permits(bytes)).await;
-        Room(permit.expect("the semaphore is never closed"))
-    }
-
-    pub(super) fn room_now_for(&self, bytes: usize) -> Option<Room> {
-        Arc::clone(&self.unread).try_acquire_many_owned(permits(bytes)).ok().map(Room)
-    }
-}
-
-fn permits(bytes: usize) -> u32 {
-    u32::try_from(bytes).unwrap_or(u32::MAX).min(UNREAD_BYTES)
 }
 
 async fn resolve(address: Option<&str>) -> Option<SocketAddrV4> {
@@ -90,23 +70,4 @@ async fn resolve(address: Option<&str>) -> Option<SocketAddrV4> {
     found.find_map(
         |address| if let SocketAddr::V4(address) = address { Some(address) } else { None },
     )
-}
-
-/// Leave to buffer a reply, so that a client that asks and never reads cannot fill the node's memory.
-pub(super) struct Room(OwnedSemaphorePermit);
-
-impl Room {
-    /// The room is free again once the body has been written and dropped.
-    pub(super) fn fill(self, body: Vec<u8>) -> Bytes {
-        struct Filled {
-            body: Vec<u8>,
-            _permit: OwnedSemaphorePermit,
-        }
-        impl AsRef<[u8]> for Filled {
-            fn as_ref(&self) -> &[u8] {
-                &self.body
-            }
-        }
-        Bytes::from_owner(Filled { body, _permit: self.0 })
-    }
 }

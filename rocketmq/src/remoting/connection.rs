@@ -1,103 +1,110 @@
 //! One connection. Requests begin in the order that they arrive, run side by side, and are answered as they end.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, mem, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
+use holdfast_broker::{Account, Room};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::codec::FramedRead;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
     Node,
     client::Client,
-    dispatch, roster,
-    wire::{self, Command, FrameDecoder, Malformed},
+    dispatch,
+    intake::{Arrived, Intake, REQUEST_BYTES},
+    roster,
+    wire::{self, Command, Malformed},
 };
 use crate::Connection;
 
-/// Clients send a heartbeat every 30 s. This is also how long one may leave its replies unread.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long the open requests of a closing connection have to be answered.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-const CLOSE_POLL: Duration = Duration::from_millis(5);
 /// The close is a reset, which discards whatever is still on its way to the client.
 const DELIVERY_TIME: Duration = Duration::from_millis(100);
-/// An open request takes a slot, and one more for each `SLOT_BYTES` of it. With none free, reading pauses.
-const SLOTS: u32 = 16 << 10;
-const SLOT_BYTES: usize = 2 << 10;
+/// With this many replies unread, no further request is read.
+const REPLIES: usize = 256;
 const NOTICES: usize = 16;
 /// Replies are gathered up to this size for one write. A larger body is written from where it is.
-const WRITE_BYTES: usize = 32 << 10;
+const WRITE_BYTES: usize = 16 << 10;
 
-/// Unbounded only in name: each reply holds its request's slots.
-type Replies = mpsc::UnboundedSender<(Command, OwnedSemaphorePermit)>;
+/// Boxed on its way, since a channel keeps room for dozens.
+struct Reply {
+    command: Command,
+    _room: Room,
+    _open: TaskTrackerToken,
+}
 
 pub(super) async fn serve(
     node: &Arc<Node>,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     connection: Connection,
+    account: Account,
 ) {
     let (notices, noticed) = mpsc::channel(NOTICES);
-    let (replies, replied) = mpsc::unbounded_channel();
-    let client = Arc::new(Client::new(node, connection, notices).await);
-    let slots = Arc::new(Semaphore::new(SLOTS as usize));
+    let (replies, replied) = mpsc::channel(REPLIES);
+    let client = Parting(Arc::new(Client::new(node, connection, account, notices).await));
+    let open = TaskTracker::new();
     let (input, output) = tokio::io::split(stream);
     tokio::select! {
         biased;
-        () = wind_down(&client, &slots) => {}
+        () = wind_down(&client.0, &open) => {}
         _ = write(output, replied, noticed) => {}
-        outcome = read(input, &client, &slots, replies) => if let Err(error) = outcome {
+        outcome = read(input, &client.0, &open, replies) => if let Err(error) = outcome {
             tracing::debug!(peer = %connection.peer, %error, "closed a RocketMQ connection");
         }
     }
-    client.ending.cancel();
-    client.checkers.lock().clear();
-    roster::part(&client);
+}
+
+/// Clears up after a connection, also when it is dropped for being idle or stalled.
+struct Parting(Arc<Client>);
+
+impl Drop for Parting {
+    fn drop(&mut self) {
+        self.0.ending.cancel();
+        self.0.checkers.lock().clear();
+        roster::part(&self.0);
+    }
 }
 
 /// Resolves when this side should close. It must close once it cannot serve, since only a failed connection
 /// makes a client turn to another name server. But clients often fail to notice a close, and wait for each open
 /// request to time out. So those are answered first, and new ones are refused at once up to the last moment.
-async fn wind_down(client: &Client, slots: &Semaphore) {
+async fn wind_down(client: &Client, open: &TaskTracker) {
     let mut serving = client.node.broker.replica().serving();
     tokio::select! {
         () = client.ending.cancelled() => {}
         _ = serving.wait_for(|serving| !serving) => client.ending.cancel(),
     }
-    _ = timeout(CLOSE_TIMEOUT, all_answered(slots)).await;
+    open.close();
+    _ = timeout(CLOSE_TIMEOUT, open.wait()).await;
     sleep(DELIVERY_TIME).await;
-}
-
-/// Polls, because new requests would queue behind a wait for all of the slots.
-async fn all_answered(slots: &Semaphore) {
-    while slots.available_permits() < SLOTS as usize {
-        sleep(CLOSE_POLL).await;
-    }
 }
 
 async fn read(
     input: impl AsyncRead + Unpin,
     client: &Arc<Client>,
-    slots: &Arc<Semaphore>,
-    replies: Replies,
+    open: &TaskTracker,
+    replies: mpsc::Sender<Box<Reply>>,
 ) -> Result<(), Malformed> {
-    let mut requests = FramedRead::new(input, FrameDecoder);
-    while let Some(request) =
-        timeout(IDLE_TIMEOUT, requests.next()).await.map_err(io::Error::from)?
+    let mut intake = Intake::new(input);
+    while replies.reserve().await.is_ok()
+        && let Some(Arrived { request, tab, whole }) = intake.next(client).await?
     {
-        let request = request?;
         if request.is_reply() {
             continue;
         }
-        let needed = u32::try_from(1 + request.size() / SLOT_BYTES).expect("a frame is bounded");
-        let slots = Arc::clone(slots).acquire_many_owned(needed).await.expect("never closed");
-        let (answer, replies) = (dispatch::begin(client, request).await, replies.clone());
+        let (token, replies) = (open.token(), replies.clone());
+        let answer = Box::pin(dispatch::begin(client, request, &tab, whole)).await;
         let mut finish = Box::pin(async move {
-            if let Some(reply) = answer.await {
-                _ = replies.send((reply, slots));
+            if let Some(command) = answer.await {
+                let room = tab.cover(command.size() + REQUEST_BYTES / 2);
+                let reply = Box::new(Reply { command, _room: room, _open: token });
+                drop(tab);
+                _ = replies.send(reply).await;
             }
         });
         // A write takes its place in the log when first polled, so two commits of one offset stay in order.
@@ -109,16 +116,18 @@ async fn read(
     Ok(())
 }
 
+/// It never gives up on a client that does not read: whoever gave the socket does.
 async fn write(
     mut output: impl AsyncWrite + Unpin,
-    mut replies: mpsc::UnboundedReceiver<(Command, OwnedSemaphorePermit)>,
+    mut replies: mpsc::Receiver<Box<Reply>>,
     mut notices: mpsc::Receiver<Command>,
 ) -> io::Result<()> {
     loop {
-        let mut command = tokio::select! {
-            Some(notice) = notices.recv() => notice,
+        // `_last` keeps the room of the body that is being written.
+        let (mut command, mut _last) = tokio::select! {
+            Some(notice) = notices.recv() => (notice, None),
             reply = replies.recv() => match reply {
-                Some((reply, _)) => reply,
+                Some(mut reply) => (mem::take(&mut reply.command), Some(reply)),
                 None => return Ok(()),
             },
         };
@@ -129,32 +138,11 @@ async fn write(
                 break &command.body[..];
             }
             gathered.extend_from_slice(&command.body);
-            match replies.try_recv() {
-                Ok((reply, _)) => command = reply,
-                Err(_) => break &[],
-            }
+            let Ok(mut reply) = replies.try_recv() else { break &[] };
+            (command, _last) = (mem::take(&mut reply.command), Some(reply));
         };
-        let written = async {
-            output.write_all(&gathered).await?;
-            output.write_all(large_body).await?;
-            output.flush().await
-        };
-        timeout(IDLE_TIMEOUT, written).await??;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn waiting_for_open_requests_holds_up_no_new_one() {
-        let slots = Semaphore::new(SLOTS as usize);
-        let open = slots.acquire().await.unwrap();
-        let mut answered = Box::pin(all_answered(&slots));
-        assert!(answered.as_mut().now_or_never().is_none());
-        assert!(slots.try_acquire().is_ok(), "a new request would have to wait");
-        drop(open);
-        answered.await;
+        output.write_all(&gathered).await?;
+        output.write_all(large_body).await?;
+        output.flush().await?;
     }
 }

@@ -4,7 +4,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use holdfast_broker::{Code, GroupName, Locator, QueueId, Result, Session, TopicName};
+use holdfast_broker::{Code, GroupName, Locator, QueueId, Result, Session, Tab, TopicName};
 
 use super::{
     admin,
@@ -24,6 +24,11 @@ const PATIENCE: Duration = Duration::from_millis(2500);
 /// Java gives a queue lock 1 s, and then closes the connection, with all its held pulls. After an error it
 /// keeps the locks that it has, and asks again.
 const JAVA_LOCK_PATIENCE: Duration = Duration::from_millis(800);
+
+/// How many times its size a JSON body takes once it is parsed.
+const JSON_GROWTH: usize = 8;
+/// What a pull costs beyond any other request.
+const PULL_BYTES: usize = 4 << 10;
 
 /// A request, with who sent it.
 pub(super) struct Call {
@@ -58,18 +63,33 @@ pub(super) fn found(body: impl ToString) -> Result<Command> {
     Ok(Command::success().with_body(Bytes::from(body.to_string())))
 }
 
-/// Does what must happen before the connection's next request begins, and returns the rest.
+/// Does what must happen before the connection's next request begins, and returns the rest. `whole` fails
+/// for a request whose body was passed over.
 pub(super) async fn begin(
     client: &Arc<Client>,
     request: Command,
+    tab: &Tab,
+    whole: Result<()>,
 ) -> impl Future<Output = Option<Command>> + Send + use<> {
     let broker = &client.node.broker;
-    let session = broker.session(signature::credentials(&request));
+    let session = broker.session_on(tab, signature::credentials(&request));
     let session = session.with_timeout(PATIENCE.max(broker.replica().heartbeat() * 20));
     let Command { code, language, encoding, opaque, .. } = request;
     let (one_way, client) = (request.is_one_way(), Arc::clone(client));
     let call = Call { request, client: Arc::clone(&client), session };
+    let admitted = async {
+        whole?;
+        call.session.identify();
+        let growth = match code {
+            request::SEND | request::SEND_SHORT | request::SEND_BATCH => 0,
+            request::PULL | request::LITE_PULL => PULL_BYTES,
+            _ => JSON_GROWTH * call.request.body.len(),
+        };
+        Ok(tab.unpack(growth).await?)
+    };
+    let admitted: Result<()> = admitted.await;
     let outcome = match code {
+        _ if let Err(refusal) = admitted => ready(Err(refusal)).boxed(),
         // Even on a connection that is closing, a pull has a better answer than an error.
         request::PULL | request::LITE_PULL => pull::pull(call).boxed(),
         _ if client.ending.is_cancelled() => {
@@ -88,8 +108,14 @@ pub(super) async fn begin(
         }
         _ => handle(call),
     };
+    let tab = tab.clone();
     async move {
-        let reply = match outcome.await {
+        // Of the replies with a body, only that to a lock tells of a change.
+        let outcome = outcome.await.and_then(|reply| match code {
+            request::LOCK_QUEUES => Ok(reply),
+            _ => Ok(tab.listing(reply.body.len()).map(|()| reply)?),
+        });
+        let reply = match outcome {
             Ok(reply) => reply,
             Err(error) => {
                 tracing::debug!(peer = %client.connection.peer, code, %error, "refused a RocketMQ request");

@@ -1,6 +1,6 @@
 //! Finds messages by offset id, key or id.
 
-use holdfast_broker::{Result, Stored, limits};
+use holdfast_broker::{Result, Stored};
 
 use super::{
     dispatch::Call,
@@ -11,11 +11,10 @@ use super::{
 const CANDIDATES: usize = 1024;
 
 pub(super) async fn view(call: Call) -> Result<Command> {
-    let room = call.client.room_for(limits::BODY_BYTES).await;
     let stored = call.session.find_by_locator(call.locator("offset")?).await?;
     let mut body = Vec::new();
     Record::new(&stored, &stored.sent_to, call.client.store_host).write(&mut body);
-    Ok(Command::success().with_body(room.fill(body)))
+    Ok(Command::success().with_body(body))
 }
 
 pub(super) async fn query(call: Call) -> Result<Command> {
@@ -24,7 +23,6 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     let (begin, end) =
         (fields.number::<i64>("beginTimestamp")?, fields.number::<i64>("endTimestamp")?);
     let period = begin.max(0).cast_unsigned()..=end.max(0).cast_unsigned();
-    let room = client.room_for(limits::BODY_BYTES).await;
     // RocketMQ keeps ids and keys in one index, and the search for a trace relies on finding either.
     let (by_id, mut found) = (fields.boolean("_UNIQUE_KEY_QUERY") == Some(true), Vec::new());
     if !by_id {
@@ -52,5 +50,5 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     Ok(Command::reply(code)
         .with("indexLastUpdateTimestamp", client.node.broker.replica().cluster_time_ms())
         .with("indexLastUpdatePhyoffset", 0)
-        .with_body(room.fill(body)))
+        .with_body(body))
 }

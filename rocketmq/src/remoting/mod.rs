@@ -1,7 +1,7 @@
 //! RocketMQ's classic protocol, "remoting". Each node is a name server and a broker at once.
 //!
 //! ```text
-//! socket ─► connection ─► dispatch ─► send, pull, offsets, members, ... ─► broker Session
+//! socket ─► connection, intake ─► dispatch ─► send, pull, offsets, members, ... ─► broker Session
 //! ```
 //!
 //! This only translates. All that must outlive a connection is the broker's, so any node takes any request.
@@ -16,6 +16,7 @@ mod connection;
 mod delay;
 mod dispatch;
 mod failure;
+mod intake;
 mod lookup;
 mod members;
 mod offsets;
@@ -30,7 +31,7 @@ mod wire;
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_broker::Broker;
+use holdfast_broker::{Account, Broker};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::{sleep, timeout},
@@ -82,10 +83,15 @@ impl Remoting {
     ///
     /// The socket should have `SO_LINGER` at zero. Java before 5.1.3 notices a reset at once, but after an
     /// orderly close it waits for each open request to time out.
-    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: Connection) {
+    pub async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        connection: Connection,
+        account: Account,
+    ) {
         // The drain does not wait for those who come back after it has closed their connections.
         let _tracked = (!self.node.closing.is_cancelled()).then(|| self.connections.token());
-        connection::serve(&self.node, stream, connection).await;
+        connection::serve(&self.node, stream, connection, account).await;
     }
 
     /// Sends clients to other nodes while still serving them, and after `limit` closes their connections.

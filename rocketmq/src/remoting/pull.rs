@@ -8,7 +8,6 @@ use holdfast_broker::{
 };
 
 use super::{
-    client::Room,
     dispatch::Call,
     members::filter_text,
     topology::MASTER,
@@ -59,7 +58,7 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
     let serving = client.node.broker.replica().serving();
     let was_serving = *serving.borrow();
     match client.ending.run_until_cancelled(hold_and_read(&call, &group, &request)).await {
-        Some(Ok((pulled, room))) => reply(&call, &request.topic, pulled, room),
+        Some(Ok(pulled)) => reply(&call, &request.topic, pulled),
         Some(Err(error)) if error.code != Code::Unavailable => Err(error),
         // Were every pull sent away, a client would spin among nodes that have all lost their quorum.
         _ => (was_serving && (client.node.closing.is_cancelled() || !*serving.borrow()))
@@ -109,11 +108,7 @@ fn reads_as_sql(text: &str) -> bool {
     text.trim().contains([' ', '=', '<', '>']) && Filter::sql(text).is_ok()
 }
 
-async fn hold_and_read(
-    call: &Call,
-    group: &GroupName,
-    request: &PullRequest,
-) -> Result<(Pulled, Room)> {
+async fn hold_and_read(call: &Call, group: &GroupName, request: &PullRequest) -> Result<Pulled> {
     let (session, client) = (&call.session, &call.client);
     let again = |filter, wait| PullRequest { filter, wait, commit: None, ..request.clone() };
     let held = client.node.steering.run_until_cancelled(session.pull(request.clone())).await;
@@ -126,24 +121,23 @@ async fn hold_and_read(
             .await?
         }
     };
-    let bytes = pulled.messages.iter().map(|stored| stored.message.size() + RECORD_OVERHEAD).sum();
     // A seek is told only once. But a hold may have skipped what a subscription made meanwhile wants.
     let has_read = matches!(pulled.status, PullStatus::Found | PullStatus::NoMatchedMessage);
     let latest = if has_read { filter(call, group, &request.topic).await.ok() } else { None };
     let filter = latest.unwrap_or_else(|| request.filter.clone());
-    if let Some(room) = client.room_now_for(bytes).filter(|_| filter == request.filter) {
-        return Ok((pulled, room));
+    if filter == request.filter {
+        return Ok(pulled);
     }
     drop(pulled);
-    let room = client.room_for(bytes).await;
-    Ok((Box::pin(session.pull(again(filter, Duration::ZERO))).await?, room))
+    Box::pin(session.pull(again(filter, Duration::ZERO))).await
 }
 
-fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled, room: Room) -> Result<Command> {
+fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled) -> Result<Command> {
     let (client, fields) = (&call.client, &call.request.fields);
     let max_bytes =
         fields.optional::<i32>("maxMsgBytes")?.and_then(|bytes| usize::try_from(bytes).ok());
-    let mut body = Vec::new();
+    let sizes = pulled.messages.iter().map(|stored| stored.message.size() + RECORD_OVERHEAD);
+    let mut body = Vec::with_capacity(sizes.sum::<usize>().min(max_bytes.unwrap_or(usize::MAX)));
     for stored in &pulled.messages {
         if max_bytes.is_some_and(|max| !body.is_empty() && body.len() + stored.message.size() > max)
         {
@@ -159,7 +153,7 @@ fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled, room: Room) -> Resu
         false if fields.number::<i32>("sysFlag")? & COMMIT_FLAG != 0 => MASTER,
         false => topology.next_pull(),
     };
-    Ok(header(&pulled, next_node).with_body(room.fill(body)))
+    Ok(header(&pulled, next_node).with_body(body))
 }
 
 /// After an error, the client would try this node until its next route. So a pull that was willing to wait

@@ -61,10 +61,13 @@ pub(super) async fn submit(
     };
     // The flag decides, not the code: Python sends a batch as a plain send.
     let messages = if fields.boolean("batch") == Some(true) {
-        let items = record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
+        let items = || record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
+        call.session.tab().unpack(items().flatten().map(decoded_bytes).sum()).await?;
         let malformed =
             |error| Code::InvalidArgument.because(format_args!("in the batch, {error}"));
-        items.map(|item| outgoing(&call, item.map_err(malformed)?, limit)).collect::<Result<_>>()?
+        items()
+            .map(|item| outgoing(&call, item.map_err(malformed)?, limit))
+            .collect::<Result<_>>()?
     } else {
         let properties =
             Bytes::copy_from_slice(fields.get("properties").unwrap_or_default().as_bytes());
@@ -89,6 +92,12 @@ pub(super) async fn submit(
     Ok(async move { Ok(reply(&client, &topic, &stored.await?)) })
 }
 
+/// About what an item grows by as it becomes a message.
+fn decoded_bytes(item: Item) -> usize {
+    let values = item.properties.iter().filter(|byte| matches!(byte, 2 | b' ')).count();
+    limits::decoded_bytes(1, 4 + values) + item.properties.len()
+}
+
 async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
     let body = call.request.body.clone();
     let flags: i32 = call.request.fields.optional("sysFlag")?.unwrap_or(0);
@@ -104,10 +113,8 @@ async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
         }
     };
     call.session.authorize(Need::PRODUCE.on(topic)).await?;
-    let expanded =
-        tokio::task::spawn_blocking(move || compression::expand(codec, &body, limits::BODY_BYTES));
-    let expanded = expanded.await.map_err(|error| Code::Unavailable.because(error))?;
-    expanded.map_err(|error| Code::InvalidArgument.because(error))
+    let expanded = compression::expand_all(call.session.tab(), codec, vec![body]).await?;
+    Ok(expanded.map_err(|error| Code::InvalidArgument.because(error))?.remove(0))
 }
 
 fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use holdfast_broker::{CheckScope, Offset, Result, TransactionCheck, TransactionId, limits};
+use holdfast_broker::{CheckScope, Lane, Offset, Result, TransactionCheck, TransactionId, limits};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -19,6 +19,7 @@ const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
 /// Of one connection.
 const PRODUCER_GROUPS: usize = 1024;
+const KEPT_BODY_BYTES: usize = 64 << 10;
 
 pub(super) async fn end(call: Call) -> Result<Command> {
     let verdict = call.request.fields.number("commitOrRollback")?;
@@ -34,18 +35,25 @@ pub(super) fn pass_on_checks(call: &Call, producer_group: &str) {
     let client = &call.client;
     let mut checkers = client.checkers.lock();
     checkers.retain(|_, checker| !checker.is_finished());
-    let has_room = checkers.len() < PRODUCER_GROUPS && producer_group.len() <= limits::LABEL_BYTES;
+    // The session keeps the body that it has signed, so a large one leaves this to the next heartbeat.
+    let has_room = checkers.len() < PRODUCER_GROUPS
+        && producer_group.len() <= limits::LABEL_BYTES
+        && (call.request.code == request::HEARTBEAT || call.request.body.len() <= KEPT_BODY_BYTES);
     if checkers.contains_key(producer_group) || !has_room {
         return;
     }
     let (session, notices, store_host) =
         (call.session.clone(), client.notices.clone(), client.store_host);
+    let account = client.account.clone();
     let scope = CheckScope::ProducerGroup(producer_group.to_owned());
     let checker = tokio::spawn(async move {
         // Consumers name a producer group too, and may lack the right to produce.
         let Ok(mut checks) = session.transaction_checks(scope).await else { return };
         while let Some(check) = checks.next().await {
-            _ = notices.send(question(&check, store_host)).await;
+            let mut question = question(&check, store_host);
+            drop(check);
+            question.body = account.charge(Lane::Replies, question.size()).fill(question.body);
+            _ = notices.send(question).await;
         }
     });
     checkers.insert(producer_group.to_owned(), AbortOnDropHandle::new(checker));

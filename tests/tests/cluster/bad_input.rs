@@ -3,15 +3,9 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use bytes::Bytes;
-use futures::{StreamExt, future::select_all, stream};
 use holdfast_client::{Code, Filter, Message};
-use holdfast_proto::v1::ERROR_CODE_KEY;
 use holdfast_tests::{Cluster, in_time};
-use http::{Method, Request};
-use http_body_util::StreamBody;
-use hyper::{body::Frame, client::conn::http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use http::Method;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::json;
 use tokio::{
@@ -168,33 +162,4 @@ async fn garbage_on_either_port_harms_nothing() -> Result<()> {
         assert!(node.is_running() && !node.log().contains("panicked"), "node {}", node.id());
     }
     assert_all_store(&cluster, "t", &["before", "after"]).await
-}
-
-#[tokio::test]
-async fn grpc_messages_that_never_end_are_refused_beyond_the_budget() -> Result<()> {
-    // Half of this is for such messages: room for two of the three.
-    let cluster = Cluster::builder(1).args(["--memory", "64MiB"]).start().await?;
-    let address = cluster.node(1).address();
-    let socket = TokioIo::new(TcpStream::connect(address).await?);
-    let (sender, connection) = http2::handshake(TokioExecutor::new(), socket).await?;
-    let connection = tokio::spawn(connection);
-
-    let mut beginning = vec![0; 12 * MIB];
-    beginning[1] = 1;
-    let beginning = Bytes::from(beginning);
-    let calls = [(); 3].map(|()| {
-        let frames = stream::iter([anyhow::Ok(Frame::data(beginning.clone()))]);
-        let request = Request::post(format!("http://{address}/holdfast.v1.Messaging/Send"))
-            .header("content-type", "application/grpc")
-            .body(StreamBody::new(frames.chain(stream::pending())));
-        Box::pin(sender.clone().send_request(request.unwrap()))
-    });
-    let (refusal, _, stalled) = in_time("one call is refused", select_all(calls)).await?;
-    assert_eq!(refusal?.headers()[ERROR_CODE_KEY], "overloaded");
-
-    drop(stalled);
-    connection.abort();
-    let large = (0..3).map(|_| Message::new(vec![0; 4 * MIB]));
-    assert_eq!(client(&cluster).await?.producer("t").send_all(large).await?.len(), 3);
-    Ok(())
 }

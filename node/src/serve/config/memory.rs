@@ -6,6 +6,8 @@ use bytesize::ByteSize;
 
 const DEFAULT: usize = 256 << 20;
 const LEAST: usize = 32 << 20;
+/// A held pull with a connection of its own, and the quarter that no one user may take.
+const HOLD_BYTES: usize = 48 << 10;
 
 pub(super) fn parse(text: &str) -> Result<usize, String> {
     let bytes = usize::try_from(crate::parse::size(text)?).unwrap_or(usize::MAX);
@@ -16,11 +18,21 @@ pub(super) fn parse(text: &str) -> Result<usize, String> {
 }
 
 pub(super) fn default_budget() -> usize {
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    budget_under(cgroup_limit(Path::new("/sys/fs/cgroup"), &membership))
+    budget_under(own_limit())
 }
 
-/// Half of a limit is left to code, connections and the page cache, which count against it too.
+/// Room for `pulls` on top of the default budget, as far as half of a container's limit allows.
+pub(super) fn for_holds(pulls: usize) -> usize {
+    let spare = own_limit().map_or(usize::MAX, |limit| (limit / 2).saturating_sub(DEFAULT));
+    pulls.saturating_mul(HOLD_BYTES).min(spare).min(usize::MAX / 4)
+}
+
+fn own_limit() -> Option<usize> {
+    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &membership)
+}
+
+/// Half of a limit is left to the store, to code and to the page cache, which count against it too.
 fn budget_under(limit: Option<usize>) -> usize {
     limit.map_or(DEFAULT, |limit| (limit / 2).clamp(LEAST, DEFAULT))
 }

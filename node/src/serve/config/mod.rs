@@ -146,7 +146,7 @@ pub(super) struct Settings {
     /// The most pulls held at once [default: what --memory allows]
     #[arg(long, help_heading = "Broker", value_name = "N")]
     pub(super) max_held_pulls: Option<usize>,
-    /// The budget that sizes caches and buffers [default: 256MiB, or half of a container's limit if less]
+    /// The most that clients can make the node hold; it sizes the caches too [default: 256MiB, or half of a container's limit if less]
     #[arg(long, help_heading = "Broker", value_name = "SIZE", value_parser = memory::parse)]
     memory: Option<usize>,
     /// Free disk space below which sends are refused [default: 5% of the disk, from 128MiB to 1GiB]
@@ -219,6 +219,16 @@ impl Settings {
         self.memory.unwrap_or_else(memory::default_budget)
     }
 
+    /// A number of pulls that is asked for outright gets its room, unless `--memory` is given too.
+    pub(super) fn more_memory_for_holds(&self) -> usize {
+        self.max_held_pulls.filter(|_| self.memory.is_none()).map_or(0, memory::for_holds)
+    }
+
+    /// How much a client may send ahead of what the node has taken, on a connection or an HTTP/2 stream.
+    pub(super) fn window(&self) -> usize {
+        (self.memory() / 2048).clamp(64 << 10, 4 << 20)
+    }
+
     /// Every host name that the operator has tied to this node.
     pub(super) fn own_hosts(&self) -> Vec<String> {
         let addresses =
@@ -239,7 +249,8 @@ impl Settings {
             client_addresses,
             tls,
             heartbeat: self.heartbeat,
-            proposal_bytes: self.memory() / 8,
+            // Beyond all that the budget lets in, so only writes that have timed out can fill it.
+            proposal_bytes: self.memory() / 4 + holdfast_broker::limits::REQUEST_BYTES,
             snapshot_rate: self.snapshot_rate,
             disk_reserve: self.disk_reserve,
             ..Default::default()

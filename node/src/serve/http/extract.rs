@@ -4,32 +4,23 @@ use std::error::Error;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use bytes::Bytes;
-use holdfast_broker::Code;
+use holdfast_broker::{Code, Session, Tab, limits};
 use holdfast_proto::v1::{MAX_OBJECTS, MAX_VALUES};
-use http::{header::EXPECT, request::Parts};
-use http_body_util::BodyExt;
-use hyper::body::Body as _;
+use http::request::Parts;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout_at},
-};
 
 use super::{Failure, Shared, failure::invalid};
 use crate::{
     json,
     parse::with_nearest_key,
-    serve::{
-        budget::{BODY_BYTES, BODY_TIMEOUT, Budget},
-        native::Native,
-    },
+    serve::{intake, native::Native},
 };
 
 impl FromRequestParts<Shared> for Native {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Shared) -> Result<Self, Failure> {
-        Ok(Self::for_request(&shared.broker, &parts.headers, &parts.extensions))
+        Ok(Self::for_request(&shared.broker, &parts.extensions))
     }
 }
 
@@ -59,65 +50,49 @@ impl<T: DeserializeOwned> FromRequestParts<Shared> for Query<T> {
     }
 }
 
-/// A whole body, counted against the [`Budget`] for as long as its share lives.
+/// A body that the listener has read whole. Decoding it waits for room.
 pub(super) struct RawBody {
-    pub(super) bytes: Bytes,
-    pub(super) share: OwnedSemaphorePermit,
+    bytes: Bytes,
+    tab: Tab,
 }
 
 impl FromRequest<Shared> for RawBody {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let (deadline, asks_first) =
-            (Instant::now() + BODY_TIMEOUT, request.headers().contains_key(EXPECT));
-        let mut body = request.into_body();
-        let read = timeout_at(deadline, Self::read(&mut body, &shared.bodies)).await;
-        let read = read.map_err(|_| {
-            invalid(format_args!("the body did not arrive within {BODY_TIMEOUT:?}"))
-        })?;
-        // Many clients read no reply until they have sent everything, and would see only a broken pipe.
-        if read.is_err() && !asks_first {
-            _ = timeout_at(deadline, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-        }
-        read
+    async fn from_request(request: Request, _: &Shared) -> Result<Self, Failure> {
+        let session = request.extensions().get::<Session>();
+        let tab = session.expect("the listener marks each request").tab().clone();
+        let bytes = axum::body::to_bytes(request.into_body(), usize::MAX).await;
+        Ok(Self { bytes: bytes.map_err(invalid)?, tab })
     }
 }
 
 impl RawBody {
-    async fn read(body: &mut axum::body::Body, budget: &Budget) -> Result<Self, Failure> {
-        let (mut bytes, mut share) = (Vec::new(), budget.take(0)?);
-        loop {
-            let least = body.size_hint().lower().saturating_add(bytes.len() as u64);
-            if least > BODY_BYTES as u64 {
-                let cause = format_args!(
-                    "the request has {least} bytes or more; the limit is {BODY_BYTES}"
-                );
-                return Err(Code::TooLarge.because(cause).into());
-            }
-            let Some(frame) = body.frame().await else {
-                return Ok(Self { bytes: bytes.into(), share });
-            };
-            let frame =
-                frame.map_err(|error| invalid(format_args!("the body broke off: {error}")))?;
-            let Some(chunk) = frame.data_ref() else { continue };
-            // Counted as it arrives, so that a promised length alone takes nothing from others.
-            share.merge(budget.take(chunk.len().min(BODY_BYTES - bytes.len()))?);
-            bytes.extend_from_slice(chunk);
-        }
+    pub(super) async fn bytes(self) -> Result<Bytes, Failure> {
+        intake::unpack(&self.tab, self.bytes.len(), 0).await?;
+        Ok(self.bytes)
     }
-}
 
-/// Reads JSON, whatever the content type. An empty body stands for `{}`.
-pub(super) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    let (objects, values) = count_json(body);
-    if objects > MAX_OBJECTS || values > MAX_VALUES {
-        let cause = format_args!(
-            "the request has {objects} objects and {values} values; the limits are {MAX_OBJECTS} and {MAX_VALUES}"
-        );
-        return Err(Code::TooLarge.because(cause).into());
+    /// Reads JSON, whatever the content type, and hands it to `convert`. An empty body stands for `{}`.
+    pub(super) async fn json<T: DeserializeOwned, U>(
+        self,
+        convert: impl FnOnce(T) -> Result<U, Failure>,
+    ) -> Result<U, Failure> {
+        let Self { bytes, tab } = self;
+        let (objects, values) = sized(bytes.len(), || count_json(&bytes));
+        if objects > MAX_OBJECTS || values > MAX_VALUES {
+            let cause = format_args!(
+                "the request has {objects} objects and {values} values; the limits are {MAX_OBJECTS} and {MAX_VALUES}"
+            );
+            return Err(Code::TooLarge.because(cause).into());
+        }
+        intake::unpack(&tab, bytes.len(), limits::decoded_bytes(objects, values)).await?;
+        sized(bytes.len(), || {
+            let parsed = json::parse(if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes });
+            drop(bytes);
+            convert(parsed.map_err(invalid)?)
+        })
     }
-    json::parse(if body.trim_ascii().is_empty() { b"{}" } else { body }).map_err(invalid)
 }
 
 /// About how many objects and values there are. Parsed, a small one takes many times its bytes.
@@ -137,7 +112,7 @@ fn count_json(text: &[u8]) -> (usize, usize) {
 }
 
 /// Runs `work` on `bytes` of input, off the async workers if that would hold them up.
-pub(super) fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
 }
 
@@ -147,8 +122,7 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let body = RawBody::from_request(request, shared).await?;
-        sized(body.bytes.len(), || from_json(&body.bytes)).map(Self)
+        RawBody::from_request(request, shared).await?.json(|body| Ok(Self(body))).await
     }
 }
 

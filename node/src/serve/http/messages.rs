@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::StreamExt;
-use holdfast_broker::limits;
+use holdfast_broker::{Code, limits};
 use holdfast_proto::v1::{self as proto, find_messages_request::By, outgoing_message::Visibility};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
     Failure, Reply, done,
-    extract::{Body, Path, Query, RawBody, from_json, sized},
+    extract::{Body, Path, Query, RawBody},
     failure::invalid,
     list, reply,
     values::{Place, filter, max_messages},
@@ -39,11 +38,11 @@ pub(super) struct SendQuery {
 }
 
 impl SendQuery {
-    fn messages(self, body: Bytes) -> Result<Vec<proto::OutgoingMessage>, Failure> {
+    async fn messages(self, body: RawBody) -> Result<Vec<proto::OutgoingMessage>, Failure> {
         if self.raw {
             let message = proto::Message {
                 id: self.id.unwrap_or_default(),
-                body,
+                body: body.bytes().await?,
                 tag: self.tag.unwrap_or_default(),
                 keys: self.key.into_iter().collect(),
                 order_key: self.order_key.unwrap_or_default(),
@@ -59,12 +58,10 @@ impl SendQuery {
         if self != Self::default() {
             return Err(invalid("the query describes a message only with raw=true"));
         }
-        let messages = from_json::<Send>(&body)?.messages.into_iter().enumerate();
-        messages
-            .map(|(n, message)| {
-                message.try_into().map_err(|cause| invalid(format_args!("messages[{n}]: {cause}")))
-            })
-            .collect()
+        let convert = |(n, message): (usize, json::NewMessage)| {
+            message.try_into().map_err(|cause| invalid(format_args!("messages[{n}]: {cause}")))
+        };
+        body.json(|send: Send| send.messages.into_iter().enumerate().map(convert).collect()).await
     }
 }
 
@@ -74,8 +71,7 @@ pub(super) async fn send(
     Query(query): Query<SendQuery>,
     body: RawBody,
 ) -> Reply {
-    let RawBody { bytes, share: _share } = body;
-    let messages = sized(bytes.len(), || query.messages(bytes))?;
+    let messages = query.messages(body).await?;
     let sent = api.send(proto::SendRequest { topic, messages, sequence: None }).await?;
     list::<json::SendResult>("results", sent.results)
 }
@@ -187,6 +183,7 @@ pub(super) async fn transaction_checks(
         producer_group: body.producer_group.unwrap_or_default(),
     };
     let wait = body.wait_ms.map_or(limits::DEFAULT_WAIT, Duration::from_millis).min(limits::WAIT);
+    api.session().tab().hold(0).map_err(|full| Code::TooManyHolds.because(full))?;
     let mut batches =
         api.check_transactions(request).await?.ready_chunks(limits::DEFAULT_MAX_MESSAGES);
     let batch = tokio::time::timeout(wait, batches.next()).await.ok().flatten().unwrap_or_default();

@@ -16,14 +16,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, delete, get, post, put},
 };
-use holdfast_broker::{Broker, Code};
+use holdfast_broker::{Broker, Code, Message};
 use http::{Method, Request, StatusCode, Uri, header::CONTENT_TYPE};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::failure::Failure;
-use super::budget::Budget;
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -35,7 +34,6 @@ struct Shared(Arc<State>);
 struct State {
     broker: Broker,
     registry: Registry,
-    bodies: Budget,
     stopping: CancellationToken,
 }
 
@@ -94,13 +92,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
     ]
 }
 
-pub(super) fn router(
-    broker: Broker,
-    registry: Registry,
-    memory: usize,
-    stopping: CancellationToken,
-) -> Router {
-    let state = State { broker, registry, bodies: Budget::new(memory / 8), stopping };
+pub(super) fn router(broker: Broker, registry: Registry, stopping: CancellationToken) -> Router {
+    let state = State { broker, registry, stopping };
     let router = routes()
         .into_iter()
         .fold(super::console::router(), |router, (path, methods)| router.route(path, methods));
@@ -136,6 +129,20 @@ pub(super) fn with_literal_system_topics<B>(mut request: Request<B>) -> Request<
         }
     }
     request
+}
+
+/// What a message takes in a reply. JSON writes a control character as six bytes.
+pub(super) fn encoded_size(message: &Message) -> usize {
+    let escaped = |text: &[u8]| -> usize {
+        let control = text.iter().filter(|byte| **byte < b' ').count();
+        5 * control + text.iter().filter(|byte| matches!(byte, b'"' | b'\\')).count()
+    };
+    let body = &message.body;
+    let in_body = if str::from_utf8(body).is_ok() { escaped(body) } else { body.len() / 3 };
+    let properties = message.properties.iter().flat_map(|(name, value)| [name, value]);
+    let texts = [&message.id, &message.tag, &message.order_key].into_iter();
+    let texts = texts.chain(&message.keys).chain(properties);
+    message.size() + in_body + texts.map(|text| escaped(text.as_bytes())).sum::<usize>()
 }
 
 fn reply(body: impl Serialize) -> Reply {

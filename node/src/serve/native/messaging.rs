@@ -36,11 +36,11 @@ impl Native {
     /// [`send`](Self::send), for a stream that goes on after a failure.
     pub(crate) fn send_in_stream(
         &self,
-        request: proto::SendRequest,
+        request: Result<proto::SendRequest>,
     ) -> impl Future<Output = proto::SendStreamResponse> + use<> {
-        let sending = self.send(request);
+        let sending = request.map(|request| self.send(request));
         async move {
-            let outcome = match sending.await {
+            let outcome = match async { sending?.await }.await {
                 Ok(stored) => send_stream_response::Outcome::Stored(stored),
                 Err(error) => send_stream_response::Outcome::Error(convert::error(error)),
             };

@@ -10,13 +10,14 @@ mod messaging;
 use std::net::SocketAddr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_broker::{Backlog, Broker, Credentials, Secret, Session};
+use holdfast_broker::{Backlog, Broker, Credentials, Secret, Session, Tab};
 use holdfast_rocketmq::Connection;
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 
 pub(super) use self::admin::role_name;
 
 /// The operations, for one caller.
+#[derive(Clone)]
 pub(super) struct Native {
     broker: Broker,
     session: Session,
@@ -27,21 +28,29 @@ pub(super) struct Native {
 
 impl Native {
     /// Checks nothing yet: each operation checks the credentials against what it needs.
-    pub(super) fn for_request(
-        broker: &Broker,
-        headers: &HeaderMap,
-        extensions: &Extensions,
-    ) -> Self {
-        let &Connection { listener, peer, .. } =
-            extensions.get().expect("the listener marks each request");
-        let credentials =
-            headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default();
-        Self { broker: broker.clone(), session: broker.session(credentials), listener, peer }
+    pub(super) fn for_request(broker: &Broker, extensions: &Extensions) -> Self {
+        let marked = extensions.get().zip(extensions.get::<Session>());
+        let (&Connection { listener, peer, .. }, session) =
+            marked.expect("the listener marks each request");
+        Self { broker: broker.clone(), session: session.clone(), listener, peer }
+    }
+
+    /// The same caller, for another request of a stream.
+    pub(super) fn on(&self, tab: &Tab) -> Self {
+        Self { session: self.session.clone().on(tab), ..self.clone() }
+    }
+
+    pub(super) fn session(&self) -> &Session {
+        &self.session
     }
 
     pub(super) fn backlogs(&self) -> Vec<Backlog> {
         self.session.backlogs()
     }
+}
+
+pub(super) fn credentials(headers: &HeaderMap) -> Credentials {
+    headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default()
 }
 
 fn basic_credentials(header: &HeaderValue) -> Option<Credentials> {

@@ -1,21 +1,12 @@
 //! One client connection, from its first byte to the front end that speaks its protocol.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::{
-    Router,
-    body::Body,
-    response::{IntoResponse, Response},
-};
-use holdfast_broker::Code;
+use axum::Router;
+use holdfast_broker::{Broker, Room};
 use holdfast_rocketmq::{Connection, Remoting};
-use http::{
-    HeaderValue, Request, Version,
-    header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
-};
 use hyper::{
-    body::Incoming,
     server::conn::{http1, http2},
     service::service_fn,
 };
@@ -29,15 +20,21 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
 use super::{
-    Guard,
+    Guard, Watcher,
     authority::Mended,
-    metered::Metered,
+    request::Link,
     sniff::{Protocol, first_request, sniff},
+    socket::{Growing, Socket},
+    watch::Watch,
 };
-use crate::serve::{budget::Budget, grpc, http as rest, metrics::Metrics};
+use crate::serve::metrics::Metrics;
+
+/// What a connection costs, with the kernel's part, and what HTTP/2 and TLS add to that.
+pub(super) const BYTES: usize = 24 << 10;
+const HTTP2_BYTES: usize = 20 << 10;
+const TLS_BYTES: usize = 16 << 10;
 
 /// For the first bytes, and likewise for a TLS handshake.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,9 +47,8 @@ const STREAM_GRACE: Duration = Duration::from_secs(1);
 /// For the first request of an HTTP/2 connection to a node that is not serving.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 const HEADER_BYTES: u32 = 64 << 10;
-const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
-const FRAME_BYTES: u32 = 1 << 20;
+/// A connection's window, in those of its streams. It is more than can wait for room, so the rest never starve.
+const CONNECTION_WINDOWS: u32 = 128;
 /// Each held pull is a stream, and one connection may carry all of an application's.
 const STREAMS: u32 = 1 << 17;
 
@@ -64,7 +60,10 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}
 pub(crate) struct Frontends {
     pub(crate) http: Router,
     pub(crate) grpc: Router,
-    pub(crate) grpc_messages: Budget,
+    pub(crate) broker: Broker,
+    pub(crate) watcher: Arc<Watcher>,
+    /// Of an HTTP/2 stream.
+    pub(crate) window: usize,
     pub(crate) remoting: Arc<Remoting>,
     pub(crate) guard: Guard,
     pub(crate) require_tls: bool,
@@ -80,21 +79,34 @@ impl Frontends {
         stream: TcpStream,
         connection: Connection,
         tls: TlsAcceptor,
+        watch: Arc<Watch>,
     ) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
         let keepalive =
             TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 3).with_retries(3);
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
 
-        let (protocol, stream) = self.greeting(sniff(stream)).await?;
+        let (protocol, stream) = self.greeting(sniff(Socket::new(stream, watch.clone()))).await?;
+        let frontends = self.clone();
         if protocol != Protocol::Tls {
             choose_close(protocol, stream.get_ref())?;
-            return self.speak(protocol, Box::new(stream), connection, !self.require_tls).await;
+            let link = Link { frontends, connection, secure: !self.require_tls, watch };
+            return self.speak(protocol, Box::new(stream), link).await;
         }
-        let handshake = Box::pin(async { sniff(tls.accept(stream).await?).await });
-        let (protocol, stream) = self.greeting(handshake).await?;
-        choose_close(protocol, stream.get_ref().get_ref().0.get_ref())?;
-        self.speak(protocol, Box::new(stream), Connection { tls: true, ..connection }, true).await
+        let _room = self.grow(&watch, TLS_BYTES).await?;
+        let (protocol, stream) = self
+            .greeting(Box::pin(async {
+                let (protocol, stream) = sniff(tls.accept(stream).await?).await?;
+                choose_close(protocol, stream.get_ref().get_ref().0.get_ref())?;
+                Ok((protocol, Box::new(stream)))
+            }))
+            .await?;
+        let connection = Connection { tls: true, ..connection };
+        self.speak(protocol, stream, Link { frontends, connection, secure: true, watch }).await
+    }
+
+    async fn grow(&self, watch: &Watch, bytes: usize) -> anyhow::Result<Room> {
+        self.watcher.room_for(&watch.account, bytes).await.context("there is no memory for it")
     }
 
     async fn greeting<T>(
@@ -112,26 +124,25 @@ impl Frontends {
         }
     }
 
-    /// `secure` is false for a connection that lacks the TLS that this node requires.
     async fn speak(
-        self: &Arc<Self>,
+        &self,
         protocol: Protocol,
         stream: Box<dyn Stream>,
-        connection: Connection,
-        secure: bool,
+        link: Link,
     ) -> anyhow::Result<()> {
-        let frontends = self.clone();
-        let service =
-            service_fn(move |request| frontends.clone().answer(request, connection, secure));
+        let (connection, secure, watch) = (link.connection, link.secure, link.watch.clone());
+        let link = Arc::new(link);
+        let service = service_fn(move |request| link.clone().answer(request));
         // Boxed, so that each connection pays for the state of its own protocol alone.
         match protocol {
             Protocol::Tls => anyhow::bail!("TLS inside TLS"),
             Protocol::Remoting if !secure => anyhow::bail!("a RocketMQ client did not use TLS"),
             Protocol::Remoting => {
-                Box::pin(self.remoting.serve(stream, connection)).await;
+                Box::pin(self.remoting.serve(stream, connection, watch.account.clone())).await;
                 Ok(())
             }
             Protocol::Http1 => {
+                let stream = Growing::new(stream, watch.account.clone());
                 let mut http =
                     Box::pin(http1_settings().serve_connection(TokioIo::new(stream), service));
                 tokio::select! {
@@ -142,9 +153,11 @@ impl Frontends {
                 Ok(http.await?)
             }
             Protocol::Http2 => {
+                let _room = self.grow(&watch, HTTP2_BYTES).await?;
                 let stream = Mended::new(self.turn_away_if_idle(stream).await?);
-                let mut http =
-                    Box::pin(http2_settings().serve_connection(TokioIo::new(stream), service));
+                let mut http = Box::pin(
+                    http2_settings(self.window).serve_connection(TokioIo::new(stream), service),
+                );
                 tokio::select! {
                     biased;
                     outcome = &mut http => return Ok(outcome?),
@@ -181,60 +194,12 @@ impl Frontends {
         });
         self.stopping.run_until_cancelled(lost).await;
     }
-
-    async fn answer(
-        self: Arc<Self>,
-        mut request: Request<Incoming>,
-        connection: Connection,
-        secure: bool,
-    ) -> Result<Response, Infallible> {
-        let is_grpc = request.version() == Version::HTTP_2
-            && request
-                .headers()
-                .get(CONTENT_TYPE)
-                .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        request.extensions_mut().insert(connection);
-        let mut response = match self.admit(&request, is_grpc, secure) {
-            Ok(()) if is_grpc => {
-                let metered = |body| Body::new(Metered::new(body, self.grpc_messages.clone()));
-                self.grpc.clone().oneshot(request.map(metered)).await?
-            }
-            Ok(()) => self.http.clone().oneshot(rest::with_literal_system_topics(request)).await?,
-            Err(error) if is_grpc => grpc::status(error).into_http::<Body>(),
-            Err(error) => rest::Failure::from(error).into_response(),
-        };
-        self.metrics.count_failure(&response);
-        if !is_grpc {
-            response
-                .headers_mut()
-                .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        }
-        Ok(response)
-    }
-
-    fn admit(
-        &self,
-        request: &Request<Incoming>,
-        is_grpc: bool,
-        secure: bool,
-    ) -> holdfast_broker::Result<()> {
-        // Probes tell nothing, and come from load balancers that know neither our names nor our certificate.
-        if matches!(request.uri().path(), "/healthz" | "/readyz") {
-            return Ok(());
-        }
-        if !secure {
-            return Err(Code::Forbidden.because("this node requires TLS"));
-        }
-        self.guard.check_origin(request)?;
-        // A browser speaks HTTP/2 only over TLS, where a rebound name fails the certificate check.
-        if is_grpc { Ok(()) } else { self.guard.check_host(request) }
-    }
 }
 
 /// Classic RocketMQ connections end in a reset, also when the process is killed: see [`Remoting::serve`].
-fn choose_close(protocol: Protocol, socket: &TcpStream) -> std::io::Result<()> {
+fn choose_close(protocol: Protocol, socket: &Socket) -> std::io::Result<()> {
     match protocol {
-        Protocol::Remoting => SockRef::from(socket).set_linger(Some(Duration::ZERO)),
+        Protocol::Remoting => SockRef::from(&socket.tcp).set_linger(Some(Duration::ZERO)),
         Protocol::Tls | Protocol::Http1 | Protocol::Http2 => Ok(()),
     }
 }
@@ -248,15 +213,15 @@ fn http1_settings() -> http1::Builder {
     settings
 }
 
-fn http2_settings() -> http2::Builder<TokioExecutor> {
+fn http2_settings(window: usize) -> http2::Builder<TokioExecutor> {
+    let window = u32::try_from(window).expect("a window is a few MiB at most");
     let mut settings = http2::Builder::new(TokioExecutor::new());
     settings
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE)
         .keep_alive_timeout(KEEPALIVE)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
+        .initial_stream_window_size(window)
+        .initial_connection_window_size(window * CONNECTION_WINDOWS)
         .max_header_list_size(HEADER_BYTES)
         .max_concurrent_streams(STREAMS)
         // A client that gives up many pulls at once is no attack.

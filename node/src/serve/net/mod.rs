@@ -4,8 +4,11 @@ mod authority;
 mod connection;
 mod descriptors;
 mod guard;
-mod metered;
+mod reply;
+mod request;
 mod sniff;
+mod socket;
+mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -18,10 +21,17 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-pub(super) use self::{connection::Frontends, guard::Guard};
+pub(super) use self::{
+    connection::Frontends,
+    guard::Guard,
+    watch::{Causes, Watcher},
+};
 
 /// Deep enough for every client of a dead node to arrive at once. The system may cut it.
 const BACKLOG: u32 = 4096;
+const FIXED_BUFFER_BYTES: u32 = 1 << 20;
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 128 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -32,11 +42,14 @@ pub(super) struct Ports {
 }
 
 impl Ports {
-    pub(super) async fn bind(addresses: &[String]) -> Result<Self> {
+    pub(super) async fn bind(addresses: &[String], window: usize) -> Result<Self> {
         let mut listeners = Vec::new();
         for address in addresses {
-            listeners
-                .push(bind(address).await.with_context(|| format!("cannot listen on {address}"))?);
+            listeners.push(
+                bind(address, window)
+                    .await
+                    .with_context(|| format!("cannot listen on {address}"))?,
+            );
         }
         Ok(Self { listeners, max_connections: descriptors::for_clients() })
     }
@@ -53,6 +66,7 @@ impl Ports {
             slots: Arc::new(Semaphore::new(self.max_connections)),
             tasks: TaskTracker::new(),
         };
+        tokio::spawn(door.frontends.watcher.clone().run());
         for (index, listener) in self.listeners.into_iter().enumerate() {
             let stopping = door.frontends.stopping.clone();
             door.tasks
@@ -63,7 +77,7 @@ impl Ports {
     }
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
+async fn bind(address: &str, window: usize) -> Result<TcpListener> {
     // Most clients try IPv4 first for a name such as `localhost`.
     let address = lookup_host(address)
         .await?
@@ -71,6 +85,13 @@ async fn bind(address: &str) -> Result<TcpListener> {
         .context("the name has no address")?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    // The kernel's buffers count against a container's limit, and would grow to megabytes for each connection.
+    // One that was asked for is cut to a few hundred KiB, so a node with memory to spare lets them grow.
+    if let Ok(bytes @ ..=FIXED_BUFFER_BYTES) = u32::try_from(window) {
+        socket.set_recv_buffer_size(bytes)?;
+    }
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     socket.bind(address)?;
     Ok(socket.listen(BACKLOG)?)
 }
@@ -106,18 +127,26 @@ impl Door {
                 complain(&"the limit on open files leaves room for no more; raise `ulimit -n`");
                 continue;
             };
+            let (watcher, account) = (&self.frontends.watcher, self.frontends.watcher.account());
+            let Some(room) = watcher.room_for(&account, connection::BYTES).await else {
+                complain(&"the memory for connections is used up; raise --memory");
+                continue;
+            };
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+            let connection = Connection { listener: index, peer, tls: false };
             let (frontends, tls) = (self.frontends.clone(), self.tls.clone());
             self.tasks.spawn(async move {
                 frontends.metrics.connections.inc();
-                if let Err(error) = frontends
-                    .converse(stream, Connection { listener: index, peer, tls: false }, tls)
-                    .await
-                {
-                    tracing::debug!(%peer, %error, "a client connection failed");
+                let converse = |watch| frontends.converse(stream, connection, tls, watch);
+                match frontends.watcher.watch(account, converse).await {
+                    Some(Ok(())) => {}
+                    Some(Err(error)) => {
+                        tracing::debug!(%peer, %error, "a client connection failed")
+                    }
+                    None => tracing::debug!(%peer, "dropped a stalled or idle client connection"),
                 }
                 frontends.metrics.connections.dec();
-                drop(slot);
+                drop((slot, room));
             });
         }
     }

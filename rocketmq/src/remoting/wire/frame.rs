@@ -1,11 +1,10 @@
-//! Cuts a byte stream into commands.
+//! The frame around a command.
 //!
 //! ```text
 //! u32 length of the rest | u8 encoding | u24 length of the header | header | body
 //! ```
 
-use bytes::{Buf, BufMut, BytesMut};
-use tokio_util::codec::Decoder;
+use bytes::{Buf, BufMut};
 
 use super::{Command, Encoding, header};
 
@@ -13,7 +12,7 @@ use super::{Command, Encoding, header};
 const FRAME_BYTES: usize = 16 << 20;
 /// The largest honest header holds 32 KiB of properties, and JSON may write a byte as six.
 const HEADER_BYTES: usize = 256 << 10;
-const PREFIX_BYTES: usize = 8;
+pub(crate) const PREFIX_BYTES: usize = 8;
 
 /// Bytes that are not this protocol.
 #[derive(Debug, thiserror::Error)]
@@ -45,35 +44,39 @@ pub(super) fn take<'a>(input: &mut &'a [u8], length: usize) -> Result<&'a [u8], 
     input.split_off(..length).ok_or(Malformed::CutShort)
 }
 
-/// Never reserves what a frame announces, so memory is spent only on bytes that have arrived.
-#[derive(Debug)]
-pub(crate) struct FrameDecoder;
+/// How a frame begins. It tells what the rest will cost before that is read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Prefix {
+    encoding: Encoding,
+    pub(crate) header_bytes: usize,
+    pub(crate) body_bytes: usize,
+}
 
-impl Decoder for FrameDecoder {
-    type Item = Command;
-    type Error = Malformed;
-
-    fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Command>, Malformed> {
-        let Some(mut prefix) = input.get(..PREFIX_BYTES) else { return Ok(None) };
+impl Prefix {
+    pub(crate) fn read(bytes: [u8; PREFIX_BYTES]) -> Result<Self, Malformed> {
+        let mut prefix = &bytes[..];
         let frame_bytes = prefix.get_u32() as usize + 4;
         let word = prefix.get_u32();
         let header_bytes = (word & 0x00FF_FFFF) as usize;
-        let read_header = match word.to_be_bytes()[0] {
+        let encoding = match word.to_be_bytes()[0] {
             _ if frame_bytes > FRAME_BYTES => return Err(Malformed::FrameTooLarge(frame_bytes)),
             _ if header_bytes > HEADER_BYTES => {
                 return Err(Malformed::HeaderTooLarge(header_bytes));
             }
             _ if PREFIX_BYTES + header_bytes > frame_bytes => return Err(Malformed::CutShort),
-            0 => header::read_json,
-            1 => header::read_binary,
+            0 => Encoding::Json,
+            1 => Encoding::Binary,
             unknown => return Err(Malformed::UnknownEncoding(unknown)),
         };
-        if input.len() < frame_bytes {
-            return Ok(None);
+        Ok(Self { encoding, header_bytes, body_bytes: frame_bytes - PREFIX_BYTES - header_bytes })
+    }
+
+    /// The command, still without its body.
+    pub(crate) fn command(self, header: &[u8]) -> Result<Command, Malformed> {
+        match self.encoding {
+            Encoding::Json => header::read_json(header),
+            Encoding::Binary => header::read_binary(header),
         }
-        let mut frame = input.split_to(frame_bytes).freeze();
-        let body = frame.split_off(PREFIX_BYTES + header_bytes);
-        Ok(Some(read_header(&frame[PREFIX_BYTES..])?.with_body(body)))
     }
 }
 
@@ -106,10 +109,6 @@ pub(super) fn length<T: TryFrom<usize>>(bytes: usize) -> T {
 mod tests {
     use super::*;
 
-    fn decode(bytes: &[u8]) -> Result<Option<Command>, Malformed> {
-        FrameDecoder.decode(&mut BytesMut::from(bytes))
-    }
-
     #[test]
     fn a_bad_prefix_is_refused_before_the_rest_arrives() {
         for (prefix, want) in [
@@ -119,15 +118,7 @@ mod tests {
             ([0, 0, 0, 0, 0, 0, 0, 0], "a length reaches past the end of what holds it"),
             ([0, 0, 0, 9, 2, 0, 0, 5], "2 is not a header encoding"),
         ] {
-            assert_eq!(decode(&prefix).unwrap_err().to_string(), want);
+            assert_eq!(Prefix::read(prefix).unwrap_err().to_string(), want);
         }
-    }
-
-    #[test]
-    fn announcing_the_largest_frame_costs_no_memory() {
-        let mut input = BytesMut::from(&[0, 255, 255, 252, 0, 0, 0, 2][..]);
-        let capacity = input.capacity();
-        assert_eq!(FrameDecoder.decode(&mut input).unwrap(), None);
-        assert_eq!(input.capacity(), capacity);
     }
 }

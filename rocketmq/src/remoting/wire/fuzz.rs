@@ -1,10 +1,11 @@
 //! Property tests of the decoders. `PROPTEST_CASES` makes a long run of them.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
-use tokio_util::codec::Decoder;
 
-use super::{Command, Encoding, Fields, FrameDecoder, encode, properties, record, signature};
+use super::{
+    Command, Encoding, Fields, Prefix, encode, frame::take, properties, record, signature,
+};
 use crate::compression::{Codec, expand};
 
 fn command() -> impl Strategy<Value = Command> {
@@ -33,6 +34,12 @@ fn stream(commands: &[Command]) -> Vec<u8> {
     out
 }
 
+fn decode(input: &mut &[u8]) -> Option<Command> {
+    let prefix = Prefix::read(take(input, 8).ok()?.try_into().ok()?).ok()?;
+    let command = prefix.command(take(input, prefix.header_bytes).ok()?).ok()?;
+    Some(command.with_body(take(input, prefix.body_bytes).ok()?.to_vec()))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(7),
@@ -41,12 +48,10 @@ proptest! {
     })]
 
     #[test]
-    fn commands_survive_however_the_stream_is_cut(sent in vec(command(), 1..4), piece in 1..200usize) {
-        let (mut input, mut received) = (BytesMut::new(), Vec::new());
-        for piece in stream(&sent).chunks(piece) {
-            input.extend_from_slice(piece);
-            received.extend(std::iter::from_fn(|| FrameDecoder.decode(&mut input).unwrap()));
-        }
+    fn commands_survive_the_wire(sent in vec(command(), 1..4)) {
+        let bytes = stream(&sent);
+        let mut input = &bytes[..];
+        let received: Vec<_> = std::iter::from_fn(|| decode(&mut input)).collect();
         prop_assert_eq!(received, sent);
         prop_assert!(input.is_empty());
     }
@@ -57,8 +62,8 @@ proptest! {
         for (place, byte) in damage {
             *place.get_mut(&mut bytes) = byte;
         }
-        let mut input = BytesMut::from(&bytes[..]);
-        while let Ok(Some(command)) = FrameDecoder.decode(&mut input) {
+        let mut input = &bytes[..];
+        while let Some(command) = decode(&mut input) {
             prop_assert!(command.body.len() + input.len() < bytes.len());
             signature::credentials(&command);
         }

@@ -13,6 +13,6 @@ pub(super) mod signature;
 
 pub(super) use self::{
     command::{Command, Encoding, Fields, Language},
-    frame::{FrameDecoder, Malformed, encode},
+    frame::{Malformed, PREFIX_BYTES, Prefix, encode},
     header::Scalar,
 };

@@ -80,7 +80,8 @@ async fn an_ack_of_countless_entries_is_refused() -> Result<()> {
     let empty = |count: usize| vec![""; count];
     let codes = ack(stub, &empty(20_000)).await?;
     assert_eq!((codes[0], codes.len()), (Code::PayloadTooLarge, 1 + 16_384));
-    assert!(ack(stub, &empty(600_000)).await.is_err(), "more than 1 MiB was decoded");
+    let unread = ack(stub, &empty(600_000)).await?;
+    assert_eq!(unread, [Code::PayloadTooLarge], "more than 1 MiB was decoded");
     Ok(())
 }
 

@@ -1,5 +1,8 @@
 //! The gRPC services: each call of `holdfast.v1` goes to the [native operation](super::native) of its name.
 
+mod calls;
+mod send_stream;
+
 use axum::Router;
 use futures::{StreamExt, stream::BoxStream};
 use holdfast_broker::{Broker, Error};
@@ -14,17 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, metadata::MetadataValue, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
+use self::calls::SendRequests;
+pub(super) use self::calls::{Method, trailers};
 use super::{errors::statuses, native::Native};
-
-/// The sends of one stream that may be under way. Beyond that, HTTP/2's flow control holds the sender back.
-const SENDS_IN_FLIGHT: usize = 64;
-/// Room for the most receipts that one request may settle.
-const GROUPS_REQUEST_BYTES: usize = 2 << 20;
-/// Room for a user with the most grants.
-const ADMIN_REQUEST_BYTES: usize = 256 << 10;
-/// For each RocketMQ call but the send. Decoded, a list of empty entries takes forty times its bytes.
-const ROCKETMQ_REQUEST_BYTES: usize = 1 << 20;
-const ROCKETMQ_SEND: &str = "/apache.rocketmq.v2.MessagingService/SendMessage";
 
 pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
     let services = Services { broker: broker.clone(), stopping: stopping.clone() };
@@ -35,19 +30,16 @@ pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let rocketmq = holdfast_rocketmq::grpc::service(broker.clone());
-    let routes = Routes::new(
-        MessagingServer::new(services.clone()).max_decoding_message_size(MAX_ENCODED_BYTES),
-    )
-    .add_service(
-        GroupsServer::new(services.clone()).max_decoding_message_size(GROUPS_REQUEST_BYTES),
-    )
-    .add_service(AdminServer::new(services).max_decoding_message_size(ADMIN_REQUEST_BYTES))
-    .add_service(rocketmq.clone().max_decoding_message_size(ROCKETMQ_REQUEST_BYTES))
-    .add_service(health)
-    .add_service(reflection().build_v1()?)
-    .add_service(reflection().build_v1alpha()?);
-    Ok(routes.prepare().into_axum_router().route_service(ROCKETMQ_SEND, rocketmq))
+    // `Method` has the limit on each call's size, and has applied it before tonic sees the call.
+    let messaging = MessagingServer::new(services.clone());
+    let routes = Routes::new(messaging.max_decoding_message_size(MAX_ENCODED_BYTES))
+        .add_service(GroupsServer::new(services.clone()))
+        .add_service(AdminServer::new(services))
+        .add_service(holdfast_rocketmq::grpc::service(broker.clone()))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    Ok(routes.prepare().into_axum_router())
 }
 
 async fn report_health(reporter: HealthReporter, mut serving: watch::Receiver<bool>) {
@@ -85,8 +77,7 @@ struct Services {
 
 impl Services {
     fn open<T>(&self, request: Request<T>) -> (Native, T) {
-        let (metadata, extensions, message) = request.into_parts();
-        (Native::for_request(&self.broker, &metadata.into_headers(), &extensions), message)
+        (Native::for_request(&self.broker, request.extensions()), request.into_inner())
     }
 }
 
@@ -121,13 +112,9 @@ service! {
         &self,
         request: Request<Streaming<proto::SendRequest>>,
     ) -> tonic::Result<Response<Self::SendStreamStream>> {
-        let (native, requests) = self.open(request);
-        let requests = requests.take_until(self.stopping.clone().cancelled_owned());
-        let replies = requests.map(move |request| {
-            let sending = request.map(|request| native.send_in_stream(request));
-            async move { Ok(sending?.await) }
-        });
-        Ok(Response::new(replies.buffered(SENDS_IN_FLIGHT).boxed()))
+        let requests = request.extensions().get().and_then(|SendRequests(once)| once.lock().take());
+        let requests = requests.expect("the listener keeps this call's requests from tonic");
+        Ok(Response::new(send_stream::serve(self.open(request).0, requests, self.stopping.clone())))
     }
 
     type CheckTransactionsStream = BoxStream<'static, tonic::Result<proto::TransactionCheck>>;

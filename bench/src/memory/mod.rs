@@ -1,0 +1,104 @@
+//! Whether the memory budget is a limit: heavy loads on three nodes that have 256 MiB each, beside small sends.
+
+mod cgroup;
+mod loads;
+mod small;
+mod wire;
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use holdfast_tests::{Cluster, Node};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::loads::Load;
+use self::{cgroup::Cgroup, loads::Served};
+use crate::{
+    results::{Figures, figures},
+    session::Session,
+    usage,
+};
+
+const BUDGET: [&str; 2] = ["--memory", "128MiB"];
+pub(crate) const LIMIT_MIB: usize = 256;
+/// How long after a load the memory that stays is taken.
+const SETTLE: Duration = Duration::from_secs(3);
+
+/// The name under which one load's figure is recorded.
+pub(crate) fn figure(load: Load, name: &str) -> String {
+    format!("{load}.{name}")
+}
+
+pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files })?;
+    let mut all = Figures::new();
+    for &load in &session.plan.loads {
+        session.clean_up()?;
+        let measured =
+            measure(load, &session.dir).await.with_context(|| format!("under {load}"))?;
+        eprintln!("{load}: {measured:.0?}");
+        all.extend(measured.into_iter().map(|(name, value)| (figure(load, &name), value)));
+    }
+    Ok(all)
+}
+
+async fn measure(load: Load, dir: &Path) -> Result<Figures> {
+    let groups = (1..=3).map(|id| Cgroup::new(&id.to_string(), LIMIT_MIB << 20));
+    let groups = groups.collect::<Result<Vec<_>>>().unwrap_or_else(|error| {
+        eprintln!("the nodes run without a limit: {error:#}");
+        Vec::new()
+    });
+    let cluster = Cluster::builder(3).args(BUDGET).dir(dir).build()?;
+    for (node, group) in cluster.nodes().iter().zip(&groups) {
+        node.reconfigure(|spec| spec.prefix = group.prefix());
+    }
+    cluster.start_all().await?;
+    loads::prepare(cluster.leader().await?.address()).await?;
+    let leader = cluster.leader().await?;
+    let nodes: Vec<_> =
+        [leader].into_iter().chain(cluster.others(leader)).map(Node::address).collect();
+    let term_before = term(&cluster).await;
+
+    // On a runtime of their own, so that they do not wait behind the load's clients.
+    let (stop, addresses) = (CancellationToken::new(), nodes.clone());
+    let small = small::keep_sending(addresses, stop.clone());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let small = tokio::task::spawn_blocking(move || runtime.block_on(small));
+    let (stop, began) = (stop.drop_guard(), Instant::now());
+    let Served(served, asked) = load.run(&nodes).await;
+    let seconds = began.elapsed().as_secs_f64();
+    sleep(SETTLE).await;
+    drop(stop);
+    let small = small.await?;
+
+    let pids: Vec<_> = cluster.nodes().iter().filter_map(Node::pid).collect();
+    Ok(figures([
+        ("limited_nodes", groups.len() as f64),
+        ("peak_mib", usage::peak_mib(&pids)),
+        ("after_mib", usage::resident_mib(&pids)),
+        ("kills", (nodes.len() - pids.len()) as f64),
+        ("elections", term(&cluster).await - term_before),
+        ("small_sends", small.sent.into()),
+        ("small_failed", small.failed.into()),
+        ("small_slowest_ms", small.slowest.as_secs_f64() * 1e3),
+        ("served", served as f64),
+        ("not_served", (asked - served) as f64),
+        ("seconds", seconds),
+    ]))
+}
+
+/// The highest that a node which answers has seen.
+async fn term(cluster: &Cluster) -> f64 {
+    let mut highest = f64::NAN;
+    for node in cluster.nodes() {
+        let term = node.status().await.ok().and_then(|status| status["term"].as_f64());
+        highest = highest.max(term.unwrap_or(f64::NAN));
+    }
+    highest
+}
