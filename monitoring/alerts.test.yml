@@ -10,6 +10,10 @@ tests:
       - { series: 'holdfast_raft_replica_reachable{job="holdfast", instance="a", node="2"}', values: 1x30 }
       - { series: 'holdfast_raft_replica_lag_entries{job="holdfast", instance="a", node="3"}', values: 20x30 }
       - { series: 'holdfast_raft_elections_total{job="holdfast", instance="a"}', values: 1x25 2x5 }
+      - { series: 'holdfast_cluster_info{job="holdfast", instance="a", cluster_id="1"}', values: 1x30 }
+      - { series: 'holdfast_cluster_info{job="holdfast", instance="b", cluster_id="1"}', values: 1x30 }
+      - { series: 'holdfast_raft_parted_nodes{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_raft_store_outdated{job="holdfast", instance="a"}', values: 0x30 }
       - { series: 'holdfast_disk_full{job="holdfast", instance="a"}', values: 0x30 }
       - { series: 'holdfast_disk_free_bytes{job="holdfast", instance="a"}', values: 9000-1x30 }
       - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="0.1"}', values: 0+100x30 }
@@ -33,6 +37,10 @@ tests:
       - { series: 'holdfast_raft_replica_reachable{job="holdfast", instance="a", node="2"}', values: 0x30 }
       - { series: 'holdfast_raft_replica_lag_entries{job="holdfast", instance="a", node="3"}', values: 20000x30 }
       - { series: 'holdfast_raft_elections_total{job="holdfast", instance="a"}', values: 0+1x30 }
+      - { series: 'holdfast_cluster_info{job="holdfast", instance="a", cluster_id="1"}', values: 1x30 }
+      - { series: 'holdfast_cluster_info{job="holdfast", instance="b", cluster_id="2"}', values: 1x30 }
+      - { series: 'holdfast_raft_parted_nodes{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_raft_store_outdated{job="holdfast", instance="a"}', values: 1x30 }
       - { series: 'holdfast_disk_full{job="holdfast", instance="a"}', values: 1x30 }
       - { series: 'holdfast_disk_free_bytes{job="holdfast", instance="a"}', values: 9000-100x30 }
       - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="0.1"}', values: 0+90x30 }
@@ -46,4 +54,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 13 }]
+        exp_samples: [{ labels: '{}', value: 16 }]

@@ -31,6 +31,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Leaders keep changing; look at disks, CPU and the network, or raise --heartbeat."
+      - alert: HoldfastTwoClusters
+        expr: count by (job) (count by (job, cluster_id) (holdfast_cluster_info)) > 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The nodes of {{ $labels.job }} belong to different clusters; look for one that started empty and alone."
+      - alert: HoldfastHistoriesParted
+        expr: holdfast_raft_parted_nodes > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Two nodes hold different acknowledged writes; `holdfast cluster health` names them."
+      - alert: HoldfastStoreOutdated
+        expr: holdfast_raft_store_outdated == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} runs on an old copy of its store, and cannot be refilled."
       - alert: HoldfastDiskFull
         expr: holdfast_disk_full == 1
         labels: { severity: critical }

@@ -58,6 +58,8 @@ pub enum Code {
     OutcomeUnknown,
     /// Sends are refused until space is freed.
     DiskFull,
+    /// The request is meant for another cluster than this node's.
+    WrongCluster,
 }
 
 impl Code {
@@ -87,6 +89,7 @@ impl Code {
             Self::Unavailable => "unavailable",
             Self::OutcomeUnknown => "outcome_unknown",
             Self::DiskFull => "disk_full",
+            Self::WrongCluster => "wrong_cluster",
         }
     }
 

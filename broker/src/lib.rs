@@ -34,6 +34,7 @@ mod name;
 mod pace;
 mod presence;
 mod read;
+mod salvage;
 mod session;
 mod tables;
 mod view;
@@ -54,6 +55,7 @@ pub use holdfast_raft::Role;
 pub use ids::{Locator, Offset, QueueId, RecallHandle, Receipt, TransactionId};
 pub use message::{Message, Outcome, Outgoing, Position, Sent, Stored, Visibility};
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
+pub use salvage::{LostMessages, lost_messages, messages_in};
 pub use session::{
     Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move,
     PullRequest, PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic,

@@ -13,6 +13,7 @@ use crate::{
     error::no_leader,
     ids::TopicId,
     limits,
+    salvage::is_lost,
     tables::{Homes, Leasable, Run, Runs},
 };
 
@@ -63,6 +64,12 @@ impl Scan {
                 break;
             };
             let Some(payload) = payload(run.entry)? else { break };
+            if is_lost(&payload) {
+                scanned.next = end.min(self.offsets.end);
+                // It counts against the scan as a small entry does.
+                entry_bytes += ENTRY_BYTES / SKIPS_ON_DISK;
+                continue;
+            }
             entry_bytes += payload.len();
             let entry = Entry::parse(run.entry, payload)?;
             for (offset, locator) in run.messages(end, scanned.next) {
@@ -216,6 +223,7 @@ impl Shared {
             Some(payload) => Some(payload),
             None => self.read_log(tab, move |store| store.payload(index)).await?,
         };
+        let payload = payload.filter(|it| !is_lost(it));
         Ok(payload.map(|payload| Entry::parse(index, payload)).transpose()?)
     }
 
@@ -228,6 +236,7 @@ impl Shared {
             // Only a pinned entry is known to be committed, and to be the same on every node.
             let is_pinned = store.read().is_pinned(locator.entry())?;
             let payload = if is_pinned { store.payload(locator.entry())? } else { None };
+            let payload = payload.filter(|it| !is_lost(it));
             let entry =
                 payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;
             let Some(entry) = entry.filter(|entry| entry.has(locator.slot())) else {

@@ -6,12 +6,14 @@ use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use tokio::sync::watch;
 use tonic::transport::ClientTlsConfig;
 
 use crate::{
     Client, Code, Error, Prefer, Result,
     nodes::Nodes,
-    transport::{Credentials, Node},
+    proto::parse_cluster_id,
+    transport::{Credentials, Headers, Node},
 };
 
 /// Settings for a [`Client`]. See [`Client::builder`].
@@ -19,6 +21,7 @@ use crate::{
 #[must_use]
 pub struct Builder {
     addresses: Vec<String>,
+    cluster_id: Option<String>,
     prefer: Prefer,
     pings: bool,
     timeout: Duration,
@@ -36,6 +39,7 @@ impl Client {
     pub fn builder(addresses: impl IntoIterator<Item: ToString>) -> Builder {
         Builder {
             addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
+            cluster_id: None,
             prefer: Prefer::default(),
             pings: true,
             timeout: Duration::from_secs(30),
@@ -49,6 +53,12 @@ impl Builder {
     /// Which of the healthy nodes to use. The default is the leader.
     pub fn prefer(self, prefer: Prefer) -> Self {
         Self { prefer, ..self }
+    }
+
+    /// Uses only nodes of this cluster, whose id [`Client::cluster`] shows. Otherwise the client goes by what
+    /// the nodes say, and refuses to guess between two clusters.
+    pub fn cluster_id(self, id: impl Into<String>) -> Self {
+        Self { cluster_id: Some(id.into()), ..self }
     }
 
     /// Whether to keep pinging every node, as is the default. Without pings, the nodes' roles are
@@ -75,7 +85,8 @@ impl Builder {
         Self { tls: Some(tls), ..self }
     }
 
-    /// Returns the client once any node has answered, and fails as soon as all have refused.
+    /// Returns the client once any node has answered and the others have had a moment to. Fails as soon as all
+    /// have refused, or if they belong to different clusters.
     pub async fn connect(self) -> Result<Client> {
         let client = self.build()?;
         client.nodes.first_contact(client.timeout).await?;
@@ -88,9 +99,12 @@ impl Builder {
             return Err(Error::new(Code::InvalidArgument, "no node address was given"));
         }
         let tls = self.tls.as_ref().map(|tls| &tls.0);
-        let nodes =
-            self.addresses.iter().map(|address| Node::new(address.trim(), tls, &self.credentials));
-        let nodes = Nodes::start(nodes.collect::<Result<_>>()?, self.prefer, self.pings);
+        let pinned = self.cluster_id.as_deref().map(parse_cluster_id).transpose();
+        let pinned = pinned.map_err(|cause| Error::new(Code::InvalidArgument, cause))?;
+        let cluster = watch::Sender::new(pinned);
+        let headers = Headers { credentials: self.credentials, cluster: cluster.subscribe() };
+        let nodes = self.addresses.iter().map(|address| Node::new(address.trim(), tls, &headers));
+        let nodes = Nodes::start(nodes.collect::<Result<_>>()?, cluster, self.prefer, self.pings);
         Ok(Client { nodes, timeout: self.timeout })
     }
 }

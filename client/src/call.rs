@@ -59,7 +59,10 @@ impl Client {
         let mut backoff = Backoff::default();
         let mut in_doubt = false;
         loop {
-            let (index, node) = self.nodes.pick().await;
+            let (index, node) = match self.nodes.pick().await {
+                Ok(picked) => picked,
+                Err(error) => return Err(if in_doubt { error.in_doubt() } else { error }),
+            };
             let now = Instant::now();
             let error = tokio::select! {
                 biased;

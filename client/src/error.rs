@@ -107,6 +107,8 @@ codes! {
     OutcomeUnknown = "outcome_unknown",
     /// The cluster is out of disk space.
     DiskFull = "disk_full",
+    /// The addresses lead to different clusters, or to another than the client is pinned to.
+    WrongCluster = "wrong_cluster",
 }
 
 impl fmt::Display for Code {

@@ -44,6 +44,8 @@ pub(crate) struct Standing {
     pub(crate) failure: Option<u64>,
     /// Why the last ping failed, if it did more than time out.
     pub(crate) refusal: Option<Error>,
+    /// Why it must not be used, however healthy it is.
+    pub(crate) barred: Option<Error>,
 }
 
 impl Standing {
@@ -56,18 +58,18 @@ impl Standing {
     }
 
     /// Lower is better.
-    pub(crate) fn rank(&self, prefer: Prefer) -> (Health, Option<u64>, bool) {
+    pub(crate) fn rank(&self, prefer: Prefer) -> (bool, Health, Option<u64>, bool) {
         let unwanted = match prefer {
             Prefer::Leader => !self.leads,
             Prefer::Followers => self.leads,
             Prefer::Any => false,
         };
-        (self.health, self.failure, unwanted)
+        (self.barred.is_some(), self.health, self.failure, unwanted)
     }
 
     /// Whether no news of other nodes could lead to a better choice.
     pub(crate) fn is_ideal(&self, prefer: Prefer) -> bool {
-        self.rank(prefer) == (Health::Fresh, None, false)
+        self.rank(prefer) == (false, Health::Fresh, None, false)
     }
 }
 
@@ -84,7 +86,14 @@ mod tests {
 
     fn node(leads: bool, contact_age_ms: Option<u64>) -> Standing {
         let leader = Some(if leads { 1 } else { 2 });
-        Standing::from_ping(&PingResponse { node: 1, leader, contact_age_ms, heartbeat_ms: 50 })
+        let (heartbeat_ms, cluster_id) = (50, None);
+        Standing::from_ping(&PingResponse {
+            node: 1,
+            leader,
+            contact_age_ms,
+            heartbeat_ms,
+            cluster_id,
+        })
     }
 
     #[test]

@@ -22,6 +22,7 @@
 
 mod admin;
 mod backup;
+mod belonging;
 mod builder;
 mod call;
 mod consumer;

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio::{
     sync::watch,
@@ -18,14 +19,16 @@ use tokio::{
 
 use crate::{
     Code, Error, Prefer, Result,
+    belonging::Belonging,
     health::{self, Health, SUSPECT_AFTER_HEARTBEATS, Standing},
-    proto::PingRequest,
+    proto::{PingRequest, parse_cluster_id},
     transport::Node,
 };
 
 const DEFAULT_HEARTBEAT_MS: u64 = 50;
 const PING_EVERY_HEARTBEATS: u32 = 2;
-/// How long a new client's calls wait for the first pings, so that they can go to the preferred node.
+/// How long a new client's calls wait for the first pings, so that they go to the preferred node, and to none
+/// if the nodes are of different clusters.
 const FIRST_PINGS: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -44,13 +47,26 @@ struct View {
     /// One for each node. Watchers are woken only by a change.
     standings: watch::Sender<Vec<Standing>>,
     heartbeat_ms: AtomicU64,
+    belonging: Mutex<Belonging>,
+    /// The cluster that calls are meant for.
+    cluster: watch::Sender<Option<u64>>,
 }
 
 impl Nodes {
-    pub(crate) fn start(nodes: Vec<Node>, prefer: Prefer, pings: bool) -> Arc<Self> {
+    /// A `cluster` that has a value already is pinned to it.
+    pub(crate) fn start(
+        nodes: Vec<Node>,
+        cluster: watch::Sender<Option<u64>>,
+        prefer: Prefer,
+        pings: bool,
+    ) -> Arc<Self> {
         let mut nodes: Vec<_> = nodes.into_iter().map(Arc::new).collect();
         nodes.shuffle(&mut rand::rng());
+        let addresses = nodes.iter().map(|node| node.address.clone());
+        let belonging = Mutex::new(Belonging::new(addresses, *cluster.borrow()));
         let view = Arc::new(View {
+            belonging,
+            cluster,
             standings: watch::Sender::new(vec![Standing::default(); nodes.len()]),
             heartbeat_ms: AtomicU64::new(DEFAULT_HEARTBEAT_MS),
         });
@@ -68,18 +84,22 @@ impl Nodes {
         })
     }
 
-    /// Waits until any node has answered a ping.
+    /// Waits until any node has answered a ping, and each other one has too or has fallen silent.
     pub(crate) async fn first_contact(&self, limit: Duration) -> Result<()> {
-        let answered = |all: &[Standing]| all.iter().any(|node| node.health <= Health::Adrift);
-        let decided =
-            self.until(|all| answered(all) || all.iter().all(|node| node.refusal.is_some()));
+        let answered = |all: &[Standing]| {
+            all.iter().any(|node| node.health <= Health::Adrift && node.barred.is_none())
+        };
+        let refused = |node: &Standing| node.barred.clone().or_else(|| node.refusal.clone());
+        let decided = self.until(|all| {
+            (answered(all) && all_were_asked(all)) || all.iter().all(|node| refused(node).is_some())
+        });
         let _ = timeout(limit, decided).await;
         let standings = self.view.standings.borrow();
         if answered(&standings) {
             return Ok(());
         }
         let failures: Vec<_> = (standings.iter().zip(&self.nodes))
-            .map(|(standing, node)| standing.refusal.clone().unwrap_or_else(|| node.silence()))
+            .map(|(standing, node)| refused(standing).unwrap_or_else(|| node.silence()))
             .collect();
         // A node that turns us away is up, and waiting will not change its mind.
         if let Some(verdict) = failures.iter().find(|failure| !failure.is_transient()) {
@@ -91,22 +111,25 @@ impl Nodes {
     }
 
     /// The node to use next, and its index.
-    pub(crate) async fn pick(&self) -> (usize, Arc<Node>) {
-        let informed = |all: &[Standing]| {
-            all.iter().any(|node| node.is_ideal(self.prefer))
-                || all.iter().all(|node| node.health != Health::Unknown)
-        };
-        if !informed(&self.view.standings.borrow()) {
-            let _ = timeout(FIRST_PINGS, self.until(informed)).await;
+    pub(crate) async fn pick(&self) -> Result<(usize, Arc<Node>)> {
+        if !all_were_asked(&self.view.standings.borrow()) {
+            let _ = timeout(FIRST_PINGS, self.until(all_were_asked)).await;
         }
-        let index = health::best(&self.view.standings.borrow(), self.prefer);
-        (index, self.nodes[index].clone())
+        let standings = self.view.standings.borrow();
+        let index = health::best(&standings, self.prefer);
+        standings[index].barred.clone().map_or_else(|| Ok((index, self.nodes[index].clone())), Err)
     }
 
-    /// Returns when a call should be taken away from this node, because another is healthier.
+    /// Returns when a call should be taken away from this node, because another is healthier or it is barred.
     pub(crate) async fn forsaken(&self, index: usize) {
-        self.until(|all| self.pings && all.iter().any(|other| other.health < all[index].health))
-            .await;
+        let is_better = |other: &Standing, node: &Standing| {
+            other.barred.is_none() && other.health < node.health
+        };
+        self.until(|all| {
+            all[index].barred.is_some()
+                || (self.pings && all.iter().any(|other| is_better(other, &all[index])))
+        })
+        .await;
     }
 
     /// Returns when a long-lived stream should move: also because the preferred node is another now.
@@ -147,9 +170,32 @@ impl Nodes {
     }
 }
 
+fn all_were_asked(all: &[Standing]) -> bool {
+    all.iter().all(|node| node.health != Health::Unknown)
+}
+
 impl View {
     fn heartbeat(&self) -> Duration {
         Duration::from_millis(self.heartbeat_ms.load(Ordering::Relaxed).clamp(10, 60_000))
+    }
+
+    /// Takes the outcome of a ping, in one step with what follows from it for the other nodes.
+    fn pinged(&self, index: usize, found: Standing, cluster: Option<u64>) {
+        let mut belonging = self.belonging.lock();
+        belonging.saw(index, cluster);
+        self.cluster.send_replace(belonging.cluster());
+        self.standings.send_if_modified(|all| {
+            let before = all.clone();
+            let failure = all[index].failure.filter(|_| found.health != Health::Fresh);
+            all[index] = Standing { failure, ..found };
+            (0..).zip(all.iter_mut()).for_each(|(index, node)| node.barred = belonging.bar(index));
+            let is_news =
+                before[index].barred.is_none() && all.iter().any(|it| it.barred.is_none());
+            if let Some(error) = all[index].barred.as_ref().filter(|_| is_news) {
+                tracing::warn!(%error, "not using a node");
+            }
+            *all != before
+        });
     }
 
     fn update(&self, index: usize, change: impl FnOnce(&mut Standing)) {
@@ -173,6 +219,8 @@ async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
                 reply.await
             }
         };
+        let cluster = reply.as_ref().ok().and_then(|reply| reply.get_ref().cluster_id.as_deref());
+        let cluster = cluster.and_then(|id| parse_cluster_id(id).ok());
         let found = match reply {
             Ok(reply) => {
                 view.heartbeat_ms.store(reply.get_ref().heartbeat_ms, Ordering::Relaxed);
@@ -183,10 +231,7 @@ async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
                 Standing { health: Health::Silent, refusal, ..Standing::default() }
             }
         };
-        view.update(index, |standing| {
-            let failure = standing.failure.filter(|_| found.health != Health::Fresh);
-            *standing = Standing { failure, ..found };
-        });
+        view.pinged(index, found, cluster);
         if !repeat {
             return;
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use tokio::sync::watch;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -13,7 +14,7 @@ use tonic::{
 use crate::{
     Code, Error, Result,
     proto::{
-        MAX_ENCODED_BYTES, admin_client::AdminClient, groups_client::GroupsClient,
+        CLUSTER_ID_KEY, MAX_ENCODED_BYTES, admin_client::AdminClient, groups_client::GroupsClient,
         messaging_client::MessagingClient,
     },
 };
@@ -25,9 +26,9 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 
-type Transport = InterceptedService<Channel, Credentials>;
+type Transport = InterceptedService<Channel, Headers>;
 
-/// Adds the `authorization` entry to each call, if there is a user.
+/// The `authorization` entry, if there is a user.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Credentials(Option<AsciiMetadataValue>);
 
@@ -41,10 +42,22 @@ impl Credentials {
     }
 }
 
-impl Interceptor for Credentials {
+/// What each call carries.
+#[derive(Clone, Debug)]
+pub(crate) struct Headers {
+    pub(crate) credentials: Credentials,
+    /// A node may have come back in another cluster since it was last pinged.
+    pub(crate) cluster: watch::Receiver<Option<u64>>,
+}
+
+impl Interceptor for Headers {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = &self.0 {
+        if let Some(value) = &self.credentials.0 {
             request.metadata_mut().insert("authorization", value.clone());
+        }
+        if let Some(id) = *self.cluster.borrow() {
+            let value = format!("{id:016x}").try_into().expect("hex is ASCII");
+            request.metadata_mut().insert(CLUSTER_ID_KEY, value);
         }
         Ok(request)
     }
@@ -62,7 +75,7 @@ impl Node {
     pub(crate) fn new(
         address: &str,
         tls: Option<&ClientTlsConfig>,
-        credentials: &Credentials,
+        headers: &Headers,
     ) -> Result<Self> {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
@@ -88,7 +101,7 @@ impl Node {
                     )
                 })?;
         }
-        let transport = InterceptedService::new(endpoint.connect_lazy(), credentials.clone());
+        let transport = InterceptedService::new(endpoint.connect_lazy(), headers.clone());
         Ok(Self { address: address.to_owned(), endpoint, transport })
     }
 
@@ -112,7 +125,13 @@ impl Node {
     }
 
     pub(crate) fn error(&self, status: &Status) -> Error {
-        Error::from_status(status, &self.address)
+        match Error::from_status(status, &self.address) {
+            // Another node may do. The pings find out whether any does.
+            error if error.code() == Code::WrongCluster => {
+                Error::new(Code::Unavailable, format!("{}: {}", self.address, error.message()))
+            }
+            error => error,
+        }
     }
 
     /// The failure of a call that was given up before its reply.

@@ -45,6 +45,10 @@ enum Command {
     Inspect(cli::offline::Inspect),
     /// Carry on from one survivor when a majority is lost for good
     Recover(cli::offline::Recover),
+    /// Set a stopped node's store aside, so that its peers refill it
+    Rejoin(cli::offline::Rejoin),
+    /// Rebuild a damaged store from what is whole in it, and say what is not
+    Salvage(cli::salvage::Args),
     /// Measure a cluster's throughput, latency and failover
     Bench(bench::Bench),
     /// Print a shell's completion script
@@ -69,6 +73,8 @@ fn main() -> ExitCode {
         Command::Restore(args) => args.run(),
         Command::Inspect(args) => args.run(),
         Command::Recover(args) => args.run(),
+        Command::Rejoin(args) => args.run(),
+        Command::Salvage(args) => args.run(),
         Command::Bench(args) => block_on(args.run()),
         Command::Completions(args) => args.run(Command::command()),
         Command::Man(args) => args.run(Command::command()),

@@ -17,6 +17,21 @@ pub mod v1 {
     /// The metadata entry in which a failed call carries its stable error code.
     pub const ERROR_CODE_KEY: &str = "holdfast-error";
 
+    /// The metadata entry, or HTTP header, in which a call may name the only cluster that is to carry it out.
+    pub const CLUSTER_ID_KEY: &str = "holdfast-cluster-id";
+
+    /// Reads a cluster's id, which is 16 hex digits.
+    pub fn parse_cluster_id(text: &str) -> Result<u64, String> {
+        let digits = text.trim();
+        let is_id = digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        u64::from_str_radix(digits, 16).ok().filter(|_| is_id).ok_or_else(|| {
+            format!(
+                "{:?} is not a cluster id, which has 16 hex digits",
+                &text[..text.floor_char_boundary(40)]
+            )
+        })
+    }
+
     /// The largest encoded request or reply: a 16 MiB send, with room for its framing.
     pub const MAX_ENCODED_BYTES: usize = 17 << 20;
 

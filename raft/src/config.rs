@@ -21,6 +21,8 @@ pub struct Config {
     pub node: u32,
     /// Peer addresses by node, this node's included. Empty for a node that runs alone, with no peer port.
     pub peers: BTreeMap<u32, String>,
+    /// The id of the only cluster that this node may belong to. With one, it never founds a cluster.
+    pub cluster: Option<u64>,
     /// Where to listen for peers, if not on this node's entry in `peers`.
     pub peer_listen: Option<String>,
     /// Where clients reach this node, one address for each listener.
@@ -47,6 +49,7 @@ impl Default for Config {
         Self {
             node: 1,
             peers: BTreeMap::new(),
+            cluster: None,
             peer_listen: None,
             client_addresses: Vec::new(),
             tls: None,

@@ -18,12 +18,13 @@ use tokio_util::task::TaskTracker;
 use crate::barrier::Readers;
 use crate::clock::{Clocks, wall_ms};
 use crate::disk::Disk;
-use crate::members::Survey;
+use crate::members::{Survey, by_node};
+use crate::memory::{Marks, Memory};
 use crate::metrics::Counters;
-use crate::peer::{ClusterId, Pool};
+use crate::peer::Pool;
 use crate::propose::Outbox;
 use crate::store::Applied;
-use crate::types::{Member, MemberId, Membership, Raft, StoredMembership, Types, Vote};
+use crate::types::{ClusterId, Member, MemberId, Membership, Raft, StoredMembership, Types, Vote};
 use crate::{Config, blocking};
 
 pub(crate) type Reporter = Arc<dyn Fn() -> Bytes + Send + Sync>;
@@ -42,6 +43,11 @@ impl View {
         self.stored.membership()
     }
 
+    /// Whether this is a member, and its node has not come back with a new disk.
+    pub(crate) fn is_current(&self, id: &MemberId) -> bool {
+        by_node(self.membership()).get(&id.node).is_some_and(|(current, _)| current == id)
+    }
+
     /// Whether this node has any of a cluster's log.
     pub(crate) fn is_formed(&self) -> bool {
         self.stored.log_id().is_some()
@@ -55,6 +61,7 @@ pub(crate) struct Core {
     pub(crate) store: Arc<Store>,
     /// Whether the store stands in for a damaged one.
     pub(crate) lost_data: bool,
+    pub(crate) memory: Memory,
     /// Set before any task runs. openraft's network needs the core first.
     pub(crate) raft: OnceLock<Raft>,
     pub(crate) view: watch::Sender<View>,
@@ -85,7 +92,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(config: Config, store: Arc<Store>, boot: u64) -> Self {
+    pub(crate) fn new(config: Config, store: Arc<Store>, memory: Memory) -> Self {
         let identity = store.identity();
         let me = MemberId { node: identity.node, disk: identity.disk };
         Self {
@@ -102,7 +109,8 @@ impl Core {
             applied: Default::default(),
             serving: Default::default(),
             failure: Default::default(),
-            outbox: Arc::new(Outbox::new(me, boot, config.proposal_bytes)),
+            outbox: Arc::new(Outbox::new(me, memory.boot, config.proposal_bytes)),
+            memory,
             readers: Default::default(),
             clocks: Mutex::new(Clocks::new(config.lost_contact())),
             disk: Default::default(),
@@ -155,6 +163,12 @@ impl Core {
         self.store.identity().cluster
     }
 
+    /// The cluster whose log this node has. Until it has one, it may yet join another.
+    pub(crate) fn formed_cluster(&self) -> Option<ClusterId> {
+        let is_formed = self.view.borrow().is_formed();
+        self.cluster().filter(|_| is_formed)
+    }
+
     pub(crate) async fn join(&self, cluster: ClusterId) -> holdfast_storage::Result<()> {
         if self.cluster() == Some(cluster) {
             return Ok(());
@@ -191,6 +205,7 @@ impl Core {
     }
 
     pub(crate) fn contact_age(&self) -> Option<Duration> {
+        self.memory.check().ok()?;
         self.heard_from_leader(self.inspect(|metrics| {
             let alone = || {
                 metrics
@@ -216,6 +231,15 @@ impl Core {
         self.contact_within(self.config.recent_contact())
     }
 
+    /// Tests the store against what node `from` has heard, unless a leader with a quorum is keeping it up to date.
+    /// Copies of several nodes may have made promises to each other, and those must not unseat the originals.
+    pub(crate) fn answer_to(&self, from: u32, heard: &Marks) {
+        let is_serving = *self.serving.borrow();
+        if !(is_serving && self.in_contact()) {
+            self.memory.answer_to(self.cluster(), from, heard);
+        }
+    }
+
     /// The leader, unless it has been silent or without a quorum for too long.
     pub(crate) fn live_leader(&self) -> Option<MemberId> {
         let leader = self.view.borrow().leader;
@@ -227,7 +251,7 @@ impl Core {
     }
 
     pub(crate) fn may_lead(&self) -> bool {
-        !self.retiring.load(Ordering::Relaxed)
+        !self.retiring.load(Ordering::Relaxed) && self.memory.check().is_ok()
     }
 
     pub(crate) fn cluster_time_ms(&self) -> u64 {

@@ -5,7 +5,8 @@
 //! The [`Replica`] tells a reader when its node is up to date, and changes the membership.
 //!
 //! A cluster forms by itself from its list of peers. A member is a node *together with its disk*, so a node
-//! that comes back empty cannot vote until it has been refilled, from the log or from a snapshot.
+//! that comes back empty cannot vote until it has been refilled, from the log or from a snapshot. Nor can
+//! one whose store its peers know to be an old copy.
 //!
 //! Left out: payloads are opaque here, and there is one Raft group, although the peer protocol names it.
 
@@ -19,6 +20,7 @@ mod error;
 mod machine;
 mod maintenance;
 mod members;
+mod memory;
 mod metrics;
 mod monitor;
 mod peer;
@@ -38,7 +40,7 @@ pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;
 pub use status::{NodeStatus, Role, Status};
-pub use store::offline;
+pub use store::{offline, salvage};
 
 /// The largest payload that can be proposed.
 const MAX_PAYLOAD: usize = 32 << 20;

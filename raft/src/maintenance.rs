@@ -1,4 +1,4 @@
-//! Background work on the store: giving disk space back, and looking for damage.
+//! Background work on the store: giving disk space back, looking for damage, and saving what the node has heard.
 //!
 //! The log is purged only as far as reclaiming needs, so a node that was away is normally refilled from it.
 
@@ -14,6 +14,7 @@ use crate::{blocking, disk};
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
 /// How long followers that are catching up, by log or by snapshot, may keep expired data on the disk.
 const MAX_HOLD: Duration = Duration::from_secs(600);
+const REMEMBER_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_STEP_PAUSE: Duration = Duration::from_millis(250);
 const SCRUB_PASS_PAUSE: Duration = Duration::from_secs(30);
@@ -84,4 +85,19 @@ pub(crate) async fn scrub(core: Arc<Core>) {
             Err(error) => return core.fail(error),
         };
     }
+}
+
+pub(crate) async fn remember(core: Arc<Core>) {
+    loop {
+        core.memory.changed.notified().await;
+        save_memory(&core).await;
+        sleep(REMEMBER_PAUSE).await;
+    }
+}
+
+pub(crate) async fn save_memory(core: &Arc<Core>) {
+    let (core, view) = (core.clone(), core.view());
+    let is_member = move |id: &_| view.membership().get_node(id).is_some();
+    // A failure faults the store.
+    _ = blocking(move || core.memory.save(&core.store, is_member)).await;
 }

@@ -7,6 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use crate::core::Core;
@@ -83,6 +84,16 @@ impl Collector for Gauges {
                 "The format that the cluster writes.",
                 core.applied.borrow().format.into(),
             ),
+            (
+                "raft_store_outdated",
+                "Whether this node has forgotten what it confirmed, and waits to be refilled.",
+                core.memory.forgotten().is_some().into(),
+            ),
+            (
+                "raft_parted_nodes",
+                "Members that hold committed entries which this node lacked as their leader.",
+                core.memory.parted().iter().filter(|id| core.view().is_current(id)).count() as u64,
+            ),
             ("disk_free_bytes", "Free space where the data directory is.", core.disk.free()),
             (
                 "disk_full",
@@ -93,6 +104,13 @@ impl Collector for Gauges {
             let gauge = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
         }
-        Ok(())
+        let Some(cluster) = core.formed_cluster() else { return Ok(()) };
+        let info = Info::new([("cluster_id", format!("{cluster:016x}"))]);
+        info.encode(encoder.encode_descriptor(
+            "cluster",
+            "This node's cluster.",
+            None,
+            info.metric_type(),
+        )?)
     }
 }

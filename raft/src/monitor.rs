@@ -51,9 +51,13 @@ pub(crate) async fn follow_contact(core: Arc<Core>) {
         while barrier::pass(&core, Instant::now() + lost).await.is_err() || !fit() {
             sleep(pause).await;
         }
+        core.memory.caught_up();
         set_serving(&core, true);
         while fit() {
             sleep(pause).await;
+        }
+        if core.memory.check().is_err() {
+            return;
         }
         tracing::warn!(
             "not serving: this node is out of contact with a leader, or out of disk space"
@@ -65,6 +69,18 @@ pub(crate) async fn follow_contact(core: Arc<Core>) {
 fn set_serving(core: &Core, serving: bool) {
     // Deciding under the channel's lock keeps this from undoing what a shutdown has just set.
     core.serving.send_modify(|value| *value = serving && !core.outbox.is_closed());
+}
+
+/// A node that has withdrawn keeps its store and answers questions, until `members` has it refilled.
+pub(crate) async fn follow_withdrawal(core: Arc<Core>) {
+    core.memory.withdrawn.cancelled().await;
+    core.raft().runtime_config().elect(false);
+    core.outbox.close();
+    core.serving.send_replace(false);
+    tracing::error!(
+        reason = core.memory.forgotten(),
+        "this node has forgotten what it confirmed: its store is an old copy, or has lost its end. It does not vote"
+    );
 }
 
 pub(crate) async fn expire_proposals(core: Arc<Core>) {

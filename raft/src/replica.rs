@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep};
 use crate::core::Core;
 use crate::members::{self, Change};
 use crate::{
-    Backup, BackupError, MembershipError, Status, Unavailable, barrier, metrics, monitor, status,
+    Backup, BackupError, MembershipError, Status, Unavailable, barrier, maintenance, metrics,
+    monitor, status,
 };
 
 /// How long a shutdown waits for proposals that are under way.
@@ -56,6 +57,11 @@ impl Replica {
     /// full to follow the leader, and from the start of a shutdown.
     pub fn serving(&self) -> watch::Receiver<bool> {
         self.core.serving.subscribe()
+    }
+
+    /// The id of the cluster whose log this node has, once it has one.
+    pub fn cluster_id(&self) -> Option<u64> {
+        self.core.formed_cluster()
     }
 
     /// The Raft heartbeat.
@@ -136,6 +142,7 @@ impl Replica {
         monitor::halt(core).await;
         core.tasks.close();
         core.tasks.wait().await;
+        maintenance::save_memory(core).await;
         // The reporter may well hold a clone of this replica.
         core.reporter.lock().take();
     }

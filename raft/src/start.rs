@@ -6,8 +6,10 @@ use holdfast_storage::Store;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 
+use crate::clock::wall_ms;
 use crate::core::Core;
 use crate::machine::{AnyMachine, Erased};
+use crate::memory::Memory;
 use crate::store::{LogStore, StateMachine};
 use crate::types::Raft;
 use crate::{Config, Machine, Proposer, Replica, StartError, TooOld};
@@ -79,7 +81,17 @@ fn load(
     TooOld::check(progress.format, config.newest_format)?;
     let log = LogStore::open(store.clone())?;
     log.check_covers(progress.applied)?;
-    let core = Arc::new(Core::new(config, store.clone(), store::count_boot(&store)?));
+    let (vote, last) = (log.vote()?.map(|vote| vote.leader_id), log.state()?.last_log_id);
+    if let (Some(pinned), Some(stored)) = (config.cluster, store.identity().cluster)
+        && pinned != stored
+        && last.is_some()
+    {
+        return Err(StartError::Config(format!(
+            "the data directory belongs to cluster {stored:016x}, and --cluster-id is {pinned:016x}"
+        )));
+    }
+    let memory = Memory::open(&store, vote, last, wall_ms())?;
+    let core = Arc::new(Core::new(config, store, memory));
     let state = StateMachine::open(core.clone(), machine)?;
     Ok((core, log, state))
 }
@@ -95,6 +107,8 @@ fn spawn_tasks(core: &Arc<Core>, listener: Option<TcpListener>) {
     core.spawn(monitor::follow_view);
     core.spawn(monitor::follow_contact);
     core.spawn(monitor::expire_proposals);
+    core.spawn(monitor::follow_withdrawal);
+    core.spawn(maintenance::remember);
     core.spawn(propose::deliver);
     core.spawn(barrier::run_rounds);
     core.spawn(members::survey);

@@ -84,6 +84,8 @@ pub(crate) fn gather(core: &Core) -> Status {
         };
         let seen =
             if id.node == core.me.node { Ok(own.clone()) } else { core.survey.sighting(id.node) };
+        let parted = seen.iter().flat_map(|seen| &seen.parted).filter(|it| view.is_current(it));
+        problems.extend(parted.map(|other| members::parted_histories(id.node, other.node)));
         problems.extend(problem_of(id, role, &seen));
         nodes.push(node_status(id, role, member, seen.ok()));
     }
@@ -109,6 +111,9 @@ fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> O
     let what = match seen {
         Err(cause) => &format!("is unreachable: {cause}"),
         Ok(seen) if seen.id != id => "has lost its data, and is waiting to rejoin",
+        Ok(Description { forgotten: Some(reason), .. }) => {
+            &format!("has forgotten what it confirmed, and does not vote: {reason}")
+        }
         Ok(seen) if seen.disk_low => "is nearly out of disk space",
         Ok(_) if role == Role::Learner => "is catching up, and does not vote yet",
         Ok(seen) if !seen.serving => "is not serving",

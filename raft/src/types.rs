@@ -34,10 +34,14 @@ impl RaftTypeConfig for Types {
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type Entry = EntryOf<Types>;
+pub(crate) type LeaderId = <Types as RaftTypeConfig>::LeaderId;
 pub(crate) type LogId = LogIdOf<Types>;
 pub(crate) type Vote = VoteOf<Types>;
 pub(crate) type Membership = openraft::Membership<MemberId, Member>;
 pub(crate) type StoredMembership = StoredMembershipOf<Types>;
+
+/// Random, and chosen when the cluster is founded.
+pub(crate) type ClusterId = u64;
 
 /// Who votes: a node together with its disk. A node that lost its disk has forgotten its promises, so it
 /// comes back as somebody else.
@@ -88,7 +92,7 @@ impl fmt::Display for Command {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Proposal {
     pub(crate) origin: MemberId,
-    /// How many times the origin has started.
+    /// The origin's run. A later one has a higher number.
     pub(crate) boot: u64,
     pub(crate) seq: u64,
     /// The oldest `seq` that the origin still wants.

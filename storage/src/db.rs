@@ -14,7 +14,7 @@ use rocksdb::{
 
 use crate::{Error, Result, dir, reclaim::Doomed};
 
-const FOLDER: &str = "db";
+pub(crate) const FOLDER: &str = "db";
 
 /// How to size a store.
 #[derive(Clone, Debug)]
@@ -206,8 +206,8 @@ fn db_options(options: &Options, create: bool) -> rocksdb::Options {
     let mut db = rocksdb::Options::default();
     db.create_if_missing(create);
     db.create_missing_column_families(create);
-    // The default mode takes damage in the middle of the WAL for a torn tail, and drops all that follows.
-    db.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    // Torn tails are gone by now: see `wal`.
+    db.set_wal_recovery_mode(DBRecoveryMode::AbsoluteConsistency);
     db.set_track_and_verify_wals_in_manifest(true);
     // These three keep the start time independent of the size of the log.
     db.set_max_total_wal_size(options.share(16) as u64 * 8);

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    Error, FORMAT_VERSION, Identity, OpenError, Options, Result, SHARD, Store, db::Db,
+    Error, FORMAT_VERSION, Identity, OpenError, Options, Result, SHARD, Store, Wreck, db::Db,
     mark::SyncMark,
 };
 
@@ -93,21 +93,52 @@ impl DataDir {
         if self.shard_dir().exists() {
             return Err(io::Error::other(format!("{:?} already holds a node's data", self.path)));
         }
+        self.replace_with_filled(node, options, fill).map(drop)
+    }
+
+    /// [`create_filled`](Self::create_filled), but a store that is there is [set aside](Self::set_aside) once
+    /// `fill` has succeeded. Returns what `fill` did, and where the old store went.
+    pub fn replace_with_filled<T>(
+        &self,
+        node: u32,
+        options: &Options,
+        fill: impl FnOnce(&Arc<Store>) -> io::Result<T>,
+    ) -> io::Result<(T, Option<PathBuf>)> {
         let draft = Self { path: self.shard_dir().with_extension("filling"), ..self.clone() };
         _ = fs::remove_dir_all(&draft.path);
         fs::create_dir(&draft.path)?;
         let filled = draft.open(node, options).map_err(io::Error::other).and_then(|it| fill(&it));
-        let placed = filled.and_then(|()| rename_durably(&draft.shard_dir(), &self.shard_dir()));
+        let placed = filled.and_then(|filled| {
+            let aside = self.shard_dir().exists().then(|| self.set_aside());
+            let aside = aside.transpose().map_err(io::Error::other)?;
+            rename_durably(&draft.shard_dir(), &self.shard_dir()).map(|()| (filled, aside))
+        });
         _ = fs::remove_dir_all(&draft.path);
         placed
     }
 
+    /// Opens the store for reading, however damaged it is.
+    pub fn wreck(&self) -> Result<Wreck, OpenError> {
+        Wreck::open(&self.shard_dir(), self.shard_dir().with_extension("salvaging"))
+            .map_err(|error| OpenError::at(&self.path, error))
+    }
+
+    /// Undoes the last [`set_aside`](Self::set_aside), if the store that took its place has joined no cluster and so
+    /// holds nothing. Returns where the store was.
+    pub fn put_back(&self) -> Result<Option<PathBuf>, OpenError> {
+        let has_joined = Self::identity(&self.path).map(|it| it.and_then(|it| it.cluster));
+        let Some(aside) = self.last_set_aside().filter(|_| matches!(has_joined, Ok(None))) else {
+            return Ok(None);
+        };
+        _ = fs::remove_dir_all(self.shard_dir());
+        rename_durably(&aside, &self.shard_dir())
+            .map_err(|error| OpenError::at(&self.path, error))?;
+        Ok(Some(aside))
+    }
+
     /// Moves a damaged store out of the way, so that the next `open` starts empty. Returns where it went.
     pub fn set_aside(&self) -> Result<PathBuf, OpenError> {
-        let unused = (1..)
-            .map(|n| self.path.join(format!("shard-{SHARD}.damaged-{n}")))
-            .find(|path| !path.exists());
-        let aside = unused.expect("the search has no end");
+        let aside = unused(&self.path, &format!("shard-{SHARD}.damaged-"));
         rename_durably(&self.shard_dir(), &aside)
             .map_err(|error| OpenError::at(&self.path, error))?;
         Ok(aside)
@@ -117,10 +148,8 @@ impl DataDir {
         shard_dir(&self.path)
     }
 
-    pub(crate) fn has_set_aside(&self) -> bool {
-        let prefix = format!("shard-{SHARD}.damaged-");
-        let mut entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+    pub(crate) fn last_set_aside(&self) -> Option<PathBuf> {
+        last_numbered(&self.path, &format!("shard-{SHARD}.damaged-")).map(|(_, path)| path)
     }
 
     fn create_shard(&self, node: u32, options: &Options) -> Result<()> {
@@ -139,6 +168,23 @@ impl DataDir {
 
 fn shard_dir(data_dir: &Path) -> PathBuf {
     data_dir.join(format!("shard-{SHARD}"))
+}
+
+/// A path in `folder` that is `prefix` and a number above those in use.
+pub(crate) fn unused(folder: &Path, prefix: &str) -> PathBuf {
+    let last = last_numbered(folder, prefix).map_or(0, |(number, _)| number);
+    folder.join(format!("{prefix}{}", last + 1))
+}
+
+fn last_numbered(folder: &Path, prefix: &str) -> Option<(u64, PathBuf)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let numbered = entries.filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        // An operator may have added to the name.
+        let number = name.strip_prefix(prefix)?.parse::<u32>().unwrap_or(0);
+        Some((number.into(), entry.path()))
+    });
+    numbered.max()
 }
 
 fn is_foreign(path: &Path) -> io::Result<bool> {
@@ -175,6 +221,6 @@ pub(crate) fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
     sync_parent(to)
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

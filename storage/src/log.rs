@@ -19,12 +19,10 @@ use rocksdb::{ReadOptions, WriteBatch};
 use crate::{
     Error, Options, Result,
     db::{Db, Family},
-    mark::SyncMark,
-    planted,
+    journal::Journal,
     rows::{bounded, visit_rows},
 };
 
-const SERIAL_KEY: &str = "serial";
 const MARK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One entry of the log. The two parts are kept apart so that neither is copied to join them.
@@ -44,7 +42,7 @@ impl LogEntry {
         self.header.len() + self.payload.len() + 192
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.clear();
         out.extend_from_slice(
             &u32::try_from(self.header.len()).expect("headers are small").to_be_bytes(),
@@ -53,7 +51,7 @@ impl LogEntry {
         out.extend_from_slice(&self.payload);
     }
 
-    fn decode(key: &[u8], value: &[u8]) -> Result<Self> {
+    pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<Self> {
         let parts = value.split_first_chunk().and_then(|(length, rest)| {
             let (header, payload) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
             Some((index_of(key)?, header, payload))
@@ -105,39 +103,25 @@ impl Tail {
 }
 
 pub(crate) struct Log {
-    pub(crate) fsyncs: crate::Latency,
+    pub(crate) journal: Journal,
     db: Arc<Db>,
     tail: Mutex<Tail>,
     tail_capacity: usize,
     has_work: Condvar,
-    /// The serial number of the last write. Held across each write, which is what orders them.
-    serial: Mutex<u64>,
-    mark: Mutex<SyncMark>,
     /// Payloads that consumers of a backlog have read. Those are committed, so they never change.
     older: Cache<u64, Bytes, ByLength>,
 }
 
 impl Log {
-    pub(crate) fn open(db: Arc<Db>, options: &Options) -> Result<Self> {
-        let mark = SyncMark::open(&db.shard_dir)?;
-        let serial = db.rocks.get(SERIAL_KEY)?.as_deref().and_then(index_of).unwrap_or(0);
-        if serial < mark.serial() {
-            let lost = format!(
-                "the log ends at write {serial}, but was synced up to write {}",
-                mark.serial()
-            );
-            return Err(Error::Damaged(lost));
-        }
-        Ok(Self {
-            fsyncs: crate::Latency::default(),
-            db,
+    pub(crate) fn new(journal: Journal, options: &Options) -> Self {
+        Self {
+            db: Arc::clone(&journal.db),
+            journal,
             tail: Mutex::default(),
             tail_capacity: options.share(16),
             has_work: Condvar::new(),
-            serial: Mutex::new(serial),
-            mark: Mutex::new(mark),
             older: Cache::with_weighter(64, options.share(16) as u64, ByLength),
-        })
+        }
     }
 
     pub(crate) fn append(&self, entries: Vec<LogEntry>, on_synced: OnSynced) {
@@ -155,8 +139,8 @@ impl Log {
 
     /// Writes what has been appended, without an fsync. Apply calls this too, rather than wait for a flusher
     /// that a slow fsync may be holding up.
-    pub(crate) fn write_queued(&self) -> Result<u64> {
-        let mut serial = self.serial.lock();
+    pub(crate) fn write_queued(&self) -> Result<()> {
+        let mut turn = self.journal.turn();
         self.db.healthy()?;
         let entries = mem::take(&mut self.tail.lock().unwritten);
         if let Some(last) = entries.last() {
@@ -167,55 +151,39 @@ impl Log {
                 entry.encode(&mut value);
                 batch.put_cf(family, entry.index.to_be_bytes(), &value);
             }
-            self.write_numbered(batch, &mut serial)?;
+            turn.write(batch)?;
             self.tail.lock().evict(last.index, self.tail_capacity);
         }
-        Ok(*serial)
+        Ok(())
     }
 
-    fn write_numbered(&self, mut batch: WriteBatch, serial: &mut u64) -> Result<()> {
-        *serial += 1;
-        batch.put(SERIAL_KEY, serial.to_be_bytes());
-        self.db.check(self.db.rocks.write(batch))
-    }
-
-    /// Makes every write so far durable, and returns the serial number reached.
-    pub(crate) fn sync(&self) -> Result<u64> {
-        let serial = self.write_queued()?;
-        let began = Instant::now();
-        self.db.check(self.db.rocks.flush_wal(!planted("no-fsync")))?;
-        self.fsyncs.observe_since(began);
-        // After a failed fsync the kernel forgets the lost pages, so a later one may falsely succeed.
-        self.db.healthy().map(|()| serial)
+    /// Makes all that is appended or written durable.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.write_queued()?;
+        self.journal.sync()
     }
 
     /// Writes `batch` behind everything appended so far, and makes it durable and marked.
     pub(crate) fn write_synced(&self, batch: WriteBatch) -> Result<()> {
         self.write_queued()?;
-        self.write_numbered(batch, &mut self.serial.lock())?;
-        let synced = self.sync()?;
-        self.db.check(self.mark.lock().advance(synced))
+        self.journal.turn().write(batch)?;
+        self.sync()?;
+        self.journal.mark()
     }
 
     /// The body of the flusher thread. Whatever is appended during one fsync shares the next.
     pub(crate) fn flush_until_closed(&self) {
-        let mut unmarked: Option<(u64, Instant)> = None;
+        let mut mark_due = None;
         loop {
-            let (waiting, closed) = self.wait_for_work(unmarked.map(|(_, due)| due));
+            let (waiting, closed) = self.wait_for_work(mark_due);
             if !waiting.is_empty() {
                 let synced = self.sync();
-                if let Ok(serial) = synced {
-                    unmarked = Some((
-                        serial,
-                        unmarked.map_or_else(|| Instant::now() + MARK_INTERVAL, |(_, due)| due),
-                    ));
-                }
-                waiting.into_iter().for_each(|on_synced| on_synced(synced.clone().map(drop)));
+                mark_due.get_or_insert_with(|| Instant::now() + MARK_INTERVAL);
+                waiting.into_iter().for_each(|on_synced| on_synced(synced.clone()));
             }
-            if let Some((serial, _)) = unmarked.take_if(|(_, due)| closed || *due <= Instant::now())
-                && let Err(error) = self.mark.lock().advance(serial)
-            {
-                self.db.fail(error);
+            if mark_due.take_if(|due| closed || *due <= Instant::now()).is_some() {
+                // A failure faults the store.
+                _ = self.journal.mark();
             }
             if closed {
                 return;
@@ -255,7 +223,7 @@ impl Log {
 
     /// Forgets the cached entries, which an installed snapshot may have replaced.
     pub(crate) fn forget_tail(&self) {
-        let _no_write_in_flight = self.serial.lock();
+        let _no_write_in_flight = self.journal.turn();
         let mut tail = self.tail.lock();
         tail.recent = tail.unwritten.iter().map(|entry| (entry.index, entry.clone())).collect();
         tail.recent_weight = tail.recent.values().map(LogEntry::weight).sum();

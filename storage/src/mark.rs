@@ -1,7 +1,7 @@
-//! Remembers, outside RocksDB, how far its write-ahead log is known to be synced.
+//! Remembers, outside RocksDB, up to which sequence number its write-ahead log is known to be synced.
 //!
-//! RocksDB takes a shortened WAL for a write torn by a crash, and opens without a word. Every log write
-//! therefore carries a serial number, and a store that opens behind this mark has lost synced data.
+//! A WAL that has lost its end looks like one that a crash cut short. A store whose WAL ends before this mark has
+//! lost synced data.
 
 use std::{
     fs::{self, File},
@@ -10,13 +10,13 @@ use std::{
     path::Path,
 };
 
-use crate::{Error, Result, dir, planted};
+use crate::{Error, Result, dir};
 
 const FILE: &str = "synced";
 
 pub(crate) struct SyncMark {
     file: File,
-    serial: u64,
+    sequence: u64,
 }
 
 impl SyncMark {
@@ -31,29 +31,29 @@ impl SyncMark {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged()),
             other => other?,
         };
-        let serial = u64::from_be_bytes(*bytes.first_chunk().ok_or_else(damaged)?);
-        if bytes != encode(serial) {
+        let sequence = u64::from_be_bytes(*bytes.first_chunk().ok_or_else(damaged)?);
+        if bytes != encode(sequence) {
             return Err(damaged());
         }
-        Ok(Self { file: File::options().write(true).open(path)?, serial })
+        Ok(Self { file: File::options().write(true).open(path)?, sequence })
     }
 
-    pub(crate) fn serial(&self) -> u64 {
-        self.serial
+    pub(crate) fn sequence(&self) -> u64 {
+        self.sequence
     }
 
     /// Overwrites in place: twelve bytes lie within one sector, which a disk writes whole or not at all.
-    pub(crate) fn advance(&mut self, serial: u64) -> Result<()> {
-        if serial > self.serial && !planted("no-fsync") {
-            self.file.write_all_at(&encode(serial), 0)?;
+    pub(crate) fn advance(&mut self, sequence: u64) -> Result<()> {
+        if sequence > self.sequence {
+            self.file.write_all_at(&encode(sequence), 0)?;
             self.file.sync_data()?;
-            self.serial = serial;
+            self.sequence = sequence;
         }
         Ok(())
     }
 }
 
-fn encode(serial: u64) -> Vec<u8> {
-    let serial = serial.to_be_bytes();
-    [&serial[..], &crc32fast::hash(&serial).to_be_bytes()].concat()
+fn encode(sequence: u64) -> Vec<u8> {
+    let sequence = sequence.to_be_bytes();
+    [&sequence[..], &crc32fast::hash(&sequence).to_be_bytes()].concat()
 }

@@ -44,7 +44,7 @@ impl Latency {
 impl Store {
     /// Adds the store's metrics. Gathering them may block.
     pub fn register_metrics(self: &Arc<Self>, registry: &mut Registry) {
-        self.log.fsyncs.register(registry, "fsync", "How long each fsync of the log took");
+        self.log.journal.fsyncs.register(registry, "fsync", "How long each fsync of the log took");
         registry.register_collector(Box::new(Gauges(Arc::downgrade(self))));
     }
 }

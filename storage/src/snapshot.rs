@@ -181,6 +181,9 @@ impl Store {
             clear.delete_range_cf(db.family(family), [u8::MIN], [u8::MAX]);
         }
         self.log.write_synced(clear)?;
+        // Ingesting takes sequence numbers. The WAL that is open meanwhile must hold no lower ones, or they would
+        // pass for stale.
+        db.rocks.flush_cf(db.family(Family::State))?;
         for family in [Family::Log, Family::State, Family::Expiring] {
             let files = files_starting_with(&folder, family.name())?;
             let mut options = IngestExternalFileOptions::default();

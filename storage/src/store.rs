@@ -12,9 +12,9 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rocksdb::WriteBatch;
 
 use crate::{
-    DataDir, DiskStats, Error, Expiry, Identity, LogEntry, Options, Read, Result, Table, Txn,
+    DataDir, DiskStats, Error, Expiry, Identity, LogEntry, Note, Options, Read, Result, Table, Txn,
     db::{Db, Family},
-    format1,
+    journal::Journal,
     log::Log,
     reclaim::{Pins, Reclaimer},
     rows::{bounded, first_rows},
@@ -38,9 +38,9 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn open(dir: DataDir, identity: Identity, options: &Options) -> Result<Self> {
-        let db = Arc::new(Db::open(&dir.shard_dir(), options)?);
-        let log = Arc::new(Log::open(Arc::clone(&db), options)?);
-        let identity = format1::upgrade(identity, &db.shard_dir)?;
+        let (journal, identity) = Journal::open(&dir.shard_dir(), identity, options)?;
+        let db = Arc::clone(&journal.db);
+        let log = Arc::new(Log::new(journal, options));
         let flusher = thread::Builder::new().name("flusher".into()).spawn({
             let log = Arc::clone(&log);
             move || log.flush_until_closed()
@@ -81,7 +81,7 @@ impl Store {
 
     /// Whether a damaged store was set aside in this directory, and is still there.
     pub fn replaces_damaged(&self) -> bool {
-        self.dir.has_set_aside()
+        self.dir.last_set_aside().is_some()
     }
 
     /// Appends entries without blocking. They can be read at once; `on_synced` runs, on the flusher thread
@@ -115,7 +115,7 @@ impl Store {
     }
 
     /// The payload of an entry that was pinned when the caller last looked. `None` if it has since been
-    /// unpinned and reclaimed.
+    /// unpinned and reclaimed, and empty if it was lost in a [`Wreck`](crate::Wreck).
     pub fn payload(&self, index: u64) -> Result<Option<Bytes>> {
         let reader = self.read();
         let payload = self.log.payload(index)?;
@@ -141,6 +141,18 @@ impl Store {
         let mut batch = WriteBatch::default();
         batch.put(name, value);
         self.log.write_synced(batch)
+    }
+
+    /// Sets a [`meta`](Self::meta) value without an fsync. A power cut may leave an earlier one.
+    pub fn put_meta_unsynced(&self, name: &str, value: &[u8]) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put(name, value);
+        self.log.journal.turn().write(batch)
+    }
+
+    /// Opens the note with this name, which is this node's alone.
+    pub fn note(&self, name: &str) -> Result<Note> {
+        Ok(Note::open(&self.db.shard_dir, name)?)
     }
 
     /// Begins a change to the state.

@@ -77,13 +77,13 @@ impl Store {
     /// Makes all that is appended or committed durable.
     pub(crate) fn sync_state(&self) -> Result<()> {
         self.write_state()?;
-        self.log.sync().map(drop)
+        self.log.sync()
     }
 
     fn write_out(&self, unwritten: &mut Unwritten) -> Result<()> {
         if unwritten.since.is_some() {
             self.log.write_queued()?;
-            self.db.check(self.db.rocks.write(unwritten.changes.to_batch(&self.db)))?;
+            self.log.journal.turn().write_state(unwritten.changes.to_batch(&self.db))?;
         }
         *unwritten = Unwritten::default();
         Ok(())

@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::{
-    Http, Process,
+    Http, Port, Process,
     binary::remove_variables,
     eventually,
     relay::{Link, Relay},
@@ -109,20 +109,36 @@ impl Node {
 
     /// The command that [`start`](Self::start) runs.
     pub fn command(&self) -> Command {
-        let spec = self.spec();
+        let peers = self.state().peers.clone();
+        self.command_for(self.spec(), &peers)
+    }
+
+    fn command_for(&self, spec: NodeSpec, peers: &str) -> Command {
         let mut words = spec.prefix.into_iter().chain([spec.binary.into_os_string()]);
         let mut command = Command::new(words.next().expect("the binary is there"));
         command
             .args(words)
             .args(["serve", "--id", &self.id.to_string(), "--data-dir"])
             .arg(spec.data_dir);
-        command.args(["--listen", &spec.listen.to_string(), "--peers", &self.state().peers]);
+        command.args(["--listen", &spec.listen.to_string(), "--peers", peers]);
         if !self.inbound.is_empty() {
             command.args(["--peer-listen", &spec.peer.to_string()]);
         }
         remove_variables(&mut command, &["HOLDFAST_"]);
         command.args(spec.args).envs(spec.env);
         command
+    }
+
+    /// Starts a second process as this node, on a [copy](Self::copy_data) of its data and with ports of its own.
+    /// Returns it with its client port and its peer port.
+    pub fn start_twin(&self, data_dir: &Path, log: &Path) -> Result<(Process, [Port; 2])> {
+        let (own, ports) = (self.spec(), [Port::reserve()?, Port::reserve()?]);
+        let [listen, peer] =
+            [0, 1].map(|at| SocketAddr::new(own.peer.ip(), ports[at].address().port()));
+        let entry = |address| format!("{}={address}", self.id);
+        let peers = self.state().peers.replace(&entry(own.peer), &entry(peer));
+        let spec = NodeSpec { listen, peer, data_dir: data_dir.into(), ..own };
+        Ok((Process::spawn_logged(self.command_for(spec, &peers), log)?, ports))
     }
 
     /// Starts the process, and does not wait for it to be [`ready`](Self::ready).
@@ -216,6 +232,18 @@ impl Node {
         Ok(())
     }
 
+    /// Copies the data directory of a node that is stopped or frozen to `to`.
+    pub fn copy_data(&self, to: &Path) -> Result<()> {
+        ensure!(!self.is_running() || self.is_paused(), "node {} is running", self.id);
+        copy_tree(&self.spec().data_dir, to)
+    }
+
+    /// Kills the node, and replaces its data with a [copy](Self::copy_data).
+    pub fn put_back(&self, copy: &Path) -> Result<()> {
+        self.wipe()?;
+        copy_tree(copy, &self.spec().data_dir)
+    }
+
     /// The process id, while the process exists.
     pub fn pid(&self) -> Option<u32> {
         self.process().filter(|process| process.exit_status().is_none()).map(|process| process.id())
@@ -285,4 +313,20 @@ impl Node {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Synced, so that the copy outlasts a power cut.
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &target)?;
+        } else {
+            fs::copy(entry.path(), &target)?;
+            fs::File::open(target)?.sync_all()?;
+        }
+    }
+    Ok(fs::File::open(to)?.sync_all()?)
 }

@@ -26,7 +26,13 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
     };
     while driver.await_work().await {
         let nodes = driver.outbox.client.nodes.clone();
-        let (index, node) = nodes.pick().await;
+        let (index, node) = match nodes.pick().await {
+            Ok(picked) => picked,
+            Err(error) => {
+                driver.window.interrupted(error, Instant::now());
+                continue;
+            }
+        };
         let error = tokio::select! {
             biased;
             error = driver.stream(&node) => error,

@@ -138,7 +138,9 @@ fn describe(cluster: &Cluster) -> String {
     let problems: String =
         cluster.problems.iter().map(|it| output::line(format_args!("problem: {it}"))).collect();
     format!(
-        "{leader} in term {}, as node {} sees it\n\n{nodes}{problems}",
-        cluster.term, cluster.node
+        "{leader} in term {}, as node {} sees it\ncluster id {}\n\n{nodes}{problems}",
+        cluster.term,
+        cluster.node,
+        output::printable(&output::optional(cluster.cluster_id.as_ref()))
     )
 }

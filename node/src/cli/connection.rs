@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use holdfast_client::{Builder, Client, Code, Tls};
+use holdfast_client::{Builder, Client, Code, Tls, proto::parse_cluster_id};
 
 use crate::parse;
 
@@ -22,6 +22,9 @@ pub(crate) struct Connection {
     #[arg(default_value = DEFAULT_SERVERS, value_parser = parse::addresses)]
     // Spelt in full, so that clap takes the list as one value.
     servers: ::std::vec::Vec<String>,
+    /// Use only nodes of this cluster
+    #[arg(long, global = true, env = "HOLDFAST_CLUSTER_ID", value_name = "ID", value_parser = parse_cluster_id)]
+    cluster_id: Option<u64>,
     /// Give up on a request after this long
     #[arg(long, global = true, env = "HOLDFAST_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "15s", value_parser = parse::duration)]
@@ -52,6 +55,7 @@ impl Connection {
                     " (start nodes with `holdfast dev`, or name yours with --servers)"
                 }
                 Code::Forbidden => " (try --tls, or --tls-ca)",
+                Code::WrongCluster => " (check --servers, or choose with --cluster-id)",
                 _ => "",
             };
             anyhow::Error::new(error).context(format!("cannot connect{hint}"))
@@ -61,6 +65,9 @@ impl Connection {
     /// The client's settings, as the flags give them.
     pub(crate) fn builder(&self) -> Result<Builder> {
         let mut builder = Client::builder(&self.servers).timeout(self.timeout);
+        if let Some(id) = self.cluster_id {
+            builder = builder.cluster_id(format!("{id:016x}"));
+        }
         if let Some(access_key) = &self.access_key {
             let secret =
                 self.secret.as_ref().context("--access-key needs HOLDFAST_SECRET or --secret")?;

@@ -15,6 +15,7 @@ pub(crate) mod offline;
 pub(crate) mod output;
 pub(crate) mod produce;
 pub(crate) mod pull;
+pub(crate) mod salvage;
 pub(crate) mod topic;
 pub(crate) mod user;
 

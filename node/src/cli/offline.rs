@@ -1,4 +1,4 @@
-//! `holdfast inspect` and `holdfast recover`, which work on the directory of a stopped node.
+//! `holdfast inspect`, `recover` and `rejoin`, which work on the directory of a stopped node.
 
 use std::{
     fs,
@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use holdfast_raft::{NEWEST_FORMAT, TooOld, offline};
 use holdfast_storage::{DataDir, Options, Store};
@@ -19,7 +19,7 @@ use super::{
 use crate::{json, serve};
 
 /// Opens a directory that holds data, and checks all of it.
-fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary)> {
+pub(super) fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary)> {
     let identity = DataDir::identity(path)?;
     let identity =
         identity.with_context(|| format!("{} holds no Holdfast data", path.display()))?;
@@ -133,9 +133,35 @@ impl Recover {
         ));
         self.confirmation.ask(&format!("make node {node} the only voter of a new cluster"))?;
         offline::refound(&store, &log.members)?;
-        let next = "Start it, then start the other nodes with empty data directories.";
+        let next = "Start it, then start the other nodes empty, or after `holdfast rejoin`.";
         output::write(
             output::line(format_args!("Node {node} is now the only voter. {next}")).as_bytes(),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rejoin {
+    /// The data directory of the stopped node
+    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
+impl Rejoin {
+    pub(crate) fn run(self) -> Result<()> {
+        let path = &self.data_dir;
+        // A store that cannot even say whose it is can be given up too.
+        let is_empty = matches!(DataDir::identity(path), Ok(None));
+        ensure!(!is_empty, "{} holds no Holdfast data", path.display());
+        let dir = DataDir::lock(path)?;
+        self.confirmation.ask("set this node's store aside, with whatever it alone holds")?;
+        let aside = dir.set_aside()?;
+        let next = "Start the node, and its peers refill it.";
+        output::write(
+            output::line(format_args!("The store is now in {}. {next}", aside.display()))
+                .as_bytes(),
         )
     }
 }

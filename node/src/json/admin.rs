@@ -52,6 +52,7 @@ impl From<proto::topic::Queue> for Queue {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Cluster {
+    cluster_id: Option<String>,
     node: u32,
     leader: Option<u32>,
     term: u64,
@@ -62,8 +63,8 @@ pub(crate) struct Cluster {
 
 impl From<proto::Cluster> for Cluster {
     fn from(value: proto::Cluster) -> Self {
-        let proto::Cluster { node, leader, term, held_pulls, nodes, problems } = value;
-        Self { node, leader, term, held_pulls, nodes: each(nodes), problems }
+        let proto::Cluster { node, leader, term, held_pulls, nodes, problems, cluster_id } = value;
+        Self { cluster_id, node, leader, term, held_pulls, nodes: each(nodes), problems }
     }
 }
 

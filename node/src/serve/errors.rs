@@ -21,6 +21,7 @@ pub(super) fn statuses(code: Code) -> (Http, Grpc) {
         | Code::StaleReceipt
         | Code::SequenceGap
         | Code::ProducerExpired => (Http::CONFLICT, Grpc::FailedPrecondition),
+        Code::WrongCluster => (Http::MISDIRECTED_REQUEST, Grpc::FailedPrecondition),
         Code::Unauthenticated => (Http::UNAUTHORIZED, Grpc::Unauthenticated),
         Code::Forbidden => (Http::FORBIDDEN, Grpc::PermissionDenied),
         Code::TooManyHolds | Code::Overloaded => (Http::TOO_MANY_REQUESTS, Grpc::ResourceExhausted),

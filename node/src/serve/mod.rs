@@ -154,7 +154,8 @@ async fn announce(broker: Broker, bound: Vec<SocketAddr>) {
              `holdfast user create` turns it on"
         );
     }
-    tracing::info!(node, %listen, "ready");
+    let cluster = format!("{:016x}", broker.replica().cluster_id().unwrap_or_default());
+    tracing::info!(node, %listen, %cluster, "ready");
 }
 
 /// The leadership goes first, while this node still forwards what it is sent, so that no send fails.

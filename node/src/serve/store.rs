@@ -44,13 +44,14 @@ pub(super) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> E
 pub(super) fn halted(bug: &dyn std::error::Error) -> Error {
     anyhow!(
         "{bug}. The store passes its checksums, so this is a bug in Holdfast and the files are left as they \
-         are. Only if the other nodes serve, move them away and start this one empty"
+         are. Only if the other nodes serve, `holdfast rejoin` has them refill this one"
     )
 }
 
 fn beyond_repair(damage: &dyn std::error::Error) -> Error {
     anyhow!(
-        "{damage}. This node has no peers to refill it, so its files are left as they are: restore a backup"
+        "{damage}. This node has no peers to refill it, so its files are left as they are: \
+         `holdfast salvage` keeps what is whole, or restore a backup"
     )
 }
 

@@ -10,12 +10,13 @@ use tokio::time::{sleep, timeout};
 
 use super::plan::{by_node, next_voters, voters_without};
 use super::request::Change;
-use super::survey::{Description, ask};
+use super::survey::{Description, ask, describe, rival};
 use crate::MembershipError::{self, Refused, Unavailable};
 use crate::core::{Core, View};
-use crate::peer::introduce;
+use crate::memory::Tip;
+use crate::peer::{check_history, introduce, second_claimant};
 use crate::types::{Command, Member, MemberId};
-use crate::{TooOld, disk};
+use crate::{TooOld, barrier, disk};
 
 const STEWARD_INTERVAL: Duration = Duration::from_millis(200);
 /// More would only slow commits down, and each costs the leader connections and buffers.
@@ -26,7 +27,8 @@ type Outcome = Result<(), MembershipError>;
 pub(super) async fn carry_out(core: &Core, change: Change) -> Outcome {
     let _one_at_a_time = core.changing.lock().await;
     match change {
-        Change::Announce(id, record) => take_announcement(core, id, record).await,
+        Change::Announce { id, boot, record } => take_announcement(core, id, boot, record).await,
+        Change::Refill { id, boot, tip } => allow_refill(core, id, boot, tip).await,
         Change::Add { node, address } => add(core, node, address).await,
         Change::Remove(node) => remove(core, node).await,
         Change::Transfer(to) => transfer(core, to).await,
@@ -46,8 +48,18 @@ async fn commit(core: &Core, view: &View, change: ChangeMembers<MemberId, Member
 
 /// An announcement is believed only if the address in question leads to the disk that made it. A stray
 /// process with a member's id must not push that member out.
-async fn take_announcement(core: &Core, id: MemberId, record: Member) -> Outcome {
+async fn take_announcement(core: &Core, id: MemberId, boot: u64, record: Member) -> Outcome {
     let (view, node) = (core.view(), id.node);
+    if let Some(listed) = view.membership().get_node(&id).filter(|listed| **listed != record) {
+        let first = if id == core.me {
+            Ok(describe(core))
+        } else {
+            introduce(core, node, &listed.peer_address).await
+        };
+        if first.is_ok_and(|first| first.is_other_run_of(id, boot)) {
+            return Err(Refused(second_claimant(node, &listed.peer_address)));
+        }
+    }
     let seen = match view.membership().get_node(&id) {
         Some(listed) if *listed == record => return Ok(()),
         Some(listed) if listed.peer_address == record.peer_address || id == core.me => {
@@ -64,8 +76,23 @@ async fn take_announcement(core: &Core, id: MemberId, record: Member) -> Outcome
         }
     };
     match seen {
-        Ok(seen) if seen.id == id => enrol(core, &view, id, record).await,
+        Ok(seen) if (seen.id, seen.boot) == (id, boot) => enrol(core, &view, id, record).await,
         Ok(_) => Err(Refused(format!("another process is already serving as node {node}"))),
+        Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
+    }
+}
+
+/// A store may go once a leader, confirmed without it, has all that it applied. A copy beside the real node keeps its
+/// own, since nobody would refill it.
+async fn allow_refill(core: &Core, id: MemberId, boot: u64, tip: Option<Tip>) -> Outcome {
+    let node = id.node;
+    barrier::read_index_as_leader(core).await.ok_or(Unavailable)?;
+    if let Some(tip) = tip {
+        check_history(core, id, boot, tip, None).await.map_err(|it| Refused(it.to_string()))?;
+    }
+    match ask(core, node).await {
+        Ok(seen) if (seen.id, seen.boot) == (id, boot) => Ok(()),
+        Ok(seen) => Err(Refused(second_claimant(node, &seen.record.peer_address))),
         Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
     }
 }
@@ -79,8 +106,16 @@ async fn add(core: &Core, node: u32, address: String) -> Outcome {
     let view = core.view();
     let members = by_node(view.membership());
     let seen = introduce(core, node, &address).await;
-    let Description { id, record, .. } =
+    let Description { id, boot, record, .. } =
         seen.map_err(|error| Refused(format!("cannot add node {node}: {error}")))?;
+    let first = if id == core.me && boot != core.memory.boot {
+        Some(core.own_record().peer_address)
+    } else {
+        rival(core, id, boot).await
+    };
+    if let Some(first) = first {
+        return Err(Refused(second_claimant(node, &first)));
+    }
     match members.get(&node) {
         None if members.len() >= MAX_NODES => {
             Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")))

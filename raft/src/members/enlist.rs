@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use holdfast_storage::Error;
+
 use super::request::{Change, ask, receive};
 use super::survey::{Description, Sightings, describe};
 use crate::MembershipError;
 use crate::core::Core;
-use crate::peer::OTHER_CLUSTER;
+use crate::peer::{OTHER_CLUSTER, is_lasting_refusal};
 use crate::types::{Member, MemberId};
 
 #[derive(Debug, PartialEq)]
@@ -28,6 +30,12 @@ fn next_move(own: &Description, peers: &Sightings) -> Move {
     if own.formed || !with_log.is_empty() {
         return Move::Announce(with_log);
     }
+    let mut all = peers.values().flatten().chain([own]);
+    if let Some((pinned, cluster)) = all.find_map(|seen| Some((seen.id.node, seen.pinned?))) {
+        return Move::Wait(format!(
+            "node {pinned} is pinned to cluster {cluster:016x}, and no node of that cluster answers: check --peers"
+        ));
+    }
     if let Some((peer, Err(cause))) = peers.iter().find(|(_, seen)| seen.is_err()) {
         return Move::Wait(format!(
             "the cluster forms when all peers answer, and node {peer} does not: {cause}"
@@ -35,8 +43,8 @@ fn next_move(own: &Description, peers: &Sightings) -> Move {
     }
     if let Some(damaged) = peers.values().flatten().chain([own]).find(|seen| seen.lost_data) {
         return Move::Wait(format!(
-            "no node has data, and node {} has set a damaged store aside: put that store back or \
-             restore a backup (see docs/operations.md). Deleting the `.damaged` folders loses their data, and \
+            "no node has data, and node {} has set a damaged store aside: put that store back, run \
+             `holdfast salvage` on it, or restore a backup (see docs/operations.md). Deleting the `.damaged` folders loses their data, and \
              lets the cluster begin empty",
             damaged.id.node
         ));
@@ -51,14 +59,16 @@ fn next_move(own: &Description, peers: &Sightings) -> Move {
     }
 }
 
-/// Why a node with another cluster's data hears nothing. No leader will talk to it, so none can tell it.
-fn among_strangers(peers: &Sightings) -> Option<String> {
+/// Why a node that its peers turn away hears nothing. No leader will talk to it, so none can tell it.
+fn turned_away(peers: &Sightings) -> Option<String> {
     if peers.values().any(Result::is_ok) {
         return None;
     }
     let mut refusals = peers.values().filter_map(|seen| seen.as_ref().err());
-    let refusal = refusals.find(|cause| cause.contains(OTHER_CLUSTER))?;
-    Some(format!("check --data-dir and --peers: {refusal}"))
+    let refusal = refusals.find(|cause| is_lasting_refusal(cause))?;
+    let advice =
+        if refusal.contains(OTHER_CLUSTER) { "check --data-dir and --peers: " } else { "" };
+    Some(format!("{advice}{refusal}"))
 }
 
 pub(crate) async fn enlist(core: Arc<Core>) {
@@ -68,6 +78,10 @@ pub(crate) async fn enlist(core: Arc<Core>) {
         let listed = view.membership().get_node(&core.me) == Some(&core.own_record());
         let standing = if listed && core.in_contact() {
             None
+        } else if let Some(reason) = core.memory.forgotten() {
+            Some(refill(&core, reason).await)
+        } else if let Some(leader) = parted_from(core.me, &core.survey.sightings.lock()) {
+            Some(parted_histories(core.me.node, leader))
         } else {
             let own = describe(&core);
             let next = next_move(&own, &core.survey.sightings.lock());
@@ -75,8 +89,8 @@ pub(crate) async fn enlist(core: Arc<Core>) {
                 Move::Found(others) => found(&core, others).await.err(),
                 Move::Announce(through) => announce(&core, through)
                     .await
-                    .or_else(|| among_strangers(&core.survey.sightings.lock())),
-                Move::Wait(reason) => Some(reason),
+                    .or_else(|| turned_away(&core.survey.sightings.lock())),
+                Move::Wait(reason) => turned_away(&core.survey.sightings.lock()).or(Some(reason)),
             }
         };
         if core.survey.set_standing(standing.clone())
@@ -114,16 +128,54 @@ async fn found(core: &Core, mut members: BTreeMap<MemberId, Member>) -> Result<(
     Ok(())
 }
 
-/// Returns the leader's reason if it refuses.
-async fn announce(core: &Arc<Core>, through: Vec<u32>) -> Option<String> {
-    let change = Change::Announce(core.me, core.own_record());
+/// The node that has found `me` to have a history of its own, if one has.
+fn parted_from(me: MemberId, peers: &Sightings) -> Option<u32> {
+    peers.values().flatten().find(|seen| seen.parted.contains(&me)).map(|seen| seen.id.node)
+}
+
+pub(crate) fn parted_histories(one: u32, other: u32) -> String {
+    format!(
+        "the histories of node {} and node {} have parted, and each may hold acknowledged writes. Both stores are \
+         kept until you choose one, with `holdfast rejoin` or `holdfast recover`: see docs/operations.md",
+        one.min(other),
+        one.max(other)
+    )
+}
+
+/// Gives up the store of a node that has withdrawn, as one does a damaged one. Until a leader allows that, it may
+/// be the best copy left. Returns what it waits for.
+async fn refill(core: &Core, reason: &str) -> String {
+    let change = Change::Refill { id: core.me, boot: core.memory.boot, tip: core.memory.tip() };
+    let answering: Vec<u32> =
+        core.survey.sightings.lock().values().flatten().map(|seen| seen.id.node).collect();
+    let hindrance = match ask_leader(core, change, answering).await {
+        Ok(()) => {
+            core.store.fail(Error::Damaged(format!("this node has forgotten what it confirmed: {reason}")));
+            "it is being set aside".into()
+        }
+        Err(MembershipError::Refused(refusal)) => refusal,
+        Err(MembershipError::Unavailable) => turned_away(&core.survey.sightings.lock()).unwrap_or_else(|| {
+            "it is refilled once the others have a leader. If they never will, see `holdfast recover`".into()
+        }),
+    };
+    format!("node {} has an outdated store: {hindrance}", core.me.node)
+}
+
+async fn ask_leader(core: &Core, change: Change, through: Vec<u32>) -> Result<(), MembershipError> {
     let mut answer = receive(core, change.clone(), true).await;
     for node in through {
         if answer == Err(MembershipError::Unavailable) {
             answer = ask(core, node, change.clone(), false).await;
         }
     }
-    match answer {
+    answer
+}
+
+/// Returns the leader's reason if it refuses.
+async fn announce(core: &Core, through: Vec<u32>) -> Option<String> {
+    let change =
+        Change::Announce { id: core.me, boot: core.memory.boot, record: core.own_record() };
+    match ask_leader(core, change, through).await {
         Err(MembershipError::Refused(reason)) => Some(reason),
         Err(MembershipError::Unavailable) if core.cluster().is_none() => {
             Some("this node is empty and its cluster has no leader; it will join when a majority is back".into())
@@ -138,7 +190,7 @@ mod tests {
 
     #[test]
     fn only_the_lowest_of_all_empty_nodes_founds() {
-        // One letter for each node, from node 1: empty, formed, damaged or silent.
+        // One letter for each node, from node 1: empty, formed, damaged, pinned or silent.
         for (case, nodes, own, want) in [
             ("alone", "e", 1, "Found"),
             ("all empty", "eee", 1, "Found"),
@@ -148,12 +200,16 @@ mod tests {
             ("damaged", "dff", 1, "Announce([2, 3])"),
             ("the others were wiped", "fee", 1, "Announce([])"),
             ("the last copy was damaged", "eed", 1, "Wait"),
+            ("pinned, and alone", "p", 1, "Wait"),
+            ("another is pinned", "eep", 1, "Wait"),
+            ("pinned, and wiped", "pff", 1, "Announce([2, 3])"),
             ("its own was the last copy", "dee", 1, "Wait"),
         ] {
             let sighting = |(node, state)| {
                 let (id, formed, lost_data) =
                     (MemberId { node, disk: 0 }, state == 'f', state == 'd');
-                let seen = Description { id, formed, lost_data, ..Default::default() };
+                let pinned = (state == 'p').then_some(7);
+                let seen = Description { id, formed, lost_data, pinned, ..Default::default() };
                 (node, if state == 's' { Err(String::new()) } else { Ok(seen) })
             };
             let mut peers: Sightings = (1..).zip(nodes.chars()).map(sighting).collect();

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::changes;
 use super::plan::by_node;
 use crate::core::Core;
+use crate::memory::Tip;
 use crate::peer::{Callee, Request, call};
 use crate::types::{Member, MemberId};
 use crate::{MembershipError, barrier};
@@ -18,7 +19,17 @@ const PROMOTION_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
     /// A node says who it is now: its disk or its addresses may be new.
-    Announce(MemberId, Member),
+    Announce {
+        id: MemberId,
+        boot: u64,
+        record: Member,
+    },
+    /// A node that has withdrawn asks whether it may give up its store. It changes nothing.
+    Refill {
+        id: MemberId,
+        boot: u64,
+        tip: Option<Tip>,
+    },
     Add {
         node: u32,
         address: String,

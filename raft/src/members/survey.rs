@@ -2,6 +2,7 @@
 //! cluster may be founded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,14 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::TooOld;
 use crate::core::Core;
+use crate::memory::Marks;
 use crate::peer::{Callee, Request, call};
-use crate::types::{Member, MemberId};
+use crate::types::{ClusterId, Member, MemberId};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While something is amiss, since a cluster that is starting waits for the survey.
@@ -25,11 +28,19 @@ const SHORT_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Description {
     pub(crate) id: MemberId,
+    pub(crate) boot: u64,
     pub(crate) record: Member,
+    /// The only cluster that it may join.
+    pub(crate) pinned: Option<ClusterId>,
     /// Whether it has any of a cluster's log.
     pub(crate) formed: bool,
     /// Whether it has set a damaged store aside.
     pub(crate) lost_data: bool,
+    /// Why it has withdrawn, if it has.
+    pub(crate) forgotten: Option<String>,
+    /// The members whose history it has found to have parted from its own.
+    pub(crate) parted: Vec<MemberId>,
+    pub(crate) heard: Marks,
     /// The format that its cluster uses.
     pub(crate) format: u32,
     pub(crate) version: String,
@@ -44,12 +55,24 @@ pub(crate) struct Description {
     pub(crate) lag: u64,
 }
 
+impl Description {
+    /// Whether it takes part as `member`, and is not that member's run `boot`.
+    pub(super) fn is_other_run_of(&self, member: MemberId, boot: u64) -> bool {
+        self.id == member && self.boot != boot && self.forgotten.is_none()
+    }
+}
+
 pub(crate) fn describe(core: &Core) -> Description {
     let (applied, serving) = (*core.applied.borrow(), *core.serving.borrow());
     let reporter = core.reporter.lock().clone();
     Description {
         id: core.me,
+        boot: core.memory.boot,
         record: core.own_record(),
+        pinned: core.config.cluster,
+        forgotten: core.memory.forgotten().map(Into::into),
+        parted: core.memory.parted(),
+        heard: core.memory.marks(),
         formed: core.view().is_formed(),
         lost_data: core.lost_data,
         format: applied.format,
@@ -70,6 +93,8 @@ pub(crate) struct Survey {
     pub(super) sightings: Mutex<Sightings>,
     /// Signalled after each round.
     pub(super) done: Notify,
+    /// Cancelled after the first round, or once that has had as long as an election takes.
+    introduced: CancellationToken,
     /// Signalled when a peer may have stopped, so that it does not pass for healthy until the next round.
     pub(crate) doubt: Notify,
     /// Why this node is not the member that it should be.
@@ -103,7 +128,28 @@ pub(super) async fn ask(core: &Core, node: u32) -> Result<Description, String> {
     answer.map_err(|error| error.to_string())
 }
 
+/// Waits until the peers that answer have had their say on this node's store. The one that asks for a vote may
+/// not be the one that can tell that it is old.
+pub(crate) async fn may_vote(core: &Core) -> io::Result<()> {
+    core.survey.introduced.cancelled().await;
+    core.memory.check()
+}
+
+/// The address of another process that is running as `member`, if this node can reach one. Two would each give
+/// the member's vote.
+pub(crate) async fn rival(core: &Core, member: MemberId, boot: u64) -> Option<String> {
+    let is_rival = |seen: &Description| seen.is_other_run_of(member, boot);
+    core.survey.sighting(member.node).ok().filter(is_rival)?;
+    // As a rule the node has only restarted.
+    let seen = timeout(core.config.recent_contact(), ask(core, member.node)).await.ok()?.ok()?;
+    is_rival(&seen).then_some(seen.record.peer_address)
+}
+
 pub(crate) async fn survey(core: Arc<Core>) {
+    core.spawn(|core| async move {
+        sleep(core.config.recent_contact()).await;
+        core.survey.introduced.cancel();
+    });
     let mut views = core.view.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
@@ -117,6 +163,7 @@ pub(crate) async fn survey(core: Arc<Core>) {
         core.pool.retain(|callee| nodes.contains(&callee.node()));
 
         let all_serving = join_all(nodes.into_iter().map(|node| visit(&core, node))).await;
+        core.survey.introduced.cancel();
         core.survey.done.notify_one();
         let pause = if all_serving.contains(&false) { SHORT_INTERVAL } else { INTERVAL };
         tokio::select! {
@@ -137,6 +184,11 @@ async fn visit(core: &Core, node: u32) -> bool {
         && let Err(too_old) = TooOld::check(seen.format, core.config.newest_format)
     {
         core.fail(too_old);
+    }
+    // A copy may have taken this node's place while it was frozen, and no new connection would say so.
+    sighting.iter().for_each(|seen| core.answer_to(node, &seen.heard));
+    if let Ok(Description { serving: true, heard, .. }) = &sighting {
+        core.memory.learn(core.cluster(), heard);
     }
     let serving = sighting.as_ref().is_ok_and(|seen| seen.serving);
     core.survey.sightings.lock().insert(node, sighting);

@@ -21,7 +21,8 @@ use super::frame::{Link, invalid};
 use super::hello::{Callee, Purpose};
 use crate::clock::wall_ms;
 use crate::core::Core;
-use crate::types::{MemberId, Types, take_payload, with_payload};
+use crate::memory::{Mark, Marks};
+use crate::types::{LeaderId, MemberId, Types, take_payload, with_payload};
 
 /// The most that may be sent and unanswered, which bounds the follower's memory too.
 const WINDOW_BYTES: usize = 8 << 20;
@@ -35,6 +36,8 @@ struct Append {
     quorum_age: Option<Duration>,
     /// Whether the cluster is too short of disk space for sends.
     cluster_full: bool,
+    /// With a heartbeat: how far each member has come, so that any of them can tell on one that forgets.
+    heard: Option<Marks>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +45,8 @@ struct Appended {
     result: StreamAppendResult<Types>,
     wall_ms: u64,
     disk_low: bool,
+    /// What a success promises.
+    mark: Option<Mark>,
 }
 
 /// The leader's end.
@@ -112,7 +117,7 @@ impl Appender {
         let (link, progress) = (dialed??, Instant::now());
         let mut pipe =
             Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
-        pipe.push(first, &self.core)?;
+        pipe.push(first, &self.core, self.purpose)?;
         self.pipe = Some(pipe);
         Ok(())
     }
@@ -138,7 +143,10 @@ impl Appender {
                     }
                 }
                 reply = pipe.link.reader.message::<Appended>() => {
-                    let Appended { result, wall_ms, disk_low } = reply?;
+                    let Appended { result, wall_ms, disk_low, mark } = reply?;
+                    if let Some(mark) = mark {
+                        self.core.memory.note(self.core.cluster(), self.target, mark);
+                    }
                     let (sent, size) = pipe.unanswered.pop_front().ok_or_else(|| invalid("a reply to no append"))?;
                     pipe.unanswered_bytes -= size;
                     pipe.progress = Instant::now();
@@ -152,7 +160,7 @@ impl Appender {
                 request = next_request(requests), if has_room && requests.is_some() => {
                     if let Some(request) = request {
                         let last = request.entries.last().map(|entry| entry.log_id);
-                        pipe.push(request, &self.core)?;
+                        pipe.push(request, &self.core, self.purpose)?;
                         if planted("no-quorum") && last.is_some() {
                             pipe.orphans = pipe.unanswered.len();
                             return Ok(Some(Ok(last)));
@@ -176,12 +184,19 @@ async fn next_request<S: Stream + Unpin>(requests: &mut Option<S>) -> Option<S::
 }
 
 impl Pipe {
-    fn push(&mut self, mut request: AppendEntriesRequest<Types>, core: &Core) -> io::Result<()> {
+    fn push(
+        &mut self,
+        mut request: AppendEntriesRequest<Types>,
+        core: &Core,
+        purpose: Purpose,
+    ) -> io::Result<()> {
+        core.memory.check()?;
         let payloads = request.entries.iter_mut().map(take_payload).collect();
         let append = Append {
             request,
             quorum_age: core.contact_age(),
             cluster_full: core.disk.cluster_full(),
+            heard: (purpose == Purpose::Heartbeats).then(|| heard_by_leader(core)),
         };
         let size = self.link.writer.push(&append, payloads)?;
         let now = Instant::now();
@@ -194,6 +209,16 @@ impl Pipe {
     }
 }
 
+fn heard_by_leader(core: &Core) -> Marks {
+    // openraft counts the leader's own copy once that is synced, like any other.
+    let own = core.inspect(|metrics| {
+        let matched = metrics.replication.as_ref()?.get(&core.me)?;
+        Some(core.memory.mark(metrics.vote.leader_id, *matched))
+    });
+    own.into_iter().for_each(|own| core.memory.note(core.cluster(), core.me, own));
+    core.memory.marks()
+}
+
 /// The follower's end. It keeps reading while earlier appends wait for the disk, so that one fsync serves
 /// many of them and a slow disk does not look like a silent leader.
 pub(super) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
@@ -202,18 +227,22 @@ pub(super) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
         tokio::select! {
             biased;
             Some(result) = appending.next() => {
-                let reply = Appended { result: result?, wall_ms: wall_ms(), disk_low: core.disk.is_low() };
+                let (leader, result): (_, StreamAppendResult<Types>) = result?;
+                let mark = result.as_ref().ok().map(|matched| core.memory.mark(leader, *matched));
+                mark.into_iter().for_each(|mark| core.memory.note(core.cluster(), core.me, mark));
+                let reply = Appended { result, wall_ms: wall_ms(), disk_low: core.disk.is_low(), mark };
                 link.writer.push(&reply, Vec::new())?;
             }
             written = link.writer.write_some(), if !link.writer.is_idle() => written?,
             frame = link.reader.frame::<Append>(), if appending.len() < WINDOW_APPENDS && link.writer.is_idle() => {
-                let (Append { mut request, quorum_age, cluster_full }, payloads) = frame?;
+                let (Append { mut request, quorum_age, cluster_full, heard }, payloads) = frame?;
                 if payloads.len() != request.entries.len() {
                     return Err(invalid("an append's entries and payloads differ in number"));
                 }
                 if !request.entries.is_empty() {
                     core.disk.check_room()?;
                 }
+                heard.iter().for_each(|heard| core.memory.learn(core.cluster(), heard));
                 core.heard_from_leader(quorum_age);
                 core.disk.set_cluster_full(cluster_full);
                 let entries = request.entries.into_iter().zip(payloads);
@@ -228,17 +257,18 @@ pub(super) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
 async fn append(
     core: &Core,
     request: AppendEntriesRequest<Types>,
-) -> io::Result<StreamAppendResult<Types>> {
+) -> io::Result<(LeaderId, StreamAppendResult<Types>)> {
     use openraft::raft::AppendEntriesResponse as Response;
 
-    let prev = request.prev_log_id;
+    let (leader, prev) = (request.vote.leader_id, request.prev_log_id);
     let last = request.entries.last().map(|entry| entry.log_id).or(prev);
-    Ok(match core.raft().append_entries(request).await.map_err(io::Error::other)? {
+    let result = match core.raft().append_entries(request).await.map_err(io::Error::other)? {
         Response::Success => Ok(last),
         Response::PartialSuccess(matched) => Ok(matched),
         Response::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote)),
         Response::Conflict => Err(StreamAppendError::Conflict(
             prev.ok_or_else(|| invalid("a conflict with nothing"))?,
         )),
-    })
+    };
+    Ok((leader, result))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::raft::{TransferLeaderRequest, VoteRequest};
+use openraft::raft::{TransferLeaderRequest, VoteRequest, VoteResponse};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use crate::barrier;
 use crate::clock::wall_ms;
 use crate::core::Core;
 use crate::members::{self, Change, Description};
+use crate::memory::Mark;
 use crate::types::Types;
 
 const IDLE_PER_PEER: usize = 3;
@@ -28,7 +29,7 @@ pub(crate) enum Request {
     Describe,
     /// `Result<(), MembershipError>`. A follower passes it on to its leader, unless it was `relayed` already.
     Change { change: Change, relayed: bool },
-    /// `(VoteResponse, u64)`, the latter being the wall clock.
+    /// [`Ballot`].
     Vote(VoteRequest<Types>),
     /// As for `Vote`.
     PreVote(VoteRequest<Types>),
@@ -36,6 +37,14 @@ pub(crate) enum Request {
     TransferLeader(TransferLeaderRequest<Types>),
     /// `Option<u64>`: the index that a reader must have applied, or `None` from a node that does not lead.
     ReadIndex,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ballot {
+    pub(super) response: VoteResponse<Types>,
+    pub(super) wall_ms: u64,
+    /// What a vote that is granted promises.
+    pub(super) mark: Option<Mark>,
 }
 
 #[derive(Default)]
@@ -65,6 +74,9 @@ pub(crate) async fn call<A: DeserializeOwned>(
     request: &Request,
     limit: Duration,
 ) -> io::Result<A> {
+    if matches!(to, Callee::Member(_)) {
+        core.memory.check()?;
+    }
     let attempt = within(limit, async {
         // An idle connection may have outlived its peer, which says nothing about the peer's successor.
         if let Some(mut link) = core.pool.take(to)
@@ -101,12 +113,16 @@ pub(super) async fn answer(core: &Arc<Core>, called: Callee, mut link: Link) -> 
                 Err(invalid("a Raft call must name the disk that it is for"))
             }
             Request::Vote(vote) => {
-                writer.send(&(raft.vote(vote).await.map_err(io::Error::other)?, wall_ms())).await
+                members::may_vote(core).await?;
+                let promise = core.memory.mark(vote.vote.leader_id, None);
+                let response = raft.vote(vote).await.map_err(io::Error::other)?;
+                let mark = response.vote_granted.then_some(promise);
+                writer.send(&Ballot { response, wall_ms: wall_ms(), mark }).await
             }
             Request::PreVote(vote) => {
-                writer
-                    .send(&(raft.pre_vote(vote).await.map_err(io::Error::other)?, wall_ms()))
-                    .await
+                members::may_vote(core).await?;
+                let response = raft.pre_vote(vote).await.map_err(io::Error::other)?;
+                writer.send(&Ballot { response, wall_ms: wall_ms(), mark: None }).await
             }
             Request::TransferLeader(transfer)
                 if *transfer.to_node_id() == core.me && !core.may_lead() =>

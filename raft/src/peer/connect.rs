@@ -6,29 +6,41 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::time::sleep;
 
-use super::OTHER_CLUSTER;
-use super::frame::Link;
-use super::hello::{Callee, Hello, PROTOCOL, Purpose, Welcome};
-use super::socket;
+use super::frame::{Link, invalid};
+use super::hello::{
+    ALREADY_RUNNING, Callee, Hello, OTHER_CLUSTER, OTHER_PROTOCOL, PROTOCOL, Purpose, Welcome,
+};
+use super::{greet, socket};
 use crate::core::Core;
 
-/// Connects to a peer at whichever of its addresses welcomes us first. The membership and the settings may
-/// each know a newer address than the other.
+/// Connects to a peer. The membership and the settings may each know a newer address than the other, so both are
+/// tried. The membership's has a head start, since a copy of the node may answer at the other.
 pub(crate) async fn connect(core: &Core, to: Callee, purpose: Purpose) -> io::Result<Link> {
     let addresses = core.addresses_of(to.node());
-    let mut attempts: FuturesUnordered<_> =
-        addresses.iter().map(|address| connect_at(core, address, to, purpose).boxed()).collect();
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other(format!("no address is known for node {}", to.node()));
-    while let Some(attempt) = attempts.next().await {
+    loop {
+        attempts.extend(untried.next().map(|it| connect_at(core, it, to, purpose).boxed()));
+        let attempt = tokio::select! {
+            attempt = attempts.next() => attempt,
+            () = sleep(core.config.heartbeat * 2), if untried.len() > 0 => continue,
+        };
         match attempt {
-            Ok(link) => return Ok(link),
-            // That refusal is what an operator must see, whatever became of the other address.
-            Err(_) if failure.to_string().contains(OTHER_CLUSTER) => {}
-            Err(error) => failure = error,
+            None => return Err(failure),
+            Some(Ok(link)) => return Ok(link),
+            // A refusal is what an operator must see, whatever became of the other address.
+            Some(Err(_)) if is_lasting_refusal(&failure.to_string()) => {}
+            Some(Err(error)) => failure = error,
         }
     }
-    Err(failure)
+}
+
+/// Whether a failure to connect is one that only an operator can mend.
+pub(crate) fn is_lasting_refusal(cause: &str) -> bool {
+    [OTHER_CLUSTER, OTHER_PROTOCOL, ALREADY_RUNNING].iter().any(|refusal| cause.contains(refusal))
 }
 
 pub(super) async fn connect_at(
@@ -40,14 +52,18 @@ pub(super) async fn connect_at(
     let hello = Hello {
         protocol: PROTOCOL,
         shard: core.shard,
-        cluster: core.cluster(),
+        cluster: core.config.cluster.or(core.cluster()),
         from: core.me,
         to,
         purpose,
     };
     let attempt = within(core.config.call_timeout(), async {
         let mut link = Link::new(socket::dial(&core.config, address).await?);
-        link.ask::<Welcome>(&hello).await?.map_err(io::Error::other)?;
+        let greeting = postcard::to_stdvec(&greet::own(core)).map_err(invalid)?;
+        link.writer.push(&hello, vec![greeting.into()])?;
+        link.writer.flush().await?;
+        let callee = link.reader.message::<Welcome>().await?.map_err(io::Error::other)?;
+        greet::take(core, &hello, &callee).await?;
         Ok(link)
     });
     attempt.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))

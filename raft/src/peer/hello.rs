@@ -2,15 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::MemberId;
+use crate::memory::{Marks, Tip};
+use crate::types::{ClusterId, LeaderId, MemberId};
 
 /// Changes only when older releases could no longer follow.
 pub(crate) const PROTOCOL: u32 = 2;
 
-/// Random, and chosen when the cluster is founded.
-pub(crate) type ClusterId = u64;
-
-/// Fields are only ever added at the end, so that every release reads enough to name the protocol that it refuses.
+/// Never changes, so that every release can name the protocol that it refuses. Its payload is a [`Greeting`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub(crate) protocol: u32,
@@ -47,8 +45,24 @@ pub(crate) enum Purpose {
     Snapshot,
 }
 
+impl Purpose {
+    pub(crate) fn is_a_leaders(self) -> bool {
+        matches!(self, Self::Heartbeats | Self::Appends | Self::Snapshot)
+    }
+}
+
+/// What each side says before anything else.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    pub(crate) id: MemberId,
+    pub(crate) boot: u64,
+    pub(crate) heard: Marks,
+    /// To a leader: what this node has applied, and a vote no older than the one under which it did.
+    pub(crate) applied: Option<(Tip, LeaderId)>,
+}
+
 /// The answer to a [`Hello`].
-pub(crate) type Welcome = Result<(), String>;
+pub(crate) type Welcome = Result<Greeting, String>;
 
 /// The side that was called.
 pub(crate) struct Host {
@@ -56,10 +70,22 @@ pub(crate) struct Host {
     pub(crate) shard: u32,
     /// `None` until it has a log: till then it has nothing to lose by joining another cluster.
     pub(crate) cluster: Option<ClusterId>,
+    /// The only cluster that it may join.
+    pub(crate) pinned: Option<ClusterId>,
 }
 
+/// Part of the refusal that a caller of another release gets.
+pub(crate) const OTHER_PROTOCOL: &str = "speaks peer protocol";
+/// Part of the refusal that a second process with a member's store gets.
+pub(crate) const ALREADY_RUNNING: &str = "is already running";
 /// Part of the refusal that a caller from another cluster gets.
 pub(crate) const OTHER_CLUSTER: &str = "belongs to another cluster";
+
+pub(crate) fn second_claimant(node: u32, first_at: &str) -> String {
+    format!(
+        "node {node} {ALREADY_RUNNING} at {first_at}, so this process has a copy of its data directory: stop it"
+    )
+}
 
 impl Host {
     /// Checks a hello, and returns the cluster that this node joins by taking it, if any.
@@ -67,7 +93,7 @@ impl Host {
         let node = self.me.node;
         if hello.protocol != PROTOCOL {
             return Err(format!(
-                "node {node} speaks peer protocol {PROTOCOL}, not {}: stop all nodes, and start them with one release",
+                "node {node} {OTHER_PROTOCOL} {PROTOCOL}, not {}: stop all nodes, and start them with one release",
                 hello.protocol
             ));
         }
@@ -77,7 +103,7 @@ impl Host {
         if hello.shard != self.shard {
             return Err(format!("node {node} has no shard {}", hello.shard));
         }
-        if let (Some(ours), Some(theirs)) = (self.cluster, hello.cluster)
+        if let (Some(ours), Some(theirs)) = (self.cluster.or(self.pinned), hello.cluster)
             && ours != theirs
         {
             return Err(format!("node {node} {OTHER_CLUSTER}: {ours:016x}, not {theirs:016x}"));
@@ -146,11 +172,14 @@ mod tests {
                 Err("only members"),
             ),
         ] {
-            match (Host { me, shard: 0, cluster }.admit(&hello), want) {
+            match (Host { me, shard: 0, cluster, pinned: None }.admit(&hello), want) {
                 (Ok(got), Ok(want)) => assert_eq!(got, want, "{case}"),
                 (Err(got), Err(want)) => assert!(got.contains(want), "{case}: {got}"),
                 (got, _) => panic!("{case}: {got:?}"),
             }
         }
+        let pinned = |to| Host { me, shard: 0, cluster: None, pinned: Some(to) }.admit(&good());
+        assert_eq!(pinned(5), Ok(Some(5)));
+        assert!(pinned(6).is_err());
     }
 }

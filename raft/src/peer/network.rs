@@ -17,10 +17,11 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::append::Appender;
-use super::calls::{Request, call};
+use super::calls::{Ballot, Request, call};
 use super::hello::{Callee, Purpose};
 use super::snapshot;
 use crate::core::Core;
+use crate::members;
 use crate::store::{Snapshot, SnapshotData};
 use crate::types::{Member, MemberId, Types, Vote};
 
@@ -64,16 +65,29 @@ impl Peer {
     async fn canvass(&self, request: Request) -> Rpc<VoteResponse<Types>> {
         let (target, (reply, answer)) = (self.target, oneshot::channel());
         self.core.spawn(|core| async move {
-            let (asked, limit) = (Instant::now(), core.config.call_timeout());
-            let answer = call(&core, Callee::Member(target), &request, limit).await;
-            let _ = reply.send(answer.map(|(response, wall_ms)| {
-                // So that a new leader can stamp its very first entry.
-                core.clocks.lock().record(target, wall_ms, asked, Instant::now());
-                response
-            }));
+            let _ = reply.send(ask_for_vote(&core, target, &request).await);
         });
         answer.await.map_err(io::Error::other).flatten().map_err(unreachable)
     }
+}
+
+async fn ask_for_vote(
+    core: &Core,
+    target: MemberId,
+    request: &Request,
+) -> io::Result<VoteResponse<Types>> {
+    members::may_vote(core).await?;
+    // Winning with its vote would only depose the leader of a history that this node cannot lead.
+    if core.memory.parted().contains(&target) {
+        return Err(io::Error::other("its history has parted from this node's"));
+    }
+    let (asked, limit) = (Instant::now(), core.config.call_timeout());
+    let Ballot { response, wall_ms, mark } =
+        call(core, Callee::Member(target), request, limit).await?;
+    // So that a new leader can stamp its very first entry.
+    core.clocks.lock().record(target, wall_ms, asked, Instant::now());
+    mark.into_iter().for_each(|mark| core.memory.note(core.cluster(), target, mark));
+    Ok(response)
 }
 
 impl NetVote<Types> for Peer {

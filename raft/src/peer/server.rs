@@ -8,12 +8,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::connect::within;
-use super::frame::Link;
-use super::hello::{Callee, Hello, Host, Purpose, Welcome};
-use super::{append, calls, snapshot, socket};
+use super::connect::{is_lasting_refusal, within};
+use super::frame::{Link, invalid};
+use super::hello::{Callee, Greeting, Hello, Host, Purpose, Welcome, second_claimant};
+use super::{append, calls, greet, snapshot, socket};
 use crate::core::Core;
-use crate::propose;
+use crate::{members, propose};
 
 /// Many times what the largest cluster needs.
 const MAX_CONNECTIONS: usize = 512;
@@ -49,14 +49,23 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) {
 }
 
 async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
-    let (hello, mut link) = within(core.config.stall_timeout(), async {
+    let ((hello, payloads), mut link) = within(core.config.stall_timeout(), async {
         let mut link = Link::new(socket::accept(&core.config, stream).await?);
-        Ok((link.reader.message::<Hello>().await?, link))
+        Ok((link.reader.frame::<Hello>().await?, link))
     })
     .await?;
-    let welcome: Welcome = admit(core, &hello).await.map_err(|error| error.to_string());
+    let admitted = admit(core, &hello, payloads.first().map_or(&[], |greeting| greeting)).await;
+    let welcome: Welcome = admitted.as_ref().cloned().map_err(ToString::to_string);
     link.writer.send(&welcome).await?;
-    welcome.map_err(io::Error::other)?;
+    admitted?;
+    tokio::select! {
+        biased;
+        () = core.memory.withdrawn.cancelled(), if hello.to == Callee::Member(core.me) => core.memory.check(),
+        ended = carry(core, &hello, link) => ended,
+    }
+}
+
+async fn carry(core: &Arc<Core>, hello: &Hello, link: Link) -> io::Result<()> {
     match hello.purpose {
         Purpose::Calls => {
             let ended = calls::answer(core, hello.to, link).await;
@@ -69,18 +78,27 @@ async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
     }
 }
 
-async fn admit(core: &Core, hello: &Hello) -> io::Result<()> {
+async fn admit(core: &Core, hello: &Hello, greeting: &[u8]) -> io::Result<Greeting> {
     if matches!(hello.to, Callee::Member(to) if to.node == core.me.node && to != core.me) {
         *core.survey.missed.lock() = Some(Instant::now());
     }
-    let host = Host {
-        me: core.me,
-        shard: core.shard,
-        cluster: core.cluster().filter(|_| core.view().is_formed()),
-    };
-    if let Some(cluster) = host.admit(hello).map_err(io::Error::other)? {
+    let (cluster, pinned) = (core.formed_cluster(), core.config.cluster);
+    let host = Host { me: core.me, shard: core.shard, cluster, pinned };
+    let joins = host.admit(hello).map_err(|refusal| {
+        if is_lasting_refusal(&refusal) { invalid(refusal) } else { io::Error::other(refusal) }
+    })?;
+    let caller: Greeting = postcard::from_bytes(greeting).map_err(invalid)?;
+    if let Some(address) = members::rival(core, hello.from, caller.boot).await {
+        return Err(invalid(second_claimant(hello.from.node, &address)));
+    }
+    let answer = greet::answer(core, hello, &caller).await?;
+    if let Some(cluster) = joins {
         core.join(cluster).await.map_err(io::Error::other)?;
     }
+    check_purpose(core, hello).await.map(|()| answer)
+}
+
+async fn check_purpose(core: &Core, hello: &Hello) -> io::Result<()> {
     match hello.purpose {
         Purpose::Calls | Purpose::Heartbeats => Ok(()),
         Purpose::Appends | Purpose::Snapshot => core.disk.check_room(),

@@ -50,7 +50,11 @@ impl LogStore {
         Ok(())
     }
 
-    pub(super) fn state(&self) -> Result<LogState<Types>> {
+    pub(crate) fn vote(&self) -> Result<Option<Vote>> {
+        read_meta(&self.store, VOTE)
+    }
+
+    pub(crate) fn state(&self) -> Result<LogState<Types>> {
         let purged = *self.purged.lock();
         let last = self.store.last_entry()?.filter(|last| last.index >= purged.next_index());
         let last = last.map(from_stored).transpose()?.map(|entry| entry.log_id);
@@ -141,8 +145,8 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        let store = self.store.clone();
-        Ok(blocking(move || read_meta(&store, VOTE)).await?)
+        let log = self.clone();
+        Ok(blocking(move || log.vote()).await?)
     }
 }
 

@@ -3,6 +3,7 @@
 mod export;
 mod log;
 pub mod offline;
+pub mod salvage;
 mod state;
 #[cfg(test)]
 mod suite;
@@ -15,12 +16,12 @@ pub(crate) use self::export::Exporting;
 pub(crate) use self::log::LogStore;
 pub(crate) use self::state::{Applied, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
 use crate::config::BASE_FORMAT;
+use crate::memory::{Era, Eras};
 use crate::propose::Sequences;
 use crate::types::{LogId, StoredMembership};
 
 const VOTE: &str = "vote";
 const PURGED: &str = "purged";
-const BOOTS: &str = "boots";
 
 /// What applying the log has come to, beside the machine's own rows. It is written with every batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,11 +60,13 @@ pub(crate) fn snapshot_meta(state: &impl Read) -> Result<SnapshotMeta> {
     Ok(SnapshotMeta { last_log_id: Progress::load(state)?.applied, last_membership })
 }
 
-/// Counts this start, durably, and returns its number.
-pub(crate) fn count_boot(store: &Store) -> Result<u64> {
-    let boot = read_meta(store, BOOTS)?.unwrap_or(0_u64) + 1;
-    store.put_meta(BOOTS, &encode(&boot))?;
-    Ok(boot)
+/// The era of the entry at `index`, if that is applied and eras were recorded by then. Blocks.
+pub(crate) fn era_at(store: &Store, index: u64) -> Result<Option<(u64, Era)>> {
+    let state = store.read();
+    if Progress::load(&state)?.applied.is_none_or(|applied| applied.index < index) {
+        return Ok(None);
+    }
+    Ok(state.scan_back::<Eras>(..=index, 1)?.pop())
 }
 
 fn read_meta<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>> {

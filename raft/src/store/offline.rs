@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use holdfast_storage::{Error, Result, ScrubCursor, Store};
+use holdfast_storage::{Error, Read, Result, ScrubCursor, Store};
 use openraft::{EntryPayload, LogIdOptionExt};
 
 use super::log::{BATCH_BYTES, from_stored, to_stored};
@@ -53,19 +53,22 @@ pub struct Summary {
 /// Describes a store.
 pub fn summarize(store: &Arc<Store>) -> Result<Summary> {
     let log = LogStore::open(store.clone())?.state()?;
-    let (progress, meta) = (Progress::load(&store.read())?, snapshot_meta(&store.read())?);
-    let members = by_node(meta.last_membership.membership());
+    let progress = Progress::load(&store.read())?;
     Ok(Summary {
         cluster_format: progress.format,
         last_entry: log.last_log_id.map(Position::of),
         applied: progress.applied.index(),
         purged: log.last_purged_log_id.index(),
         time_ms: progress.time_ms,
-        members: members
-            .into_iter()
-            .map(|(node, (_, member))| (node, member.peer_address.clone()))
-            .collect(),
+        members: members(&store.read())?,
     })
+}
+
+/// The peer address of each member, as last applied.
+pub fn members(state: &impl Read) -> Result<BTreeMap<u32, String>> {
+    let meta = snapshot_meta(state)?;
+    let members = by_node(meta.last_membership.membership()).into_iter();
+    Ok(members.map(|(node, (_, member))| (node, member.peer_address.clone())).collect())
 }
 
 /// Checks every checksum, that the log has no gap, and that every entry which the state points into exists.
@@ -133,8 +136,12 @@ pub fn refound(store: &Arc<Store>, peers: &BTreeMap<u32, String>) -> Result<()> 
 
     store.set_cluster(rand::random())?;
     store.put_meta(VOTE, &encode(&vote))?;
+    append_synced(store, vec![entry])
+}
+
+pub(super) fn append_synced(store: &Store, entries: Vec<Entry>) -> Result<()> {
     let (synced, wait) = std::sync::mpsc::channel();
-    store.append(vec![to_stored(entry)], move |result| _ = synced.send(result));
+    store.append(entries.into_iter().map(to_stored).collect(), move |it| _ = synced.send(it));
     wait.recv().expect("the store answers every append")
 }
 

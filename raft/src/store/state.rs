@@ -10,13 +10,14 @@ use futures::{Stream, TryStreamExt};
 use holdfast_storage::{Result, Staged, Txn};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
-use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, RaftTypeConfig};
 use parking_lot::Mutex;
 
 use super::log::BATCH_BYTES;
-use super::{Members, PURGED, Progress, encode, snapshot_meta};
+use super::{Members, PURGED, Progress, encode, era_at, snapshot_meta};
 use crate::core::Core;
 use crate::machine::{AnyMachine, AnyReply};
+use crate::memory::{Era, Eras, Tip};
 use crate::propose::Turn;
 use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};
 use crate::{Committed, TooOld, blocking};
@@ -43,16 +44,17 @@ struct Applier {
     core: Arc<Core>,
     machine: AnyMachine,
     progress: Progress,
+    /// That of the last entry applied, with its first index.
+    era: Option<(u64, Era)>,
     /// Replies to this node's own proposals, held until their batch is published.
     replies: Vec<(u64, AnyReply)>,
 }
 
 impl StateMachine {
     pub(crate) fn open(core: Arc<Core>, machine: AnyMachine) -> Result<Self> {
-        let progress = Progress::load(&core.store.read())?;
-        let mut applier = Applier { core, machine, progress, replies: Vec::new() };
-        applier.machine.reload()?;
-        applier.release();
+        let (progress, era, replies) = Default::default();
+        let mut applier = Applier { core, machine, progress, era, replies };
+        applier.reload()?;
         Ok(Self(Arc::new(Mutex::new(applier))))
     }
 
@@ -82,10 +84,20 @@ impl StateMachine {
 }
 
 impl Applier {
+    fn reload(&mut self) -> Result<()> {
+        let store = &self.core.store;
+        self.progress = Progress::load(&store.read())?;
+        self.era = self.progress.applied.map_or(Ok(None), |last| era_at(store, last.index))?;
+        self.machine.reload()?;
+        self.release();
+        Ok(())
+    }
+
     fn apply(&mut self, entries: Vec<Entry>) -> Result<Result<(), TooOld>> {
         let store = self.core.store.clone();
         let mut txn = store.txn();
         for Entry { log_id, payload } in entries {
+            self.note_era(&mut txn, log_id, &payload);
             match payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Membership(next) => {
@@ -111,6 +123,25 @@ impl Applier {
         self.machine.publish(txn.commit()?)?;
         self.release();
         Ok(Ok(()))
+    }
+
+    fn note_era(
+        &mut self,
+        txn: &mut Txn<'_>,
+        id: LogId,
+        payload: &<Types as RaftTypeConfig>::Payload,
+    ) {
+        let before = self.era;
+        if self.progress.applied.is_none_or(|last| last.leader_id != id.leader_id) {
+            self.era = Some((id.index, Era { leader: id.leader_id, first_ms: None }));
+        }
+        let Some((first, era)) = &mut self.era else { return };
+        if let EntryPayload::Normal(Command::Run { time_ms, .. }) = payload {
+            era.first_ms.get_or_insert(*time_ms);
+        }
+        if before != Some((*first, *era)) {
+            txn.put::<Eras>(first, era);
+        }
     }
 
     fn run(
@@ -143,6 +174,10 @@ impl Applier {
         for (seq, reply) in self.replies.drain(..) {
             self.core.outbox.applied(seq, Some(reply));
         }
+        if let Some(id) = applied {
+            let first_ms = self.era.and_then(|(_, era)| era.first_ms);
+            self.core.memory.applied(self.core.cluster(), Tip { id, first_ms });
+        }
     }
 
     fn install(&mut self, staged: Staged, last: Option<LogId>) -> Result<()> {
@@ -150,9 +185,7 @@ impl Applier {
         // The pointer moves in the same step, or a crash would leave a state beyond the log.
         let purged = last.map(|last| encode(&last));
         core.store.install(staged, purged.as_deref().map(|purged| (PURGED, purged)).as_slice())?;
-        self.progress = Progress::load(&core.store.read())?;
-        self.machine.reload()?;
-        self.release();
+        self.reload()?;
         if let Some(seq) = self.progress.sequences.last(core.outbox.origin, core.outbox.boot) {
             core.outbox.applied(seq, None);
         }

@@ -86,7 +86,8 @@ impl StoreBuilder<Types, LogStore, Shipping, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, LogStore, Shipping), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
-        let core = Arc::new(Core::new(Config::default(), store.clone(), 1));
+        let memory = crate::memory::Memory::open(&store, None, None, 1).unwrap();
+        let core = Arc::new(Core::new(Config::default(), store.clone(), memory));
         let state = StateMachine::open(core, Box::new(Erased(Idle))).unwrap();
         Ok((dir, LogStore::open(store.clone()).unwrap(), Shipping(state, store)))
     }

@@ -122,6 +122,20 @@ async fn wiped_nodes_are_no_quorum_until_the_survivor_refounds() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_bug_that_every_replica_hits_halts_them_and_costs_no_store() {
+    let mut rig = Rig::start(3).await;
+    rig.nodes[&1].propose("kept").await.unwrap();
+    let leader = rig.settled().await;
+    assert!(rig.nodes[&leader].propose("poison").await.is_err());
+    assert!(rig.nodes[&leader].replica.failed().await.contains("does not decode"));
+    for id in 1..=3 {
+        rig.stop(id).await;
+        // A damaged store would not open.
+        offline::verify(&rig.store(id).await).unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_backup_starts_a_new_cluster_and_any_damage_to_it_is_noticed() {
     let mut old = Rig::start(1).await;
     old.nodes[&1].propose("kept").await.unwrap();

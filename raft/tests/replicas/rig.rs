@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use holdfast_raft::{Committed, Config, Machine, ProposeError, Proposer, Replica, Role};
-use holdfast_storage::{Changes, DataDir, OpenError, Options, Read, Result, Store, Table, Txn};
+use holdfast_storage::{
+    Changes, DataDir, Error, OpenError, Options, Read, Result, Store, Table, Txn,
+};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep};
@@ -38,6 +40,9 @@ impl Machine for Lister {
     type Reply = u64;
 
     fn apply(&mut self, txn: &mut Txn<'_>, entry: Committed) -> Result<u64> {
+        if entry.payload == "poison" {
+            return Err(Error::Bug("a command does not decode".into()));
+        }
         let position = txn.get::<Length>(&())?.unwrap_or(0);
         if entry.payload.len() <= MAX_LISTED {
             txn.put::<List>(&position, &entry.index);

@@ -44,7 +44,7 @@ impl From<broker::Error> for Failure {
             Unauthenticated => Code::Unauthorized,
             Forbidden => Code::Forbidden,
             TooManyHolds | Overloaded => Code::TooManyRequests,
-            Unavailable => Code::HaNotAvailable,
+            Unavailable | WrongCluster => Code::HaNotAvailable,
             OutcomeUnknown => Code::ProxyTimeout,
             DiskFull => Code::InternalServerError,
         };

@@ -51,6 +51,7 @@ fn reply_code(error: Code) -> i32 {
         | Code::StaleGeneration
         | Code::StaleReceipt
         | Code::SequenceGap
+        | Code::WrongCluster
         | Code::ProducerExpired => reply::SYSTEM_ERROR,
     }
 }

@@ -1,10 +1,8 @@
 //! What a killed process leaves of the state, whose latest rows wait in memory.
 
-use std::process::Command;
-
 use holdfast_storage::{Expiry, Read, Store};
 
-use crate::{Notes, entry, open};
+use crate::{Notes, copy_of, entry, open};
 
 #[test]
 fn whatever_relies_on_the_state_has_it_written_first() {
@@ -16,7 +14,7 @@ fn whatever_relies_on_the_state_has_it_written_first() {
         ("a reader", |store| assert!(store.read().is_pinned(0).unwrap())),
     ];
     for (case, rely) in relying {
-        let (dir, left) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let dir = tempfile::tempdir().unwrap();
         let store = open(dir.path());
         store.append(vec![entry(0, 7, 10)], Result::unwrap);
         let mut txn = store.txn();
@@ -25,10 +23,7 @@ fn whatever_relies_on_the_state_has_it_written_first() {
         txn.commit().unwrap();
         rely(&store);
 
-        // The files of an open store are what a kill would leave.
-        let copy =
-            Command::new("cp").arg("-R").arg(dir.path().join("shard-0")).arg(left.path()).status();
-        assert!(copy.unwrap().success());
+        let left = copy_of(dir.path());
         let restarted = open(left.path());
         assert_eq!(restarted.read().get::<Notes>(&(1, 1)).unwrap(), Some(5), "{case}");
         assert_eq!(restarted.payload(0).unwrap(), Some(vec![7; 10].into()), "{case}");

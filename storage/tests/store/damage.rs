@@ -1,26 +1,10 @@
 //! Directories that are wrong, and files that have been harmed.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use holdfast_storage::{DataDir, Error, Identity, OpenError, Options, ScrubCursor};
+use holdfast_storage::{DataDir, Error, OpenError, Options, ScrubCursor};
 
-use crate::{append_pinned, open, try_open};
-
-fn largest(dir: &Path, extension: &str) -> PathBuf {
-    let files = fs::read_dir(dir.join("shard-0/db")).unwrap().map(|file| file.unwrap().path());
-    let matching = files.filter(|path| path.extension().is_some_and(|own| own == extension));
-    matching.max_by_key(|path| path.metadata().unwrap().len()).unwrap()
-}
-
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
-    let mut bytes = fs::read(path).unwrap();
-    change(&mut bytes);
-    fs::write(path, bytes).unwrap();
-}
+use crate::{append_pinned, edit, files, largest, open, try_open};
 
 fn flip_middle(path: &Path) {
     edit(path, |bytes| {
@@ -72,19 +56,6 @@ fn a_newer_format_is_refused_and_is_not_taken_for_damage() {
 }
 
 #[test]
-fn opening_marks_format_1_as_upgraded() {
-    let dir = written();
-    let json = r#"{"format":1,"shard":0,"node":1,"disk":5,"cluster":7}"#;
-    let identity = format!("{json}\n{:08x}\n", crc32fast::hash(json.as_bytes()));
-    fs::write(dir.path().join("shard-0/identity"), identity).unwrap();
-    // What a kill in the middle of an earlier upgrade leaves.
-    fs::write(dir.path().join("shard-0/identity.new"), "{").unwrap();
-    assert_eq!(open(dir.path()).last_entry().unwrap().unwrap().index, 7);
-    let Identity { format, disk, cluster, .. } = DataDir::identity(dir.path()).unwrap().unwrap();
-    assert_eq!((format, disk, cluster), (2, 5, Some(7)));
-}
-
-#[test]
 fn a_broken_invariant_stops_the_store_and_is_not_taken_for_damage() {
     let dir = written();
     let store = open(dir.path());
@@ -98,9 +69,13 @@ fn a_broken_invariant_stops_the_store_and_is_not_taken_for_damage() {
 #[test]
 fn harm_to_synced_data_is_found_at_open() {
     type Harm = fn(&Path);
-    let harms: [(&str, Harm); 6] = [
+    let harms: [(&str, Harm); 8] = [
         ("a flipped bit in the middle of the WAL", |dir| flip_middle(&largest(dir, "log"))),
         ("a shortened WAL", |dir| edit(&largest(dir, "log"), |wal| wal.truncate(wal.len() / 2))),
+        ("zeros in the middle of the WAL", |dir| {
+            edit(&largest(dir, "log"), |wal| wal[32768..65536].fill(0))
+        }),
+        ("a missing manifest", |dir| fs::remove_file(largest(dir, "MANIFEST")).unwrap()),
         ("a missing WAL", |dir| fs::remove_file(largest(dir, "log")).unwrap()),
         ("a flipped bit in the identity", |dir| flip_middle(&dir.join("shard-0/identity"))),
         ("a flipped bit in the sync mark", |dir| flip_middle(&dir.join("shard-0/synced"))),
@@ -109,6 +84,7 @@ fn harm_to_synced_data_is_found_at_open() {
     for (case, harm) in harms {
         let dir = written();
         harm(dir.path());
+        let harmed = files(dir.path());
         for attempt in ["first", "second"] {
             let error = try_open(dir.path()).err();
             assert!(
@@ -116,40 +92,7 @@ fn harm_to_synced_data_is_found_at_open() {
                 "{case}, {attempt} start: {error:?}"
             );
         }
-    }
-}
-
-#[test]
-fn a_write_torn_after_the_last_fsync_is_dropped() {
-    let dir = written();
-    // The last write is the pin of entry 7, which needed no fsync.
-    edit(&largest(dir.path(), "log"), |wal| wal.truncate(wal.len() - 3));
-    let store = open(dir.path());
-    assert_eq!(store.last_entry().unwrap().unwrap().index, 7);
-    assert_eq!([6, 7].map(|index| store.read().is_pinned(index).unwrap()), [true, false]);
-}
-
-#[test]
-fn an_unsynced_tail_that_is_wrong_rather_than_short_counts_as_damage() {
-    type Tear = fn(&mut Vec<u8>);
-    let tears: [(&str, Tear, bool); 3] = [
-        ("zeros after the last record", |wal| wal.extend([0u8; 4096]), false),
-        (
-            "zeros from within the last record",
-            |wal| wal.iter_mut().rev().take(16).for_each(|byte| *byte = 0),
-            true,
-        ),
-        ("a garbled last record", |wal| *wal.last_mut().unwrap() ^= 1, true),
-    ];
-    for (case, tear, damaged) in tears {
-        let dir = written();
-        // The last write is the pin of entry 7, which needed no fsync.
-        edit(&largest(dir.path(), "log"), tear);
-        match try_open(dir.path()) {
-            Ok(store) if !damaged => assert!(store.read().is_pinned(7).unwrap(), "{case}"),
-            Err(OpenError::Damaged { .. }) if damaged => {}
-            other => panic!("{case}: {:?}", other.err()),
-        }
+        assert!(files(dir.path()) == harmed, "{case}: a file was changed");
     }
 }
 

@@ -2,10 +2,18 @@
 
 mod crash;
 mod damage;
+mod format1;
 mod model;
+mod power;
 mod space;
+mod wreck;
 
-use std::{path::Path, sync::Arc, sync::mpsc};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+};
 
 use bytes::Bytes;
 use holdfast_storage::{DataDir, LogEntry, OpenError, Options, Store, Table};
@@ -46,4 +54,46 @@ fn append_pinned(store: &Store, indexes: std::ops::Range<u64>) {
         txn.write_at_commit();
         txn.commit().unwrap();
     }
+}
+
+/// RocksDB's files with this in their name, oldest first.
+fn named(dir: &Path, part: &str) -> Vec<PathBuf> {
+    let files = fs::read_dir(dir.join("shard-0/db")).into_iter().flatten().map(Result::unwrap);
+    let matching = files.filter(|file| file.file_name().to_string_lossy().contains(part));
+    let mut paths: Vec<_> = matching.map(|file| file.path()).collect();
+    paths.sort();
+    paths
+}
+
+fn largest(dir: &Path, part: &str) -> PathBuf {
+    named(dir, part).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap()
+}
+
+fn newest(dir: &Path, part: &str) -> PathBuf {
+    named(dir, part).pop().unwrap()
+}
+
+fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    named(dir, "").into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+/// Of a store that is open and idle, this is what a kill would leave.
+fn copy_of(dir: &Path) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    // Not by `cp`: until it has started, a child holds the locks of the tests that run beside this one.
+    for folder in ["shard-0", "shard-0/db"] {
+        fs::create_dir(copy.path().join(folder)).unwrap();
+        for file in fs::read_dir(dir.join(folder)).unwrap().map(Result::unwrap) {
+            if file.file_type().unwrap().is_file() {
+                fs::copy(file.path(), copy.path().join(folder).join(file.file_name())).unwrap();
+            }
+        }
+    }
+    copy
 }

@@ -3,6 +3,7 @@
 use std::{fs, net::TcpListener};
 
 use anyhow::Result;
+use holdfast_client::Client;
 use holdfast_tests::{Cluster, Node, Port, Process};
 
 use crate::support::{assert_all_store, assert_stores, client, send};
@@ -90,7 +91,9 @@ async fn a_node_of_another_cluster_is_kept_out() -> Result<()> {
     node.reconfigure(|spec| spec.data_dir = theirs.node(3).spec().data_dir);
     node.start()?;
     node.logs("another cluster").await?;
-    send(&client(&ours).await?, "t", &["still ours"]).await?;
+    let id = ours.node(1).status().await?["cluster_id"].as_str().unwrap_or_default().to_owned();
+    let pinned = Client::builder(ours.servers()).cluster_id(id).connect().await?;
+    send(&pinned, "t", &["still ours"]).await?;
     assert_eq!(node.http().get("/readyz").await?.status, 503);
     assert_stores(ours.node(1), "t", &["ours", "still ours"]).await?;
 

@@ -15,7 +15,8 @@ async fn an_operator_can_do_a_days_work() -> Result<()> {
     let browser = Browser::start(cluster.dir()).await?;
     let node = cluster.followers().await?[0];
     browser.open(&format!("http://{}/", node.address())).await?;
-    browser.shows(&["Healthy", "Node 3", "leader", "Messages a second"], &[]).await?;
+    let id = node.status().await?["cluster_id"].as_str().unwrap_or("an id").to_owned();
+    browser.shows(&["Healthy", "Node 3", "leader", "Messages a second", &id], &[]).await?;
 
     sends_finds_and_tails(&browser, node).await?;
     markup_stays_text(&browser, node).await?;

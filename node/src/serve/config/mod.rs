@@ -124,6 +124,9 @@ pub(super) struct Settings {
     /// The peer ports of all nodes, this one included; without it the node runs alone
     #[arg(long, help_heading = "Cluster", value_name = "ID=HOST:PORT,...", value_parser = values::peers)]
     peers: Vec<Peers>,
+    /// The only cluster that this node may belong to, as `holdfast cluster status` shows it; it then founds none
+    #[arg(long, help_heading = "Cluster", value_name = "ID", value_parser = holdfast_proto::v1::parse_cluster_id)]
+    cluster_id: Option<u64>,
     /// Where to listen for peers, if not on this node's entry in --peers
     #[arg(long, help_heading = "Cluster", value_name = "HOST:PORT", value_parser = parse::address)]
     pub(super) peer_listen: Option<String>,
@@ -245,6 +248,7 @@ impl Settings {
         holdfast_raft::Config {
             node: self.id,
             peers: self.peers(),
+            cluster: self.cluster_id,
             peer_listen: self.peer_listen.clone(),
             client_addresses,
             tls,

@@ -70,6 +70,7 @@ impl Native {
             held_pulls: cluster.held_pulls as u64,
             nodes: nodes.collect(),
             problems: cluster.problems,
+            cluster_id: self.cluster_id(),
         })
     }
 

@@ -162,6 +162,7 @@ impl Native {
                 .filter(|_| *replica.serving().borrow())
                 .map(millis),
             heartbeat_ms: millis(replica.heartbeat()),
+            cluster_id: self.cluster_id(),
         })
     }
 }

@@ -10,7 +10,8 @@ mod messaging;
 use std::net::SocketAddr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_broker::{Backlog, Broker, Credentials, Secret, Session, Tab};
+use holdfast_broker::{Backlog, Broker, Code, Credentials, Result, Secret, Session, Tab};
+use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
 use holdfast_rocketmq::Connection;
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 
@@ -46,6 +47,24 @@ impl Native {
 
     pub(super) fn backlogs(&self) -> Vec<Backlog> {
         self.session.backlogs()
+    }
+
+    fn cluster_id(&self) -> Option<String> {
+        self.broker.replica().cluster_id().map(|id| format!("{id:016x}"))
+    }
+}
+
+/// Refuses a request that names another cluster than this node's.
+pub(super) fn check_cluster(broker: &Broker, headers: &HeaderMap) -> Result<()> {
+    let Some(meant) = headers.get(CLUSTER_ID_KEY) else { return Ok(()) };
+    let meant = parse_cluster_id(&String::from_utf8_lossy(meant.as_bytes()))
+        .map_err(|cause| Code::InvalidArgument.because(cause))?;
+    match broker.replica().cluster_id() {
+        Some(own) if own == meant => Ok(()),
+        Some(own) => Err(Code::WrongCluster
+            .because(format_args!("this node belongs to cluster {own:016x}, not to {meant:016x}"))),
+        // It might found one while the request waits.
+        None => Err(Code::Unavailable.because("this node has joined no cluster yet")),
     }
 }
 

@@ -124,7 +124,10 @@ impl Link {
         let guard = &self.frontends.guard;
         guard.check_origin(request)?;
         // A browser speaks HTTP/2 only over TLS, where a rebound name fails the certificate check.
-        if is_grpc { Ok(()) } else { guard.check_host(request) }
+        if !is_grpc {
+            guard.check_host(request)?;
+        }
+        native::check_cluster(&self.frontends.broker, request.headers())
     }
 }
 

@@ -16,15 +16,6 @@ async fn assert_members(cluster: &Cluster, node: &Node, ids: &[u32]) -> Result<(
     healthy(cluster, node).await
 }
 
-async fn reports(node: &Node, problem: &str) -> Result<()> {
-    eventually(&format!("node {} reports that {problem}", node.id()), || async {
-        let problems = node.status().await?["problems"].to_string();
-        ensure!(problems.contains(problem), "it reports {problems}");
-        Ok(())
-    })
-    .await
-}
-
 #[tokio::test]
 async fn from_one_node_to_three_to_five_and_back_under_load() -> Result<()> {
     let cluster = cluster_of(5).build()?;

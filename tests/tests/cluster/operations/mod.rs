@@ -1,9 +1,13 @@
 //! What keeps a cluster running for years: the procedures of `docs/operations.md`, and what needs none.
 
 mod backup;
+mod forgetting;
+mod identity;
 mod membership;
 mod overload;
+mod power;
 mod repair;
+mod salvage;
 mod space;
 
 use std::{
@@ -12,9 +16,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_client::{CancellationToken, Client, Message};
-use holdfast_tests::{Cluster, ClusterBuilder, Node, in_time};
+use holdfast_tests::{Cluster, ClusterBuilder, Node, eventually, in_time};
 use tokio::task::JoinHandle;
 
 const MIB: u64 = 1 << 20;
@@ -165,4 +169,68 @@ fn flip_bit(node: &Node, extension: &str, number: u64) -> Result<()> {
     }
     ensure!(flipped, "no .{extension} file holds number {number}");
     Ok(())
+}
+
+/// Fills and deletes a topic, so that the running nodes purge their logs past all that came before.
+async fn force_purge(cluster: &Cluster) -> Result<()> {
+    let client = client(cluster.servers())?;
+    let before = cluster.leader().await?.http().metric("holdfast_raft_last_index").await?;
+    for _ in 0..12 {
+        client.producer("ballast").send(Message::new(vec![0; 512 << 10])).await?;
+    }
+    client.delete_topic("ballast").await?;
+    for node in cluster.nodes().iter().filter(|node| node.is_running()) {
+        exceeds(node, "holdfast_raft_purged_index", before + 1.0).await?;
+    }
+    Ok(())
+}
+
+async fn exceeds(node: &Node, metric: &str, floor: f64) -> Result<()> {
+    eventually(&format!("{metric} of node {} exceeds {floor}", node.id()), || async {
+        let value = node.http().metric(metric).await?;
+        ensure!(value > floor, "it is {value}");
+        Ok(())
+    })
+    .await
+}
+
+async fn assert_repaired(cluster: &Cluster, node: &Node, count: u64) -> Result<()> {
+    eventually("the damaged files are set aside", || async {
+        Ok(fs::metadata(node.spec().data_dir.join("shard-0.damaged-1"))?)
+    })
+    .await?;
+    node.logs("damaged").await?;
+    healthy(cluster, node).await?;
+    assert_numbers([node], count).await
+}
+
+async fn reports(node: &Node, problem: &str) -> Result<()> {
+    eventually(&format!("node {} reports that {problem}", node.id()), || async {
+        let problems = node.status().await?["problems"].to_string();
+        ensure!(problems.contains(problem), "it reports {problems}");
+        Ok(())
+    })
+    .await
+}
+
+/// RocksDB's newest file with this in its name.
+fn newest(node: &Node, part: &str) -> Result<PathBuf> {
+    let paths = files(&node.spec().data_dir.join("shard-0/db")).into_iter().map(|(path, _)| path);
+    let named =
+        paths.filter(|path| path.file_name().is_some_and(|it| it.to_string_lossy().contains(part)));
+    named.max().with_context(|| format!("node {} has no {part}", node.id()))
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    let mut bytes = fs::read(path)?;
+    change(&mut bytes);
+    Ok(fs::write(path, bytes)?)
+}
+
+fn has_set_aside(node: &Node) -> bool {
+    node.spec().data_dir.join("shard-0.damaged-1").exists()
+}
+
+async fn cluster_id(node: &Node) -> Result<String> {
+    Ok(node.status().await?["cluster_id"].as_str().context("it has no cluster id")?.to_owned())
 }

@@ -2,35 +2,12 @@
 
 use std::{fs, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use holdfast_client::Message;
-use holdfast_tests::{Cluster, Node, eventually};
+use holdfast_tests::{Node, eventually};
 use serde_json::json;
 
 use super::*;
-
-/// Fills and deletes a topic, so that the running nodes purge their logs past all that came before.
-async fn force_purge(cluster: &Cluster) -> Result<()> {
-    let client = client(cluster.servers())?;
-    let before = cluster.leader().await?.http().metric("holdfast_raft_last_index").await?;
-    for _ in 0..12 {
-        client.producer("ballast").send(Message::new(vec![0; 512 << 10])).await?;
-    }
-    client.delete_topic("ballast").await?;
-    for node in cluster.nodes().iter().filter(|node| node.is_running()) {
-        exceeds(node, "holdfast_raft_purged_index", before + 1.0).await?;
-    }
-    Ok(())
-}
-
-async fn exceeds(node: &Node, metric: &str, floor: f64) -> Result<()> {
-    eventually(&format!("{metric} of node {} exceeds {floor}", node.id()), || async {
-        let value = node.http().metric(metric).await?;
-        ensure!(value > floor, "it is {value}");
-        Ok(())
-    })
-    .await
-}
 
 #[tokio::test]
 async fn a_snapshot_brings_all_state_although_each_side_crashes_on_the_way() -> Result<()> {
@@ -96,16 +73,6 @@ async fn each_node_in_turn_is_wiped_under_load_and_takes_its_place_again() -> Re
         healthy(&cluster, node).await?;
     }
     assert_numbers(cluster.nodes(), load.finish().await?).await
-}
-
-async fn assert_repaired(cluster: &Cluster, node: &Node, count: u64) -> Result<()> {
-    eventually("the damaged files are set aside", || async {
-        Ok(fs::metadata(node.spec().data_dir.join("shard-0.damaged-1"))?)
-    })
-    .await?;
-    node.logs("damaged").await?;
-    healthy(cluster, node).await?;
-    assert_numbers([node], count).await
 }
 
 #[tokio::test]

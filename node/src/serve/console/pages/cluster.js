@@ -21,6 +21,7 @@ function view(cluster) {
       Leader: leader === null ? none() : `Node ${leader}`,
       Term: count(cluster.term),
       "Held pulls": count(sum(nodes, (node) => node.held_pulls)),
+      "Cluster id": cluster.cluster_id === null ? none() : h("code", null, cluster.cluster_id),
     }),
     problems.length > 0 &&
       h(

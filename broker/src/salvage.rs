@@ -1,0 +1,73 @@
+//! What the entries that a salvage lost, or could not place, mean in messages.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use bytes::Bytes;
+use holdfast_storage::{Read, Result, Store};
+
+use crate::{
+    Message, Offset, QueueId, TopicName,
+    entry::Entry,
+    read::runs_from,
+    stored_topics,
+    tables::{Halves, Timers, Topics},
+};
+
+const RUNS_AT_ONCE: usize = 4096;
+
+/// A salvaged store keeps an entry that it lost with no payload. Readers pass over its offsets.
+pub(crate) fn is_lost(payload: &[u8]) -> bool {
+    payload.is_empty()
+}
+
+/// The messages that were in some entries.
+#[derive(Debug, Default)]
+pub struct LostMessages {
+    /// Stretches of queues.
+    pub queued: Vec<(TopicName, QueueId, Range<Offset>)>,
+    /// How many were delayed, or waited for their transaction's verdict.
+    pub pending: usize,
+}
+
+/// The messages whose bodies were in these entries, given in order. Blocks.
+pub fn lost_messages(store: &Store, entries: &[u64]) -> Result<LostMessages> {
+    let (mut lost, is_lost) =
+        (LostMessages::default(), |index| entries.binary_search(&index).is_ok());
+    let topics = stored_topics(store)?;
+    let state = store.read();
+    let ids: BTreeMap<_, _> = state.scan::<Topics>(.., usize::MAX)?.into_iter().collect();
+    for topic in topics {
+        for (queue, offsets) in (0..).map(QueueId).zip(topic.queues) {
+            let mut next = offsets.start;
+            while let runs = runs_from(&state, ids[&topic.name].id, queue, next, RUNS_AT_ONCE)?
+                && let Some((last, _)) = runs.last()
+            {
+                next = *last;
+                for (end, run) in runs.into_iter().filter(|(_, run)| is_lost(run.entry)) {
+                    let start = run.start(end).max(offsets.start);
+                    match lost.queued.last_mut() {
+                        Some((name, id, before))
+                            if (&*name, *id, before.end) == (&topic.name, queue, start) =>
+                        {
+                            before.end = end;
+                        }
+                        _ => lost.queued.push((topic.name.clone(), queue, start..end)),
+                    }
+                }
+            }
+        }
+    }
+    let timers = state.scan::<Timers>(.., usize::MAX)?.into_iter().map(|((_, at), _)| at);
+    let halves = state.scan::<Halves>(.., usize::MAX)?.into_iter().map(|(at, _)| at);
+    lost.pending = timers.chain(halves).filter(|at| is_lost(at.entry())).count();
+    Ok(lost)
+}
+
+/// The messages in a log entry, each with the topic that it was sent to.
+pub fn messages_in(index: u64, payload: Bytes) -> Result<Vec<(TopicName, Message)>> {
+    if payload.is_empty() {
+        return Ok(Vec::new());
+    }
+    let entry = Entry::parse(index, payload)?;
+    (0..).take_while(|slot| entry.has(*slot)).map(|slot| entry.message(slot)).collect()
+}

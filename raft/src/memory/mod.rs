@@ -1,0 +1,215 @@
+//! Guards against a node that has forgotten what it promised: one whose store has lost its end, or is an old copy.
+//!
+//! Such a store is whole, so only others can tell. Each node remembers how far every member has come (`marks`), and
+//! says so before anything else on each connection. A node that hears of a promise that its store lacks
+//! *withdraws*: it neither votes nor replicates again with that store. Where nobody could tell in time, a leader
+//! finds that it lacks a committed entry (`history`), and leaves its holder alone.
+
+mod history;
+mod marks;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::OnceLock;
+
+use holdfast_storage::{Note, Result, Store, planted};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::history::{Era, Eras, Logged, Tip, includes};
+use self::marks::Found;
+pub(crate) use self::marks::{Mark, Marks};
+use crate::types::{ClusterId, LeaderId, LogId, MemberId};
+
+const BOOTS: &str = "boots";
+const MARKS: &str = "marks";
+const FORGOTTEN: &str = "forgotten";
+const TIP_NOTE: &str = "applied";
+/// Bounds the record of a node that keeps restarting without catching up.
+const MAX_BOOTS: usize = 64;
+
+pub(crate) struct Memory {
+    me: MemberId,
+    /// Names this run: the time of its start, or one more than the run before. A count would be the same for two
+    /// starts from one copy.
+    pub(crate) boot: u64,
+    found: Mutex<Found>,
+    marks: Mutex<Marks>,
+    /// Signalled when there is something to [`save`](Self::save).
+    pub(crate) changed: Notify,
+    forgotten: OnceLock<String>,
+    pub(crate) withdrawn: CancellationToken,
+    tip: Mutex<Option<Tip>>,
+    /// The state is written late, and a kill must not hide what was acknowledged meanwhile.
+    tip_note: Note,
+    /// The members that hold a committed entry which this node lacked as their leader, each with its run.
+    parted: Mutex<BTreeMap<MemberId, u64>>,
+}
+
+impl Memory {
+    /// Records this start, durably. `vote` and `last` are what the store holds.
+    pub(crate) fn open(
+        store: &Store,
+        vote: Option<LeaderId>,
+        last: Option<LogId>,
+        now_ms: u64,
+    ) -> Result<Self> {
+        let identity = store.identity();
+        let mut boots = decode_boots(&store.meta(BOOTS)?.unwrap_or_default())?;
+        let boot = boots.last().map_or(0, |last| last + 1).max(now_ms);
+        boots.push(boot);
+        boots.drain(..boots.len().saturating_sub(MAX_BOOTS));
+        store.put_meta(BOOTS, &encode_boots(&boots))?;
+
+        // All of it is about one cluster, and a recovery starts another.
+        let marks = store.meta(MARKS)?.map(|it| postcard::from_bytes::<Marks>(&it)).transpose()?;
+        let forgotten = store.meta(FORGOTTEN)?.map(|it| postcard::from_bytes(&it)).transpose()?;
+        let tip_note = store.note(TIP_NOTE)?;
+        let memory = Self {
+            me: MemberId { node: identity.node, disk: identity.disk },
+            boot,
+            found: Mutex::new(Found { boots, vote, last }),
+            marks: Mutex::new(
+                marks.filter(|it| it.cluster == identity.cluster).unwrap_or_default(),
+            ),
+            changed: Notify::new(),
+            forgotten: OnceLock::new(),
+            withdrawn: CancellationToken::new(),
+            tip: Mutex::new(of_cluster(identity.cluster, tip_note.found())),
+            tip_note,
+            parted: Mutex::default(),
+        };
+        if let Some(reason) = of_cluster(identity.cluster, forgotten) {
+            memory.withdraw(reason);
+        }
+        Ok(memory)
+    }
+
+    /// Writes what it has learnt, and drops the marks of those that are no members. Blocks.
+    pub(crate) fn save(&self, store: &Store, is_member: impl Fn(&MemberId) -> bool) -> Result<()> {
+        self.marks.lock().of.retain(|member, _| is_member(member));
+        store.put_meta_unsynced(MARKS, &encode(&self.marks()))?;
+        let boots = encode_boots(&self.found.lock().boots);
+        store.put_meta_unsynced(BOOTS, &boots)?;
+        let forgotten = self.forgotten().map(|reason| encode(&(store.identity().cluster, reason)));
+        forgotten.map_or(Ok(()), |forgotten| store.put_meta(FORGOTTEN, &forgotten))
+    }
+
+    pub(crate) fn marks(&self) -> Marks {
+        self.marks.lock().clone()
+    }
+
+    /// A mark of this node, which must have synced what it says.
+    pub(crate) fn mark(&self, vote: LeaderId, matched: Option<LogId>) -> Mark {
+        Mark { boot: self.boot, vote, matched }
+    }
+
+    pub(crate) fn note(&self, cluster: Option<ClusterId>, member: MemberId, mark: Mark) {
+        if cluster.is_some_and(|cluster| self.marks.lock().note(cluster, member, mark)) {
+            self.changed.notify_one();
+        }
+    }
+
+    /// Takes over what a leader, or a node that follows one, has heard.
+    pub(crate) fn learn(&self, cluster: Option<ClusterId>, heard: &Marks) {
+        for (member, mark) in heard.of.iter().filter(|_| heard.cluster == cluster) {
+            self.note(cluster, *member, *mark);
+        }
+    }
+
+    /// Tests this node's store against what node `from` has heard, and withdraws if it falls short.
+    pub(crate) fn answer_to(&self, cluster: Option<ClusterId>, from: u32, heard: &Marks) {
+        let mark = heard.of.get(&self.me).filter(|_| cluster.is_none() || cluster == heard.cluster);
+        let lack = mark.and_then(|mark| self.found.lock().lacks(mark));
+        if let Some(lack) = lack.filter(|_| !is_blind()) {
+            self.withdraw(format!("node {from} knows that {lack}"));
+        }
+    }
+
+    /// This node holds all that its cluster has committed, so what earlier runs promised no longer matters.
+    pub(crate) fn caught_up(&self) {
+        self.found.lock().boots = vec![self.boot];
+        self.changed.notify_one();
+    }
+
+    fn withdraw(&self, reason: String) {
+        _ = self.forgotten.set(reason);
+        self.withdrawn.cancel();
+        self.changed.notify_one();
+    }
+
+    /// Why this node has withdrawn, if it has.
+    pub(crate) fn forgotten(&self) -> Option<&str> {
+        self.forgotten.get().map(String::as_str)
+    }
+
+    /// Fails if this node must take no part in Raft.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        match self.forgotten() {
+            Some(_) => {
+                Err(io::Error::other(format!("node {} has an outdated store", self.me.node)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn tip(&self) -> Option<Tip> {
+        self.tip.lock().filter(|_| !is_blind())
+    }
+
+    pub(crate) fn applied(&self, cluster: Option<ClusterId>, tip: Tip) {
+        // A replay passes entries that an earlier run had applied.
+        if Some(tip) > *self.tip.lock() {
+            *self.tip.lock() = Some(tip);
+            self.tip_note.set(&(cluster, tip));
+        }
+    }
+
+    /// Records whether a run of `member` has a history of its own, and tells whether that is news.
+    pub(crate) fn set_parted(&self, member: MemberId, boot: u64, has_parted: bool) -> bool {
+        let mut parted = self.parted.lock();
+        if has_parted {
+            parted.insert(member, boot) != Some(boot)
+        } else {
+            parted.remove(&member).is_some()
+        }
+    }
+
+    /// Those whose history has parted from this node's. One that has followed a leader in a later run has another store.
+    pub(crate) fn parted(&self) -> Vec<MemberId> {
+        let (parted, marks) = (self.parted.lock(), self.marks.lock());
+        let still = |(member, boot): &(&MemberId, &u64)| {
+            marks.of.get(member).is_none_or(|mark| mark.boot <= **boot)
+        };
+        parted.iter().filter(still).map(|(member, _)| *member).collect()
+    }
+}
+
+/// The planted bugs that lose data must get as far as the fault harness's own checks.
+fn is_blind() -> bool {
+    ["trust-old-copy", "no-fsync", "no-quorum", "leader-restore"].into_iter().any(planted)
+}
+
+fn of_cluster<T>(cluster: Option<ClusterId>, stored: Option<(Option<ClusterId>, T)>) -> Option<T> {
+    stored.filter(|(of, _)| *of == cluster).map(|(_, value)| value)
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("marks are plain data")
+}
+
+/// One number after another.
+fn encode_boots(boots: &[u64]) -> Vec<u8> {
+    boots.iter().flat_map(encode).collect()
+}
+
+fn decode_boots(mut bytes: &[u8]) -> Result<Vec<u64>> {
+    let mut boots = Vec::new();
+    while !bytes.is_empty() {
+        let boot;
+        (boot, bytes) = postcard::take_from_bytes(bytes)?;
+        boots.push(boot);
+    }
+    Ok(boots)
+}
