@@ -27,6 +27,8 @@ pub(crate) enum Bug {
     NoQuorum,
     /// Let a restarted leader carry on in its term
     LeaderRestore,
+    /// Let a node carry on with an old copy of its store
+    TrustOldCopy,
     /// Store every resend again
     NoDedup,
     /// Wake no held pull on a follower
@@ -51,6 +53,7 @@ impl Bug {
                 "--faults quick-reboot --heartbeat 200ms",
                 &[Kind::OffsetConflict, Kind::ReplicasDiffer],
             ),
+            Self::TrustOldCopy => ("--faults old-copy", &[Kind::CopyAccepted]),
             Self::NoDedup => ("--faults kill", &[Kind::Duplicated]),
             Self::NoFollowerWake => ("--faults pause", &[Kind::MissedWakeUp]),
             Self::StaleOffsetMoved => ("--faults partition", &[Kind::PollWentBack]),

@@ -38,6 +38,8 @@ pub(crate) enum FaultKind {
     Power,
     /// Power loss that leaves a part of the last, unsynced write
     TornTail,
+    /// Power loss that leaves unsynced blocks zeroed, garbled and out of order
+    GarbledTail,
     /// Make each fsync wait
     SlowFsync,
     /// Make each fsync fail, and then cut the power
@@ -50,6 +52,12 @@ pub(crate) enum FaultKind {
     BitFlip,
     /// Cut one of a node's files short
     Truncate,
+    /// Cut confirmed writes off a node's write-ahead log, and remove its own evidence of them
+    CutWal,
+    /// Put an older copy of a node's data back
+    OldCopy,
+    /// Start a copy of a running node at another address
+    Clone,
     /// Leave no free space
     DiskFull,
     /// Keep a node down until the log that it needs is gone
@@ -121,15 +129,20 @@ impl FaultKind {
         match self {
             Self::Kill | Self::Pause => on(&[Leader, Minority, Majority, All]),
             Self::Restart | Self::DiskFull => on(&[Leader, Follower, All]),
-            Self::Power | Self::TornTail | Self::SlowFsync | Self::FailedFsync => {
-                on(&[Leader, Majority, All])
-            }
+            Self::Power
+            | Self::TornTail
+            | Self::GarbledTail
+            | Self::SlowFsync
+            | Self::FailedFsync => on(&[Leader, Majority, All]),
             Self::Loss | Self::Delay => on(&[All]),
             Self::QuickReboot => on(&[Leader]),
-            Self::Snapshot => on(&[Follower]),
-            Self::Wipe | Self::BitFlip | Self::Truncate | Self::Membership => {
-                on(&[Leader, Follower])
-            }
+            Self::Snapshot | Self::CutWal => on(&[Follower]),
+            Self::Wipe
+            | Self::BitFlip
+            | Self::Truncate
+            | Self::Membership
+            | Self::OldCopy
+            | Self::Clone => on(&[Leader, Follower]),
             Self::Partition => {
                 use Shape::{Bridge, Flapping, Halves, LeaderAlone, LeaderDeaf, LeaderMute};
                 [LeaderAlone, Halves, Bridge, LeaderDeaf, LeaderMute, Flapping]
@@ -152,15 +165,22 @@ impl FaultKind {
     /// Whether it takes a replica away until the cluster has rebuilt it. Two such could cost the majority.
     pub(crate) fn costs_a_replica(self) -> bool {
         matches!(self, Self::Wipe | Self::BitFlip | Self::Truncate | Self::Membership)
+            || self.forgets()
+    }
+
+    /// Whether it leaves a whole store that only the node's peers know to be old.
+    fn forgets(self) -> bool {
+        matches!(self, Self::CutWal | Self::OldCopy)
     }
 
     /// Whether it needs a working cluster, so that it cannot come second in a round.
     fn is_scripted(self) -> bool {
-        matches!(self, Self::QuickReboot | Self::Snapshot)
+        matches!(self, Self::QuickReboot | Self::Snapshot | Self::Clone) || self.forgets()
     }
 
     fn may_follow(self, first: Self) -> bool {
-        let no_room_to_tear = (first, self) == (Self::DiskFull, Self::TornTail);
+        let no_room_to_tear =
+            first == Self::DiskFull && matches!(self, Self::TornTail | Self::GarbledTail);
         let two_replicas = self.costs_a_replica() && first.costs_a_replica();
         self != first && !self.is_scripted() && !no_room_to_tear && !two_replicas
     }

@@ -63,7 +63,7 @@ fn network_and_clock_faults_pass() {
 #[test]
 fn disk_faults_pass() {
     assert_valid(
-        "--faults power,torn-tail,slow-fsync,failed-fsync,quick-reboot,disk-full --duration 20s --seed 3",
+        "--faults power,torn-tail,garbled-tail,slow-fsync,failed-fsync,quick-reboot,disk-full --duration 23s --seed 3",
     );
 }
 
@@ -81,6 +81,11 @@ fn a_power_cut_takes_effect_though_the_nodes_have_synced_everything() {
 #[test]
 fn a_replica_is_rebuilt() {
     assert_valid("--faults wipe,bit-flip,truncate,snapshot,membership --duration 18s --seed 4");
+}
+
+#[test]
+fn old_copies_and_clones_are_found_out() {
+    assert_valid("--faults cut-wal,old-copy,clone --workloads log --duration 10s --seed 7");
 }
 
 #[test]

@@ -127,6 +127,10 @@ fn incidents(history: &History) -> impl Iterator<Item = Anomaly> {
             Mishap::IgnoredSigterm => {
                 (Kind::Crashed, format!("node {node} hung instead of stopping"))
             }
+            Mishap::FalseAlarm { log } => {
+                (Kind::StoreGivenUp, format!("node {node} raised an alarm over a store: {log}"))
+            }
+            Mishap::Unnoticed { what } => (Kind::CopyAccepted, format!("node {node}: {what}")),
             Mishap::Swept { pulls } => {
                 (Kind::MissedWakeUp, format!("node {node}'s sweep had to wake {pulls} pulls"))
             }
@@ -208,11 +212,14 @@ mod tests {
     }
 
     #[test]
-    fn a_crash_or_a_needed_sweep_is_an_anomaly() {
+    fn a_crash_a_wrong_verdict_on_a_store_or_a_needed_sweep_is_an_anomaly() {
         let exited = Mishap::Exited { log: "panicked".to_owned() };
-        for (what, kind) in
-            [(exited, Kind::Crashed), (Mishap::Swept { pulls: 1.0 }, Kind::MissedWakeUp)]
-        {
+        for (what, kind) in [
+            (exited, Kind::Crashed),
+            (Mishap::FalseAlarm { log: "damaged".into() }, Kind::StoreGivenUp),
+            (Mishap::Unnoticed { what: "an old copy".into() }, Kind::CopyAccepted),
+            (Mishap::Swept { pulls: 1.0 }, Kind::MissedWakeUp),
+        ] {
             let mut example = Example::new(Topic::Log);
             example.history.incidents.push(Incident { time: 0, node: 1, what });
             example.shows(&[kind]);

@@ -39,6 +39,8 @@ pub(crate) enum Kind {
     OverdueHold,
     NoRecovery,
     Crashed,
+    StoreGivenUp,
+    CopyAccepted,
     NotLinearizable,
     DeliveredAfterAck,
     LeasesOverlap,

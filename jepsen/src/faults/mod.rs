@@ -4,6 +4,7 @@
 //! evidence that it took effect. In a round of two faults, the second is the first one's `meanwhile`.
 
 mod aim;
+mod copies;
 mod network;
 mod power;
 mod process;
@@ -26,6 +27,9 @@ use crate::testbed::Testbed;
 use crate::workload::Clients;
 
 const LOG_LINES_QUOTED: usize = 3;
+/// What a node logs when it stops trusting its store, and what a leader logs when it lacks a committed entry.
+const GIVES_UP: [&str; 2] = ["the store is damaged", "this node has forgotten"];
+const PARTED: &str = "histories have parted";
 const TEND_EVERY: Duration = Duration::from_millis(500);
 
 type Meanwhile<'a> = LocalBoxFuture<'a, Result<()>>;
@@ -134,6 +138,10 @@ impl<'a> Nemesis<'a> {
             (FaultKind::Delay, _) => self.delay_packets(dice, meanwhile).await,
             (FaultKind::Power, _) => self.power_loss(&nodes, meanwhile).await,
             (FaultKind::TornTail, _) => self.torn_tail(&nodes, dice, meanwhile).await,
+            (FaultKind::GarbledTail, _) => self.garbled_tail(&nodes, dice, meanwhile).await,
+            (FaultKind::CutWal, _) => self.cut_wal(nodes[0], dice, meanwhile).await,
+            (FaultKind::OldCopy, _) => self.old_copy(nodes[0], dice, meanwhile).await,
+            (FaultKind::Clone, _) => self.run_clone(nodes[0], meanwhile).await,
             (FaultKind::SlowFsync, _) => self.slow_fsync(&nodes, dice, meanwhile).await,
             (FaultKind::FailedFsync, _) => self.failed_fsync(&nodes, meanwhile).await,
             (FaultKind::QuickReboot, _) => self.quick_reboot(nodes[0], meanwhile).await,
@@ -227,7 +235,7 @@ impl<'a> Nemesis<'a> {
         Ok(format!("{}\n{tail}", self.testbed.exit_status(node)?))
     }
 
-    /// Records the exits that have gone unnoticed, and every panic: no fault excuses one.
+    /// Records the exits that have gone unnoticed, every panic, and every false alarm: no fault excuses one.
     pub(crate) fn look_for_crashes(&self) -> Result<()> {
         self.notice_exits()?;
         for &node in &self.nodes {
@@ -236,6 +244,14 @@ impl<'a> Nemesis<'a> {
             let log = panic.take(LOG_LINES_QUOTED).collect::<Vec<_>>().join("\n");
             if !log.is_empty() {
                 self.clients.recorder.incident(node, Mishap::Exited { log });
+            }
+            let log = self.testbed.log(node)?;
+            let is_harmed = self.fragile.get() == Some(node);
+            let is_alarm = |line: &&str| {
+                line.contains(PARTED) || (!is_harmed && GIVES_UP.iter().any(|it| line.contains(it)))
+            };
+            if let Some(log) = log.lines().find(is_alarm) {
+                self.clients.recorder.incident(node, Mishap::FalseAlarm { log: log.into() });
             }
         }
         Ok(())

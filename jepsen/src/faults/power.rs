@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use holdfast_client::Message;
 use holdfast_tests::eventually_within;
 use rand::RngExt;
 use rustix::process::Signal;
@@ -21,6 +22,9 @@ const STALLED: Tampering = Tampering::Delay(Duration::from_secs(10));
 
 /// How long to wait for a step of a scripted fault. If it does not come, the fault goes on without.
 const STEP: Duration = Duration::from_secs(2);
+
+/// A topic that no check looks at.
+const BALLAST: &str = "ballast";
 
 impl Nemesis<'_> {
     /// A sound node seldom has anything unsynced, so a canary shows that the cut discards what is.
@@ -48,6 +52,27 @@ impl Nemesis<'_> {
         meanwhile.await?;
         self.start(nodes)?;
         Ok(counted(torn, "bytes of torn writes left"))
+    }
+
+    pub(super) async fn garbled_tail(
+        &self,
+        nodes: &[NodeId],
+        dice: &mut Dice,
+        meanwhile: Meanwhile<'_>,
+    ) -> Evidence {
+        let tracers = self.stall_fsync(nodes).await?;
+        // Writes pile up behind the fsync, and the large ones fill several blocks.
+        let ballast = self.clients.failover.producer(BALLAST);
+        let sends =
+            (0..3).map(|_| ballast.send(Message::new(vec![1; dice.random_range(1..40_000)])));
+        let _ = tokio::time::timeout(STEP / 8, futures::future::join_all(sends)).await;
+        let mut wrong = 0;
+        for discarded in self.cut_power(nodes, tracers)? {
+            wrong += discarded.garble(dice)?;
+        }
+        meanwhile.await?;
+        self.start(nodes)?;
+        Ok(counted(wrong, "unsynced blocks left wrong"))
     }
 
     pub(super) async fn slow_fsync(

@@ -130,12 +130,12 @@ impl Nemesis<'_> {
     }
 }
 
-/// The files that a node depends on, with their sizes: not those that it has set aside as damaged.
+/// The files that a node depends on, with their sizes: not those that it has set aside as damaged or torn.
 fn stored_files(data_dir: &Path) -> Result<Vec<(PathBuf, u64)>> {
     let mut stored = Vec::new();
     for path in files(data_dir)? {
         let name = path.strip_prefix(data_dir)?.to_string_lossy();
-        if !["OPTIONS", "damaged"].iter().any(|part| name.contains(part)) {
+        if !["OPTIONS", "damaged", "torn"].iter().any(|part| name.contains(part)) {
             stored.push((path.clone(), fs::metadata(&path)?.len()));
         }
     }
@@ -143,7 +143,7 @@ fn stored_files(data_dir: &Path) -> Result<Vec<(PathBuf, u64)>> {
 }
 
 /// Writes in place, so that it works on a full disk, and syncs, so that it outlasts a power cut.
-fn overwrite(path: &Path, content: &[u8]) -> Result<()> {
+pub(super) fn overwrite(path: &Path, content: &[u8]) -> Result<()> {
     let mut file = fs::File::options().write(true).open(path)?;
     std::io::Write::write_all(&mut file, content)?;
     file.set_len(content.len() as u64)?;

@@ -96,6 +96,10 @@ pub(crate) enum Mishap {
     Exited { log: String },
     /// The process was still there a minute after SIGTERM.
     IgnoredSigterm,
+    /// It gave up a store that no fault had harmed, or found that a leader lacked a committed entry.
+    FalseAlarm { log: String },
+    /// It ran on a store that had forgotten what it confirmed, or beside its original, and nobody objected.
+    Unnoticed { what: String },
     /// The hold service's safety net had to wake this many pulls.
     Swept { pulls: f64 },
 }

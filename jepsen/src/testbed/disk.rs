@@ -120,6 +120,45 @@ impl Discarded {
         log.sync_all()?;
         Ok(part.len())
     }
+
+    /// Puts back all that each file lost, as a disk might that made the file longer before it wrote the blocks,
+    /// and wrote those in any order. Returns how many blocks are wrong.
+    pub(crate) fn garble(&self, dice: &mut Dice) -> Result<usize> {
+        let mut wrong = 0;
+        for (path, lost) in self.0.iter().filter(|(path, _)| path.exists()) {
+            let mut content = fs::read(path)?;
+            let synced = content.len();
+            content.extend(lost);
+            wrong += garble(&mut content, synced, dice);
+            let mut file = File::options().append(true).open(path)?;
+            file.write_all(&content[synced..])?;
+            file.sync_all()?;
+        }
+        Ok(wrong)
+    }
+}
+
+/// Spoils some of the blocks from byte `synced` on, and returns how many.
+fn garble(content: &mut [u8], synced: usize, dice: &mut Dice) -> usize {
+    let (written, size) = (content.to_vec(), [512, 4096][dice.random_range(0..2)]);
+    let starts = (synced / size * size..content.len()).step_by(size);
+    let blocks = starts.map(|start| start.max(synced)..(start + size).min(written.len()));
+    let spoilt = blocks.filter(|block| {
+        let length = block.len();
+        let target = &mut content[block.clone()];
+        match dice.random_range(0..6) {
+            0 => target.fill(0),
+            1 => dice.fill(target),
+            // Another block of the file, an unsynced one or an old one.
+            2 => {
+                let from = dice.random_range(0..=written.len() - length) / size * size;
+                target.copy_from_slice(&written[from..from + length]);
+            }
+            _ => {}
+        }
+        *target != written[block.clone()]
+    });
+    spoilt.count()
 }
 
 /// Every file below a folder, in order of name, but for RocksDB's diary, which no node reads back.
@@ -136,4 +175,24 @@ pub(crate) fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     found.sort();
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn garbling_spares_what_was_synced_and_leaves_good_blocks_behind_bad_ones() {
+        let written: Vec<u8> =
+            (0..50_000_u32).map(|at| (at * 7 / 5).to_le_bytes()[0] | 1).collect();
+        let ends = (0..20).map(|seed| {
+            let mut content = written.clone();
+            let wrong = garble(&mut content, 10_001, &mut Dice::seed_from_u64(seed));
+            assert!(content[..10_001] == written[..10_001] && (wrong > 0) == (content != written));
+            wrong > 0 && content[49_900..] == written[49_900..]
+        });
+        assert!(ends.filter(|has_hole| *has_hole).count() > 3);
+    }
 }

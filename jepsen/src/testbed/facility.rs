@@ -22,12 +22,13 @@ impl Facility {
         match kind {
             Kind::Kill | Kind::Pause | Kind::Restart => &[],
             Kind::Wipe | Kind::BitFlip | Kind::Truncate | Kind::Snapshot | Kind::Membership => &[],
+            Kind::CutWal | Kind::OldCopy | Kind::Clone => &[],
             Kind::Partition | Kind::Loss => &[Self::Firewall],
             Kind::Delay => &[Self::DelayLine],
             Kind::Clock => &[Self::Clocks],
             Kind::Power | Kind::DiskFull => &[Self::Disks],
             Kind::SlowFsync => &[Self::Tracer],
-            Kind::TornTail | Kind::FailedFsync => &[Self::Disks, Self::Tracer],
+            Kind::TornTail | Kind::GarbledTail | Kind::FailedFsync => &[Self::Disks, Self::Tracer],
             Kind::QuickReboot => &[Self::Disks, Self::Tracer, Self::Firewall],
         }
     }

@@ -120,7 +120,7 @@ impl Crowd {
 }
 
 /// How long the cluster may take to come right. An overloaded machine gives it only a share of that time.
-fn patience() -> Duration {
+pub(crate) fn patience() -> Duration {
     let averages = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let load: u32 = averages.split('.').next().and_then(|load| load.parse().ok()).unwrap_or(0);
     let cores = std::thread::available_parallelism()

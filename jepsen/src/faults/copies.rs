@@ -1,0 +1,156 @@
+//! Faults that leave a store whole, and not what its peers know it to be.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use holdfast_tests::{Node, eventually_within};
+use rand::RngExt;
+use tokio::time::{sleep, timeout};
+
+use super::replica::overwrite;
+use super::{Evidence, Meanwhile, Nemesis};
+use crate::history::{Mishap, NodeId};
+use crate::schedule::Dice;
+use crate::testbed::disk::files;
+use crate::workload::patience;
+
+/// What a node logs when a peer has told on it, or it has found out by itself.
+const FOUND_OUT: [&str; 2] = ["this node has forgotten", "the store is damaged"];
+const REFUSED: &str = "is already running";
+/// Long enough for every node to hear how far the others have come.
+const GOSSIP: Duration = Duration::from_millis(1_500);
+/// More than a node writes while it waits for one fsync, so that some of it was confirmed.
+const CUT_AT_LEAST: usize = 8 << 10;
+
+impl Nemesis<'_> {
+    /// The node's marks of what it had synced go back with the log, so that it takes the cut for a torn tail.
+    pub(super) async fn cut_wal(
+        &self,
+        node: NodeId,
+        dice: &mut Dice,
+        meanwhile: Meanwhile<'_>,
+    ) -> Evidence {
+        // A leader knows exactly what each follower has confirmed. Its followers hear only by the heartbeat.
+        if self.clients.leader().await == Some(node) {
+            let _ = timeout(GOSSIP, self.clients.failover.transfer_leader(None)).await;
+        }
+        let store = self.testbed.local()?.node(node).spec().data_dir.join("shard-0");
+        let marks = ["synced", "confirmed"].map(|name| store.join(name));
+        let Ok(old_marks) = marks.iter().map(fs::read).collect::<Result<Vec<_>, _>>() else {
+            return meanwhile.await.map(|()| None);
+        };
+        let (earlier, before) = newest_wal(&store);
+        let may_cut = self.confirms_more(node).await
+            && self.clients.leader().await.is_some_and(|leader| leader != node);
+        self.kill(&[node])?;
+        let (wal, mut content) = newest_wal(&store);
+        let from = if wal == earlier { before.len() } else { 0 };
+        let (length, cut) = (content.len(), from + dice.random_range(0..7));
+        let is_cut = may_cut && cut + CUT_AT_LEAST < length;
+        if is_cut {
+            content.truncate(cut);
+            overwrite(&wal, &content)?;
+            marks.iter().zip(old_marks).try_for_each(|(path, old)| overwrite(path, &old))?;
+        }
+        let evidence = is_cut.then(|| format!("cut from {length} to {cut} bytes"));
+        self.start_and_expect_alarm(node, evidence, meanwhile).await
+    }
+
+    /// The copy is of the stopped node, or of the frozen one, which is what a file system's snapshot gives.
+    pub(super) async fn old_copy(
+        &self,
+        node: NodeId,
+        dice: &mut Dice,
+        meanwhile: Meanwhile<'_>,
+    ) -> Evidence {
+        let (process, is_stopped) = (self.testbed.local()?.node(node), dice.random());
+        let folder = tempfile::tempdir_in(self.testbed.local()?.scratch())?;
+        let copy = folder.path().join("copy");
+        if is_stopped {
+            self.kill(&[node])?;
+        }
+        let copied = self.copy(process, &copy);
+        self.start(&[node])?;
+        if copied.is_err() || !self.confirms_more(node).await {
+            return meanwhile.await.map(|()| None);
+        }
+        self.kill(&[node])?;
+        process.put_back(&copy)?;
+        let how = if is_stopped { "stopped" } else { "frozen" };
+        let evidence = Some(format!("a copy of the {how} node was put back"));
+        self.start_and_expect_alarm(node, evidence, meanwhile).await
+    }
+
+    /// The copy runs on through `meanwhile`, in which its original may stop or be cut off.
+    pub(super) async fn run_clone(&self, node: NodeId, meanwhile: Meanwhile<'_>) -> Evidence {
+        let local = self.testbed.local()?;
+        let folder = tempfile::tempdir_in(local.scratch())?;
+        let (copy, log) = (folder.path().join("copy"), folder.path().join("log"));
+        // A copy that had missed nothing would be a fair successor to its original.
+        if self.copy(local.node(node), &copy).is_err() || !self.confirms_more(node).await {
+            return meanwhile.await.map(|()| None);
+        }
+        let _clone = local.node(node).start_twin(&copy, &log)?;
+        let refused = eventually_within(patience(), "the copy is refused", || async {
+            ensure!(fs::read_to_string(&log)?.contains(REFUSED), "it is not");
+            Ok(())
+        });
+        if refused.await.is_err() {
+            let what = format!("a copy was not refused: {}", fs::read_to_string(&log)?);
+            self.clients.recorder.incident(node, Mishap::Unnoticed { what });
+        }
+        meanwhile.await?;
+        Ok(Some("a copy ran beside its original".into()))
+    }
+
+    /// May fail, since a frozen node's last system call can still remove a file.
+    fn copy(&self, node: &Node, to: &Path) -> Result<()> {
+        node.pause();
+        let copied = node.copy_data(to);
+        node.resume();
+        copied
+    }
+
+    /// Waits until the node has stored a further write, and its peers know that.
+    async fn confirms_more(&self, node: NodeId) -> bool {
+        let stored = eventually_within(GOSSIP * 10, "the node stores a message", || async {
+            self.clients.send_once("copy", self.clients.node(node)).await.context("it does not")
+        });
+        let has_stored = stored.await.is_ok();
+        sleep(GOSSIP).await;
+        has_stored
+    }
+
+    /// `meanwhile` waits for the alarm. If it took every peer's memory away first, no promise would cover the rest.
+    async fn start_and_expect_alarm(
+        &self,
+        node: NodeId,
+        evidence: Option<String>,
+        meanwhile: Meanwhile<'_>,
+    ) -> Evidence {
+        let earlier = self.testbed.log(node)?.len();
+        self.start(&[node])?;
+        if let Some(harm) = &evidence {
+            let noticed = eventually_within(patience(), "it is found out", || async {
+                let log = self.testbed.log(node)?;
+                ensure!(FOUND_OUT.iter().any(|it| log[earlier..].contains(it)), "it is not");
+                Ok(())
+            });
+            if noticed.await.is_err() {
+                let what = format!("{harm}, and it carried on");
+                self.clients.recorder.incident(node, Mishap::Unnoticed { what });
+            }
+        }
+        meanwhile.await?;
+        Ok(evidence)
+    }
+}
+
+/// Its path and its bytes, both empty if there is none.
+fn newest_wal(store: &Path) -> (PathBuf, Vec<u8>) {
+    let files = files(&store.join("db")).unwrap_or_default().into_iter();
+    let wal = files.filter(|path| path.extension().is_some_and(|it| it == "log")).max();
+    wal.and_then(|wal| Some((wal.clone(), fs::read(wal).ok()?))).unwrap_or_default()
+}
