@@ -39,6 +39,11 @@ impl Disk {
         self.free() < self.reserve.load(Relaxed)
     }
 
+    /// Whether it is within one more reserve of being low.
+    pub(crate) fn is_short(&self) -> bool {
+        self.free() < self.reserve.load(Relaxed).saturating_mul(2)
+    }
+
     /// Fails if a follower should take no more entries.
     pub(crate) fn check_room(&self) -> io::Result<()> {
         if self.free() < self.reserve.load(Relaxed) / 3 {

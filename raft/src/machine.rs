@@ -12,6 +12,8 @@ pub struct Committed {
     pub index: u64,
     /// Log time, in Unix milliseconds. It never runs backwards, nor ahead of a majority's clocks.
     pub time_ms: u64,
+    /// The log time of the payload before it; 0 for the first.
+    pub previous_time_ms: u64,
     /// What was proposed.
     pub payload: Bytes,
 }

@@ -85,6 +85,11 @@ impl Replica {
         self.core.disk.cluster_full()
     }
 
+    /// Whether this node has less than twice its reserve free.
+    pub fn disk_short(&self) -> bool {
+        self.core.disk.is_short()
+    }
+
     /// Adds a node that is running with an empty data directory, or gives a member a new address. The node
     /// votes once it has caught up, which this waits a few seconds for.
     pub async fn add_node(&self, id: u32, peer_address: String) -> Result<(), MembershipError> {

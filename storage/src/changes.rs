@@ -46,7 +46,7 @@ impl Changes {
         self.range(table::family::<T>(), &[T::ID]..&[T::ID + 1]).map(|(key, change)| {
             Ok((
                 table::decode_key::<T>(key)?,
-                change.value.as_deref().map(postcard::from_bytes).transpose()?,
+                change.value.as_deref().map(table::decode_value::<T>).transpose()?,
             ))
         })
     }

@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use crate::{Error, Key, Result, db::Family};
 
+/// The most fields that a row can have gained since it was written.
+const ADDED_FIELDS: usize = 32;
+
 /// A sorted map in the replicated state.
 pub trait Table {
     /// The first byte of its keys. Ids 1 to 15 are for this crate and the Raft layer.
@@ -17,7 +20,8 @@ pub trait Table {
     const EXPIRING: bool = false;
     /// What rows are sorted by.
     type Key: Key;
-    /// What a row holds.
+    /// What a row holds. A later format may add fields at its end, if zero, false, `None` or empty is right
+    /// for the rows that exist.
     type Value: Serialize + DeserializeOwned;
 }
 
@@ -46,7 +50,7 @@ pub trait Read: Raw {
     /// The row with this key.
     fn get<T: Table>(&self, key: &T::Key) -> Result<Option<T::Value>> {
         let value = self.raw_get(family::<T>(), &encode_key::<T>(key))?;
-        Ok(value.map(|value| postcard::from_bytes(&value)).transpose()?)
+        value.as_deref().map(decode_value::<T>).transpose()
     }
 
     /// The first `limit` rows in `range`, in order.
@@ -90,9 +94,17 @@ pub(crate) fn encode_range<T: Table>(range: impl RangeBounds<T::Key>) -> Option<
 }
 
 pub(crate) fn decode_rows<T: Table>(rows: &[RawRow]) -> Result<Vec<(T::Key, T::Value)>> {
-    rows.iter()
-        .map(|(key, value)| Ok((decode_key::<T>(key)?, postcard::from_bytes(value)?)))
-        .collect()
+    rows.iter().map(|(key, value)| Ok((decode_key::<T>(key)?, decode_value::<T>(value)?))).collect()
+}
+
+/// A row that ends early was written before its last fields existed, and has zeros in them.
+pub(crate) fn decode_value<T: Table>(encoded: &[u8]) -> Result<T::Value> {
+    Ok(match postcard::from_bytes(encoded) {
+        Err(postcard::Error::DeserializeUnexpectedEnd) => {
+            postcard::from_bytes(&[encoded, &[0; ADDED_FIELDS]].concat())?
+        }
+        decoded => decoded?,
+    })
 }
 
 impl<R: Raw> Read for R {}

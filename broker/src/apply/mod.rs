@@ -57,7 +57,7 @@ impl Machine for StateMachine {
         txn: &mut Txn<'_>,
         committed: Committed,
     ) -> holdfast_storage::Result<Replies> {
-        let Committed { index, time_ms, payload } = committed;
+        let Committed { index, time_ms, payload, .. } = committed;
         self.time_ms = Some(time_ms);
         self.publisher.holds.set_applying(true);
         let (bytes, totals) = (payload.len(), txn.get::<Totals>(&())?.unwrap_or_default());

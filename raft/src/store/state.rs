@@ -155,9 +155,11 @@ impl Applier {
         let ours = (proposal.origin, proposal.boot) == (outbox.origin, outbox.boot);
         match self.progress.sequences.admit(&proposal) {
             Turn::Run => {
-                self.progress.time_ms = self.progress.time_ms.max(time_ms);
+                let previous_time_ms = self.progress.time_ms;
+                let time_ms = previous_time_ms.max(time_ms);
+                self.progress.time_ms = time_ms;
                 let entry =
-                    Committed { index, time_ms: self.progress.time_ms, payload: proposal.payload };
+                    Committed { index, time_ms, previous_time_ms, payload: proposal.payload };
                 let reply = self.machine.apply(txn, entry)?;
                 self.replies.extend(ours.then_some((proposal.seq, reply)));
             }

@@ -97,3 +97,22 @@ fn copy_of(dir: &Path) -> tempfile::TempDir {
     }
     copy
 }
+
+#[test]
+fn a_row_from_before_its_last_fields_has_zeros_in_them() {
+    use holdfast_storage::Read;
+
+    struct LongerNotes;
+
+    impl Table for LongerNotes {
+        const ID: u8 = Notes::ID;
+        type Key = (u8, u8);
+        type Value = (u64, bool, Option<String>, Vec<u64>, u64);
+    }
+
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    let mut txn = store.txn();
+    txn.put::<Notes>(&(1, 2), &300);
+    assert_eq!(txn.get::<LongerNotes>(&(1, 2)), Ok(Some((300, false, None, vec![], 0))));
+}

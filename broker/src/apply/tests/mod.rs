@@ -74,8 +74,12 @@ impl Rig {
     fn apply(&mut self, draft: &Draft) -> Vec<Result<Reply>> {
         self.index += 1;
         let mut txn = self.store.txn();
-        let committed =
-            Committed { index: self.index, time_ms: self.now_ms, payload: draft.encode() };
+        let committed = Committed {
+            index: self.index,
+            time_ms: self.now_ms,
+            previous_time_ms: self.now_ms,
+            payload: draft.encode(),
+        };
         let replies = self.machine.apply(&mut txn, committed).unwrap();
         self.machine.publish(txn.commit().unwrap()).unwrap();
         replies
