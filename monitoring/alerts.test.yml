@@ -24,6 +24,8 @@ tests:
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x30 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 90000-100x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 0x30 }
+      - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 7x30 }
+      - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 0x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
@@ -51,7 +53,9 @@ tests:
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x10 1x20 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 20000+100x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 3x30 }
+      - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 0x10 490x20 }
+      - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 1x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 16 }]
+        exp_samples: [{ labels: '{}', value: 18 }]

@@ -91,3 +91,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} has {{ $value }} dead letters."
+      - alert: HoldfastMessagesMissed
+        expr: max by (job, group) (increase(holdfast_group_missed_messages_total[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention has deleted messages that group {{ $labels.group }} had not read."
+      - alert: HoldfastTopicHeldBack
+        expr: max by (job, group) (holdfast_group_topics_held_back) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} has left messages unread for over 72 hours, which keeps them on the disks."

@@ -161,7 +161,7 @@ impl fmt::Display for Need<'_> {
 impl Grant {
     pub(crate) fn check(&self) -> Result<()> {
         for pattern in [&self.topics, &self.groups] {
-            if pattern.len() > limits::TOPIC_NAME_BYTES
+            if pattern.len() > limits::GROUP_NAME_BYTES
                 || !pattern.chars().all(|c| c == '*' || is_name_char(c))
             {
                 let pattern = quoted(pattern);

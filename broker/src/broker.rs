@@ -1,10 +1,10 @@
 //! The broker of one node: its parts, and how they start and stop.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use holdfast_raft::{Replica, Role, StartError};
 use holdfast_storage::Store;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Notify, broadcast, watch},
@@ -13,14 +13,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Account, Budget, Credentials, GroupName, Result, Session, Tab,
+    Account, Budget, Credentials, GroupName, Result, Session, Tab, TopicName,
     apply::StateMachine,
     command::{Command, Reply},
-    duties,
+    duties::{self, Ageing},
     hold::PullRequestHoldService,
     metrics::{BudgetMetrics, Metrics},
     presence::{Presence, Report},
-    session::{Checkers, Receivers},
+    session::{Checkers, LoggedRefusals, Receivers},
     view::{Publisher, View},
     writer::Writer,
 };
@@ -70,6 +70,8 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// Why the cluster is not healthy. Empty when it is.
     pub problems: Vec<String>,
+    /// What needs attention, though the cluster is healthy for all that.
+    pub warnings: Vec<String>,
 }
 
 /// One member of the cluster. What is said of another node may be a second old.
@@ -111,6 +113,9 @@ pub(crate) struct Shared {
     pub(crate) presence: Arc<Presence>,
     pub(crate) receivers: Receivers,
     pub(crate) checkers: Checkers,
+    pub(crate) ageing: Ageing,
+    pub(crate) refusals: LoggedRefusals,
+    pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
     pub(crate) group_changes: broadcast::Sender<GroupName>,
     /// Signalled when the next timer's due time changes.
     pub(crate) timers_changed: Arc<Notify>,
@@ -129,7 +134,8 @@ impl Broker {
             Arc::new(PullRequestHoldService::new(config.max_held_pulls)),
             metrics.clone(),
         );
-        let Publisher { view, holds, group_changes, timers_changed, .. } = publisher.clone();
+        let Publisher { view, holds, group_changes, timers_changed, missed, .. } =
+            publisher.clone();
         let machine = StateMachine::new(Arc::clone(&store), publisher);
         let (replica, proposer) =
             holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
@@ -137,10 +143,12 @@ impl Broker {
         let draining = CancellationToken::new();
         replica.set_reporter({
             let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
-            let (serving, draining) = (replica.serving(), draining.clone());
+            let (replica, serving, draining) =
+                (replica.clone(), replica.serving(), draining.clone());
             move || {
                 let takes_clients = *serving.borrow() && !draining.is_cancelled();
-                Report { held_pulls: holds.held(), members: presence.vouched_for(), takes_clients }
+                let (held_pulls, members) = (holds.held(), presence.vouched_for());
+                Report { held_pulls, members, takes_clients, disk_short: replica.disk_short() }
                     .encode()
             }
         });
@@ -153,6 +161,9 @@ impl Broker {
             serving: replica.serving(),
             receivers: Receivers::default(),
             checkers: Checkers::default(),
+            ageing: Ageing::default(),
+            refusals: LoggedRefusals::default(),
+            missed,
             config,
             store,
             replica,
@@ -230,6 +241,7 @@ impl Broker {
             held_pulls,
             nodes,
             problems: status.problems,
+            warnings: Vec::new(),
         }
     }
 

@@ -1,23 +1,22 @@
 //! What the log tells every replica to do. The order of variants and fields is the on-disk format.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, Locator, Member,
-    MemberId, Move, Offset, QueueId, RecallHandle, Receipt, Result, Secret, Settlement,
-    TopicChange, TopicName,
-    ids::LedgerId,
-    tables::{Leasable, Placement},
+    MemberId, Offset, QueueId, RecallHandle, Receipt, Repeats, Result, Secret, Settlement, Sought,
+    TopicChange, TopicName, format1,
+    ids::{LedgerId, TopicId},
+    tables::{Leasable, Placement, RefusalRow},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Its topic and bodies are in the [entry](crate::entry) around it.
     Send(Send),
-    PutTopic {
-        topic: TopicName,
-        change: TopicChange,
-    },
+    PutTopicOfFormat1(format1::PutTopic),
     DeleteTopic {
         topic: TopicName,
     },
@@ -36,10 +35,7 @@ pub(crate) enum Command {
         halves: Vec<Locator>,
     },
 
-    PutGroup {
-        group: GroupName,
-        change: GroupChange,
-    },
+    PutGroupOfFormat1(format1::PutGroup),
     DeleteGroup {
         group: GroupName,
     },
@@ -52,9 +48,9 @@ pub(crate) enum Command {
     Seek {
         of: Consumption,
         targets: Vec<(QueueId, Offset)>,
-        forget_leases: bool,
+        every_queue: bool,
     },
-    /// A pull has been told of the seek to this offset.
+    /// A pull has begun at the offset that the group was sought to.
     SawSeek {
         of: Consumption,
         queue: QueueId,
@@ -75,7 +71,7 @@ pub(crate) enum Command {
         duration_ms: u64,
     },
 
-    /// Notes a receive's filter, and where the group starts if it is new to the topic.
+    /// Notes a receive's filter, and where the group starts if this is its first contact with the topic.
     Subscribe {
         of: Consumption,
         filter: Option<FilterText>,
@@ -117,12 +113,60 @@ pub(crate) enum Command {
     ExpireLeases {
         leases: Vec<(LedgerId, u64)>,
     },
-    Trim {
-        topics: Vec<TopicName>,
-    },
+    TrimOfFormat1(format1::TrimTopics),
     ClearGrave {
         grave: u64,
     },
+
+    PutTopic {
+        topic: TopicName,
+        change: TopicChange,
+    },
+    PutGroup {
+        group: GroupName,
+        change: GroupChange,
+    },
+    /// A consumer wants a topic that does not exist yet.
+    Await {
+        of: Consumption,
+    },
+    NoteRefusal {
+        group: GroupName,
+        refusal: RefusalRow,
+    },
+    /// Gives up the dead letters before `until`.
+    DropLetters {
+        group: GroupName,
+        until: Offset,
+    },
+
+    // More of the leader's duties.
+    /// The cluster has run for `ran_ms` of the log time in `span_ms`, which begins at the last report.
+    ReportRunningTime {
+        span_ms: Range<u64>,
+        ran_ms: u64,
+    },
+    Trim(Vec<Trim>),
+    /// Its copies are in the entry around it, which names the topic that they were first sent to.
+    DetachLetters(DetachLetters),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trim {
+    pub(crate) topic: TopicName,
+    /// The groups that have been without a consumer for so long that they hold nothing back.
+    pub(crate) absent: Vec<GroupName>,
+}
+
+/// Points dead letters at copies of their own, so that they no longer pin the messages sent along with them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct DetachLetters {
+    pub(crate) group: GroupName,
+    pub(crate) topic: TopicId,
+    /// The runs that were copied, in order, each as its offsets.
+    pub(crate) runs: Vec<Range<Offset>>,
+    /// No letter before this needs a copy any more.
+    pub(crate) until: Offset,
 }
 
 /// A group and a topic that it consumes.
@@ -143,7 +187,7 @@ pub(crate) struct Send {
     /// The queues to create the topic with, if it is missing and may be created.
     pub(crate) create_with: Option<u32>,
     pub(crate) sequence: Option<Sequence>,
-    pub(crate) deduplicate: bool,
+    pub(crate) repeats: Repeats,
     pub(crate) parcels: Vec<Parcel>,
 }
 
@@ -229,15 +273,17 @@ pub(crate) enum Reply {
     Done,
     /// A duty has more to do.
     Unfinished,
-    Placed(Vec<Placement>),
+    /// Where each message went, and whether it was there already.
+    Placed(Vec<(Placement, bool)>),
     Recalled(String),
     Group(GroupSettings),
-    Moves(Vec<Move>),
+    Sought(Sought),
     Locked(Vec<QueueId>),
     Leased(Vec<Granted>),
     Settled(Vec<Result<()>>),
     Claimed(Vec<Locator>),
-    Replayed(usize),
+    /// The dead letters that were replayed or dropped.
+    Letters(usize),
     Grants(Vec<Grant>),
 }
 

@@ -1,7 +1,7 @@
 //! The payload of a log entry: commands, and the messages that they send.
 //!
 //! ```text
-//! u32 count | u32 end of each message | messages | topic, if count > 0 | commands
+//! u24 count | u8 format | u32 end of each message | messages | topic, if count > 0 | commands
 //! ```
 //!
 //! A message is its fields in postcard, then its body. The table of ends lets a pull reach one message, and
@@ -11,11 +11,12 @@
 use bytes::Bytes;
 use holdfast_storage::{Error, Result};
 
-use crate::{Locator, Message, TopicName, command::Command};
+use crate::{Locator, Message, TopicName, command::Command, rules::FORMAT};
 
 const WORD: usize = size_of::<u32>();
+const COUNT_BITS: u32 = 24;
 
-/// An entry that is being put together. It has either the sends of one topic, or other commands.
+/// An entry that is being put together. It has either the messages of one topic, or other commands.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) topic: Option<TopicName>,
@@ -30,7 +31,7 @@ impl Draft {
         };
         let bytes: usize = self.messages.iter().map(|message| message.size() + 48).sum();
         let mut out = Vec::with_capacity(bytes + 64 * self.commands.len() + 160);
-        out.extend(word(self.messages.len()));
+        out.extend(word(usize::from(FORMAT) << COUNT_BITS | self.messages.len()));
         out.resize(WORD * (1 + self.messages.len()), 0);
         for (slot, message) in self.messages.iter().enumerate() {
             append(&mut out, message);
@@ -58,7 +59,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn parse(index: u64, payload: Bytes) -> Result<Self> {
-        let count = word(&payload, 0)?;
+        let count = word(&payload, 0)? & ((1 << COUNT_BITS) - 1);
         let rest = payload.get(start_of(&payload, count, count)?..).ok_or_else(malformed)?;
         let (topic, commands) = postcard::take_from_bytes(rest)?;
         Ok(Self { index, count, topic, commands_at: payload.len() - commands.len(), payload })
@@ -72,8 +73,38 @@ impl Entry {
         self.payload.len()
     }
 
+    /// Format 1 left the byte at zero.
+    pub(crate) fn format(&self) -> u8 {
+        self.payload[WORD - 1].max(1)
+    }
+
     pub(crate) fn commands(&self) -> Result<Vec<Command>> {
         Ok(postcard::from_bytes(&self.payload[self.commands_at..])?)
+    }
+
+    /// The topic that the message in `slot` was written for: a copy of a dead letter was sent to another.
+    pub(crate) fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
+        let mut end = 0;
+        for command in self.commands()? {
+            let (messages, topic) = match command {
+                Command::Send(send) => (send.parcels.len(), self.topic.clone()),
+                Command::DetachLetters(letters) => (
+                    letters.runs.iter().map(|run| run.end.since(run.start)).sum(),
+                    Some(letters.group.dead_letter_topic()),
+                ),
+                _ => (0, None),
+            };
+            end += messages;
+            if usize::from(slot) < end {
+                return Ok(topic);
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many messages it has.
+    pub(crate) fn len(&self) -> usize {
+        self.count
     }
 
     pub(crate) fn has(&self, slot: u16) -> bool {

@@ -93,6 +93,14 @@ impl Code {
         }
     }
 
+    /// Whether the same request may well succeed in a moment, or on another node.
+    pub fn is_passing(self) -> bool {
+        matches!(
+            self,
+            Self::TooManyHolds | Self::Overloaded | Self::Unavailable | Self::OutcomeUnknown
+        )
+    }
+
     /// An error with this code.
     pub fn because(self, message: impl fmt::Display) -> Error {
         Error { code: self, message: message.to_string() }

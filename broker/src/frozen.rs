@@ -10,9 +10,12 @@ use std::{
     time::Duration,
 };
 
-use holdfast_storage::{DataDir, FORMAT_VERSION, Options, Store};
+use holdfast_storage::{DataDir, FORMAT_VERSION, Options, Read, Store};
 
-use crate::{command::Command, entry::Entry, tables, *};
+use crate::{
+    apply::StateMachine, command::Command, entry::Entry, hold::PullRequestHoldService,
+    metrics::Metrics, tables, view::Publisher, *,
+};
 
 const DAY: Duration = Duration::from_hours(24);
 const SECRET: &str = "not a real secret";
@@ -95,7 +98,11 @@ fn listing(store: &Store) -> String {
 }
 
 async fn write_messages(session: &Session) {
-    let forever = TopicChange { queues: Some(1), retention_ms: Some(0), ..TopicChange::default() };
+    let forever = TopicChange {
+        queues: Some(1),
+        retention: Some(Retention::Millis(0)),
+        ..TopicChange::default()
+    };
     for name in ["orders", "later", "%DLQ%billing"] {
         session.put_topic(&topic(name), forever).await.unwrap();
     }
@@ -125,8 +132,12 @@ async fn write_messages(session: &Session) {
 async fn write_groups(broker: &Broker, session: &Session) {
     let (orders, billing, audit, queue) =
         (topic("orders"), group("billing"), group("audit"), QueueId(0));
-    let fifo =
-        GroupChange { fifo: Some(true), max_attempts: Some(3), retry_delays_ms: Some(vec![5]) };
+    let fifo = GroupChange {
+        fifo: Some(true),
+        max_attempts: Some(3),
+        retry_delays_ms: Some(vec![5]),
+        ..GroupChange::default()
+    };
     session.put_group(&billing, fifo).await.unwrap();
     // Orders 0 and 1 become dead letters, 2 is to be retried, and 3 and the replayed 0 wait behind it.
     for settlement in [Settlement::DeadLetter, Settlement::DeadLetter, Settlement::Nack(None)] {
@@ -152,7 +163,15 @@ async fn write_groups(broker: &Broker, session: &Session) {
     session.leave(&audit, &id).await.unwrap();
     session.join(&audit, member, DAY).await.unwrap();
     session.lock_queues(&audit, &id, &orders, vec![queue], limits::LEASE).await.unwrap();
-    session.seek(&audit, &orders, None, Position::Earliest).await.unwrap();
+    let (group_name, position) = (audit.clone(), Position::Earliest);
+    let seek = SeekRequest {
+        group: group_name,
+        topic: orders.clone(),
+        queue: None,
+        position,
+        strict: true,
+    };
+    session.seek(&seek).await.unwrap();
     let follow_seeks_of = Some(audit.clone());
     session
         .pull(PullRequest { follow_seeks_of, ..PullRequest::new(orders.clone(), queue, Offset(0)) })
@@ -181,7 +200,7 @@ async fn write_groups(broker: &Broker, session: &Session) {
         Command::ClaimChecks { halves: vec![Locator::LAST] },
         Command::AbandonHalves { halves: vec![Locator::LAST] },
         Command::ExpireLeases { leases: vec![Default::default()] },
-        Command::Trim { topics: vec![orders] },
+        Command::Trim(vec![command::Trim { topic: orders, absent: Vec::new() }]),
         Command::ClearGrave { grave: 0 },
         Command::DeleteGroup { group: group("gone") },
         Command::DeleteTopic { topic: topic("gone") },
@@ -216,7 +235,7 @@ fn format_1_decodes_whole_and_serves() {
         fs::read_to_string(fixture(1).with_extension("txt")).unwrap()
     );
 
-    // Timers, halves, members and locks lapse with the date, so the listing alone vouches for those.
+    // Timers, members and locks lapse with the date, so the listing alone vouches for those.
     serve(dir.path(), async |broker, session| {
         let (orders, billing) = (topic("orders"), group("billing"));
         let stranger = broker.session(Credentials::Anonymous).topics().await;
@@ -237,6 +256,18 @@ fn format_1_decodes_whole_and_serves() {
             messages(session.dead_letters(&billing, Offset(0), 9).await.unwrap()),
             [order(1)]
         );
+        // The tables of format 2 are built by its first entry, which this is at the latest.
+        session.put_group(&billing, GroupChange::default()).await.unwrap();
+        assert!(broker.0.view().contact(&billing, &orders).is_some());
+        let later = session.topic(&topic("later")).await.unwrap();
+        let state = broker.0.store.read();
+        let rows = [
+            state.scan::<tables::Timers>(.., 9).unwrap().len(),
+            state.scan::<tables::Halves>(.., 9).unwrap().len(),
+        ];
+        drop(state);
+        assert_eq!([later.pending.delayed, later.pending.half], rows.map(|rows| rows as u64));
+        assert_eq!(later.pending.half, 1, "a half does not age while nothing runs");
         assert_eq!(
             session.offset(&group("audit"), &orders, QueueId(0)).await.unwrap(),
             Some(Offset(3))
@@ -251,4 +282,31 @@ fn format_1_decodes_whole_and_serves() {
             session.settle(&billing, vec![delivery.receipt], Settlement::Ack).await.unwrap();
         }
     });
+}
+
+/// Release 0.1 wrote `format-1-decisions` under the requests that are decided otherwise today: a start at the end
+/// of a topic made anew, hand-overs made twice, a seek in one queue, a replay into a deleted topic, one producer
+/// on two topics, and retention of what was not read.
+#[test]
+fn entries_of_format_1_give_what_they_gave_then() {
+    for name in ["format-1", "format-1-decisions"] {
+        let dir = tempfile::tempdir().unwrap();
+        copy(&fixture(1).with_file_name(name), dir.path());
+        let store = open(dir.path());
+        let as_released = tables::dump(&store.read());
+        store.install(store.stage([]).unwrap(), &[]).unwrap();
+        assert_ne!(tables::dump(&store.read()), as_released);
+
+        // The replica alone, since a broker would go on to write entries of its own.
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let publisher =
+                Publisher::new(Arc::new(PullRequestHoldService::new(1)), Metrics::default());
+            let machine = StateMachine::new(store.clone(), publisher);
+            let (replica, _) =
+                holdfast_raft::start(Default::default(), store.clone(), machine).await.unwrap();
+            replica.serving().wait_for(|serving| *serving).await.unwrap();
+            replica.shutdown().await;
+        });
+        assert_eq!(tables::dump(&store.read()), as_released, "{name}");
+    }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Filter, MemberId, QueueId, Result, TopicName, limits};
+use crate::{Code, Existence, Filter, MemberId, QueueId, Result, TopicName, limits};
 
 const MAX_RETRY_DELAYS: usize = 64;
 
@@ -45,6 +45,7 @@ pub struct GroupChange {
     pub fifo: Option<bool>,
     pub max_attempts: Option<u32>,
     pub retry_delays_ms: Option<Vec<u64>>,
+    pub existence: Existence,
 }
 
 impl GroupChange {
@@ -82,9 +83,12 @@ pub enum Fence {
     /// A commit or seek of a later generation than this, from the member's assignment. Nor a higher
     /// offset of the same generation: such a commit was overtaken, and is dropped without an error.
     Generation(u64),
-    /// A seek that no pull has been told of yet: such a commit is dropped without an error. For consumers
+    /// A seek that no pull has followed yet: such a commit is dropped without an error. For consumers
     /// that learn of seeks through [`PullRequest::follow_seeks_of`](crate::PullRequest::follow_seeks_of).
     UnseenSeek,
+    /// Any offset, and the absence of a group that has asked for one: such a commit is dropped without an
+    /// error. It keeps the start that a consumer has chosen by itself.
+    AnyOffset,
 }
 
 /// What to do with a leased message.
@@ -115,6 +119,15 @@ impl FilterText {
     /// Parses it.
     pub fn compile(&self) -> Result<Filter> {
         if self.sql { Filter::sql(&self.text) } else { Filter::tags(&self.text) }
+    }
+
+    /// Cut to about `bytes`, for showing. What is cut no longer equals any filter in use.
+    pub(crate) fn abridged(mut self, bytes: usize) -> Self {
+        if self.text.len() > bytes {
+            self.text.truncate(self.text.floor_char_boundary(bytes));
+            self.text.push('…');
+        }
+        self
     }
 }
 
@@ -168,20 +181,25 @@ impl Member {
             == (stored.protocol, &stored.subscriptions, &stored.attributes)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        limits::check_size(
-            "the number of a member's topics",
-            self.subscriptions.len(),
-            limits::MEMBERS,
-        )?;
-        let filters = self.subscriptions.values().map(|filter| filter.text.len());
+    /// As every node keeps it. Its filters are only shown and compared there, so long ones are cut.
+    pub(crate) fn for_the_record(mut self) -> Result<Self> {
+        let topics = self.subscriptions.len();
+        limits::check_size("the number of a member's topics", topics, limits::SUBSCRIPTIONS)?;
         let attributes = self.attributes.iter().map(|(name, value)| name.len() + value.len() + 1);
-        let bytes = self.address.len() + filters.chain(attributes).sum::<usize>();
+        let bytes = self.address.len() + attributes.sum::<usize>();
         limits::check_size(
-            "the size in bytes of a member's filters and attributes",
+            "the size in bytes of a member's attributes",
             bytes,
             limits::METADATA_BYTES,
-        )
+        )?;
+        let filters = self.subscriptions.values().map(|filter| filter.text.len());
+        if filters.sum::<usize>() > limits::METADATA_BYTES {
+            let abridged = |(topic, filter): (_, FilterText)| {
+                (topic, filter.abridged(limits::METADATA_BYTES / topics))
+            };
+            self.subscriptions = self.subscriptions.into_iter().map(abridged).collect();
+        }
+        Ok(self)
     }
 }
 

@@ -22,6 +22,7 @@ mod duties;
 mod entry;
 mod error;
 mod filter;
+mod format1;
 #[cfg(test)]
 mod frozen;
 mod group;
@@ -34,9 +35,13 @@ mod name;
 mod pace;
 mod presence;
 mod read;
+mod retention;
+mod rules;
+mod run_clock;
 mod salvage;
 mod session;
 mod tables;
+mod topic;
 mod view;
 mod writer;
 
@@ -57,7 +62,9 @@ pub use message::{Message, Outcome, Outgoing, Position, Sent, Stored, Visibility
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
 pub use salvage::{LostMessages, lost_messages, messages_in};
 pub use session::{
-    Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic, Move,
-    PullRequest, PullStatus, Pulled, ReceiveRequest, Replayed, SendRequest, Session, Topic,
-    TopicChange, TransactionCheck, TransactionChecks, User, stored_topics,
+    Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic,
+    LettersTaken, Loss, Move, Pendings, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,
+    Repeats, SeekRequest, SendRequest, Session, Sought, Start, Topic, TransactionCheck,
+    TransactionChecks, User, stored_topics,
 };
+pub use topic::{Existence, Retention, TopicChange};

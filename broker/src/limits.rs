@@ -18,20 +18,24 @@ pub const PROPERTIES: usize = 128;
 pub const METADATA_BYTES: usize = 32 << 10;
 /// A topic's name.
 pub const TOPIC_NAME_BYTES: usize = 127;
-/// A group's name: short enough that `%RETRY%` and it make a topic's name.
-pub const GROUP_NAME_BYTES: usize = 120;
-/// A member's id, or a producer group's name.
+/// A group's name. Those of its retry and dead-letter topics are longer by their prefix.
+pub const GROUP_NAME_BYTES: usize = 255;
+/// A producer group's name.
 pub const LABEL_BYTES: usize = 255;
+/// A member's id.
+pub const MEMBER_ID_BYTES: usize = 1024;
 /// Queues in one topic.
 pub const QUEUES: u32 = 1024;
 /// Topics in a cluster; and likewise groups, and users.
 pub const NAMED_THINGS: u64 = 10_000;
 /// Grants of one user.
 pub const GRANTS: usize = 256;
-/// Members of one group; and likewise the topics of one member.
+/// Members of one group.
 pub const MEMBERS: usize = 1024;
+/// Topics of one member; and likewise groups of one client.
+pub const SUBSCRIPTIONS: usize = 10_000;
 /// The text of a filter.
-pub const FILTER_BYTES: usize = 8 << 10;
+pub const FILTER_BYTES: usize = 64 << 10;
 /// Nesting in a SQL filter.
 pub const FILTER_DEPTH: usize = 64;
 /// The delay of a message or of a retry.
@@ -63,6 +67,8 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_MAX_MESSAGES: usize = 32;
 /// The queues of a new topic unless told otherwise.
 pub const DEFAULT_QUEUES: u32 = 4;
+/// The age from which the default retention takes what every group has finished.
+pub const DEFAULT_RETENTION_MS: u64 = millis(Duration::from_hours(72));
 
 /// About the memory that a request's messages and their keys and properties take once decoded, besides their text.
 pub const fn decoded_bytes(messages: usize, values: usize) -> usize {

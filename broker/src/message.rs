@@ -127,6 +127,8 @@ pub struct Sent {
     pub locator: Locator,
     /// Its offset, or the handle that stands in for one.
     pub outcome: Outcome,
+    /// Nothing new was stored: the rest describes the copy that an earlier request stored.
+    pub duplicate: bool,
 }
 
 /// See [`Sent`].

@@ -19,7 +19,8 @@ macro_rules! name {
         impl $name {
             /// Checks `text`.
             pub fn new(text: &str) -> Result<Self> {
-                check($what, text, $limit, $allowed, $rule).map(|()| Self(text.into()))
+                let limit: fn(&str) -> usize = $limit;
+                check($what, text, limit(text), $allowed, $rule).map(|()| Self(text.into()))
             }
 
             /// The name as text.
@@ -48,20 +49,25 @@ macro_rules! name {
 
 name!(
     /// A topic's name.
-    TopicName, "topic name", limits::TOPIC_NAME_BYTES, is_name_char, "A-Z a-z 0-9 _ - % |"
+    TopicName, "topic name", longest_topic_name, is_name_char, "A-Z a-z 0-9 _ - % |"
 );
 name!(
     /// A consumer group's name.
-    GroupName, "group name", limits::GROUP_NAME_BYTES, is_name_char, "A-Z a-z 0-9 _ - % |"
+    GroupName, "group name", |_| limits::GROUP_NAME_BYTES, is_name_char, "A-Z a-z 0-9 _ - % |"
 );
 name!(
     /// Tells a group's members apart. RocketMQ clients put host names and addresses in theirs.
-    MemberId, "member id", limits::LABEL_BYTES, |c| !c.is_control(), "printable characters"
+    MemberId, "member id", |_| limits::MEMBER_ID_BYTES, |c| !c.is_control(), "printable characters"
 );
 name!(
     /// A user's name.
-    AccessKey, "access key", 64, |c| c.is_ascii_alphanumeric() || "_-.@".contains(c), "A-Z a-z 0-9 _ - . @"
+    AccessKey, "access key", |_| 64, |c| c.is_ascii_alphanumeric() || "_-.@".contains(c), "A-Z a-z 0-9 _ - . @"
 );
+
+fn longest_topic_name(text: &str) -> usize {
+    let prefix = [RETRY_PREFIX, DEAD_LETTER_PREFIX].into_iter().find(|it| text.starts_with(it));
+    prefix.map_or(limits::TOPIC_NAME_BYTES, |prefix| prefix.len() + limits::GROUP_NAME_BYTES)
+}
 
 pub(crate) fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-%|".contains(c)
@@ -84,6 +90,11 @@ fn check(
 }
 
 impl GroupName {
+    /// Sorts before every group, to start a scan.
+    pub(crate) fn lowest() -> Self {
+        Self("".into())
+    }
+
     /// Where the group's messages go after their last attempt.
     pub fn dead_letter_topic(&self) -> TopicName {
         TopicName(format!("{DEAD_LETTER_PREFIX}{self}").into())
@@ -96,6 +107,11 @@ impl GroupName {
 }
 
 impl TopicName {
+    /// Sorts before every topic, to start a scan.
+    pub(crate) fn lowest() -> Self {
+        Self("".into())
+    }
+
     /// The group whose retry or dead-letter topic this is. Such a topic is always created on demand, with
     /// one queue, and is open to whoever may consume in the group.
     pub fn owner(&self) -> Option<GroupName> {
@@ -109,7 +125,12 @@ impl TopicName {
     /// Whether this is a group's dead-letter topic. It never gets a second queue, so one offset tells how far
     /// the letters have been replayed.
     pub fn holds_dead_letters(&self) -> bool {
-        self.owner().is_some_and(|group| group.dead_letter_topic() == *self)
+        self.failed_by().is_some()
+    }
+
+    /// The group whose dead letters this topic holds.
+    pub(crate) fn failed_by(&self) -> Option<GroupName> {
+        GroupName::new(self.0.strip_prefix(DEAD_LETTER_PREFIX)?).ok()
     }
 }
 
@@ -138,7 +159,7 @@ mod tests {
 
     #[test]
     fn the_longest_group_still_has_topics_of_its_own() {
-        let group = GroupName::new(&"g".repeat(120)).unwrap();
+        let group = GroupName::new(&"g".repeat(255)).unwrap();
         for topic in [group.retry_topic(), group.dead_letter_topic()] {
             assert_eq!(TopicName::new(topic.as_str()).unwrap().owner(), Some(group.clone()));
         }

@@ -22,6 +22,7 @@ pub(crate) struct Report {
     pub(crate) held_pulls: usize,
     pub(crate) members: Vec<u64>,
     pub(crate) takes_clients: bool,
+    pub(crate) disk_short: bool,
 }
 
 impl Report {

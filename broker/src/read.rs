@@ -14,7 +14,7 @@ use crate::{
     ids::TopicId,
     limits,
     salvage::is_lost,
-    tables::{Homes, Leasable, Run, Runs},
+    tables::{Homes, Leasable, Letters, Run, Runs},
 };
 
 type StoreResult<T> = holdfast_storage::Result<T>;
@@ -175,7 +175,7 @@ impl Shared {
     }
 
     /// [`on_disk`](Self::on_disk), for what reads whole entries. The room lasts until the caller has the result.
-    async fn read_log<T: Send + 'static>(
+    pub(crate) async fn read_log<T: Send + 'static>(
         &self,
         tab: &Tab,
         read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
@@ -227,11 +227,12 @@ impl Shared {
         Ok(payload.map(|payload| Entry::parse(index, payload)).transpose()?)
     }
 
-    /// The message at a locator that a client gave, with the topic that it was sent to.
-    pub(crate) async fn read_message(
+    /// What `look` makes of the entry of a locator that a client gave.
+    async fn look_into<T: Send + 'static>(
         &self,
         locator: Locator,
-    ) -> Result<Option<(TopicName, Message)>> {
+        look: impl FnOnce(&Entry) -> StoreResult<T> + Send + 'static,
+    ) -> Result<Option<T>> {
         self.read_log(&self.own_tab(), move |store| {
             // Only a pinned entry is known to be committed, and to be the same on every node.
             let is_pinned = store.read().is_pinned(locator.entry())?;
@@ -239,13 +240,26 @@ impl Shared {
             let payload = payload.filter(|it| !is_lost(it));
             let entry =
                 payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;
-            let Some(entry) = entry.filter(|entry| entry.has(locator.slot())) else {
-                return Ok(None);
-            };
-            let (sent_to, message) = entry.message(locator.slot())?;
-            Ok(Some((sent_to, detached(&entry, message))))
+            entry.filter(|entry| entry.has(locator.slot())).as_ref().map(look).transpose()
         })
         .await
+    }
+
+    /// The message at a locator that a client gave, with the topic that it was sent to.
+    pub(crate) async fn read_message(
+        &self,
+        locator: Locator,
+    ) -> Result<Option<(TopicName, Message)>> {
+        self.look_into(locator, move |entry| {
+            let (sent_to, message) = entry.message(locator.slot())?;
+            Ok((sent_to, detached(entry, message)))
+        })
+        .await
+    }
+
+    /// The topic that a locator's message was stored for, if it is kept.
+    pub(crate) async fn home_topic(&self, locator: Locator) -> Result<Option<TopicName>> {
+        Ok(self.look_into(locator, move |entry| entry.stored_for(locator.slot())).await?.flatten())
     }
 
     /// The queue and offset that a locator has in a topic, if any.
@@ -254,8 +268,15 @@ impl Shared {
         topic: TopicId,
         locator: Locator,
     ) -> Result<Option<(QueueId, Offset)>> {
-        let home = self.on_disk(move |store| home_of(&store.read(), topic, locator)).await?;
-        Ok(home.map(|(queue, offset, _)| (queue, offset)))
+        self.on_disk(move |store| {
+            let state = store.read();
+            Ok(match home_of(&state, topic, locator)? {
+                Some((queue, offset, _)) => Some((queue, offset)),
+                // A dead letter is still known by the locator that it failed with.
+                None => state.get::<Letters>(&(topic, locator))?.map(|row| (QueueId(0), row.value)),
+            })
+        })
+        .await
     }
 
     /// The message at a locator, if it is in one of the topic's queues.

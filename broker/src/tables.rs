@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AccessKey, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId, Offset,
-    QueueId, Secret, TopicName,
+    Pendings, QueueId, Retention, Secret, TopicChange, TopicName,
     ids::{LedgerId, SubscriptionId, TopicId},
     limits::{self, millis},
+    run_clock::RunClock,
 };
 
 macro_rules! tables {
@@ -66,10 +67,21 @@ tables! {
     34 Users: AccessKey => UserRow;
     /// What was deleted and still has rows, which go a bounded number at a time.
     35 Graves: u64 => Grave;
+    36 Clock: () => RunClock;
+    /// The names of the topics that a group has consumed or waited for. A row outlives its topic.
+    37 Contacts: (GroupName, TopicName) => ContactRow;
+    /// The contacts again, by topic.
+    38 Audiences: (TopicName, GroupName) => ();
+    /// Absent while a topic has no delayed or half message.
+    39 PendingCounts: TopicId => Pendings;
+    /// What a group's consumers were refused lately, newest first.
+    40 Refusals: GroupName => Vec<RefusalRow>;
+    /// How far the letters of a dead-letter topic have been detached from their neighbours.
+    41 Detached: TopicId => Offset;
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
-    /// Messages by the hashes of their id and content.
+    /// Messages by the hashes of their id and content. One that no resend can match has its locator for the latter.
     65 Ids: (TopicId, u64, u64) => Expiring<IdRow>, expiring: true;
     /// Messages by the hash of a key.
     66 Keys: (TopicId, u64, Locator) => Expiring<()>, expiring: true;
@@ -80,6 +92,12 @@ tables! {
     69 Verdicts: (TopicId, Locator) => Expiring<bool>, expiring: true;
     /// The ids of recalled messages, by scope and topic. A repeat cannot read the message any more.
     70 Recalls: (TopicId, TopicId, Locator) => Expiring<String>, expiring: true;
+    /// A message's latest place in a dead-letter topic, by the locator that it failed with.
+    71 Letters: (TopicId, Locator) => Expiring<Offset>, expiring: true;
+    /// The queue and offset that a dead letter had in the topic that it was sent to.
+    72 Origins: (TopicId, Offset) => Expiring<(QueueId, Offset)>, expiring: true;
+    /// The lease of a message that was handed to a group's retries, by scope and ledger.
+    73 Handovers: (TopicId, LedgerId, Locator) => Expiring<u64>, expiring: true;
 }
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
@@ -97,6 +115,8 @@ pub(crate) struct TotalsRow {
     pub(crate) leases: u64,
     /// No timer is due before this, so a scan that starts here passes no tombstones.
     pub(crate) next_timer_ms: Option<u64>,
+    /// The format whose tables have been built; 0 for format 1.
+    pub(crate) format: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +131,9 @@ pub(crate) struct TopicRow {
     /// 0: no limit.
     pub(crate) retention_bytes: u64,
     pub(crate) dedup_window_ms: u64,
+    pub(crate) dedup_classic: bool,
+    /// A user has set the retention, to what happens to be the default's age.
+    pub(crate) default_age_by_choice: bool,
 }
 
 impl TopicRow {
@@ -118,17 +141,26 @@ impl TopicRow {
         (0..self.queues).map(QueueId)
     }
 
-    /// Whether retention should take the topic's oldest message.
-    pub(crate) fn is_over_retention(&self, oldest_ms: u64, bytes: u64, now_ms: u64) -> bool {
-        self.is_too_old(oldest_ms, now_ms) || self.excess_bytes(bytes) > 0
+    /// Whether its groups hold its retention back.
+    pub(crate) fn has_default_retention(&self) -> bool {
+        self.retention_ms == limits::DEFAULT_RETENTION_MS && !self.default_age_by_choice
     }
 
-    pub(crate) fn is_too_old(&self, stored_ms: u64, now_ms: u64) -> bool {
-        self.retention_ms > 0 && now_ms.saturating_sub(stored_ms) > self.retention_ms
-    }
-
-    pub(crate) fn excess_bytes(&self, bytes: u64) -> u64 {
-        if self.retention_bytes == 0 { 0 } else { bytes.saturating_sub(self.retention_bytes) }
+    pub(crate) fn changed(self, change: TopicChange) -> Self {
+        let (retention_ms, default_age_by_choice) = match change.retention {
+            None => (self.retention_ms, self.default_age_by_choice),
+            Some(Retention::Default) => (limits::DEFAULT_RETENTION_MS, false),
+            Some(Retention::Millis(ms)) => (ms, ms == limits::DEFAULT_RETENTION_MS),
+        };
+        Self {
+            queues: change.queues.unwrap_or(self.queues),
+            retention_ms,
+            default_age_by_choice,
+            retention_bytes: change.retention_bytes.unwrap_or(self.retention_bytes),
+            dedup_window_ms: change.dedup_window_ms.unwrap_or(self.dedup_window_ms),
+            dedup_classic: change.dedup_classic.unwrap_or(self.dedup_classic),
+            ..self
+        }
     }
 }
 
@@ -197,9 +229,9 @@ impl HalfRow {
     const MAX_CHECKS: u32 = 15;
 
     /// Whether its producers have had every chance, so that it is rolled back.
-    pub(crate) fn is_abandoned(&self, now_ms: u64) -> bool {
+    pub(crate) fn is_abandoned(&self, now_ms: u64, clock: &RunClock) -> bool {
         self.checks >= Self::MAX_CHECKS && self.next_check_ms <= now_ms
-            || self.stored_ms + Self::LIFETIME_MS <= now_ms
+            || self.stored_ms <= clock.cutoff_ms(Self::LIFETIME_MS)
     }
 }
 
@@ -210,6 +242,32 @@ pub(crate) struct SubscriptionRow {
     pub(crate) topic: TopicName,
     /// The filters that receives have used lately, each with when it was last noted.
     pub(crate) filters: Vec<(FilterText, u64)>,
+    /// Until this time a start position may still apply to the queues without an offset. From then on the
+    /// group reads them from their beginning.
+    pub(crate) first_contact_until_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ContactRow {
+    /// When the group last had a consumer of the topic, to the minute. A member counts without being noted here.
+    pub(crate) seen_ms: u64,
+    /// The messages that retention took before the group had.
+    pub(crate) missed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RefusalRow {
+    pub(crate) reason: String,
+    /// The topic that the reason names.
+    pub(crate) topic: Option<TopicName>,
+    /// Whose consumer it was.
+    pub(crate) user: Option<AccessKey>,
+    pub(crate) at_ms: u64,
+}
+
+impl RefusalRow {
+    /// For one group.
+    pub(crate) const KEPT: usize = 16;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -317,6 +375,8 @@ pub(crate) struct IdRow {
 pub(crate) struct ProducerRow {
     pub(crate) epoch: u32,
     pub(crate) next: u64,
+    /// The hash of its topic's name; 0 if that is not known.
+    pub(crate) topic: u64,
 }
 
 /// Where a sent message went.

@@ -21,7 +21,7 @@ use tokio_util::{
 
 use crate::{
     Account, Error, Lane, Message, Result, Room, TopicName,
-    command::{Command, Reply, Send},
+    command::{Command, Reply},
     entry::Draft,
     limits,
     pace::{Pace, Trip},
@@ -86,18 +86,18 @@ impl Writer {
         self.enqueue(None, command, Vec::new(), bytes, None, deadline)
     }
 
-    /// [`submit`](Self::submit), for a send.
-    pub(crate) fn submit_send(
+    /// [`submit`](Self::submit), for a command that stores messages.
+    pub(crate) fn submit_with_messages(
         &self,
         topic: TopicName,
-        send: Send,
+        command: Command,
         messages: Vec<Message>,
         room: Option<Room>,
         deadline: Instant,
     ) -> impl Future<Output = Result<Reply>> + use<> {
         // The command carries a hash of each key.
         let bytes = messages.iter().map(|it| it.size() + 16 + 10 * it.keys.len()).sum();
-        self.enqueue(Some(topic), Command::Send(send), messages, bytes, room, deadline)
+        self.enqueue(Some(topic), command, messages, bytes, room, deadline)
     }
 
     fn enqueue(

@@ -7,7 +7,7 @@ use crate::{
         AddNodeRequest, Cluster, CreateUserRequest, CreateUserResponse, DeleteTopicRequest,
         DeleteUserRequest, GetClusterRequest, GetTopicRequest, Grant, GrantRightRequest,
         ListTopicsRequest, ListUsersRequest, PutTopicRequest, RemoveNodeRequest,
-        RevokeRightRequest, Topic, TransferLeaderRequest, User,
+        RevokeRightRequest, Topic, TopicLoss, TransferLeaderRequest, User,
     },
 };
 
@@ -25,6 +25,11 @@ impl Client {
     /// Creates a topic, or changes the settings that are given.
     pub async fn put_topic(&self, request: PutTopicRequest) -> Result<Topic> {
         rpc!(self, Idempotent, admin.put_topic(request))
+    }
+
+    /// How many messages [`Client::put_topic`] would delete at once from a topic that exists.
+    pub async fn preview_topic_change(&self, request: PutTopicRequest) -> Result<TopicLoss> {
+        rpc!(self, Read, admin.preview_topic_change(request))
     }
 
     /// A topic's settings, and the bounds of its queues.

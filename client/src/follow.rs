@@ -12,7 +12,7 @@ use futures::{Stream, future::try_join_all};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Client, Filter, Position, Result, StoredMessage, call::persist};
+use crate::{Client, Filter, Position, Result, StoredMessage, call::persist, pull::resume_after};
 
 const PULL_MESSAGES: u32 = 1024;
 const NEW_QUEUES_EVERY: Duration = Duration::from_secs(2);
@@ -100,7 +100,7 @@ impl Reader {
                 .max(PULL_MESSAGES)
                 .filter(self.filter.clone());
             let reply = persist(|| pull.clone().into_future()).await?;
-            offset = reply.next_offset;
+            offset = resume_after(offset, &reply);
             if !reply.messages.is_empty() {
                 // This fails only once the stream is dropped, which also ends this task.
                 let _ = self.output.send(Ok(reply.messages)).await;

@@ -4,10 +4,10 @@ use crate::{
     Client, Position, Result,
     call::rpc,
     proto::{
-        CommitOffsetRequest, DeleteGroupRequest, GetGroupRequest, GetOffsetRequest, Group,
-        GroupInfo, ListDeadLettersRequest, ListGroupsRequest, PutGroupRequest,
-        ReplayDeadLettersRequest, ReplayDeadLettersResponse, SeekRequest,
-        list_dead_letters_response::DeadLetter, seek_response::Move,
+        CommitOffsetRequest, DeleteGroupRequest, DropDeadLettersRequest, DropDeadLettersResponse,
+        GetGroupRequest, GetOffsetRequest, Group, GroupInfo, ListDeadLettersRequest,
+        ListGroupsRequest, PutGroupRequest, ReplayDeadLettersRequest, ReplayDeadLettersResponse,
+        SeekRequest, SeekResponse, list_dead_letters_response::DeadLetter, seek_response::Move,
     },
 };
 
@@ -58,7 +58,8 @@ impl Client {
         topic: &str,
         queue: u32,
     ) -> Result<Option<u64>> {
-        let request = GetOffsetRequest { group: group.into(), topic: topic.into(), queue };
+        let request =
+            GetOffsetRequest { group: group.into(), topic: topic.into(), queue, start: None };
         Ok(rpc!(self, Read, groups.get_offset(request))?.offset)
     }
 
@@ -68,9 +69,14 @@ impl Client {
         self.seek_with(SeekRequest { group, topic, position: Some(to), ..Default::default() }).await
     }
 
-    /// [`Client::seek`], as a dry run or for one queue. A move in one queue keeps the leases.
+    /// [`Client::seek`], as a dry run or for one queue.
     pub async fn seek_with(&self, request: SeekRequest) -> Result<Vec<Move>> {
-        Ok(rpc!(self, Once, groups.seek(request))?.moves)
+        Ok(self.seek_counting(request).await?.moves)
+    }
+
+    /// [`Client::seek_with`], which also tells how many unacked messages the group forgets.
+    pub async fn seek_counting(&self, request: SeekRequest) -> Result<SeekResponse> {
+        rpc!(self, Once, groups.seek(request))
     }
 
     /// Up to `max` of a group's dead letters, from an offset of its dead-letter topic.
@@ -92,5 +98,15 @@ impl Client {
     ) -> Result<ReplayDeadLettersResponse> {
         let request = ReplayDeadLettersRequest { group: group.into(), max_messages: max };
         rpc!(self, Once, groups.replay_dead_letters(request))
+    }
+
+    /// Gives up a group's dead letters that lie before an offset of its dead-letter topic.
+    pub async fn drop_dead_letters(
+        &self,
+        group: &str,
+        before_offset: u64,
+    ) -> Result<DropDeadLettersResponse> {
+        let request = DropDeadLettersRequest { group: group.into(), before_offset };
+        rpc!(self, Idempotent, groups.drop_dead_letters(request))
     }
 }

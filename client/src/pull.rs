@@ -97,3 +97,9 @@ impl IntoFuture for Pull {
         })
     }
 }
+
+/// Where a reader goes on after a pull from `offset`. One that was beyond the queue's end had its place in a topic
+/// that has since been made anew or restored, and may have read none of this one.
+pub(crate) fn resume_after(offset: u64, reply: &PullResponse) -> u64 {
+    if reply.next_offset < offset { reply.min_offset } else { reply.next_offset }
+}

@@ -18,6 +18,7 @@
 mod binary;
 mod builder;
 mod cluster;
+mod faketime;
 mod http;
 mod network;
 mod node;
@@ -32,6 +33,7 @@ pub use self::{
     binary::{binary, cache, holdfast, repository},
     builder::ClusterBuilder,
     cluster::Cluster,
+    faketime::faketime_library,
     http::{Http, Reply},
     network::in_own_network,
     node::{Node, NodeSpec},

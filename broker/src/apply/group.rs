@@ -4,19 +4,21 @@ use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room};
 use crate::{
-    Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, Move, Offset, QueueId,
+    Code, Existence, Fence, FilterText, GroupChange, GroupName, GroupSettings, Offset, QueueId,
     command::{Consumption, Reply},
     ids::{LedgerId, SubscriptionId, TopicId},
     limits,
     tables::{
         Assignments, Grave, Groups, LedgerRow, Ledgers, Locks, Members, OffsetRow, Offsets,
-        SubscriptionRow, Subscriptions, Topics,
+        SubscriptionRow, Subscriptions,
     },
     view::no_such_group,
 };
 
 /// How many different filters a subscription remembers.
 const FILTERS_NOTED: usize = 16;
+/// How long a new group's members have to say where they start. Some ask for each queue in turn.
+const FIRST_CONTACT_MS: u64 = 60_000;
 
 impl Apply<'_, '_> {
     /// The group's settings, creating it on first use.
@@ -30,8 +32,21 @@ impl Apply<'_, '_> {
         Ok(GroupSettings::default())
     }
 
+    pub(super) fn has_group(&self, name: &GroupName) -> Applied<bool> {
+        Ok(self.txn.get::<Groups>(name)?.is_some())
+    }
+
     pub(super) fn put_group(&mut self, name: &GroupName, change: GroupChange) -> Applied {
-        let settings = change.applied_to(self.group(name)?);
+        let (exists, expected) = (self.has_group(name)?, change.existence);
+        if !exists && expected == Existence::Present {
+            return Err(no_such_group(name).into());
+        }
+        let old = self.group(name)?;
+        let settings = change.applied_to(old.clone());
+        if exists && expected == Existence::Absent && settings != old {
+            let fault = format!("group {name} exists with other settings, and was left as it is");
+            return Err(Code::Conflict.because(fault).into());
+        }
         self.txn.put::<Groups>(name, &settings);
         Ok(Reply::Group(settings))
     }
@@ -44,6 +59,7 @@ impl Apply<'_, '_> {
         for (key, _) in self.txn.scan_prefix::<Members>(name, usize::MAX)? {
             self.txn.delete::<Members>(&key);
         }
+        self.forget_contacts(name)?;
         self.txn.delete::<Groups>(name);
         self.totals.groups -= 1;
         Ok(Reply::Done)
@@ -55,14 +71,48 @@ impl Apply<'_, '_> {
         of: &Consumption,
         topic: TopicId,
     ) -> Applied<SubscriptionRow> {
+        let window_ms = if self.rules.tracks_groups { self.now_ms + FIRST_CONTACT_MS } else { 0 };
+        self.subscription_or(of, topic, window_ms)
+    }
+
+    /// The same for a command that itself says where the group stands, so that no start position applies later.
+    pub(super) fn placed_subscription(
+        &mut self,
+        of: &Consumption,
+        topic: TopicId,
+    ) -> Applied<SubscriptionRow> {
+        self.note_consumer(&of.group, &of.topic)?;
+        self.subscription_or(of, topic, 0)
+    }
+
+    fn subscription_or(
+        &mut self,
+        of: &Consumption,
+        topic: TopicId,
+        first_contact_until_ms: u64,
+    ) -> Applied<SubscriptionRow> {
+        if let Some(subscription) = self.txn.get::<Subscriptions>(&(of.group.clone(), topic))? {
+            return Ok(subscription);
+        }
+        self.group(&of.group)?;
+        self.make_contact(&of.group, &of.topic)?;
+        Ok(self.open_subscription(of, topic, first_contact_until_ms)?)
+    }
+
+    /// The subscription of a group that exists, creating it if need be.
+    pub(super) fn open_subscription(
+        &mut self,
+        of: &Consumption,
+        topic: TopicId,
+        first_contact_until_ms: u64,
+    ) -> holdfast_storage::Result<SubscriptionRow> {
         let key = (of.group.clone(), topic);
         if let Some(subscription) = self.txn.get::<Subscriptions>(&key)? {
             return Ok(subscription);
         }
-        self.group(&of.group)?;
         let (id, ledger) = (SubscriptionId(self.next_id()), self.open_ledger(&of.group, topic));
-        let subscription =
-            SubscriptionRow { id, ledger, topic: of.topic.clone(), filters: Vec::new() };
+        let (topic, filters) = (of.topic.clone(), Vec::new());
+        let subscription = SubscriptionRow { id, ledger, topic, filters, first_contact_until_ms };
         self.txn.put::<Subscriptions>(&key, &subscription);
         Ok(subscription)
     }
@@ -81,7 +131,7 @@ impl Apply<'_, '_> {
         self.close_ledger(subscription.ledger)
     }
 
-    fn open_ledger(&mut self, group: &GroupName, topic: TopicId) -> LedgerId {
+    pub(super) fn open_ledger(&mut self, group: &GroupName, topic: TopicId) -> LedgerId {
         let id = LedgerId(self.next_id());
         self.txn.put::<Ledgers>(
             &id,
@@ -90,7 +140,7 @@ impl Apply<'_, '_> {
         id
     }
 
-    fn close_ledger(&mut self, id: LedgerId) -> Applied<()> {
+    pub(super) fn close_ledger(&mut self, id: LedgerId) -> Applied<()> {
         if self.txn.get::<Ledgers>(&id)?.is_some_and(|ledger| ledger.open > 0) {
             self.bury(Grave::Leases(id, 0));
             self.bury(Grave::Blocked(id, 0, 0));
@@ -109,18 +159,22 @@ impl Apply<'_, '_> {
         let key = (of.group.clone(), topic.id);
         let is_new = self.txn.get::<Subscriptions>(&key)?.is_none();
         let mut subscription = self.subscription(of, topic.id)?;
-        for (queue, offset) in start.into_iter().filter(|_| is_new) {
-            self.txn.put::<Offsets>(
-                &(subscription.id, queue),
-                &OffsetRow { offset, ..OffsetRow::default() },
-            );
+        self.note_consumer(&of.group, &of.topic)?;
+        if !start.is_empty() && (is_new || self.now_ms < subscription.first_contact_until_ms) {
+            subscription.first_contact_until_ms = 0;
+            for (queue, offset) in start {
+                let key = (subscription.id, queue);
+                if self.txn.get::<Offsets>(&key)?.is_none() {
+                    self.txn.put::<Offsets>(&key, &OffsetRow { offset, ..OffsetRow::default() });
+                }
+            }
         }
         if let Some(filter) = filter {
             subscription.filters.retain(|(noted, _)| *noted != filter);
             subscription.filters.insert(0, (filter, self.now_ms));
             subscription.filters.truncate(FILTERS_NOTED);
-            self.txn.put::<Subscriptions>(&key, &subscription);
         }
+        self.txn.put::<Subscriptions>(&key, &subscription);
         Ok(Reply::Done)
     }
 
@@ -137,14 +191,19 @@ impl Apply<'_, '_> {
                 .because("the queue has a later owner, or the group was moved or deleted")
         };
         // Generations are ids, so one from before the subscription began belongs to a deleted group or topic.
-        if let Fence::Generation(generation) = fence {
-            let subscription = self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?;
-            subscription
-                .filter(|known| (known.id.0..=self.totals.last_id).contains(&generation))
-                .ok_or_else(stale)?;
+        let known = self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?.map(|row| row.id);
+        match fence {
+            Fence::Generation(generation) => {
+                known
+                    .filter(|id| (id.0..=self.totals.last_id).contains(&generation))
+                    .ok_or_else(stale)?;
+            }
+            Fence::AnyOffset if known.is_none() => return Ok(Reply::Done),
+            Fence::AnyOffset | Fence::UnseenSeek | Fence::None => {}
         }
-        let key = (self.subscription(of, topic.id)?.id, queue);
-        let stored = self.txn.get::<Offsets>(&key)?.unwrap_or_default();
+        let key = (self.placed_subscription(of, topic.id)?.id, queue);
+        let found = self.txn.get::<Offsets>(&key)?;
+        let stored = found.unwrap_or_default();
         let generation = match fence {
             Fence::Generation(generation) if generation < stored.generation => {
                 return Err(stale().into());
@@ -160,61 +219,10 @@ impl Apply<'_, '_> {
             }
             Fence::Generation(generation) => generation,
             Fence::UnseenSeek if stored.unseen_seek => return Ok(Reply::Done),
-            Fence::UnseenSeek | Fence::None => stored.generation,
+            Fence::AnyOffset if found.is_some() => return Ok(Reply::Done),
+            Fence::AnyOffset | Fence::UnseenSeek | Fence::None => stored.generation,
         };
         self.txn.put::<Offsets>(&key, &OffsetRow { offset, generation, unseen_seek: false });
-        Ok(Reply::Done)
-    }
-
-    pub(super) fn seek(
-        &mut self,
-        of: &Consumption,
-        targets: Vec<(QueueId, Offset)>,
-        forget_leases: bool,
-    ) -> Applied {
-        let topic = self.topic_with_queues(&of.topic, targets.iter().map(|(queue, _)| *queue))?;
-        let mut subscription = self.subscription(of, topic.id)?;
-        if forget_leases {
-            self.close_ledger(subscription.ledger)?;
-            subscription.ledger = self.open_ledger(&of.group, topic.id);
-        }
-        self.txn.put::<Subscriptions>(&(of.group.clone(), topic.id), &subscription);
-        let (generation, mut assignment) =
-            (self.next_id(), self.txn.get::<Assignments>(&subscription.id)?);
-        let mut moves = Vec::new();
-        for (queue, offset) in targets {
-            let before =
-                self.txn.get::<Offsets>(&(subscription.id, queue))?.map(|stored| stored.offset);
-            self.txn.put::<Offsets>(
-                &(subscription.id, queue),
-                &OffsetRow { offset, generation, unseen_seek: true },
-            );
-            if let Some((_, assigned)) =
-                assignment.as_mut().and_then(|row| row.queues.get_mut(queue.0 as usize))
-            {
-                *assigned = generation;
-            }
-            moves.push(Move { queue, before, after: offset });
-        }
-        if let Some(mut assignment) = assignment {
-            assignment.version = generation;
-            self.txn.put::<Assignments>(&subscription.id, &assignment);
-        }
-        Ok(Reply::Moves(moves))
-    }
-
-    pub(super) fn saw_seek(&mut self, of: &Consumption, queue: QueueId, offset: Offset) -> Applied {
-        if let Some(topic) = self.txn.get::<Topics>(&of.topic)?
-            && let Some(subscription) =
-                self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?
-            && let Some(stored) = self.txn.get::<Offsets>(&(subscription.id, queue))?
-            && stored.offset == offset
-        {
-            self.txn.put::<Offsets>(
-                &(subscription.id, queue),
-                &OffsetRow { unseen_seek: false, ..stored },
-            );
-        }
         Ok(Reply::Done)
     }
 }

@@ -41,6 +41,7 @@ impl Apply<'_, '_> {
         for key in members {
             let Some(member) = self.txn.get::<Members>(&key)? else { continue };
             self.txn.delete::<Members>(&key);
+            member.subscriptions.keys().try_for_each(|topic| self.note_consumer(&key.0, topic))?;
             // Classic consumers trust a lock for its whole term, so theirs are left to run out.
             for topic in assigned_topics(&member) {
                 self.release_locks(&key.0, topic, &member.id)?;

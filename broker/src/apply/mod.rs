@@ -5,17 +5,22 @@
 //! a refusal changes nothing, except that a refused retry or replay may have created its group's subscription.
 //! A storage error stops the node.
 
-mod cleanup;
+mod contact;
+mod dead_letter;
+mod grave;
 mod group;
 mod lease;
 mod member;
 mod pending;
 mod queue;
+mod seek;
 mod send;
 mod settle;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod trim;
+mod upgrade;
 mod user;
 
 use std::sync::Arc;
@@ -28,7 +33,10 @@ use crate::{
     Code, Error, Locator, TopicName,
     command::{Command, Reply},
     entry::Entry,
-    tables::{Totals, TotalsRow},
+    format1,
+    rules::{FORMAT, Rules},
+    run_clock::RunClock,
+    tables::{Clock, Totals, TotalsRow},
     view::Publisher,
     writer::Replies,
 };
@@ -57,7 +65,7 @@ impl Machine for StateMachine {
         txn: &mut Txn<'_>,
         committed: Committed,
     ) -> holdfast_storage::Result<Replies> {
-        let Committed { index, time_ms, payload, .. } = committed;
+        let Committed { index, time_ms, previous_time_ms, payload } = committed;
         self.time_ms = Some(time_ms);
         self.publisher.holds.set_applying(true);
         let (bytes, totals) = (payload.len(), txn.get::<Totals>(&())?.unwrap_or_default());
@@ -65,8 +73,10 @@ impl Machine for StateMachine {
         // Pinned for the duration, so that whatever keeps one of its messages can add a pin.
         let has_messages = entry.has(0);
         txn.pin_new(index, bytes, has_messages.into());
+        let is_current = entry.format() == FORMAT;
         let mut apply = Apply {
             txn,
+            rules: if is_current { Rules::CURRENT } else { format1::RULES },
             now_ms: time_ms,
             totals: totals.clone(),
             timer_floor: &mut self.timer_floor,
@@ -74,6 +84,9 @@ impl Machine for StateMachine {
             next_slot: 0,
             dead_letters: 0,
         };
+        if is_current && totals.format < FORMAT {
+            apply.upgrade(previous_time_ms)?;
+        }
         let replies = entry.commands()?.into_iter().map(|command| apply.reply_to(&entry, command));
         let replies = replies.collect::<Result<_, _>>()?;
         apply.flush_appends();
@@ -128,6 +141,9 @@ fn reply<T>(applied: Applied<T>) -> holdfast_storage::Result<crate::Result<T>> {
     }
 }
 
+/// What one command may delete, so that one apply stays short.
+const ROWS_AT_ONCE: usize = 1024;
+
 fn check_room(what: &str, count: u64, limit: u64) -> Applied<()> {
     if count >= limit {
         return Err(Code::LimitReached
@@ -140,6 +156,7 @@ fn check_room(what: &str, count: u64, limit: u64) -> Applied<()> {
 /// The application of one entry.
 struct Apply<'a, 'store> {
     txn: &'a mut Txn<'store>,
+    rules: Rules,
     now_ms: u64,
     totals: TotalsRow,
     timer_floor: &'a mut (u64, Locator),
@@ -180,7 +197,7 @@ impl Apply<'_, '_> {
             Command::PutGroup { group, change } => self.put_group(&group, change),
             Command::DeleteGroup { group } => self.delete_group(&group),
             Command::Commit { of, queue, offset, fence } => self.commit(&of, queue, offset, fence),
-            Command::Seek { of, targets, forget_leases } => self.seek(&of, targets, forget_leases),
+            Command::Seek { of, targets, every_queue } => self.seek(&of, targets, every_queue),
             Command::SawSeek { of, queue, offset } => self.saw_seek(&of, queue, offset),
             Command::Join { group, member } => self.join(&group, &member),
             Command::Leave { members } => self.leave(members),
@@ -201,14 +218,31 @@ impl Apply<'_, '_> {
             Command::FireTimers => self.fire_timers(),
             Command::AbandonHalves { halves } => self.abandon_halves(halves),
             Command::ExpireLeases { leases } => self.expire_leases(leases),
-            Command::Trim { topics } => self.trim(&topics),
+            Command::Trim(topics) => self.trim(&topics),
             Command::ClearGrave { grave } => self.clear_grave(grave),
+            Command::Await { of } => self.await_topic(&of),
+            Command::NoteRefusal { group, refusal } => self.note_refusal(&group, refusal),
+            Command::DropLetters { group, until } => self.drop_letters(&group, until),
+            Command::ReportRunningTime { span_ms, ran_ms } => {
+                self.report_running_time(span_ms, ran_ms)
+            }
+            Command::DetachLetters(letters) => self.detach_letters(index, &letters),
+            Command::PutTopicOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
+            Command::PutGroupOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
+            Command::TrimOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
         }
     }
 
     fn next_id(&mut self) -> u64 {
         self.totals.last_id += 1;
         self.totals.last_id
+    }
+
+    fn clock(&self) -> holdfast_storage::Result<RunClock> {
+        if !self.rules.counts_running_time {
+            return Ok(RunClock::unbroken(self.now_ms));
+        }
+        Ok(self.txn.get::<Clock>(&())?.unwrap_or_default())
     }
 
     /// The first log time at which `delay_ms` has surely passed: log time is rounded down.

@@ -4,9 +4,9 @@ use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply};
 use crate::{
-    Code, Locator, RecallHandle, TopicName,
+    Code, Locator, Pendings, RecallHandle, TopicName,
     command::Reply,
-    tables::{HalfRow, Halves, NO_TOPIC, Pending, Recalls, Timers, Turns, Verdicts},
+    tables::{HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, Timers, Turns, Verdicts},
 };
 
 const TIMERS_AT_ONCE: usize = 4096;
@@ -19,6 +19,7 @@ impl Apply<'_, '_> {
             self.txn.scan::<Timers>(last..=(self.now_ms, Locator::LAST), TIMERS_AT_ONCE)?;
         for (key @ (_, locator), pending) in timers {
             self.txn.delete::<Timers>(&key);
+            self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
             self.release(locator, pending, true)?;
             last = key;
         }
@@ -38,6 +39,7 @@ impl Apply<'_, '_> {
         let (timer, recall) = ((due_ms, locator), (NO_TOPIC, topic, locator));
         if let Some(pending) = self.txn.get::<Timers>(&timer)?.filter(|it| it.topic == topic) {
             self.txn.delete::<Timers>(&timer);
+            self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
             self.release(locator, pending, false)?;
             self.record_verdict(locator, false);
             let row = Expiring { written_ms: self.now_ms, value: id };
@@ -66,10 +68,10 @@ impl Apply<'_, '_> {
     }
 
     pub(super) fn claim_checks(&mut self, halves: Vec<Locator>) -> Applied {
-        let mut claimed = Vec::new();
+        let (clock, mut claimed) = (self.clock()?, Vec::new());
         for locator in halves {
             let is_due = |half: &HalfRow| {
-                half.next_check_ms <= self.now_ms && !half.is_abandoned(self.now_ms)
+                half.next_check_ms <= self.now_ms && !half.is_abandoned(self.now_ms, &clock)
             };
             if let Some(half) = self.txn.get::<Halves>(&locator)?.filter(is_due) {
                 let next_check_ms = self.after(HalfRow::CHECK_INTERVAL_MS);
@@ -84,9 +86,12 @@ impl Apply<'_, '_> {
     }
 
     pub(super) fn abandon_halves(&mut self, halves: Vec<Locator>) -> Applied {
+        let clock = self.clock()?;
         for locator in halves {
-            if let Some(half) =
-                self.txn.get::<Halves>(&locator)?.filter(|half| half.is_abandoned(self.now_ms))
+            if let Some(half) = self
+                .txn
+                .get::<Halves>(&locator)?
+                .filter(|half| half.is_abandoned(self.now_ms, &clock))
             {
                 self.end_half(locator, &half, false)?;
             }
@@ -103,7 +108,25 @@ impl Apply<'_, '_> {
         self.txn.delete::<Halves>(&locator);
         self.totals.halves -= 1;
         self.record_verdict(locator, commit);
+        self.count_pending(half.pending, |counts| counts.remove_half(half.pending.bytes))?;
         self.release(locator, half.pending, commit)
+    }
+
+    /// Changes the counts of a pending message's topic, unless that has been deleted.
+    pub(super) fn count_pending(
+        &mut self,
+        Pending { topic, .. }: Pending,
+        change: impl FnOnce(&mut Pendings),
+    ) -> holdfast_storage::Result<()> {
+        if self.rules.counts_pending && self.txn.get::<Turns>(&topic)?.is_some() {
+            let mut counts = self.txn.get::<PendingCounts>(&topic)?.unwrap_or_default();
+            change(&mut counts);
+            match counts == Pendings::default() {
+                true => self.txn.delete::<PendingCounts>(&topic),
+                false => self.txn.put::<PendingCounts>(&topic, &counts),
+            }
+        }
+        Ok(())
     }
 
     /// Gives up a pending message's pin, after delivering it if asked to and if its topic still exists.

@@ -1,4 +1,4 @@
-//! Storing a send: once, however often it is retried.
+//! Storing a send. It is taken for a repeat only on a sure sign: when in doubt, it is stored.
 
 use std::cmp::Ordering;
 
@@ -6,8 +6,8 @@ use holdfast_storage::{Expiring, Read, planted};
 
 use super::{Applied, Apply};
 use crate::{
-    Code, Locator, QueueId, Result, Sequence, TopicName,
-    command::{Parcel, Release, Reply, Route, Send},
+    Code, Locator, QueueId, Repeats, Result, Sequence, TopicName,
+    command::{Parcel, Release, Reply, Route, Send, text_hash},
     limits::{self, PRODUCER_WINDOW},
     tables::{
         Answers, HalfRow, Halves, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, Placed,
@@ -49,49 +49,59 @@ fn turn_of(Sequence { epoch, number, .. }: Sequence, known: Option<ProducerRow>)
     }
 }
 
+/// Whether a message with the id and content of a recent one is taken for a repeat of it.
+fn is_matched(topic: TopicRow, repeats: Repeats) -> bool {
+    topic.dedup_window_ms > 0
+        && (repeats == Repeats::ById || repeats == Repeats::ByIdIfOptedIn && topic.dedup_classic)
+}
+
 impl Apply<'_, '_> {
     pub(super) fn send(&mut self, index: u64, name: &TopicName, send: &Send) -> Applied {
         let first_slot = self.next_slot;
         self.next_slot += send.parcels.len();
+        let topic_hash = if self.rules.binds_producers { text_hash(name.as_str()) } else { 0 };
         if let Some(sequence) = send.sequence
             && !planted("no-dedup")
-            && let Some(placements) = self.repeated(sequence)?
+            && let Some(placements) = self.repeated(sequence, topic_hash)?
         {
-            return Ok(Reply::Placed(placements));
+            return Ok(Reply::Placed(placements.into_iter().map(|first| (first, true)).collect()));
         }
         let topic = self.admit(name, send)?;
         let known_turn = self.txn.get::<Turns>(&topic.id)?;
         let mut turn = known_turn.unwrap_or(0);
-        let mut placements = Vec::with_capacity(send.parcels.len());
+        let mut placed = Vec::with_capacity(send.parcels.len());
         for (slot, parcel) in (first_slot..).zip(&send.parcels) {
-            let earlier = if send.deduplicate && !planted("no-dedup") {
-                self.duplicate_of(topic, parcel)?
-            } else {
-                None
-            };
+            if let Some(earlier) = self.duplicate_of(topic, send.repeats, parcel)? {
+                placed.push((earlier, true));
+                continue;
+            }
             let locator =
                 Locator::new(index, u16::try_from(slot).expect("an entry's messages are limited"));
-            placements.push(match earlier {
-                Some(placement) => placement,
-                None => self.place(name, topic, locator, parcel, &mut turn)?,
-            });
+            let placement = self.place(name, topic, locator, parcel, &mut turn)?;
+            self.index(topic, send.repeats, parcel, placement)?;
+            placed.push((placement, false));
         }
         if known_turn != Some(turn) {
             self.txn.put::<Turns>(&topic.id, &turn);
         }
         if let Some(Sequence { producer, epoch, number }) = send.sequence {
-            let (written_ms, value) = (self.now_ms, ProducerRow { epoch, next: number + 1 });
+            let written_ms = self.now_ms;
+            let value = ProducerRow { epoch, next: number + 1, topic: topic_hash };
             self.txn.put::<Producers>(&(NO_TOPIC, producer), &Expiring { written_ms, value });
-            let answer = Expiring { written_ms, value: placements };
+            let answer = Expiring { written_ms, value: placed.iter().map(|(it, _)| *it).collect() };
             self.txn.put::<Answers>(&(NO_TOPIC, producer, number % PRODUCER_WINDOW), &answer);
-            placements = answer.value;
         }
-        Ok(Reply::Placed(placements))
+        Ok(Reply::Placed(placed))
     }
 
     /// The first answer to this request, if it has been stored before.
-    fn repeated(&self, sequence: Sequence) -> Applied<Option<Vec<Placement>>> {
+    fn repeated(&self, sequence: Sequence, topic_hash: u64) -> Applied<Option<Vec<Placement>>> {
         let known = self.remembered(self.txn.get::<Producers>(&(NO_TOPIC, sequence.producer))?);
+        if known.is_some_and(|known| ![0, topic_hash].contains(&known.topic)) {
+            let fault =
+                "this producer id is in use on another topic: give each topic one of its own";
+            return Err(Code::Conflict.because(fault).into());
+        }
         if turn_of(sequence, known)? == Turn::Next {
             return Ok(None);
         }
@@ -140,13 +150,28 @@ impl Apply<'_, '_> {
             return Err(Code::LimitReached.because(fault).into());
         }
         existing.map_or_else(
-            || self.check_room_for_topic().map(|()| self.create_topic(name, queues)),
+            || self.check_room_for_topic().and_then(|()| self.create_topic(name, queues)),
             Ok,
         )
     }
 
-    fn duplicate_of(&self, topic: TopicRow, parcel: &Parcel) -> Applied<Option<Placement>> {
-        let Some((id, content)) = parcel.fingerprint.filter(|_| topic.dedup_window_ms > 0) else {
+    fn duplicate_of(
+        &self,
+        topic: TopicRow,
+        repeats: Repeats,
+        parcel: &Parcel,
+    ) -> Applied<Option<Placement>> {
+        if let Repeats::OfDeadLetter(failed) = repeats {
+            let letter = self.waiting_letter(topic.id, failed)?;
+            let queued = |offset| Placement {
+                locator: failed,
+                queue: QueueId(0),
+                state: Placed::Queued(offset),
+            };
+            return Ok(letter.map(queued));
+        }
+        let is_matched = is_matched(topic, repeats) && !planted("no-dedup");
+        let Some((id, content)) = parcel.fingerprint.filter(|_| is_matched) else {
             return Ok(None);
         };
         let earlier = self.txn.get::<Ids>(&(topic.id, id, content))?.map(|row| row.value);
@@ -183,8 +208,8 @@ impl Apply<'_, '_> {
             Route::NextInTurn => QueueId(std::mem::replace(turn, (*turn + 1) % topic.queues)),
         };
         let pending = Pending { topic: topic.id, queue, bytes: parcel.bytes };
-        let (state, readable_by_ms) = match &parcel.release {
-            Release::Now => (Placed::Queued(self.append(locator, pending)?), self.now_ms),
+        let state = match &parcel.release {
+            Release::Now => Placed::Queued(self.append(locator, pending)?),
             Release::AfterMs(delay_ms) => self.delay(locator, pending, self.after(*delay_ms))?,
             Release::AtMs(due_ms) => self.delay(locator, pending, self.now_ms.max(*due_ms))?,
             Release::OnCommit { producer_group, first_check_ms } => {
@@ -203,31 +228,61 @@ impl Apply<'_, '_> {
                     },
                 );
                 self.totals.halves += 1;
-                (Placed::Half, self.now_ms + HalfRow::LIFETIME_MS)
+                self.count_pending(pending, |counts| counts.add_half(pending.bytes))?;
+                Placed::Half
             }
         };
-        let placement = Placement { locator, queue, state };
+        Ok(Placement { locator, queue, state })
+    }
+
+    /// Writes the rows by which a message is found, and its repeats are matched.
+    fn index(
+        &mut self,
+        topic: TopicRow,
+        repeats: Repeats,
+        parcel: &Parcel,
+        placement: Placement,
+    ) -> Applied<()> {
+        let readable_by_ms = match placement.state {
+            Placed::Queued(_) => self.now_ms,
+            Placed::DueAt(due_ms) => due_ms,
+            Placed::Half => self.now_ms + HalfRow::LIFETIME_MS,
+        };
+        if let (Repeats::OfDeadLetter(failed), Placed::Queued(offset)) = (repeats, placement.state)
+        {
+            self.note_letter(topic.id, failed, offset);
+        }
         if let Some((id, content)) = parcel.fingerprint {
+            let own_key = |of: Placement| (topic.id, id, of.locator.to_i64().cast_unsigned());
+            let mut key = (topic.id, id, content);
+            if self.rules.indexes_each_copy && !is_matched(topic, repeats) {
+                key = own_key(placement);
+            } else if self.rules.indexes_each_copy
+                && let Some(earlier) = self.txn.get::<Ids>(&key)?
+            {
+                self.txn.put::<Ids>(&own_key(earlier.value.placement), &earlier);
+            }
             let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
             let written_ms = readable_by_ms.max(value.dedup_until_ms);
-            self.txn.put::<Ids>(&(topic.id, id, content), &Expiring { written_ms, value });
+            self.txn.put::<Ids>(&key, &Expiring { written_ms, value });
         }
         for key in &parcel.key_hashes {
             self.txn.put::<Keys>(
-                &(topic.id, *key, locator),
+                &(topic.id, *key, placement.locator),
                 &Expiring { written_ms: readable_by_ms, value: () },
             );
         }
-        Ok(placement)
+        Ok(())
     }
 
-    fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<(Placed, u64)> {
+    fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<Placed> {
+        self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
         self.txn.pin(locator.entry())?;
         self.txn.put::<Timers>(&(due_ms, locator), &pending);
         *self.timer_floor = (due_ms, locator).min(*self.timer_floor);
         self.totals.next_timer_ms =
             Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));
-        Ok((Placed::DueAt(due_ms), due_ms))
+        Ok(Placed::DueAt(due_ms))
     }
 }
 
@@ -237,7 +292,7 @@ mod tests {
 
     #[test]
     fn a_numbered_request_at_each_edge_of_the_window() {
-        let known = Some(ProducerRow { epoch: 2, next: 20 });
+        let known = Some(ProducerRow { epoch: 2, next: 20, topic: 0 });
         for (case, known, epoch, number, want) in [
             ("first ever", None, 0, 0, Ok(Turn::Next)),
             ("forgotten", None, 0, 5, Err(Code::ProducerExpired)),

@@ -1,14 +1,14 @@
-//! Ending leases: acks, retries and dead letters.
+//! Ending leases: acks and retries.
 
-use holdfast_storage::Read;
+use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply, check_room, lease::Ledger, reply};
 use crate::{
     Code, GroupName, Offset, QueueId, Receipt, Settlement,
-    command::{Consumption, Reply, Requeue},
+    command::{Consumption, Reply},
     ids::{LedgerId, TopicId},
     limits::{self, millis},
-    tables::{Holder, Leasable, LeaseRow, Leases, Pending, Replays, Topics},
+    tables::{Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
 };
 
 impl Apply<'_, '_> {
@@ -124,26 +124,6 @@ impl Apply<'_, '_> {
         Ok(reply)
     }
 
-    pub(super) fn dead_letter(
-        &mut self,
-        ledger: &mut Ledger,
-        number: u64,
-        lease: &LeaseRow,
-    ) -> Applied<()> {
-        self.append_dead_letter(&ledger.row.group, &lease.message)?;
-        self.finish(ledger, number, lease)
-    }
-
-    /// The letter points at the same body. Its topic is created even past the limit, rather than lose it.
-    fn append_dead_letter(&mut self, group: &GroupName, message: &Leasable) -> Applied<()> {
-        let name = group.dead_letter_topic();
-        let topic =
-            self.txn.get::<Topics>(&name)?.unwrap_or_else(|| self.create_topic(&name, 1)).id;
-        self.append(message.locator, Pending { topic, queue: QueueId(0), bytes: message.bytes })?;
-        self.dead_letters += 1;
-        Ok(())
-    }
-
     pub(super) fn retry(
         &mut self,
         of: &Consumption,
@@ -158,10 +138,19 @@ impl Apply<'_, '_> {
                 .into());
         };
         let mut ledger = self.ledger_of(of, topic)?;
-        if attempts >= ledger.settings.max_attempts {
+        let handover = (NO_TOPIC, ledger.id, message.locator);
+        if let Some(number) = self.remembered(self.txn.get::<Handovers>(&handover)?)
+            && self.txn.get::<Leases>(&(ledger.id, number))?.is_some()
+        {
+            // It is among the retries already.
+        } else if attempts >= ledger.settings.max_attempts {
             self.append_dead_letter(&of.group, &message)?;
         } else {
             self.check_room_for_lease(&ledger)?;
+            if self.rules.tracks_letters {
+                let number = Expiring { written_ms: self.now_ms, value: ledger.row.next_lease };
+                self.txn.put::<Handovers>(&handover, &number);
+            }
             let visible_ms = self.after(ledger.settings.delay_after_ms(attempts));
             self.take(&mut ledger, message, attempts, visible_ms)?;
             self.save_ledger(&ledger);
@@ -169,55 +158,14 @@ impl Apply<'_, '_> {
         Ok(Reply::Done)
     }
 
-    /// Stops early at a ledger that is full. Replays nothing if another replay came first.
-    pub(super) fn replay(
-        &mut self,
-        group: &GroupName,
-        from: Offset,
-        letters: Vec<Option<Requeue>>,
-    ) -> Applied {
-        let topic = self.topic(&group.dead_letter_topic())?.id;
-        let start = self
-            .txn
-            .get::<Replays>(&topic)?
-            .unwrap_or_default()
-            .max(self.queue(topic, QueueId(0))?.min);
-        let mut replayed = 0;
-        for letter in letters.into_iter().filter(|_| start == from) {
-            let Some(message) = self.messages(topic, QueueId(0), from.plus(replayed), 1)?.pop()
-            else {
-                break;
-            };
-            match reply(letter.map_or(Ok(()), |origin| self.requeue(group, message, origin)))? {
-                Ok(()) => replayed += 1,
-                Err(refusal) if replayed == 0 => return Err(refusal.into()),
-                Err(_) => break,
-            }
-        }
-        self.txn.put::<Replays>(&topic, &start.plus(replayed));
-        Ok(Reply::Replayed(replayed))
-    }
-
-    /// A letter whose topic has been deleted has nowhere to go, and is passed over.
-    fn requeue(&mut self, group: &GroupName, letter: Leasable, origin: Requeue) -> Applied<()> {
-        let Some(topic) = self.txn.get::<Topics>(&origin.topic)? else { return Ok(()) };
-        let mut ledger = self.ledger_of(&Consumption::new(group, &origin.topic), topic.id)?;
-        self.check_room_for_lease(&ledger)?;
-        let message =
-            Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
-        self.take(&mut ledger, message, 0, self.now_ms)?;
-        self.save_ledger(&ledger);
-        Ok(())
-    }
-
-    fn ledger_of(&mut self, of: &Consumption, topic: TopicId) -> Applied<Ledger> {
+    pub(super) fn ledger_of(&mut self, of: &Consumption, topic: TopicId) -> Applied<Ledger> {
         let id = self.subscription(of, topic)?.ledger;
         Ok(self
             .ledger(id)?
             .ok_or_else(|| holdfast_storage::Error::Bug("a subscription has no ledger".into()))?)
     }
 
-    fn check_room_for_lease(&self, ledger: &Ledger) -> Applied<()> {
+    pub(super) fn check_room_for_lease(&self, ledger: &Ledger) -> Applied<()> {
         check_room("unacked messages in the group", ledger.row.open, limits::OPEN_LEASES)?;
         check_room("unacked messages in all", self.totals.leases, limits::ALL_OPEN_LEASES)
     }

@@ -6,16 +6,28 @@ use holdfast_storage::{Read, SHARD};
 
 use super::{Applied, Apply, check_room};
 use crate::{
-    Code, GroupName, Locator, Offset, QueueId, TopicChange, TopicName,
+    Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicName,
     command::Reply,
     ids::TopicId,
     limits::{self, millis},
-    tables::{Grave, Queues, Replays, Subscriptions, TopicRow, Topics, Turns},
+    tables::{
+        Detached, Grave, PendingCounts, Queues, Replays, Subscriptions, TopicRow, Topics, Turns,
+    },
     view::{check_queue, no_such_topic},
 };
 
-const DEFAULT_RETENTION: Duration = Duration::from_hours(72);
 const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);
+
+/// Answers a request to create a topic that exists. 72 hours pass for the default, which is how they read.
+fn same_topic(name: &TopicName, topic: TopicRow, change: TopicChange) -> Applied {
+    let asked =
+        TopicRow { default_age_by_choice: topic.default_age_by_choice, ..topic.changed(change) };
+    if asked != topic {
+        let fault = format!("topic {name} exists with other settings, and was left as it is");
+        return Err(Code::Conflict.because(fault).into());
+    }
+    Ok(Reply::Done)
+}
 
 impl Apply<'_, '_> {
     pub(super) fn topic(&self, name: &TopicName) -> Applied<TopicRow> {
@@ -36,40 +48,38 @@ impl Apply<'_, '_> {
         check_room("topics", self.totals.topics, limits::NAMED_THINGS)
     }
 
-    pub(super) fn create_topic(&mut self, name: &TopicName, queues: u32) -> TopicRow {
+    pub(super) fn create_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
         let topic = TopicRow {
             id: TopicId(self.next_id()),
             shard: SHARD,
             queues,
             keyed_queues: queues,
-            retention_ms: millis(DEFAULT_RETENTION),
+            retention_ms: limits::DEFAULT_RETENTION_MS,
             retention_bytes: 0,
             dedup_window_ms: millis(DEFAULT_DEDUP_WINDOW),
+            dedup_classic: false,
+            default_age_by_choice: false,
         };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
         self.txn.put::<Turns>(&topic.id, &0);
-        topic
+        self.start_audience(name, topic, 0)?;
+        Ok(topic)
     }
 
     pub(super) fn put_topic(&mut self, name: &TopicName, change: TopicChange) -> Applied {
-        let old = match self.txn.get::<Topics>(name)? {
-            Some(topic) => topic,
-            None if change.must_exist => return Err(no_such_topic(name).into()),
-            None => {
+        let old = match (self.txn.get::<Topics>(name)?, change.existence) {
+            (Some(topic), Existence::Absent) => return same_topic(name, topic, change),
+            (Some(topic), _) => topic,
+            (None, Existence::Present) => return Err(no_such_topic(name).into()),
+            (None, _) => {
                 self.check_room_for_topic()?;
                 let default_queues =
                     if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES };
-                self.create_topic(name, change.queues.unwrap_or(default_queues))
+                self.create_topic(name, change.queues.unwrap_or(default_queues))?
             }
         };
-        let topic = TopicRow {
-            queues: change.queues.unwrap_or(old.queues),
-            retention_ms: change.retention_ms.unwrap_or(old.retention_ms),
-            retention_bytes: change.retention_bytes.unwrap_or(old.retention_bytes),
-            dedup_window_ms: change.dedup_window_ms.unwrap_or(old.dedup_window_ms),
-            ..old
-        };
+        let topic = old.changed(change);
         if topic.queues < old.queues {
             let fault = format!(
                 "topic {name} has {} queues, and cannot shrink to {}",
@@ -79,6 +89,7 @@ impl Apply<'_, '_> {
         }
         self.txn.put::<Topics>(name, &topic);
         if topic.queues > old.queues {
+            self.start_audience(name, topic, old.queues)?;
             self.groups_of(topic.id)?.iter().try_for_each(|group| self.rebalance(group, name))?;
         }
         Ok(Reply::Done)
@@ -95,6 +106,8 @@ impl Apply<'_, '_> {
         self.txn.delete::<Topics>(name);
         self.txn.delete::<Turns>(&topic.id);
         self.txn.delete::<Replays>(&topic.id);
+        self.txn.delete::<Detached>(&topic.id);
+        self.txn.delete::<PendingCounts>(&topic.id);
         self.totals.topics -= 1;
         self.bury(Grave::Runs(topic.id, QueueId(0), Offset(0)));
         if let Some(next_ms) = self.totals.next_timer_ms {

@@ -167,7 +167,7 @@ fn the_longest_and_deepest_filters_fit_in_a_small_stack() {
             let most = (limits::FILTER_BYTES - 3) / link.len();
             assert!(Filter::sql(&chain(most)).unwrap().matches(&message), "{link}");
             assert!(
-                Filter::sql(&chain(most + 1)).unwrap_err().message.ends_with("the limit is 8192"),
+                Filter::sql(&chain(most + 1)).unwrap_err().message.ends_with("the limit is 65536"),
                 "{link}"
             );
         }

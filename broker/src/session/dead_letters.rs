@@ -1,25 +1,28 @@
-//! Listing and replaying a group's dead letters.
+//! Listing, replaying and dropping a group's dead letters.
 
 use std::ops::Range;
 
-use super::{SendRequest, Session};
+use holdfast_storage::Read;
+
+use super::{Repeats, SendRequest, Session};
 use crate::{
-    Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Result, Stored,
+    Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Result, Stored, TopicName,
     command::{Command, Requeue, expect_reply},
     ids::TopicId,
     limits,
     read::Scan,
+    tables::Origins,
 };
 
-/// Replayed in one call, so that one apply stays short.
+/// LettersTaken in one call, so that one apply stays short.
 const REPLAY_MESSAGES: usize = 1024;
 
-/// What a replay did.
+/// What a replay or a drop did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Replayed {
+pub struct LettersTaken {
     /// Dead letters taken by this call.
-    pub replayed: usize,
-    /// Dead letters still to replay.
+    pub taken: usize,
+    /// Dead letters that are still waiting.
     pub remaining: usize,
 }
 
@@ -47,7 +50,7 @@ impl Session {
         &self,
         group: &GroupName,
         max_messages: usize,
-    ) -> Result<Replayed> {
+    ) -> Result<LettersTaken> {
         self.authorize(Need::ADMINISTER.within(group)).await?;
         let letters =
             self.dead_letters(group, Offset(0), max_messages.min(REPLAY_MESSAGES)).await?;
@@ -63,25 +66,46 @@ impl Session {
                     });
                     origins.push(None);
                 } else {
-                    origins.push(Some(self.origin_of(letter).await?));
+                    let is_orphan = !self.broker.view().topics.contains_key(&letter.sent_to);
+                    origins.push(Some(self.origin_of(group, letter).await?));
+                    // Apply stops there, and the copies behind it would be sent by every attempt.
+                    if is_orphan {
+                        break;
+                    }
                 }
             }
             if !copies.is_empty() {
                 self.send(SendRequest {
-                    redelivery: true,
+                    repeats: Repeats::Never,
                     ..SendRequest::new(group.retry_topic(), copies)
                 })
                 .await?;
             }
             let replay = Command::Replay { group: group.clone(), from, letters: origins };
             replayed =
-                expect_reply!(self.broker.writer.submit(replay, self.deadline()).await?, Replayed);
+                expect_reply!(self.broker.writer.submit(replay, self.deadline()).await?, Letters);
         }
+        Ok(self.letters_taken(group, replayed))
+    }
+
+    /// Gives up the dead letters before offset `until` of the dead-letter topic. Safe to repeat.
+    pub async fn drop_dead_letters(
+        &self,
+        group: &GroupName,
+        until: Offset,
+    ) -> Result<LettersTaken> {
+        let mut dropped = 0;
+        if self.unreplayed(Need::ADMINISTER.within(group), group).await?.is_some() {
+            let command = Command::DropLetters { group: group.clone(), until };
+            dropped =
+                expect_reply!(self.broker.writer.submit(command, self.deadline()).await?, Letters);
+        }
+        Ok(self.letters_taken(group, dropped))
+    }
+
+    fn letters_taken(&self, group: &GroupName, taken: usize) -> LettersTaken {
         let left = self.broker.view().dead_letters(group);
-        Ok(Replayed {
-            replayed,
-            remaining: left.map_or(0, |(_, offsets)| offsets.end.since(offsets.start)),
-        })
+        LettersTaken { taken, remaining: left.map_or(0, |(_, it)| it.end.since(it.start)) }
     }
 
     async fn unreplayed(
@@ -100,12 +124,14 @@ impl Session {
         .await
     }
 
-    /// Where retention has taken the original, the letter keeps its place in the dead-letter topic.
-    async fn origin_of(&self, letter: Stored) -> Result<Requeue> {
-        let source = self.broker.view().topics.get(&letter.sent_to).map(|topic| topic.id);
-        let original = match source {
-            Some(topic) => self.broker.place_of(topic, letter.locator).await?,
-            None => None,
+    /// A letter of format 1 whose original is gone keeps its place in the dead-letter topic.
+    async fn origin_of(&self, group: &GroupName, letter: Stored) -> Result<Requeue> {
+        let id_of = |name: &TopicName| self.broker.view().topics.get(name).map(|topic| topic.id);
+        let key = (id_of(&group.dead_letter_topic()).unwrap_or_default(), letter.offset);
+        let noted = self.broker.on_disk(move |store| store.read().get::<Origins>(&key)).await?;
+        let original = match (noted, id_of(&letter.sent_to)) {
+            (None, Some(topic)) => self.broker.place_of(topic, letter.locator).await?,
+            (noted, _) => noted.map(|row| row.value),
         };
         let (queue, offset) = original.unwrap_or((letter.queue, letter.offset));
         Ok(Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset })

@@ -88,13 +88,13 @@ impl Session {
         .await
     }
 
-    /// The message with this locator, as it stands in the topic that it was sent to.
+    /// The message with this locator, as it stands in the topic that it was sent or copied to.
     pub async fn find_by_locator(&self, locator: Locator) -> Result<Stored> {
         let missing =
             || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
         self.current(|view| self.permit(view, Need::ANY)).await?;
-        let sent_to = self.broker.read_message(locator).await?.ok_or_else(missing)?.0;
-        let topic = self.confirmed(|view| self.searchable_in(view, &sent_to)).await?;
+        let home = self.broker.home_topic(locator).await?.ok_or_else(missing)?;
+        let topic = self.confirmed(|view| self.searchable_in(view, &home)).await?;
         self.fetch(topic, vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
     }
 

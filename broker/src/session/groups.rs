@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Session;
 use crate::{
     Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, Member, MemberId, Need, Offset,
-    Position, QueueId, Result, TopicName,
+    QueueId, Refusal, Result, TopicName,
     command::{Command, Consumption, expect_reply},
     session::receive::FILTER_NOTE_MS,
     tables::TopicRow,
@@ -23,17 +23,6 @@ pub struct Commit {
     pub fence: Fence,
 }
 
-/// What a seek does to one queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    /// The queue.
-    pub queue: QueueId,
-    /// The offset that was stored.
-    pub before: Option<Offset>,
-    /// The new one.
-    pub after: Offset,
-}
-
 /// A group, with who is in it and how far behind it is.
 #[derive(Clone, Debug)]
 pub struct GroupInfo {
@@ -47,6 +36,10 @@ pub struct GroupInfo {
     pub topics: Vec<GroupTopic>,
     /// Dead letters that have not been replayed.
     pub dead_letters: u64,
+    /// Messages that retention took before the group had, in topics since deleted too.
+    pub missed: u64,
+    /// What its consumers were refused lately, and may not have shown.
+    pub refusals: Vec<Refusal>,
 }
 
 /// A group's progress in one topic.
@@ -60,6 +53,10 @@ pub struct GroupTopic {
     pub unacked: u64,
     /// The filters in use. More than one means that consumers disagree.
     pub filters: Vec<FilterText>,
+    /// Messages that retention took before the group had.
+    pub missed: u64,
+    /// Whether the topic keeps messages past their age for this group.
+    pub holds_back: bool,
 }
 
 /// A group's progress in one queue.
@@ -98,7 +95,7 @@ impl Session {
     pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
         self.current(|view| {
             self.permit(view, Need::CONSUME.within(group))?;
-            Ok(GroupInfo::of(view, group, view.group(group)?, self.broker.now_ms(view)))
+            Ok(self.describe_group(view, group, view.group(group)?))
         })
         .await
     }
@@ -111,11 +108,7 @@ impl Session {
                 .groups
                 .iter()
                 .filter(|(name, _)| self.permit(view, Need::CONSUME.within(name)).is_ok());
-            Ok(visible
-                .map(|(name, settings)| {
-                    GroupInfo::of(view, name, settings, self.broker.now_ms(view))
-                })
-                .collect())
+            Ok(visible.map(|(name, settings)| self.describe_group(view, name, settings)).collect())
         })
         .await
     }
@@ -146,9 +139,17 @@ impl Session {
         queue: QueueId,
         commit: &Commit,
     ) -> Result<()> {
-        let stored =
-            self.confirmed(|view| self.stored_offset(view, &commit.group, topic, queue)).await?;
-        if stored != Some(commit.offset) {
+        let is_news = |view: &View| {
+            let stored = self.stored_offset(view, &commit.group, topic, queue)?;
+            Ok(match commit.fence {
+                Fence::AnyOffset => {
+                    stored.is_none()
+                        && view.subscription(&commit.group, view.topic(topic)?.id).is_some()
+                }
+                _ => stored != Some(commit.offset),
+            })
+        };
+        if self.confirmed(is_news).await? {
             drop(self.broker.writer.submit(commit.command(topic, queue)?, self.deadline()));
         }
         Ok(())
@@ -164,7 +165,7 @@ impl Session {
         self.current(|view| self.stored_offset(view, group, topic, queue)).await
     }
 
-    fn stored_offset(
+    pub(super) fn stored_offset(
         &self,
         view: &View,
         group: &GroupName,
@@ -173,48 +174,6 @@ impl Session {
     ) -> Result<Option<Offset>> {
         self.permit(view, Need::CONSUME.on(topic).within(group))?;
         Ok(view.offset(group, view.topic_with_queue(topic, queue)?.id, queue).map(|row| row.offset))
-    }
-
-    /// The moves that [`seek`](Self::seek) would make.
-    pub async fn plan_seek(
-        &self,
-        group: &GroupName,
-        topic: &TopicName,
-        queue: Option<QueueId>,
-        position: Position,
-    ) -> Result<Vec<Move>> {
-        let row = self
-            .current(|view| {
-                self.permit(view, Need::ADMINISTER.on(topic).within(group))?;
-                view.topic_with_queue(topic, queue.unwrap_or_default())
-            })
-            .await?;
-        let mut moves = Vec::new();
-        for queue in row.queue_ids().filter(|each| queue.is_none_or(|only| only == *each)) {
-            let before =
-                self.broker.view().offset(group, row.id, queue).map(|stored| stored.offset);
-            moves.push(Move { queue, before, after: self.resolve(row.id, queue, position).await? });
-        }
-        Ok(moves)
-    }
-
-    /// Moves a group in one queue or in all. Moving it in all also forgets its leases and waiting retries in
-    /// the topic. Running consumers follow.
-    pub async fn seek(
-        &self,
-        group: &GroupName,
-        topic: &TopicName,
-        queue: Option<QueueId>,
-        position: Position,
-    ) -> Result<Vec<Move>> {
-        let planned = self.plan_seek(group, topic, queue, position).await?;
-        let targets = planned.iter().map(|planned| (planned.queue, planned.after)).collect();
-        let seek = Command::Seek {
-            of: Consumption::new(group, topic),
-            targets,
-            forget_leases: queue.is_none(),
-        };
-        Ok(expect_reply!(self.broker.writer.submit(seek, self.deadline()).await?, Moves))
     }
 }
 
@@ -236,21 +195,37 @@ impl Commit {
     }
 }
 
-impl GroupInfo {
-    pub(crate) fn of(view: &View, name: &GroupName, settings: &GroupSettings, now_ms: u64) -> Self {
+impl Session {
+    pub(super) fn describe_group(
+        &self,
+        view: &View,
+        name: &GroupName,
+        settings: &GroupSettings,
+    ) -> GroupInfo {
+        let now_ms = self.broker.now_ms(view);
         let members: Vec<Member> = view.members_of(name).cloned().collect();
         let subscribed = view.subscriptions_of(name).map(|subscription| &subscription.topic);
         let topics: BTreeSet<&TopicName> = subscribed
             .chain(members.iter().flat_map(|member| member.subscriptions.keys()))
             .collect();
         let topics = topics.into_iter().filter_map(|topic| {
-            Some(GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms))
+            let row =
+                GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms);
+            Some(GroupTopic { holds_back: self.broker.ageing.holds_back(name, topic), ..row })
         });
         let topics = topics.collect();
         let dead_letters = view
             .dead_letters(name)
             .map_or(0, |(_, offsets)| offsets.end.since(offsets.start) as u64);
-        Self { name: name.clone(), settings: settings.clone(), members, topics, dead_letters }
+        GroupInfo {
+            name: name.clone(),
+            settings: settings.clone(),
+            missed: view.contacts_of(name).map(|contact| contact.missed).sum(),
+            refusals: self.refusals_of(view, name, &members),
+            members,
+            topics,
+            dead_letters,
+        }
     }
 }
 
@@ -287,6 +262,8 @@ impl GroupTopic {
             queues: queues.collect(),
             unacked: ledger.map_or(0, |ledger| ledger.open + ledger.blocked),
             filters: filters.into_iter().cloned().collect(),
+            missed: view.contact(group, name).map_or(0, |contact| contact.missed),
+            holds_back: false,
         }
     }
 }

@@ -29,7 +29,7 @@ impl Session {
     /// Joins a group, or stays in it. This node vouches for the member for `lifetime`, and the member is removed
     /// about 3 s after no node does. Writes to the log only if the member is new or has changed.
     pub async fn join(&self, group: &GroupName, member: Member, lifetime: Duration) -> Result<()> {
-        member.check()?;
+        let member = member.for_the_record()?;
         let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
         self.broker.presence.vouch(group, &member.id, lifetime);
         if !recorded {

@@ -11,9 +11,12 @@ mod groups;
 mod members;
 mod pull;
 mod receive;
+mod refusals;
 mod room;
+mod seek;
 mod send;
 mod settle;
+mod start;
 mod status;
 mod topics;
 mod transactions;
@@ -27,17 +30,20 @@ use tokio::time::Instant;
 
 pub use self::{
     admin::User,
-    dead_letters::Replayed,
-    groups::{Commit, GroupInfo, GroupQueue, GroupTopic, Move},
+    dead_letters::LettersTaken,
+    groups::{Commit, GroupInfo, GroupQueue, GroupTopic},
     members::Assignment,
     pull::{PullRequest, PullStatus, Pulled},
     receive::{Delivery, ReceiveRequest},
-    send::SendRequest,
+    refusals::Refusal,
+    seek::{Move, SeekRequest, Sought},
+    send::{Repeats, SendRequest},
+    start::Start,
     status::Backlog,
-    topics::{Topic, TopicChange, stored_topics},
+    topics::{Loss, Pendings, Topic, stored_topics},
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
-pub(crate) use self::{receive::Receivers, transactions::Checkers};
+pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};
 use crate::{
     AccessKey, Code, Credentials, Message, Need, Result, Secret, Tab,
     broker::Shared,

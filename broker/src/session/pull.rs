@@ -38,7 +38,7 @@ pub struct PullRequest {
     pub filter: Filter,
     /// A commit for this queue, which the pull does not wait for.
     pub commit: Option<Commit>,
-    /// Answer `OffsetMoved`, once, when this group is sought.
+    /// Once this group is sought, answer `OffsetMoved` until a pull begins at its new offset.
     pub follow_seeks_of: Option<GroupName>,
 }
 
@@ -89,6 +89,9 @@ struct Seen {
     topic: TopicId,
     stored: Range<Offset>,
     sought: Option<Offset>,
+    /// Where a group's consumer goes from beyond the end. It was there in a topic that has since been deleted, or
+    /// restored from a backup, so the end is no more its place than any other.
+    fallback: Option<Offset>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -129,7 +132,7 @@ impl Session {
         let (mut hold, mut parked) =
             (self.broker.holds.hold(&self.tab, request.filter.size()), None);
         loop {
-            let Seen { topic, stored, sought } =
+            let Seen { topic, stored, sought, fallback } =
                 self.confirmed(|view| self.look(view, &request)).await?;
             let answer = |status, next_offset, messages| Pulled {
                 status,
@@ -142,14 +145,17 @@ impl Session {
                 false => answer(PullStatus::NoMatchedMessage, cursor, Vec::new()),
             };
             if let Some(target) = sought {
-                Box::pin(self.note_seek_seen(&request, target)).await?;
+                // Only a pull from there shows that the consumer knows: this reply may be lost.
                 if target != request.offset {
                     return Ok(answer(PullStatus::OffsetMoved, target, Vec::new()));
                 }
+                Box::pin(self.note_seek_seen(&request, target)).await?;
+                cursor = target;
                 continue;
             }
             match decide(&stored, cursor, Instant::now() < deadline, confirmed) {
                 Step::Moved(offset) => {
+                    let offset = fallback.filter(|_| cursor > stored.end).unwrap_or(offset);
                     return Ok(answer(PullStatus::OffsetMoved, offset, Vec::new()));
                 }
                 Step::Empty => return Ok(nothing(cursor)),
@@ -201,10 +207,13 @@ impl Session {
         self.permit(view, Need { group, ..Need::CONSUME.on(&request.topic) })?;
         let topic = view.topic_with_queue(&request.topic, request.queue)?.id;
         let queue = view.queue(topic, request.queue);
-        let sought = group
-            .and_then(|group| view.offset(group, topic, request.queue))
-            .filter(|row| row.unseen_seek);
-        Ok(Seen { topic, stored: queue.min..queue.max, sought: sought.map(|row| row.offset) })
+        let offset = group.and_then(|group| view.offset(group, topic, request.queue));
+        let sought = offset.filter(|row| row.unseen_seek).map(|row| row.offset);
+        let kept = offset.map(|row| row.offset).filter(|it| (queue.min..=queue.max).contains(it));
+        let is_past_the_end = request.offset > queue.max;
+        let consumes = |group| is_past_the_end && view.members_of(group).next().is_some();
+        let fallback = group.is_some_and(consumes).then(|| kept.unwrap_or(queue.min));
+        Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback })
     }
 
     async fn note_seek_seen(&self, request: &PullRequest, offset: Offset) -> Result<()> {

@@ -18,7 +18,7 @@ use tokio::{
 use super::Session;
 use crate::{
     Filter, FilterText, GroupName, MemberId, Need, Offset, Position, QueueId, Receipt, Result,
-    Settlement, Stored, TopicName,
+    Settlement, Start, Stored, TopicName,
     command::{Claim, Command, Consumption, Granted, Lease, expect_reply, text_hash},
     hold::HoldKey,
     ids::{LedgerId, TopicId},
@@ -29,6 +29,8 @@ use crate::{
 
 /// A filter that stays in use is noted in the log this often, for `GroupInfo`.
 pub(super) const FILTER_NOTE_MS: u64 = 30_000;
+/// And no more of it than this.
+const FILTER_NOTE_BYTES: usize = 1024;
 /// How far past blocked keys a FIFO receive looks in one round.
 const FIFO_LOOKAHEAD: usize = 256;
 /// The queues that a filtered or FIFO receive reads in one round.
@@ -54,7 +56,7 @@ pub struct ReceiveRequest {
     /// The group skips the new messages that this does not match. Retries are not filtered.
     pub filter: Filter,
     /// Where a group that is new to the topic starts.
-    pub start: Position,
+    pub start: Start,
     /// Lease no new messages: for a consumer that pulls those itself.
     pub retries_only: bool,
     /// Repeated after a failure, returns the leases that the lost reply carried.
@@ -73,7 +75,7 @@ impl ReceiveRequest {
             wait: limits::DEFAULT_WAIT,
             lease: limits::DEFAULT_LEASE,
             filter: Filter::default(),
-            start: Position::Earliest,
+            start: Start::At(Position::Earliest),
             retries_only: false,
             request_id: None,
             renew_for: None,
@@ -215,38 +217,27 @@ impl Session {
     /// Makes sure that the group has a place in the topic, and that the log knows of this filter.
     /// [`receive`](Self::receive) does so itself.
     pub async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
-        let filter = (!request.retries_only).then(|| FilterText::from(&request.filter));
-        let (topic, noted) = self
-            .confirmed(|view| {
-                self.permit(view, Need::CONSUME.on(&request.topic).within(&request.group))?;
-                let (topic, now_ms) = (view.topic(&request.topic)?, self.broker.now_ms(view));
-                let is_fresh = |(noted, noted_ms): &(FilterText, u64)| {
-                    Some(noted) == filter.as_ref() && noted_ms + FILTER_NOTE_MS > now_ms
-                };
-                let subscription = view.subscription(&request.group, topic.id);
-                Ok((
-                    topic,
-                    subscription
-                        .map(|known| filter.is_none() || known.filters.iter().any(is_fresh)),
-                ))
-            })
-            .await?;
-        if noted == Some(true) {
-            return Ok(());
-        }
-        let mut start = Vec::new();
-        if noted.is_none() && request.start != Position::Earliest && !request.retries_only {
-            self.barrier().await?;
-            for queue in topic.queue_ids() {
-                start.push((queue, self.resolve(topic.id, queue, request.start).await?));
-            }
-        }
-        let subscribe = Command::Subscribe {
-            of: Consumption::new(&request.group, &request.topic),
-            filter,
-            start,
+        let ReceiveRequest { group, topic, retries_only, .. } = request;
+        let filter =
+            (!retries_only).then(|| FilterText::from(&request.filter).abridged(FILTER_NOTE_BYTES));
+        let look = |view: &View| {
+            self.permit(view, Need::CONSUME.on(topic).within(group))?;
+            let (topic, now_ms) = (view.topic(topic)?, self.broker.now_ms(view));
+            let is_fresh = |(noted, noted_ms): &(FilterText, u64)| {
+                Some(noted) == filter.as_ref() && noted_ms + FILTER_NOTE_MS > now_ms
+            };
+            let is_noted = view
+                .subscription(group, topic.id)
+                .is_some_and(|known| filter.is_none() || known.filters.iter().any(is_fresh));
+            let is_new = !retries_only && self.is_first_contact(view, group, topic.id);
+            Ok((topic, is_noted, is_new))
         };
-        self.broker.writer.submit(subscribe, self.deadline()).await.map(drop)
+        let (topic, start) = match self.confirmed(look).await? {
+            (_, true, false) => return Ok(()),
+            (topic, false, false) => (topic, None),
+            (_, _, true) => (self.current(look).await?.0, Some(request.start)),
+        };
+        self.enter(&Consumption::new(group, &request.topic), topic, start, filter).await
     }
 
     /// `None` if the group has just been deleted.

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures::future::Either;
+use serde::{Deserialize, Serialize};
 
 use super::Session;
 use crate::{
-    Code, Error, Message, Need, Outcome, Outgoing, RecallHandle, Result, Sent, Sequence, TopicName,
-    TransactionId, Visibility,
+    Code, Error, Locator, Message, Need, Outcome, Outgoing, RecallHandle, Result, Sent, Sequence,
+    TopicName, TransactionId, Visibility,
     command::{Command, Parcel, Release, Route, Send, expect_reply, text_hash},
     limits,
     tables::{HalfRow, Placed, Placement},
@@ -26,8 +27,22 @@ pub struct SendRequest {
     pub sequence: Option<Sequence>,
     /// The queues of the topic, should this send create it.
     pub default_queues: u32,
-    /// Stores the messages even if ones with the same id and content were stored a moment ago.
-    pub redelivery: bool,
+    /// Which of the messages count as stored already.
+    pub repeats: Repeats,
+}
+
+/// What shows that a message repeats an earlier one. The order of the variants is the on-disk format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Repeats {
+    /// Nothing does.
+    Never,
+    /// The same id and content, within the topic's window. For ids that are made for each call, or chosen.
+    ById,
+    /// The same, if the topic has `dedup_classic`. For ids that a client keeps on an object which it may send
+    /// again on purpose.
+    ByIdIfOptedIn,
+    /// The message is a dead letter of the one with this locator, and that has one which is still waiting.
+    OfDeadLetter(Locator),
 }
 
 impl SendRequest {
@@ -38,7 +53,7 @@ impl SendRequest {
             messages,
             sequence: None,
             default_queues: limits::DEFAULT_QUEUES,
-            redelivery: false,
+            repeats: Repeats::ById,
         }
     }
 }
@@ -68,8 +83,9 @@ impl Session {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
-            let (writer, room) = (&self.broker.writer, self.tab.hand_over());
-            (ids, writer.submit_send(request.topic, send, messages, room, self.deadline()))
+            let (writer, room, send) =
+                (&self.broker.writer, self.tab.hand_over(), Command::Send(send));
+            (ids, writer.submit_with_messages(request.topic, send, messages, room, self.deadline()))
         });
         async move {
             let (ids, reply) = submitted?;
@@ -81,11 +97,12 @@ impl Session {
 
     /// Checks a request whole, and describes it for apply.
     fn describe(&self, request: &SendRequest) -> Result<Send> {
-        let SendRequest { topic, messages, sequence, default_queues, redelivery } = request;
+        let SendRequest { topic, messages, sequence, default_queues, repeats } = request;
         if self.broker.replica.disk_full() {
             return Err(Code::DiskFull
                 .because("the cluster's disks are nearly full: free space or shorten retention"));
         }
+        self.broker.ageing.check_room_in(topic)?;
         if messages.is_empty() {
             return Err(Code::InvalidArgument.because("a send needs at least one message"));
         }
@@ -115,7 +132,7 @@ impl Session {
         Ok(Send {
             create_with,
             sequence: *sequence,
-            deduplicate: !redelivery,
+            repeats: *repeats,
             parcels: parcels.collect::<Result<_>>()?,
         })
     }
@@ -182,11 +199,12 @@ fn content_hash(message: &Message) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(&message.body, seed)
 }
 
-fn sent(id: String, Placement { locator, queue, state }: Placement) -> Sent {
+fn sent(id: String, (Placement { locator, queue, state }, duplicate): (Placement, bool)) -> Sent {
     let outcome = match state {
         Placed::Queued(offset) => Outcome::Queued(offset),
         Placed::DueAt(due_ms) => Outcome::Delayed(RecallHandle { due_ms, locator }),
         Placed::Half => Outcome::Half(TransactionId(locator)),
     };
-    Sent { id: if id.is_empty() { locator.message_id() } else { id }, queue, locator, outcome }
+    let id = if id.is_empty() { locator.message_id() } else { id };
+    Sent { id, queue, locator, outcome, duplicate }
 }

@@ -1,7 +1,9 @@
 //! What operators watch. It comes from this node's view, so that it is there when no leader is.
 
 use super::Session;
-use crate::{Broker, Cluster, GroupInfo, GroupName, Need, Result};
+use crate::{Broker, Cluster, GroupName, Need, Result};
+
+const HOLDERS_SHOWN: usize = 100;
 
 /// What a group has yet to deal with.
 #[derive(Clone, Debug)]
@@ -12,6 +14,10 @@ pub struct Backlog {
     pub lag: u64,
     /// Dead letters that have not been replayed.
     pub dead_letters: u64,
+    /// Messages that retention took before the group had.
+    pub missed: u64,
+    /// The topics that keep messages past their age for this group.
+    pub topics_held_back: u64,
 }
 
 impl Session {
@@ -23,7 +29,24 @@ impl Session {
         } else {
             known?;
         }
-        Ok(Broker(self.broker.clone()).cluster())
+        let mut cluster = Broker(self.broker.clone()).cluster();
+        let (holders, refuses_sends) = self.broker.ageing.holders();
+        let view = self.broker.view();
+        let pairs =
+            holders.iter().flat_map(|(topic, groups)| groups.iter().map(move |it| (topic, it)));
+        let visible = |&(topic, group): &(_, _)| {
+            self.has_right(&view, Need::ANY.on(topic).within(group)).is_ok()
+        };
+        for (topic, group) in pairs.filter(visible).take(HOLDERS_SHOWN) {
+            let fact = format!("group {group} holds back topic {topic}, past its 72 hours");
+            match refuses_sends {
+                true => cluster
+                    .problems
+                    .push(format!("{fact}; sends to it are refused for lack of disk space")),
+                false => cluster.warnings.push(fact),
+            }
+        }
+        Ok(cluster)
     }
 
     /// The backlog of each group that the caller may consume in.
@@ -33,10 +56,18 @@ impl Session {
         let backlog = |group: GroupName| {
             let view = self.broker.view();
             self.has_right(&view, Need::CONSUME.within(&group)).ok()?;
-            let info = GroupInfo::of(&view, &group, view.groups.get(&group)?, view.log_time_ms);
+            let info = self.describe_group(&view, &group, view.groups.get(&group)?);
             let lag =
                 info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum();
-            Some(Backlog { group, lag, dead_letters: info.dead_letters })
+            let topics_held_back =
+                info.topics.iter().filter(|topic| topic.holds_back).count() as u64;
+            Some(Backlog {
+                group,
+                lag,
+                dead_letters: info.dead_letters,
+                missed: info.missed,
+                topics_held_back,
+            })
         };
         groups.into_iter().filter_map(backlog).collect()
     }

@@ -7,8 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Session;
 use crate::{
-    Code, Need, Offset, Result, TopicName, command::Command, limits, tables::TopicRow, view::View,
+    Code, Need, Offset, QueueId, Result, TopicChange, TopicName,
+    command::Command,
+    retention::{Cutter, Limits},
+    tables::TopicRow,
+    view::View,
 };
+
+/// A preview gives up counting after this many runs, some seconds of reading.
+const PREVIEW_RUNS: usize = 1_000_000;
+/// What goes within this time goes at once, as far as whoever asks can tell.
+const PREVIEW_AHEAD_MS: u64 = 10_000;
 
 /// A topic's settings and extent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,45 +28,93 @@ pub struct Topic {
     pub queues: Vec<Range<Offset>>,
     /// 0: no limit.
     pub retention_ms: u64,
+    /// Whether that is the default, which also keeps what a group has not finished.
+    pub retention_default: bool,
     /// 0: no limit.
     pub retention_bytes: u64,
     /// For how long a resend with the same id and content is stored once. 0: off.
     pub dedup_window_ms: u64,
-    /// The size of the messages kept.
+    /// Whether that goes for classic RocketMQ sends too.
+    pub dedup_classic: bool,
+    /// The size of the messages kept, the pending ones included.
     pub stored_bytes: u64,
+    /// The messages that have no offset yet.
+    pub pending: Pendings,
 }
 
-/// The settings to change. See [`Topic`].
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "as in Topic")]
-pub struct TopicChange {
-    /// Can grow, never shrink.
-    pub queues: Option<u32>,
-    pub retention_ms: Option<u64>,
-    pub retention_bytes: Option<u64>,
-    pub dedup_window_ms: Option<u64>,
-    /// Fail rather than create the topic.
-    pub must_exist: bool,
+/// A topic's messages that have no offset yet. The order of the fields is the on-disk format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pendings {
+    /// Those that wait for their time.
+    pub delayed: u64,
+    /// Those that wait for their transaction.
+    pub half: u64,
+    /// The size of both.
+    pub bytes: u64,
+}
+
+impl Pendings {
+    pub(crate) fn add_delayed(&mut self, bytes: u64) {
+        (self.delayed, self.bytes) = (self.delayed + 1, self.bytes + bytes);
+    }
+
+    pub(crate) fn remove_delayed(&mut self, bytes: u64) {
+        (self.delayed, self.bytes) = (self.delayed - 1, self.bytes - bytes);
+    }
+
+    pub(crate) fn add_half(&mut self, bytes: u64) {
+        (self.half, self.bytes) = (self.half + 1, self.bytes + bytes);
+    }
+
+    pub(crate) fn remove_half(&mut self, bytes: u64) {
+        (self.half, self.bytes) = (self.half - 1, self.bytes - bytes);
+    }
+}
+
+/// What a change of a topic's retention would delete at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loss {
+    /// The number of messages.
+    pub messages: u64,
+    /// There are more, too many to count.
+    pub and_more: bool,
 }
 
 impl Session {
     /// Creates a topic, or changes the settings that are given. Safe to repeat.
     pub async fn put_topic(&self, name: &TopicName, change: TopicChange) -> Result<Topic> {
-        if let Some(queues) = change.queues.filter(|queues| !(1..=limits::QUEUES).contains(queues))
-        {
-            let fault =
-                format!("{queues} queues were asked for; a topic has 1 to {}", limits::QUEUES);
-            return Err(Code::InvalidArgument.because(fault));
-        }
-        if name.holds_dead_letters() && change.queues.is_some_and(|queues| queues > 1) {
-            return Err(Code::InvalidArgument.because("a dead-letter topic has one queue"));
-        }
-        let window = std::time::Duration::from_millis(change.dedup_window_ms.unwrap_or(0));
-        limits::check_duration("the deduplication window", window, limits::DELAY)?;
+        change.check(name)?;
         self.write(Need::ADMINISTER.on(name), Command::PutTopic { topic: name.clone(), change })
             .await?;
         let view = self.broker.view();
         Ok(describe(&view, name, view.topic(name)?))
+    }
+
+    /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
+    pub async fn preview_topic_change(
+        &self,
+        name: &TopicName,
+        change: TopicChange,
+    ) -> Result<Loss> {
+        change.check(name)?;
+        let cutters = self.current(|view| {
+            self.permit(view, Need::ADMINISTER.on(name))?;
+            let (known, now) = (view.topic(name)?, self.broker.run_clock(view));
+            let soon = now.clone().advanced(PREVIEW_AHEAD_MS, now.as_of_ms + PREVIEW_AHEAD_MS);
+            Ok([known, TopicRow { queues: known.queues, ..known.changed(change) }].map(|topic| {
+                let held_from = view.held_from(name, topic, &soon);
+                let held_from = move |queue: QueueId| held_from[queue.0 as usize];
+                let queues = view.queues_of(topic.id).map(|(queue, row)| (queue, *row)).collect();
+                Cutter::new(topic.id, queues, Limits::of(topic, &soon), held_from, 64)
+            }))
+        });
+        let [unchanged, changed] = cutters.await?;
+        self.broker
+            .on_disk(move |store| {
+                let (anyway, all) = (count_cuts(store, unchanged)?, count_cuts(store, changed)?);
+                Ok(Loss { messages: all.messages.saturating_sub(anyway.messages), ..all })
+            })
+            .await
     }
 
     /// Describes a topic, with everything acknowledged so far.
@@ -106,7 +163,8 @@ impl Session {
         .await
     }
 
-    /// Deletes a topic with its messages, pending ones included, and every group's place in it.
+    /// Deletes a topic with its messages, pending ones included. Its groups will read a new topic of this
+    /// name from the beginning.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
         self.write(Need::ADMINISTER.on(name), Command::DeleteTopic { topic: name.clone() })
             .await
@@ -120,14 +178,32 @@ pub fn stored_topics(store: &Store) -> holdfast_storage::Result<Vec<Topic>> {
     Ok(view.topics.iter().map(|(name, topic)| describe(&view, name, *topic)).collect())
 }
 
+fn count_cuts(
+    store: &Store,
+    mut cutter: Cutter<impl Fn(QueueId) -> Offset>,
+) -> holdfast_storage::Result<Loss> {
+    let mut messages = 0;
+    for _ in 0..PREVIEW_RUNS {
+        match cutter.next(&store.read())? {
+            Some(cut) => messages += cut.offsets.end.0 - cut.offsets.start.0,
+            None => return Ok(Loss { messages, and_more: false }),
+        }
+    }
+    Ok(Loss { messages, and_more: true })
+}
+
 fn describe(view: &View, name: &TopicName, topic: TopicRow) -> Topic {
     let queues = topic.queue_ids().map(|queue| view.queue(topic.id, queue));
+    let pending = view.pending(topic.id);
     Topic {
         name: name.clone(),
         queues: queues.clone().map(|queue| queue.min..queue.max).collect(),
         retention_ms: topic.retention_ms,
         retention_bytes: topic.retention_bytes,
         dedup_window_ms: topic.dedup_window_ms,
-        stored_bytes: queues.map(|queue| queue.bytes).sum(),
+        retention_default: topic.has_default_retention(),
+        dedup_classic: topic.dedup_classic,
+        stored_bytes: queues.map(|queue| queue.bytes).sum::<u64>() + pending.bytes,
+        pending,
     }
 }

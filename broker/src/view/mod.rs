@@ -3,22 +3,27 @@
 //! It changes only in [`Publisher`], from rows that apply has committed, and under one lock, so a reader sees
 //! the state between two batches of entries.
 
+mod holders;
 mod leases;
 mod publish;
 mod recent_runs;
 
 use std::{collections::BTreeMap, ops::Range, time::Instant};
 
-pub(crate) use self::publish::Publisher;
+pub(crate) use self::{
+    holders::{Holders, Overdue},
+    publish::Publisher,
+};
 use self::{leases::LeaseIndex, recent_runs::RecentRuns};
 use crate::{
-    AccessKey, Code, Error, GroupName, GroupSettings, Locator, Member, MemberId, Offset, QueueId,
-    Result, TopicName,
+    AccessKey, Code, Error, GroupName, GroupSettings, Locator, Member, MemberId, Offset, Pendings,
+    QueueId, Result, TopicName,
     ids::{LedgerId, SubscriptionId, TopicId},
     limits,
+    run_clock::RunClock,
     tables::{
-        AssignmentRow, Grave, HalfRow, LedgerRow, OffsetRow, QueueRow, SubscriptionRow, TopicRow,
-        TotalsRow, UserRow,
+        AssignmentRow, ContactRow, Grave, HalfRow, LedgerRow, OffsetRow, QueueRow, RefusalRow,
+        SubscriptionRow, TopicRow, TotalsRow, UserRow,
     },
 };
 
@@ -42,6 +47,12 @@ pub(crate) struct View {
     replays: BTreeMap<TopicId, Offset>,
     pub(crate) users: BTreeMap<AccessKey, UserRow>,
     pub(crate) graves: BTreeMap<u64, Grave>,
+    pub(crate) clock: RunClock,
+    contacts: BTreeMap<(GroupName, TopicName), ContactRow>,
+    audiences: BTreeMap<(TopicName, GroupName), ()>,
+    pending: BTreeMap<TopicId, Pendings>,
+    pub(crate) refusals: BTreeMap<GroupName, Vec<RefusalRow>>,
+    detached: BTreeMap<TopicId, Offset>,
 }
 
 pub(crate) fn no_such_topic(name: &TopicName) -> Error {
@@ -94,6 +105,30 @@ impl View {
         (oldest_ms, self.queues_of(topic).map(|(_, queue)| queue.bytes).sum())
     }
 
+    pub(crate) fn pending(&self, topic: TopicId) -> Pendings {
+        self.pending.get(&topic).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn contact(&self, group: &GroupName, topic: &TopicName) -> Option<ContactRow> {
+        self.contacts.get(&(group.clone(), topic.clone())).copied()
+    }
+
+    pub(crate) fn contacts_of<'a>(
+        &'a self,
+        group: &'a GroupName,
+    ) -> impl Iterator<Item = &'a ContactRow> {
+        let from_first = self.contacts.range((group.clone(), TopicName::lowest())..);
+        from_first.take_while(move |((of, _), _)| of == group).map(|(_, row)| row)
+    }
+
+    pub(crate) fn audience<'a>(
+        &'a self,
+        topic: &'a TopicName,
+    ) -> impl Iterator<Item = &'a GroupName> {
+        let from_first = self.audiences.range((topic.clone(), GroupName::lowest())..);
+        from_first.take_while(move |((of, _), _)| of == topic).map(|((_, group), _)| group)
+    }
+
     pub(crate) fn group(&self, name: &GroupName) -> Result<&GroupSettings> {
         self.groups.get(name).ok_or_else(|| no_such_group(name))
     }
@@ -142,5 +177,20 @@ impl View {
         let (queue, replayed) =
             (self.queue(topic, QueueId(0)), self.replays.get(&topic).copied().unwrap_or_default());
         Some((topic, queue.min.max(replayed)..queue.max))
+    }
+
+    /// The dead letters that are waiting and may still pin their neighbours, with their group and topic.
+    pub(crate) fn attached_letters(
+        &self,
+    ) -> impl Iterator<Item = (GroupName, TopicId, Range<Offset>)> {
+        let from_first = self.topics.range(GroupName::lowest().dead_letter_topic()..);
+        let names =
+            from_first.map(|(name, _)| name).take_while(|name| name.as_str().starts_with('%'));
+        names.filter_map(|name| {
+            let group = name.failed_by()?;
+            let (topic, waiting) = self.dead_letters(&group)?;
+            let start = waiting.start.max(self.detached.get(&topic).copied().unwrap_or_default());
+            (start < waiting.end).then_some((group, topic, start..waiting.end))
+        })
     }
 }

@@ -8,17 +8,18 @@ use std::{
 };
 
 use holdfast_storage::{Changes, Read, Reader, Result, Table};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, broadcast};
 
 use super::View;
 use crate::{
-    GroupName, Offset,
+    GroupName, Offset, TopicName,
     hold::{HoldKey, PullRequestHoldService},
     metrics::Metrics,
     tables::{
-        Assignments, Graves, Groups, Halves, Leases, Ledgers, Members, Offsets, Queues, Replays,
-        Runs, Subscriptions, Topics, Totals, Users,
+        Assignments, Audiences, Clock, Contacts, Detached, Graves, Groups, Halves, Leases, Ledgers,
+        Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs, Subscriptions, Topics,
+        Totals, Users,
     },
 };
 
@@ -29,6 +30,8 @@ pub(crate) struct Publisher {
     pub(crate) group_changes: broadcast::Sender<GroupName>,
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) metrics: Metrics,
+    /// What retention has taken unread since that was last logged.
+    pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
 }
 
 type Rows<T> = Vec<(<T as Table>::Key, Option<<T as Table>::Value>)>;
@@ -66,8 +69,15 @@ struct Wakeups {
 
 impl Publisher {
     pub(crate) fn new(holds: Arc<PullRequestHoldService>, metrics: Metrics) -> Self {
-        let (view, timers_changed) = Default::default();
-        Self { view, holds, group_changes: broadcast::Sender::new(256), timers_changed, metrics }
+        let (view, timers_changed, missed) = Default::default();
+        Self {
+            view,
+            holds,
+            group_changes: broadcast::Sender::new(256),
+            timers_changed,
+            metrics,
+            missed,
+        }
     }
 
     pub(crate) fn publish(&self, changes: &Changes, log_time_ms: Option<u64>) -> Result<()> {
@@ -82,6 +92,12 @@ impl Publisher {
                 self.metrics.stored_messages.inc_by(run.slots.len() as u64);
                 self.metrics.stored_bytes.inc_by(run.bytes);
                 view.recent_runs.push((topic, queue, end), run);
+            }
+        }
+        for (key, contact) in Source::rows::<Contacts>(changes)? {
+            let before = view.contacts.get(&key).map_or(0, |before| before.missed);
+            if let Some(contact) = contact.filter(|contact| contact.missed > before) {
+                *self.missed.lock().entry(key).or_default() += contact.missed - before;
             }
         }
         let wakeups = view.absorb(changes)?;
@@ -131,6 +147,9 @@ impl View {
             wake.timers = totals.next_timer_ms != self.totals.next_timer_ms;
             self.totals = totals;
         }
+        if let Some(((), Some(clock))) = source.rows::<Clock>()?.pop() {
+            self.clock = clock;
+        }
         // A deleted topic or a changed right may end any pull.
         mirror::<Topics>(source, &mut self.topics, |_, topic| wake.everyone |= topic.is_none())?;
         mirror::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
@@ -147,6 +166,11 @@ impl View {
         mirror::<Halves>(source, &mut self.halves, |_, _| {})?;
         mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
         mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
+        mirror::<Contacts>(source, &mut self.contacts, |_, _| {})?;
+        mirror::<Audiences>(source, &mut self.audiences, |_, _| {})?;
+        mirror::<PendingCounts>(source, &mut self.pending, |_, _| {})?;
+        mirror::<Refusals>(source, &mut self.refusals, |_, _| {})?;
+        mirror::<Detached>(source, &mut self.detached, |_, _| {})?;
         Ok(wake)
     }
 

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Consumer, queue::Worker, session::Session};
 use crate::{
-    CancellationToken, Position, Result,
+    CancellationToken, Result,
     call::{Effect, persist, rpc},
     proto::{HeartbeatRequest, HeartbeatResponse, LeaveRequest, heartbeat_response::Assigned},
 };
@@ -24,24 +24,18 @@ struct Running {
 
 struct Member<'a> {
     session: &'a Arc<Session>,
-    /// How many queues the topic had when the consumer started.
-    first_queues: usize,
     version: Option<u64>,
     workers: HashMap<u32, Running>,
 }
 
 pub(super) async fn run(session: &Arc<Session>) -> Result<()> {
     let Consumer { client, group, topic, member: name, .. } = &session.settings;
-    let Some(topic) = session.stop.run_until_cancelled(persist(|| client.topic(topic))).await
+    let Some(exists) = session.stop.run_until_cancelled(persist(|| client.topic(topic))).await
     else {
         return Ok(());
     };
-    let mut member = Member {
-        session,
-        first_queues: topic?.queues.len(),
-        version: None,
-        workers: HashMap::new(),
-    };
+    exists?;
+    let mut member = Member { session, version: None, workers: HashMap::new() };
     session.stop.run_until_cancelled(session.or_stop(member.follow_assignments())).await;
 
     // Heartbeats go on while the handlers finish: a member that is removed cannot commit.
@@ -110,13 +104,7 @@ impl Member<'_> {
 
     fn start(&mut self, queue: u32, generation: u64) {
         let (session, stop) = (self.session.clone(), self.session.stop.child_token());
-        // All that is in a queue added since was sent after this consumer started.
-        let start = if queue as usize >= self.first_queues {
-            Position::EARLIEST
-        } else {
-            session.settings.start
-        };
-        let worker = Worker { session, queue, generation, start, stop: stop.clone() };
+        let worker = Worker { session, queue, generation, stop: stop.clone() };
         let previous = self.workers.remove(&queue);
         let task = tokio::spawn(async move {
             if let Some(previous) = previous {

@@ -90,7 +90,7 @@ impl Consumer {
         Self { concurrency: calls.clamp(1, 1 << 16), ..self }
     }
 
-    /// Where to start in a queue that has no stored offset. The default is the earliest message.
+    /// Where a group that is new to the topic starts. The default is the earliest message.
     pub fn start(self, start: Position) -> Self {
         Self { start, ..self }
     }

@@ -10,9 +10,10 @@ use tokio::{
 
 use super::{Consumer, Mode, lock::QueueLock, progress::Progress, session::Session};
 use crate::{
-    CancellationToken, Code, Position, Result, StoredMessage,
+    CancellationToken, Code, Result, StoredMessage,
     call::{persist, rpc},
-    proto::CommitOffsetRequest,
+    proto::{CommitOffsetRequest, GetOffsetRequest},
+    pull::resume_after,
 };
 
 /// A queue buffers at most three pulls: one being handled, one waiting, and one on its way.
@@ -26,8 +27,6 @@ pub(super) struct Worker {
     pub(super) session: Arc<Session>,
     pub(super) queue: u32,
     pub(super) generation: u64,
-    /// Where to start if the group has no offset here.
-    pub(super) start: Position,
     /// Cancelled when the assignment or the consumer ends.
     pub(super) stop: CancellationToken,
 }
@@ -108,16 +107,12 @@ impl Worker {
         }
     }
 
-    /// The stored offset. If there is none, the start position is stored first: otherwise a member
-    /// that took over would start from a later "latest".
+    /// Where the group stands. The broker decides whether the start position still applies.
     async fn first_offset(&self) -> Result<u64> {
-        let Consumer { client, group, topic, .. } = &self.session.settings;
-        if let Some(offset) = client.committed_offset(group, topic, self.queue).await? {
-            return Ok(offset);
-        }
-        let offset = client.find_offset(topic, self.queue, self.start).await?;
-        self.commit(offset).await?;
-        Ok(offset)
+        let Consumer { client, group, topic, start, .. } = &self.session.settings;
+        let (group, topic, start) = (group.clone(), topic.clone(), Some(*start));
+        let request = GetOffsetRequest { group, topic, queue: self.queue, start };
+        Ok(rpc!(client, Idempotent, groups.get_offset(request))?.offset.unwrap_or(0))
     }
 
     async fn pull(
@@ -132,7 +127,7 @@ impl Worker {
             let pull =
                 client.pull(topic, self.queue, offset).max(PULL_MESSAGES).filter(filter.clone());
             let reply = persist(|| pull.clone().into_future()).await?;
-            offset = reply.next_offset;
+            offset = resume_after(offset, &reply);
             progress.send_modify(|progress| {
                 progress.pulled(reply.messages.iter().map(|it| it.offset), offset)
             });

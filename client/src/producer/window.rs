@@ -69,8 +69,12 @@ impl Window {
     }
 
     /// The oldest request is stored.
-    pub(super) fn stored(&mut self, results: Vec<SendResult>) {
+    pub(super) fn stored(&mut self, mut results: Vec<SendResult>) {
         let Some(batch) = self.batches.pop_front() else { return };
+        // What an earlier try of this same request stored is new to its caller.
+        if self.doubtful > 0 {
+            results.iter_mut().for_each(|result| result.duplicate = false);
+        }
         batch.finish(Ok(results));
         self.oldest.number += 1;
         self.written = self.written.saturating_sub(1);

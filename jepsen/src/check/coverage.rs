@@ -1,8 +1,7 @@
 //! Whether a run did enough for the absence of anomalies to mean something.
 
 use super::storage::final_reads;
-use crate::history::{Call, History, Op, Topic};
-use crate::workload::Workload;
+use crate::history::{Call, History, Op, Reply, Topic};
 
 /// Each workload must have written, and have read, at least this much before the final reads.
 const ENOUGH: usize = 10;
@@ -26,7 +25,7 @@ pub(super) fn shortfalls(history: &History) -> Vec<String> {
                 "too little succeeded in workload {workload}: {writes} writes and {reads} reads"
             ));
         }
-        if workload != Workload::Offsets && final_reads(history).all(|(read, _)| read != topic) {
+        if topic.has_final_read() && final_reads(history).all(|(read, _)| read != topic) {
             shortfalls.push(format!("workload {workload} has no final read"));
         }
     }
@@ -49,6 +48,12 @@ fn work(op: &Op, topic: Topic) -> (usize, usize) {
     match op.call {
         Call::CommitOffset { .. } if topic == Topic::Offsets => (1, 0),
         Call::GetOffset { .. } if topic == Topic::Offsets => (0, 1),
+        Call::SendAgeing if topic == Topic::Ageing => (1, 0),
+        // Only a look after retention has begun can find it wrong.
+        Call::GetOldest if topic == Topic::Ageing => {
+            (0, (op.reply() != Some(&Reply::Offset(Some(0)))).into())
+        }
+        Call::ReceiveAnew if topic == Topic::Anew => (1, 1),
         call if call.topic() != Some(topic) => (0, 0),
         Call::Send { .. } => (1, 0),
         Call::ReadAll { .. } => (0, 0),
@@ -63,6 +68,7 @@ mod tests {
     use super::*;
     use crate::history::FaultWindow;
     use crate::schedule::FaultKind;
+    use crate::workload::Workload;
 
     fn run(sends: u64, evidence: Option<&str>) -> History {
         let values: Vec<u64> = (0..sends).collect();

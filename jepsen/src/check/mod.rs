@@ -8,6 +8,7 @@ mod leases;
 mod liveness;
 mod offsets;
 mod polls;
+mod retention;
 mod storage;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 pub(crate) use self::coverage::enough_succeeded;
 pub(crate) use self::leases::STUCK_KEY;
+pub(crate) use self::retention::RETENTION_MS;
 use crate::history::{History, Micros, Op, OpId};
 
 /// A promise that was broken. `docs/guarantees.md` says which each stands for.
@@ -50,6 +52,9 @@ pub(crate) enum Kind {
     RecalledButRead,
     UncommittedRead,
     TwoVerdicts,
+    ExpiredEarly,
+    MissedMiscounted,
+    StartSkipped,
 }
 
 impl fmt::Display for Kind {
@@ -110,8 +115,15 @@ impl Findings {
 }
 
 pub(crate) fn check(history: &History) -> Findings {
-    let checks =
-        [fate::check, storage::check, polls::check, liveness::check, offsets::check, leases::check];
+    let checks = [
+        fate::check,
+        storage::check,
+        polls::check,
+        liveness::check,
+        offsets::check,
+        leases::check,
+        retention::check,
+    ];
     let mut anomalies: Vec<Anomaly> = checks.iter().flat_map(|check| check(history)).collect();
     anomalies.sort_by_key(|anomaly| (anomaly.kind, anomaly.time));
     Findings { anomalies, shortfalls: coverage::shortfalls(history) }

@@ -11,7 +11,7 @@ pub(crate) type OpId = usize;
 /// Names one message of a run. Its id and its body are derived from it.
 pub(crate) type Value = u64;
 
-/// The topics of a run. None has a retention limit, so nothing stored in one may ever go.
+/// The topics of a run. Nothing stored in one may ever go, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Topic {
@@ -26,6 +26,10 @@ pub(crate) enum Topic {
     Delays,
     Transactions,
     Members,
+    /// Has a short retention, and a group that never reads.
+    Ageing,
+    /// Stands for many, each of which is deleted and made anew.
+    Anew,
 }
 
 impl Topic {
@@ -41,6 +45,8 @@ impl Topic {
             Self::Delays => "delays",
             Self::Transactions => "transactions",
             Self::Members => "members",
+            Self::Ageing => "ageing",
+            Self::Anew => "anew",
         }
     }
 
@@ -48,8 +54,19 @@ impl Topic {
         match self {
             Self::Log | Self::Leases | Self::Fifo => 2,
             Self::Members => 16,
-            Self::Idle | Self::Offsets | Self::DeadLetters | Self::Delays | Self::Transactions => 1,
+            Self::Idle
+            | Self::Offsets
+            | Self::DeadLetters
+            | Self::Delays
+            | Self::Transactions
+            | Self::Ageing
+            | Self::Anew => 1,
         }
+    }
+
+    /// Whether all that it holds is read from every node at the end.
+    pub(crate) fn has_final_read(self) -> bool {
+        !matches!(self, Self::Offsets | Self::Ageing | Self::Anew)
     }
 
     /// The topic to which this one's messages were sent.
@@ -143,6 +160,14 @@ pub(crate) enum Call {
     Handle {
         topic: Topic,
     },
+    /// Sends to the ageing topic.
+    SendAgeing,
+    /// Asks for the ageing topic's oldest offset.
+    GetOldest,
+    /// Asks how many messages the ageing topic's group has missed.
+    GetMissed,
+    /// A receive from `latest`, by a group that knew the topic before it was made anew and given one message.
+    ReceiveAnew,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -237,6 +262,10 @@ impl Call {
             Self::Recall { .. } => "recall",
             Self::EndTransaction { .. } => "end transaction",
             Self::Handle { .. } => "handle",
+            Self::SendAgeing => "send ageing",
+            Self::GetOldest => "get oldest",
+            Self::GetMissed => "get missed",
+            Self::ReceiveAnew => "receive anew",
         }
     }
 }

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use holdfast_tests::faketime_library;
 
 use super::{command, run};
 
@@ -16,16 +17,9 @@ pub(crate) struct Clock {
     file: PathBuf,
 }
 
-pub(super) fn library() -> Result<PathBuf> {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let folders = [multiarch.as_str(), "/usr/lib64", "/usr/lib", "/usr/local/lib"];
-    let candidates = folders.map(|folder| Path::new(folder).join("faketime/libfaketimeMT.so.1"));
-    candidates.into_iter().find(|path| path.is_file()).context("needs libfaketime")
-}
-
 impl Clock {
     pub(super) fn create(home: &Path) -> Result<Self> {
-        let clock = Self { library: library()?, file: home.join("clock") };
+        let clock = Self { library: faketime_library()?, file: home.join("clock") };
         clock.set(0)?;
         Ok(clock)
     }

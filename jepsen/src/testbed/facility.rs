@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{clock, sandbox};
+use super::sandbox;
 use crate::schedule::FaultKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Facility {
             Self::DelayLine => (&["nsenter"], &["/dev/net/tun"]),
             Self::Disks => (&["mkfs.ext4", "xfs_io"], &["/dev/loop-control"]),
             Self::Tracer => (&["strace"], &[]),
-            Self::Clocks => return clock::library().map(drop),
+            Self::Clocks => return holdfast_tests::faketime_library().map(drop),
         };
         let path = std::env::var_os("PATH").unwrap_or_default();
         for program in programs {

@@ -55,7 +55,7 @@ async fn offset_client(clients: Arc<Clients>, node: Endpoint, commits: Arc<Atomi
                 .perform(who, Call::CommitOffset { group, offset }, attempt, |_| Reply::Done)
                 .await;
         } else {
-            let request = GetOffsetRequest { group: name, topic, queue: 0 };
+            let request = GetOffsetRequest { group: name, topic, queue: 0, start: None };
             let attempt = async { from_grpc(node.groups().get_offset(request).await) };
             clients
                 .perform(who, Call::GetOffset { group }, attempt, |found| {
@@ -80,6 +80,7 @@ pub(super) async fn start_leases(
         fifo: Some(fifo),
         max_attempts,
         retry_delays_ms: vec![100],
+        ..PutGroupRequest::default()
     };
     clients.failover.put_group(settings).await.context("cannot create a group")?;
     crowd.writers.spawn(producer(clients.clone(), topic));

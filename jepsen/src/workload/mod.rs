@@ -8,6 +8,7 @@ mod log;
 mod members;
 mod observe;
 mod payload;
+mod retention;
 
 use std::fmt;
 use std::sync::Arc;
@@ -40,6 +41,10 @@ pub(crate) enum Workload {
     Delays,
     /// Half messages, racing verdicts and check-backs
     Transactions,
+    /// A short retention that overtakes a group
+    Retention,
+    /// Groups that ask for `latest` in topics which were deleted and made anew
+    Starts,
     /// 200 push consumers that are restarted in turn
     Members,
 }
@@ -60,6 +65,8 @@ impl Workload {
             Self::Fifo => &[Topic::Fifo],
             Self::Delays => &[Topic::Delays],
             Self::Transactions => &[Topic::Transactions],
+            Self::Retention => &[Topic::Ageing],
+            Self::Starts => &[Topic::Anew],
             Self::Members => &[Topic::Members],
         }
     }
@@ -85,8 +92,7 @@ impl Crowd {
             let settings = PutTopicRequest { name, queues, ..Default::default() };
             clients.failover.put_topic(settings).await.context("cannot create a topic")?;
         }
-        // It holds only filler, for offsets to point at.
-        topics.retain(|topic| *topic != Topic::Offsets);
+        topics.retain(|topic| topic.has_final_read());
 
         let mut crowd = Self { topics, ..Self::default() };
         observe::start(clients, &mut crowd).await?;
@@ -100,6 +106,8 @@ impl Crowd {
                 Workload::Fifo => groups::start_leases(clients, &mut crowd, Topic::Fifo).await?,
                 Workload::Delays => hidden::start_delays(clients, &mut crowd),
                 Workload::Transactions => hidden::start_transactions(clients, &mut crowd),
+                Workload::Retention => retention::start_ageing(clients, &mut crowd).await?,
+                Workload::Starts => retention::start_anew(clients, &mut crowd),
                 Workload::Members => members::start(clients, &mut crowd),
             }
         }

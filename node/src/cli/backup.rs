@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{BufReader, Write},
+    io::{self, BufReader, IsTerminal, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -13,13 +13,17 @@ use holdfast_raft::{BackupHeader, BackupReader, offline};
 use holdfast_storage::{DataDir, Options};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use tokio::task::spawn_blocking;
 
 use super::{Connection, output};
 use crate::{json, serve};
 
+/// In the place of a file's name.
+const STANDARD_STREAM: &str = "-";
+
 #[derive(clap::Args)]
 pub(crate) struct Backup {
-    /// The file to write. It holds all messages, and the users' secrets
+    /// The file to write, or - for standard output. It holds all messages, and the users' secrets
     file: PathBuf,
     #[command(flatten)]
     connection: Connection,
@@ -28,6 +32,9 @@ pub(crate) struct Backup {
 impl Backup {
     pub(crate) async fn run(self) -> Result<()> {
         let Self { file, connection } = self;
+        if file == Path::new(STANDARD_STREAM) {
+            return stream_out(&connection).await;
+        }
         ensure!(!file.exists(), "{} exists already", file.display());
         // The file gets its name only once it is known to be whole.
         let draft = file.with_added_extension("partial");
@@ -46,6 +53,28 @@ impl Backup {
             |()| output::line(format_args!("wrote {} ({}), up to log entry {}", file.display(), ByteSize(bytes), header.index)),
         )
     }
+}
+
+/// Verifies the backup as it passes, so only the exit status tells that it is whole.
+async fn stream_out(connection: &Connection) -> Result<()> {
+    ensure!(
+        !io::stdout().is_terminal(),
+        "a backup is binary: send standard output to a file or a pipe"
+    );
+    let mut backup = connection.connect().await?.backup().await?;
+    let (passed, mut copy) = io::pipe()?;
+    let verified = spawn_blocking(move || BackupReader::new(BufReader::new(passed))?.verify());
+    while let Some(part) = backup.next().await.context("the backup broke off")? {
+        // Not `output::write`, for which a reader that has gone is no failure.
+        io::stdout().write_all(&part.data).context("cannot write to standard output")?;
+        if copy.write_all(&part.data).is_err() {
+            break;
+        }
+    }
+    drop(copy);
+    io::stdout().flush().context("cannot write to standard output")?;
+    output::note(format_args!("wrote a backup, up to log entry {}", verified.await??.index));
+    Ok(())
 }
 
 async fn download(connection: &Connection, path: &Path) -> Result<()> {
@@ -69,12 +98,15 @@ pub(super) fn verify(path: &Path) -> Result<BackupHeader> {
     open(path, "verifying")?.verify().with_context(|| path.display().to_string())
 }
 
-fn open(path: &Path, doing: &'static str) -> Result<BackupReader<impl std::io::Read + use<>>> {
-    let opened = File::open(path).and_then(|file| {
-        let progress = progress(doing, file.metadata()?.len());
-        BackupReader::new(BufReader::new(progress.wrap_read(file)))
-    });
-    opened.with_context(|| path.display().to_string())
+fn open(path: &Path, doing: &'static str) -> Result<BackupReader<Box<dyn Read>>> {
+    let source: io::Result<Box<dyn Read>> = match path == Path::new(STANDARD_STREAM) {
+        true => Ok(Box::new(io::stdin().lock())),
+        false => File::open(path).and_then(|file| {
+            let progress = progress(doing, file.metadata()?.len());
+            Ok(Box::new(BufReader::new(progress.wrap_read(file))) as _)
+        }),
+    };
+    source.and_then(BackupReader::new).with_context(|| path.display().to_string())
 }
 
 /// A bar on standard error, if that is a terminal.
@@ -87,7 +119,7 @@ fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
-    /// A file that `holdfast backup` wrote
+    /// A file that `holdfast backup` wrote, or - for standard input
     file: PathBuf,
     /// The data directory to create
     #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR", default_value = serve::DEFAULT_DATA_DIR)]

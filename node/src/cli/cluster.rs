@@ -84,17 +84,18 @@ impl Args {
 }
 
 async fn health(connection: &Connection, wait: Duration) -> Result<()> {
-    let problems = await_health(connection.builder()?, wait).await;
+    let Health { problems, warnings } = await_health(connection.builder()?, wait).await;
     let healthy = problems.is_empty();
     let shown = connection.show(
-        problems,
-        |problems| json!({ "healthy": healthy, "problems": problems }),
-        |problems| {
-            if healthy {
+        (),
+        |()| json!({ "healthy": healthy, "problems": problems, "warnings": warnings }),
+        |()| {
+            let verdict = if healthy {
                 output::line("healthy")
             } else {
                 problems.iter().map(output::line).collect()
-            }
+            };
+            verdict + &labelled("warning", &warnings)
         },
     );
     // The exit status is the answer, whether or not anyone reads the output.
@@ -102,17 +103,28 @@ async fn health(connection: &Connection, wait: Duration) -> Result<()> {
     shown
 }
 
-/// Waits until the cluster has no problems, and returns those that it still has after `wait`.
-pub(super) async fn await_health(client: Builder, wait: Duration) -> Vec<String> {
+fn labelled(label: &str, sentences: &[String]) -> String {
+    sentences.iter().map(|it| output::line(format_args!("{label}: {it}"))).collect()
+}
+
+pub(super) struct Health {
+    pub(super) problems: Vec<String>,
+    warnings: Vec<String>,
+}
+
+/// Waits until the cluster has no problems, or for `wait`.
+pub(super) async fn await_health(client: Builder, wait: Duration) -> Health {
     let start = Instant::now();
     loop {
         let status = async { client.clone().connect().await?.cluster().await }.await;
         // Waiting does not mend a refusal, such as that of the credentials.
         let refused = status.as_ref().is_err_and(|error| !error.is_transient());
-        let problems =
-            status.map_or_else(|error| vec![error.to_string()], |cluster| cluster.problems);
-        if problems.is_empty() || refused || start.elapsed() >= wait {
-            return problems;
+        let health = match status {
+            Ok(Cluster { problems, warnings, .. }) => Health { problems, warnings },
+            Err(error) => Health { problems: vec![error.to_string()], warnings: Vec::new() },
+        };
+        if health.problems.is_empty() || refused || start.elapsed() >= wait {
+            return health;
         }
         sleep(HEALTH_POLL).await;
     }
@@ -135,8 +147,7 @@ fn describe(cluster: &Cluster) -> String {
         ]
     });
     let nodes = output::table("NODE ROLE STATE ADDRESS PEER_ADDRESS LAG HELD_PULLS VERSION", nodes);
-    let problems: String =
-        cluster.problems.iter().map(|it| output::line(format_args!("problem: {it}"))).collect();
+    let problems = labelled("problem", &cluster.problems) + &labelled("warning", &cluster.warnings);
     format!(
         "{leader} in term {}, as node {} sees it\ncluster id {}\n\n{nodes}{problems}",
         cluster.term,

@@ -3,11 +3,14 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use anyhow::{Context, Result};
-use holdfast_client::{Client, proto::ReplayDeadLettersResponse};
+use holdfast_client::{
+    Client,
+    proto::{DropDeadLettersResponse, ReplayDeadLettersResponse},
+};
 use tokio::time::sleep;
 
 use super::{
-    Connection,
+    Confirmation, Connection,
     output::{self, count, row},
 };
 use crate::json;
@@ -19,7 +22,7 @@ const PACED_CALLS: u32 = 10;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Verb {
-    /// List the dead letters that have not been replayed, oldest first
+    /// List the dead letters that have not been replayed or dropped, oldest first
     List {
         /// The group
         group: String,
@@ -41,6 +44,16 @@ pub(super) enum Verb {
         #[arg(long, value_name = "N")]
         count: Option<u64>,
     },
+    /// Give up dead letters. Until they are replayed or dropped, the default retention keeps them
+    Drop {
+        /// The group
+        group: String,
+        /// Drop the oldest N [default: all that are there now]
+        #[arg(long, value_name = "N")]
+        count: Option<u64>,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 impl Verb {
@@ -60,8 +73,34 @@ impl Verb {
                     )
                 },
             ),
+            Self::Drop { group, count: limit, confirmation } => connection.show(
+                drop(client, &group, limit, &confirmation).await?,
+                json::Dropped::from,
+                |done| {
+                    format!(
+                        "dropped {}; {} left\n",
+                        count(done.dropped, "dead letter"),
+                        done.remaining
+                    )
+                },
+            ),
         }
     }
+}
+
+async fn drop(
+    client: &Client,
+    group: &str,
+    limit: Option<u64>,
+    confirmation: &Confirmation,
+) -> Result<DropDeadLettersResponse> {
+    let oldest = client.dead_letters(group, 0, 1).await?.pop().and_then(|letter| letter.message);
+    let Some(oldest) = oldest else { return Ok(DropDeadLettersResponse::default()) };
+    // Fixed before the question, so that a letter which arrives meanwhile stays.
+    let present = client.group(group).await?.dead_letters;
+    let letters = limit.unwrap_or(present).min(present);
+    confirmation.ask(&format!("drop {} of the group {group}", count(letters, "dead letter")))?;
+    Ok(client.drop_dead_letters(group, oldest.offset + letters).await?)
 }
 
 async fn list(

@@ -63,7 +63,7 @@ impl Args {
         tokio::select! {
             biased;
             Some(ended) = nodes.join_next() => bail!("{} at its start", ended?),
-            problems = await_health(client, START_LIMIT) => problems.iter().for_each(output::note),
+            health = await_health(client, START_LIMIT) => health.problems.iter().for_each(output::note),
         }
         let (table, console) = (output::table("NODE ADDRESS PID", rows), self.address(1, 0));
         output::write(format!("\n{table}\nThe cluster is ready. Its console is at http://{console}/. Ctrl-C stops it.\n").as_bytes())?;

@@ -23,7 +23,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Create a group. Safe to repeat, and needed only for settings other than the defaults
+    /// Create a group. Safe to repeat, changes no group that exists, and is needed only for settings other than the defaults
     Create(Settings),
     /// List the groups
     List,
@@ -34,7 +34,7 @@ enum Verb {
     },
     /// Change the settings that are given
     Update(Settings),
-    /// Move a group in a topic, and forget its leases and waiting retries there
+    /// Move a group in a topic. It forgets its leases and waiting retries in the queues that move
     Seek(Seek),
     /// Delete a group, with its offsets and leases
     Delete {
@@ -45,7 +45,7 @@ enum Verb {
     },
     #[command(flatten)]
     Lease(lease::Verb),
-    /// List and replay dead letters
+    /// List, replay and drop dead letters
     #[command(subcommand)]
     Dlq(dead_letters::Verb),
 }
@@ -91,10 +91,18 @@ impl Args {
         let Self { verb, connection } = self;
         let client = connection.connect().await?;
         match verb {
-            Verb::Create(settings) => settings.put(&client, &connection).await,
+            Verb::Create(settings) => {
+                let created = client
+                    .put_group(PutGroupRequest { create_only: true, ..settings.into() })
+                    .await;
+                show(
+                    &connection,
+                    created.map_err(|error| super::pointing_to_update(error, "group"))?,
+                )
+            }
             Verb::Update(settings) => {
-                client.group(&settings.group).await?;
-                settings.put(&client, &connection).await
+                let request = PutGroupRequest { must_exist: true, ..settings.into() };
+                show(&connection, client.put_group(request).await?)
             }
             Verb::List => {
                 let as_json =
@@ -106,7 +114,10 @@ impl Args {
             }
             Verb::Seek(seek) => seek.run(&client, &connection).await,
             Verb::Delete { group, confirmation } => {
-                confirmation.ask(&format!("delete the group {group} and its offsets"))?;
+                let unacked =
+                    output::count(unacked(&client.group(&group).await?), "unacked message");
+                confirmation
+                    .ask(&format!("delete the group {group}, its offsets and its {unacked}"))?;
                 client.delete_group(&group).await?;
                 connection.done(format_args!("deleted the group {group}"))
             }
@@ -116,28 +127,32 @@ impl Args {
     }
 }
 
-impl Settings {
-    async fn put(self, client: &Client, connection: &Connection) -> Result<()> {
-        let Self { group: name, fifo, max_attempts, retry_delays: retry_delays_ms } = self;
-        let group =
-            client.put_group(PutGroupRequest { name, fifo, max_attempts, retry_delays_ms }).await?;
-        connection.show(group, json::Group::from, |group| output::columns(settings(group)))
+impl From<Settings> for PutGroupRequest {
+    fn from(Settings { group: name, fifo, max_attempts, retry_delays }: Settings) -> Self {
+        Self { name, fifo, max_attempts, retry_delays_ms: retry_delays, ..Self::default() }
     }
+}
+
+fn show(connection: &Connection, group: Group) -> Result<()> {
+    connection.show(group, json::Group::from, |group| output::columns(settings(group)))
 }
 
 impl Seek {
     async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let Self { group, topic, to, offset, queue, dry_run } = self;
         let position = to.or(offset.map(Position::offset));
-        connection.show(
-            client.seek_with(SeekRequest { group, topic, queue, position, dry_run }).await?,
-            |moves| json!({ "moves": json::each::<_, json::Move>(moves) }),
-            |moves| {
-                let rows = moves.iter().map(|it| row![it.queue, optional(it.before), it.after]);
-                output::table("QUEUE BEFORE AFTER", rows)
-                    + if dry_run { "dry run: nothing was moved\n" } else { "" }
-            },
-        )
+        let request = SeekRequest { group, topic, queue, position, dry_run, strict: true };
+        connection.show(client.seek_counting(request).await?, json::Sought::from, |sought| {
+            let rows = sought.moves.iter().map(|it| row![it.queue, optional(it.before), it.after]);
+            let mut text = output::table("QUEUE BEFORE AFTER", rows);
+            if sought.forgotten > 0 {
+                let verb = if dry_run { "would forget" } else { "forgot" };
+                let messages = output::count(sought.forgotten, "unacked message");
+                text +=
+                    &format!("the group {verb} {messages}: leases, waiting retries and replays\n");
+            }
+            text + if dry_run { "dry run: nothing was moved\n" } else { "" }
+        })
     }
 }
 
@@ -169,10 +184,11 @@ fn list(groups: &[GroupInfo]) -> String {
             lag(info),
             unacked(info),
             info.dead_letters,
+            info.missed,
             topics.join(",")
         ]
     });
-    output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS TOPICS", rows)
+    output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS MISSED TOPICS", rows)
 }
 
 fn describe(info: &GroupInfo) -> String {
@@ -180,6 +196,7 @@ fn describe(info: &GroupInfo) -> String {
         row!["lag", lag(info)],
         row!["unacked", unacked(info)],
         row!["dead letters", info.dead_letters],
+        row!["missed", info.missed],
     ];
     let mut parts = vec![output::columns(info.group.iter().flat_map(settings).chain(totals))];
     if !info.members.is_empty() {
@@ -188,10 +205,16 @@ fn describe(info: &GroupInfo) -> String {
         parts.push(output::table("MEMBER PROTOCOL ADDRESS TOPICS", members));
     }
     parts.extend(info.topics.iter().map(describe_topic));
+    if !info.refusals.is_empty() {
+        let refusals = info.refusals.iter().map(|it| row![json::time(it.at_ms), it.reason]);
+        parts.push(output::table("REFUSED REASON", refusals));
+    }
     parts.join("\n")
 }
 
-fn describe_topic(GroupTopic { topic, queues, filters, .. }: &GroupTopic) -> String {
+fn describe_topic(
+    GroupTopic { topic, queues, filters, missed, holds_back, .. }: &GroupTopic,
+) -> String {
     let rows = queues.iter().map(|it| {
         row![
             topic,
@@ -206,6 +229,13 @@ fn describe_topic(GroupTopic { topic, queues, filters, .. }: &GroupTopic) -> Str
     text.extend(filters.iter().map(|filter| output::line(format_args!("filter: {filter}"))));
     if filters.len() > 1 {
         text += "warning: the filters differ, so a message that only some of them match may be skipped\n";
+    }
+    if *missed > 0 {
+        text +=
+            &format!("warning: retention deleted {} unread\n", output::count(*missed, "message"));
+    }
+    if *holds_back {
+        text += "warning: the topic keeps messages past their 72 hours for this group\n";
     }
     text
 }

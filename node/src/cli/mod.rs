@@ -76,6 +76,16 @@ pub(crate) fn stop_signal() -> Result<CancellationToken> {
     Ok(token)
 }
 
+/// Adds to the refusal of a `create` what to do about it.
+fn pointing_to_update(error: holdfast_client::Error, noun: &str) -> anyhow::Error {
+    match error.code() {
+        holdfast_client::Code::Conflict => {
+            anyhow::anyhow!("{error}; `holdfast {noun} update` changes it")
+        }
+        _ => error.into(),
+    }
+}
+
 /// The flag of the commands that destroy something.
 #[derive(clap::Args)]
 struct Confirmation {

@@ -1,7 +1,6 @@
 //! `holdfast inspect`, `recover` and `rejoin`, which work on the directory of a stopped node.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -32,7 +31,7 @@ pub(super) fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary
 
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
-    /// A stopped node's data directory, or a backup file
+    /// A stopped node's data directory, or a backup file: - for standard input
     #[arg(default_value = serve::DEFAULT_DATA_DIR)]
     path: PathBuf,
     /// Print JSON, for scripts
@@ -42,9 +41,8 @@ pub(crate) struct Inspect {
 
 impl Inspect {
     pub(crate) fn run(self) -> Result<()> {
-        let found = fs::metadata(&self.path).with_context(|| self.path.display().to_string())?;
         let (json, text) =
-            if found.is_dir() { directory(&self.path) } else { backup_file(&self.path) }?;
+            if self.path.is_dir() { directory(&self.path) } else { backup_file(&self.path) }?;
         output::write(if self.json { format!("{json}\n") } else { text }.as_bytes())
     }
 }

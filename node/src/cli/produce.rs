@@ -1,10 +1,10 @@
 //! `holdfast produce`
 
-use std::{ffi::OsString, io, os::unix::ffi::OsStringExt, thread};
+use std::{cell::Cell, ffi::OsString, io, os::unix::ffi::OsStringExt, thread};
 
 use anyhow::{Context, Result, anyhow};
 use holdfast_client::{
-    Pending, Producer, SendResult,
+    Code, Pending, Producer, SendResult,
     proto::{OutgoingMessage, Transactional, outgoing_message::Visibility},
 };
 use tokio::sync::mpsc;
@@ -102,16 +102,24 @@ impl Args {
     pub(crate) async fn run(mut self) -> Result<()> {
         let single =
             self.body.take().map(|body| self.format.message(body.into_vec())).transpose()?;
-        let producer = self.connection.connect().await?.producer(&self.topic);
+        let client = self.connection.connect().await?;
+        let is_new =
+            client.topic(&self.topic).await.is_err_and(|error| error.code() == Code::TopicNotFound);
+        // A send creates a topic that is missing, so a typing error would otherwise pass for a success.
+        let announcement = Cell::new(is_new.then(|| format!("created the topic {}", self.topic)));
+        let on_stored = || announcement.take().into_iter().for_each(output::note);
+        let producer = client.producer(&self.topic);
         match single {
-            Some(message) => self.report(producer.send(self.defaults.apply(message)).await?),
-            None => self.send_lines(&producer).await,
+            Some(message) => self.report(
+                producer.send(self.defaults.apply(message)).await.inspect(|_| on_stored())?,
+            ),
+            None => self.send_lines(&producer, on_stored).await,
         }
     }
 
     /// Sends until the input ends or a line fails, and then waits for all that is in flight, so
     /// that the counts in its report are exact.
-    async fn send_lines(&self, producer: &Producer) -> Result<()> {
+    async fn send_lines(&self, producer: &Producer, on_stored: impl Fn()) -> Result<()> {
         let (in_flight, mut outcomes) = mpsc::channel::<(u64, Result<Pending>)>(IN_FLIGHT);
         let failed = holdfast_client::CancellationToken::new();
         let mut lines = read_in_background(self.format);
@@ -131,8 +139,17 @@ impl Args {
         let mut tally = Tally::default();
         let collect = async {
             while let Some((number, pending)) = outcomes.recv().await {
-                match async { self.report_line(pending?.await?) }.await {
-                    Ok(()) => tally.sent += 1,
+                let stored = async {
+                    let result = pending?.await?;
+                    on_stored();
+                    let is_repeat = result.duplicate;
+                    self.report_line(result).map(|()| is_repeat)
+                };
+                match stored.await {
+                    Ok(is_repeat) => {
+                        tally.sent += 1;
+                        tally.repeats += u64::from(is_repeat);
+                    }
                     Err(error) => {
                         failed.cancel();
                         tally.fail(number, error);
@@ -141,11 +158,15 @@ impl Args {
             }
         };
         tokio::join!(send, collect);
+        let repeats = match tally.repeats {
+            0 => String::new(),
+            repeats => format!("; {} stored nothing new", count(repeats, "repeat")),
+        };
         let sent = tally.into_result()?;
         match self.connection.json {
             true => Ok(()),
             false => self.connection.done(format_args!(
-                "sent {} to {}",
+                "sent {} to {}{repeats}",
                 count(sent, "message"),
                 self.topic
             )),
@@ -168,8 +189,9 @@ impl Args {
                 (_, Some(id)) => format!("hidden, transaction {id}"),
                 _ => format!("offset {}", output::optional(result.offset())),
             };
+            let repeat = if result.duplicate { " (a repeat: nothing new was stored)" } else { "" };
             output::line(format_args!(
-                "sent {} to {}: queue {}, {place}",
+                "sent {} to {}: queue {}, {place}{repeat}",
                 result.id, self.topic, result.queue
             ))
         })
@@ -190,6 +212,8 @@ fn read_in_background(format: Format) -> mpsc::Receiver<(u64, Result<OutgoingMes
 #[derive(Default)]
 struct Tally {
     sent: u64,
+    /// Those of `sent` that had the id and content of an earlier message.
+    repeats: u64,
     first_failure: Option<Failure>,
     /// Lines after the first failure whose outcome is unknown.
     unknown: u64,

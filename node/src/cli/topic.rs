@@ -2,7 +2,12 @@
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use holdfast_client::proto::{PutTopicRequest, Topic};
+use clap::builder::BoolishValueParser;
+use holdfast_broker::Retention;
+use holdfast_client::{
+    Client,
+    proto::{PutTopicRequest, Topic},
+};
 use serde_json::json;
 
 use super::{
@@ -21,7 +26,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Create a topic. Safe to repeat
+    /// Create a topic. Safe to repeat, and changes no topic that exists
     Create(Settings),
     /// List the topics
     List,
@@ -30,8 +35,13 @@ enum Verb {
         /// The topic
         topic: String,
     },
-    /// Change the settings that are given
-    Update(Settings),
+    /// Change the settings that are given. Asks first if that deletes messages
+    Update {
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
     /// Delete a topic and its messages
     Delete {
         /// The topic
@@ -48,26 +58,43 @@ struct Settings {
     /// How many queues. The number can grow, never shrink [at creation: 4]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     queues: Option<u32>,
-    /// Delete messages that are older than this. 0 keeps them [at creation: 72h]
-    #[arg(long, value_name = "DURATION", value_parser = parse::millis)]
-    retention: Option<u64>,
+    /// Delete messages that are older than this, read or not. 0 keeps them. `default` keeps them for 72 hours,
+    /// and then until every group has finished them [at creation: default]
+    #[arg(long, value_name = "DURATION", value_parser = retention_age)]
+    retention: Option<Retention>,
     /// Delete the oldest messages beyond this size. 0 sets no limit [at creation: 0]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     retention_size: Option<u64>,
     /// For how long a resend with the same id and content is stored once. 0 is off [at creation: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse::millis)]
     dedup_window: Option<u64>,
+    /// Apply that window to classic RocketMQ sends too. One Message object that is sent twice is then stored
+    /// once [at creation: false]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    dedup_classic: Option<bool>,
 }
 
-impl Settings {
-    fn request(self, must_exist: bool) -> PutTopicRequest {
-        PutTopicRequest {
-            name: self.topic,
-            queues: self.queues,
-            retention_ms: self.retention,
-            retention_bytes: self.retention_size,
-            dedup_window_ms: self.dedup_window,
-            must_exist,
+fn retention_age(text: &str) -> Result<Retention, String> {
+    match text.trim().eq_ignore_ascii_case("default") {
+        true => Ok(Retention::Default),
+        false => parse::millis(text).map(Retention::Millis),
+    }
+}
+
+impl From<Settings> for PutTopicRequest {
+    fn from(settings: Settings) -> Self {
+        Self {
+            name: settings.topic,
+            queues: settings.queues,
+            retention_default: settings.retention == Some(Retention::Default),
+            retention_ms: settings.retention.and_then(|retention| match retention {
+                Retention::Millis(ms) => Some(ms),
+                Retention::Default => None,
+            }),
+            retention_bytes: settings.retention_size,
+            dedup_window_ms: settings.dedup_window,
+            dedup_classic: settings.dedup_classic,
+            ..Self::default()
         }
     }
 }
@@ -77,22 +104,53 @@ impl Args {
         let Self { verb, connection } = self;
         let client = connection.connect().await?;
         let topic = match verb {
-            Verb::Create(settings) => client.put_topic(settings.request(false)).await?,
-            Verb::Update(settings) => client.put_topic(settings.request(true)).await?,
+            Verb::Create(settings) => {
+                let request = PutTopicRequest { create_only: true, ..settings.into() };
+                client
+                    .put_topic(request)
+                    .await
+                    .map_err(|error| super::pointing_to_update(error, "topic"))?
+            }
+            Verb::Update { settings, confirmation } => {
+                update(&client, settings.into(), &confirmation).await?
+            }
             Verb::Info { topic } => client.topic(&topic).await?,
             Verb::List => {
                 let as_json = |topics| json!({ "topics": json::each::<_, json::Topic>(topics) });
                 return connection.show(client.topics().await?, as_json, |topics| list(topics));
             }
             Verb::Delete { topic, confirmation } => {
-                let messages = output::count(messages(&client.topic(&topic).await?), "message");
+                let messages = all_messages(&client.topic(&topic).await?);
                 confirmation.ask(&format!("delete the topic {topic} and its {messages}"))?;
                 client.delete_topic(&topic).await?;
-                return connection.done(format_args!("deleted the topic {topic}"));
+                return connection
+                    .done(format_args!("deleted the topic {topic} and its {messages}"));
             }
         };
         connection.show(topic, json::Topic::from, describe)
     }
+}
+
+async fn update(
+    client: &Client,
+    request: PutTopicRequest,
+    confirmation: &Confirmation,
+) -> Result<Topic> {
+    let loss = client.preview_topic_change(request.clone()).await?;
+    let or_more = if loss.and_more { "more than " } else { "" };
+    let doomed = format!(
+        "{or_more}{} of the topic {}",
+        output::count(loss.messages, "message"),
+        request.name
+    );
+    if loss.messages > 0 {
+        confirmation.ask(&format!("delete {doomed}"))?;
+    }
+    let topic = client.put_topic(PutTopicRequest { must_exist: true, ..request }).await?;
+    if loss.messages > 0 {
+        output::note(format_args!("this deletes {doomed}"));
+    }
+    Ok(topic)
 }
 
 fn list(topics: &[Topic]) -> String {
@@ -101,11 +159,12 @@ fn list(topics: &[Topic]) -> String {
             topic.name,
             topic.queues.len(),
             messages(topic),
+            pending(topic),
             ByteSize(topic.stored_bytes),
             retention(topic)
         ]
     });
-    output::table("TOPIC QUEUES MESSAGES SIZE RETENTION", rows)
+    output::table("TOPIC QUEUES MESSAGES PENDING SIZE RETENTION", rows)
 }
 
 fn describe(topic: &Topic) -> String {
@@ -117,9 +176,12 @@ fn describe(topic: &Topic) -> String {
     let settings = output::columns([
         row!["topic", topic.name],
         row!["messages", messages(topic)],
+        row!["delayed", topic.pending.unwrap_or_default().delayed],
+        row!["half", topic.pending.unwrap_or_default().half],
         row!["size", ByteSize(topic.stored_bytes)],
         row!["retention", retention(topic)],
         row!["dedup window", dedup],
+        row!["dedup classic", topic.dedup_classic],
     ]);
     let queues =
         topic.queues.iter().map(|queue| row![queue.queue, queue.min_offset, queue.max_offset]);
@@ -130,11 +192,27 @@ fn messages(topic: &Topic) -> u64 {
     topic.queues.iter().map(|queue| queue.max_offset.saturating_sub(queue.min_offset)).sum()
 }
 
+fn pending(topic: &Topic) -> u64 {
+    topic.pending.map_or(0, |pending| pending.delayed + pending.half)
+}
+
+fn all_messages(topic: &Topic) -> String {
+    let all = output::count(messages(topic) + pending(topic), "message");
+    match topic.pending.filter(|_| pending(topic) > 0) {
+        Some(pending) => format!("{all} ({} delayed, {} half)", pending.delayed, pending.half),
+        None => all,
+    }
+}
+
 fn retention(topic: &Topic) -> String {
+    let age = match topic.retention_default {
+        true => format!("default ({}, and until read)", output::duration(topic.retention_ms)),
+        false => output::duration(topic.retention_ms),
+    };
     match (topic.retention_ms, topic.retention_bytes) {
         (0, 0) => "forever".into(),
-        (age, 0) => output::duration(age),
+        (_, 0) => age,
         (0, size) => ByteSize(size).to_string(),
-        (age, size) => format!("{} or {}", output::duration(age), ByteSize(size)),
+        (_, size) => format!("{age} or {}", ByteSize(size)),
     }
 }

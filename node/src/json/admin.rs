@@ -10,9 +10,12 @@ pub(crate) struct Topic {
     name: String,
     queues: Vec<Queue>,
     retention_ms: u64,
+    retention_default: bool,
     retention_bytes: u64,
     dedup_window_ms: u64,
+    dedup_classic: bool,
     stored_bytes: u64,
+    pending: Pending,
 }
 
 impl From<proto::Topic> for Topic {
@@ -21,19 +24,33 @@ impl From<proto::Topic> for Topic {
             name,
             queues,
             retention_ms,
+            retention_default,
             retention_bytes,
             dedup_window_ms,
+            dedup_classic,
             stored_bytes,
+            pending,
         } = value;
+        let proto::topic::Pending { delayed, half, bytes } = pending.unwrap_or_default();
         Self {
             name,
             queues: each(queues),
             retention_ms,
+            retention_default,
             retention_bytes,
             dedup_window_ms,
+            dedup_classic,
             stored_bytes,
+            pending: Pending { delayed, half, bytes },
         }
     }
+}
+
+#[derive(Debug, Serialize)]
+struct Pending {
+    delayed: u64,
+    half: u64,
+    bytes: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -59,12 +76,22 @@ pub(crate) struct Cluster {
     held_pulls: u64,
     nodes: Vec<Node>,
     problems: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl From<proto::Cluster> for Cluster {
     fn from(value: proto::Cluster) -> Self {
-        let proto::Cluster { node, leader, term, held_pulls, nodes, problems, cluster_id } = value;
-        Self { cluster_id, node, leader, term, held_pulls, nodes: each(nodes), problems }
+        let proto::Cluster {
+            node,
+            leader,
+            term,
+            held_pulls,
+            nodes,
+            problems,
+            warnings,
+            cluster_id,
+        } = value;
+        Self { cluster_id, node, leader, term, held_pulls, nodes: each(nodes), problems, warnings }
     }
 }
 

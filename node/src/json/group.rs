@@ -3,7 +3,7 @@
 use holdfast_proto::v1 as proto;
 use serde::Serialize;
 
-use super::{Message, each};
+use super::{Message, each, time};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Group {
@@ -27,17 +27,33 @@ pub(crate) struct GroupInfo {
     members: Vec<Member>,
     topics: Vec<GroupTopic>,
     dead_letters: u64,
+    missed: u64,
+    refusals: Vec<Refusal>,
 }
 
 impl From<proto::GroupInfo> for GroupInfo {
     fn from(value: proto::GroupInfo) -> Self {
-        let proto::GroupInfo { group, members, topics, dead_letters } = value;
+        let proto::GroupInfo { group, members, topics, dead_letters, missed, refusals } = value;
         Self {
             group: group.unwrap_or_default().into(),
             members: each(members),
             topics: each(topics),
             dead_letters,
+            missed,
+            refusals: each(refusals),
         }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Refusal {
+    reason: String,
+    at: String,
+}
+
+impl From<proto::Refusal> for Refusal {
+    fn from(proto::Refusal { reason, at_ms }: proto::Refusal) -> Self {
+        Self { reason, at: time(at_ms) }
     }
 }
 
@@ -62,12 +78,14 @@ pub(crate) struct GroupTopic {
     queues: Vec<GroupQueue>,
     unacked: u64,
     filters: Vec<String>,
+    missed: u64,
+    holds_back: bool,
 }
 
 impl From<proto::GroupTopic> for GroupTopic {
     fn from(value: proto::GroupTopic) -> Self {
-        let proto::GroupTopic { topic, queues, unacked, filters } = value;
-        Self { topic, queues: each(queues), unacked, filters }
+        let proto::GroupTopic { topic, queues, unacked, filters, missed, holds_back } = value;
+        Self { topic, queues: each(queues), unacked, filters, missed, holds_back }
     }
 }
 
@@ -84,6 +102,19 @@ impl From<proto::GroupQueue> for GroupQueue {
     fn from(value: proto::GroupQueue) -> Self {
         let proto::GroupQueue { queue, offset, max_offset, lag, owner } = value;
         Self { queue, offset, max_offset, lag, owner }
+    }
+}
+
+/// What a seek did.
+#[derive(Debug, Serialize)]
+pub(crate) struct Sought {
+    moves: Vec<Move>,
+    forgotten: u64,
+}
+
+impl From<proto::SeekResponse> for Sought {
+    fn from(proto::SeekResponse { moves, forgotten }: proto::SeekResponse) -> Self {
+        Self { moves: each(moves), forgotten }
     }
 }
 
@@ -142,5 +173,18 @@ impl From<proto::ReplayDeadLettersResponse> for Replayed {
     fn from(value: proto::ReplayDeadLettersResponse) -> Self {
         let proto::ReplayDeadLettersResponse { replayed, remaining } = value;
         Self { replayed, remaining }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Dropped {
+    dropped: u64,
+    remaining: u64,
+}
+
+impl From<proto::DropDeadLettersResponse> for Dropped {
+    fn from(value: proto::DropDeadLettersResponse) -> Self {
+        let proto::DropDeadLettersResponse { dropped, remaining } = value;
+        Self { dropped, remaining }
     }
 }

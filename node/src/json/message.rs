@@ -186,6 +186,8 @@ pub(crate) struct SendResult {
     recall_handle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     transaction_id: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    duplicate: bool,
 }
 
 impl From<proto::SendResult> for SendResult {
@@ -195,6 +197,7 @@ impl From<proto::SendResult> for SendResult {
             recall_handle: result.recall_handle().map(str::to_owned),
             transaction_id: result.transaction_id().map(str::to_owned),
             queue: result.queue,
+            duplicate: result.duplicate,
             id: result.id,
         }
     }

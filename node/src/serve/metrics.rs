@@ -99,17 +99,34 @@ pub(super) fn encode(
     );
 
     // Names of groups need no escaping: they have no quote, backslash or line break.
-    backlogs.sort_by_key(|backlog| Reverse(backlog.lag.saturating_add(backlog.dead_letters)));
+    backlogs.sort_by_key(|it| {
+        Reverse((it.missed > 0 || it.topics_held_back > 0, it.lag.saturating_add(it.dead_letters)))
+    });
     backlogs.truncate(GROUPS_SHOWN);
-    let by_group = |value: fn(&Backlog) -> u64| {
+    let by_group = |value: fn(&Backlog) -> u64| -> Vec<_> {
         backlogs.iter().map(|it| (it.group.to_string(), value(it))).collect()
     };
     gauges("group_lag", "Messages that a group has yet to take", "group", by_group(|it| it.lag));
     gauges(
         "group_dead_letters",
-        "A group's dead letters that have not been replayed",
+        "A group's dead letters that have not been replayed or dropped",
         "group",
         by_group(|it| it.dead_letters),
+    );
+    gauges(
+        "group_topics_held_back",
+        "Topics that keep messages past their age for a group",
+        "group",
+        by_group(|it| it.topics_held_back),
+    );
+    let missed = Family::<[(&str, String); 1], Counter>::default();
+    for (group, messages) in by_group(|it| it.missed) {
+        missed.get_or_create(&[("group", group)]).inc_by(messages);
+    }
+    present.register(
+        "group_missed_messages",
+        "Messages that retention deleted before a group had read them",
+        missed,
     );
 
     let mut scrape = String::new();

@@ -87,6 +87,22 @@ impl Call {
         Ok(id)
     }
 
+    /// Makes a failure known that a consumer keeps to itself.
+    pub(super) fn report<T>(
+        &self,
+        group: Option<&Resource>,
+        topic: Option<&Resource>,
+        outcome: &Result<T>,
+    ) {
+        if let Err(failure) = outcome
+            && !failure.is_passing()
+            && failure.code != Code::MessageNotFound
+        {
+            let (group, topic) = (self.group(group).ok(), self.topic(topic).ok());
+            self.session.report_refusal(group.as_ref(), topic.as_ref(), &failure.message);
+        }
+    }
+
     pub(super) fn status<T>(&self, outcome: &Result<T>) -> Status {
         match outcome {
             Ok(_) => Status { code: Code::Ok.into(), message: "OK".into() },

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    self as broker, Filter, GroupName, Position, ReceiveRequest, Settlement, limits,
+    self as broker, Filter, GroupName, ReceiveRequest, Settlement, Start, limits,
 };
 use holdfast_proto::rocketmq::{
     AckMessageRequest, ChangeInvisibleDurationRequest, Code, FilterExpression, FilterType,
@@ -55,7 +55,7 @@ pub(super) async fn receive(call: &Call, request: ReceiveMessageRequest) -> Resu
         .collect())
 }
 
-/// What a group wants of a topic. As in RocketMQ, a new group starts at the newest message.
+/// What a group wants of a topic.
 pub(super) fn subscription(
     call: &Call,
     group: Option<&Resource>,
@@ -77,7 +77,7 @@ pub(super) fn subscription(
     };
     Ok(ReceiveRequest {
         filter,
-        start: Position::Latest,
+        start: Start::Recent,
         ..ReceiveRequest::new(call.group(group)?, call.topic(topic)?)
     })
 }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_broker::{Message, Outgoing, Visibility, limits};
-use holdfast_proto::rocketmq::{self as wire, Code, MessageType, SystemProperties};
+use holdfast_proto::rocketmq::{self as wire, Code, Encoding, MessageType, SystemProperties};
 
 use super::{
     status::{Failure, Result, require},
@@ -46,6 +46,10 @@ pub(super) fn outgoing(sent: wire::Message, now_ms: u64) -> Result<Outgoing> {
 }
 
 fn visibility(system: &SystemProperties, now_ms: u64) -> Result<Visibility> {
+    let is_known = MessageType::try_from(system.message_type).is_ok();
+    require(is_known, Code::Unsupported, "this type of message is not supported")?;
+    let is_known = Encoding::try_from(system.body_encoding).is_ok();
+    require(is_known, Code::Unsupported, "this encoding of the body is not supported")?;
     let kind = system.message_type();
     let (is_ordered, due) = (!system.message_group().is_empty(), system.delivery_timestamp);
     let is_lite = kind == MessageType::Lite || !system.lite_topic().is_empty();

@@ -59,10 +59,15 @@ impl Routes {
         call: &Call,
         request: QueryAssignmentRequest,
     ) -> Result<Vec<Assignment>> {
-        let (topic, group) =
-            (call.topic(request.topic.as_ref())?, call.group(request.group.as_ref())?);
-        call.session.authorize(Need::CONSUME.on(&topic).within(&group)).await?;
-        call.session.ensure_topic(&topic).await?;
+        let (group, topic) = (request.group.as_ref(), request.topic.as_ref());
+        let allowed = async {
+            let (topic, group) = (call.topic(topic)?, call.group(group)?);
+            call.session.authorize(Need::CONSUME.on(&topic).within(&group)).await?;
+            Ok(call.session.ensure_topic(&topic).await?)
+        };
+        let allowed: Result<_> = allowed.await;
+        call.report(group, topic, &allowed);
+        allowed?;
         let queues = self.queues(call, request.topic, |_| true).await?;
         Ok(queues.into_iter().map(|queue| Assignment { message_queue: Some(queue) }).collect())
     }

@@ -64,14 +64,15 @@ impl MessagingService for Messaging {
         Ok(self.streams.open(call, inbound).into())
     }
 
-    /// Always OK, since a client shuns a node until it is. A failure to join shows in the next receive.
+    /// Always OK, since a client shuns a node until it is. A failure to join is reported instead.
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
         let (call, request) = self.accept(request);
         let kind = request.client_type();
-        if let (ClientType::PushConsumer | ClientType::SimpleConsumer, Ok(group)) =
-            (kind, call.group(request.group.as_ref()))
-        {
-            _ = call.join(&group, kind == ClientType::PushConsumer).await;
+        if matches!(kind, ClientType::PushConsumer | ClientType::SimpleConsumer) {
+            let group = request.group.as_ref();
+            let joined =
+                async { call.join(&call.group(group)?, kind == ClientType::PushConsumer).await };
+            call.report(group, None, &joined.await);
         }
         Ok(HeartbeatResponse { status: Some(call.status(&Ok(()))) }.into())
     }
@@ -121,7 +122,10 @@ impl MessagingService for Messaging {
         request: Request<ReceiveMessageRequest>,
     ) -> Reply<Self::ReceiveMessageStream> {
         let (call, request) = self.accept(request);
-        let (status, messages) = call.conclude(consume::receive(&call, request).await);
+        let topic = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
+        let (group, received) = (request.group.clone(), consume::receive(&call, request).await);
+        call.report(group.as_ref(), topic.as_ref(), &received);
+        let (status, messages) = call.conclude(received);
         let contents = status
             .map(Content::Status)
             .into_iter()

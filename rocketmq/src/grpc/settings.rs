@@ -1,11 +1,11 @@
 //! Completes the settings that a client proposes. It adopts them as they come back, zeros included.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use holdfast_broker::{Need, limits};
 use holdfast_proto::rocketmq::{
-    ClientType, Code, ExponentialBackoff, Metric, Publishing, RetryPolicy, Settings, Subscription,
-    retry_policy::Strategy, settings::PubSub,
+    ClientType, Code, ExponentialBackoff, Metric, Publishing, Resource, RetryPolicy, Settings,
+    Subscription, SubscriptionEntry, retry_policy::Strategy, settings::PubSub,
 };
 
 use super::{
@@ -58,13 +58,8 @@ async fn consumer(call: &Call, subscription: &mut Subscription) -> Result<RetryP
     let group = subscription.group.as_ref();
     let settings = call.session.group_settings(&call.group(group)?).await?;
     // A new group takes its place now, so that it gets what is sent between its start and its first receive.
-    // If anything is wrong, that receive will say so.
-    for entry in subscription.subscriptions.iter().take(limits::MEMBERS) {
-        if let Ok(wanted) =
-            consume::subscription(call, group, entry.topic.as_ref(), entry.expression.as_ref())
-        {
-            _ = call.session.subscribe(&wanted).await;
-        }
+    for entry in subscription.subscriptions.iter().take(limits::SUBSCRIPTIONS) {
+        call.report(group, entry.topic.as_ref(), &subscribe(call, group, entry).await);
     }
     subscription.fifo = Some(settings.fifo);
     subscription.receive_batch_size = Some(RECEIVE_BATCH);
@@ -76,4 +71,11 @@ async fn consumer(call: &Call, subscription: &mut Subscription) -> Result<RetryP
         max_attempts: settings.max_attempts.try_into().unwrap_or(i32::MAX),
         strategy: Some(call.quirks.backoff(&delays.collect::<Vec<_>>())),
     })
+}
+
+async fn subscribe(call: &Call, group: Option<&Resource>, entry: &SubscriptionEntry) -> Result<()> {
+    let wanted =
+        consume::subscription(call, group, entry.topic.as_ref(), entry.expression.as_ref())?;
+    call.session.await_topics(&wanted.group, slice::from_ref(&wanted.topic)).await?;
+    Ok(call.session.subscribe(&wanted).await?)
 }

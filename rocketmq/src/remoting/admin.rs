@@ -115,7 +115,7 @@ pub(super) async fn put_group(call: Call) -> Result<Command> {
     let change = GroupChange {
         fifo: settings.consume_message_orderly,
         max_attempts: settings.retry_max_times.map(|retries| retries.saturating_add(1)),
-        retry_delays_ms: None,
+        ..GroupChange::default()
     };
     call.session.put_group(&GroupName::new(&settings.group_name)?, change).await?;
     Ok(Command::success())

@@ -31,11 +31,15 @@ pub(super) fn take_visibility(properties: &mut Properties) -> Result<Visibility>
         take("TIMER_DELAY_MS")?.map(Duration::from_millis).map(Visibility::After),
         take("TIMER_DELIVER_MS")?.map(Visibility::At),
     ];
-    if properties.remove(TRANSACTIONAL).is_some_and(|half| half == "true") {
-        let producer_group = properties.remove(PRODUCER_GROUP).unwrap_or_default();
-        return Ok(Visibility::OnCommit { producer_group, first_check });
+    let delay = delays.into_iter().flatten().next();
+    if !properties.remove(TRANSACTIONAL).is_some_and(|half| half.eq_ignore_ascii_case("true")) {
+        return Ok(delay.unwrap_or_default());
     }
-    Ok(delays.into_iter().flatten().next().unwrap_or_default())
+    if delay.is_some() {
+        return Err(Code::InvalidArgument.because("a transactional message cannot be delayed"));
+    }
+    let producer_group = properties.remove(PRODUCER_GROUP).unwrap_or_default();
+    Ok(Visibility::OnCommit { producer_group, first_check })
 }
 
 #[cfg(test)]
@@ -55,7 +59,8 @@ mod tests {
             ("DELAY=2 TIMER_DELAY_SEC=9", after(5000)),
             ("DELAY=0 TIMER_DELAY_MS=9", after(9)),
             ("TIMER_DELIVER_MS=9", Ok(Visibility::At(9))),
-            ("TRAN_MSG=true PGROUP=g DELAY=1", half),
+            ("TRAN_MSG=True PGROUP=g DELAY=0", half),
+            ("TRAN_MSG=true DELAY=1", Err(Code::InvalidArgument)),
             ("TRAN_MSG=false", Ok(Visibility::Now)),
             ("DELAY=soon", Err(Code::InvalidArgument)),
         ] {

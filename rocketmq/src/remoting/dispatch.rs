@@ -4,7 +4,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use holdfast_broker::{Code, GroupName, Locator, QueueId, Result, Session, Tab, TopicName};
+use holdfast_broker::{Code, Error, GroupName, Locator, QueueId, Result, Session, Tab, TopicName};
 
 use super::{
     admin,
@@ -50,6 +50,29 @@ impl Call {
         self.request.fields.number("queueId").map(QueueId)
     }
 
+    /// Makes a refusal known that the client will not show. A missing topic shows with its group anyway.
+    pub(super) fn report(
+        &self,
+        group: Option<&GroupName>,
+        topic: Option<&TopicName>,
+        error: &Error,
+    ) {
+        if !error.code.is_passing() && error.code != Code::TopicNotFound {
+            self.session.report_refusal(group, topic, &error.message);
+        }
+    }
+
+    /// Runs a request that a client makes in the background, and whose failure it keeps to itself.
+    async fn unattended(
+        self,
+        handler: impl AsyncFnOnce(&Self) -> Result<Command>,
+    ) -> Result<Command> {
+        handler(&self).await.inspect_err(|error| {
+            let group = self.group("consumerGroup").or_else(|_| self.group("group")).ok();
+            self.report(group.as_ref(), self.topic().ok().as_ref(), error);
+        })
+    }
+
     /// What clients call the commit log offset.
     pub(super) fn locator(&self, field: &str) -> Result<Locator> {
         let number = self.request.fields.number(field)?;
@@ -91,14 +114,22 @@ pub(super) async fn begin(
     let outcome = match code {
         _ if let Err(refusal) = admitted => ready(Err(refusal)).boxed(),
         // Even on a connection that is closing, a pull has a better answer than an error.
-        request::PULL | request::LITE_PULL => pull::pull(call).boxed(),
+        request::PULL | request::LITE_PULL => call.unattended(pull::pull).boxed(),
         _ if client.ending.is_cancelled() => {
             ready(Err(Code::Unavailable.because("this node is not serving; try another node")))
                 .boxed()
         }
         request::SEND | request::SEND_SHORT | request::SEND_BATCH => {
+            let unheard = one_way.then(|| call.session.clone());
             let submitted = send::submit(call).await;
-            async { submitted?.await }.boxed()
+            async {
+                let sent = async { submitted?.await }.await;
+                if let (Some(session), Err(error)) = (unheard, &sent) {
+                    session.report_refusal(None, None, &format!("a one-way send failed: {error}"));
+                }
+                sent
+            }
+            .boxed()
         }
         request::LOCK_QUEUES | request::UNLOCK_QUEUES if language == Language::Java && !one_way => {
             let late = || Code::Unavailable.because("the queue locks were not settled in time");
@@ -140,17 +171,17 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::CLUSTER_INFO => route::of_cluster(call).boxed(),
 
         request::RECALL => send::recall(call).boxed(),
-        request::END_TRANSACTION => transactions::end(call).boxed(),
+        request::END_TRANSACTION => call.unattended(transactions::end).boxed(),
 
         request::HEARTBEAT => members::heartbeat(call).boxed(),
         request::UNREGISTER => members::unregister(call).boxed(),
-        request::CONSUMER_LIST => members::list(call).boxed(),
+        request::CONSUMER_LIST => call.unattended(members::list).boxed(),
         request::CHECK_FILTER => members::check_filter(call).boxed(),
         request::LOCK_QUEUES | request::UNLOCK_QUEUES => members::lock_or_unlock(call).boxed(),
-        request::SEND_BACK => retry::send_back(call).boxed(),
+        request::SEND_BACK => call.unattended(retry::send_back).boxed(),
 
-        request::QUERY_OFFSET => offsets::query(call).boxed(),
-        request::UPDATE_OFFSET => offsets::update(call).boxed(),
+        request::QUERY_OFFSET => call.unattended(offsets::query).boxed(),
+        request::UPDATE_OFFSET => call.unattended(offsets::update).boxed(),
         request::MIN_OFFSET | request::MAX_OFFSET | request::SEARCH_OFFSET => {
             offsets::find(call).boxed()
         }
@@ -174,6 +205,9 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::RUNTIME_INFO => admin::runtime_info(call).boxed(),
 
         unknown => {
+            if matches!(unknown, request::QUERY_ASSIGNMENT | request::POP) {
+                members::report_pop_consumer(&call);
+            }
             let remark = format!("request type {unknown} is not supported by Holdfast");
             ready(Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(remark))).boxed()
         }

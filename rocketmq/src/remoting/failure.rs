@@ -41,7 +41,7 @@ fn reply_code(error: Code) -> i32 {
         Code::NotFound | Code::UserNotFound => reply::NOT_FOUND,
         Code::Unauthenticated | Code::Forbidden => reply::NO_PERMISSION,
         Code::TooManyHolds => reply::BUSY,
-        // Every producer tries another node after this code. A resend after an unknown outcome is stored once.
+        // Every producer tries another node after this code.
         Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded | Code::DiskFull => {
             reply::UNAVAILABLE
         }

@@ -100,38 +100,45 @@ fn has_setting(member: &Member, (name, _): Setting, value: &str) -> bool {
 /// Members are recorded before the reply, so that the list that the client asks for next has it.
 pub(super) async fn heartbeat(call: Call) -> Result<Command> {
     let heartbeat: Heartbeat = call.request.json_body()?;
-    call.session.authorize(Need::ANY).await?;
-    let id = MemberId::new(&heartbeat.client_id)?;
+    call.session.authorize(Need::ANY).await.inspect_err(|error| call.report(None, None, error))?;
     for producer in heartbeat.producer_data_set.iter().flatten().take(limits::MEMBERS) {
         transactions::pass_on_checks(&call, &producer.group_name);
     }
     // One group that is refused does not keep the client out of its others.
     let consumers = stream::iter(heartbeat.consumer_data_set.unwrap_or_default());
-    let joins =
-        consumers.map(|consumer| join(&call, &id, consumer)).buffer_unordered(JOINS_AT_ONCE);
+    let joins = consumers.map(|consumer| async {
+        let group = GroupName::new(&consumer.group_name)
+            .inspect_err(|error| call.report(None, None, error))?;
+        let joined = join(&call, &heartbeat.client_id, &group, consumer).await;
+        joined.inspect_err(|error| call.report(Some(&group), None, error))
+    });
+    let joins = joins.buffer_unordered(JOINS_AT_ONCE);
     joins.fold(Ok(()), async |first: Result<()>, next| first.and(next)).await?;
     Ok(Command::success())
 }
 
-async fn join(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<()> {
-    let (group, client) = (GroupName::new(&consumer.group_name)?, &call.client);
-    let member = describe(call, id, consumer)?;
-    call.session.join(&group, member.clone(), MEMBER_LIFETIME).await?;
+async fn join(call: &Call, id: &str, group: &GroupName, mut consumer: ConsumerData) -> Result<()> {
+    let (id, client) = (&MemberId::new(id)?, &call.client);
+    call.session.authorize(Need::CONSUME.within(group)).await?;
+    let subscriptions =
+        allowed(call, group, consumer.subscription_data_set.take().unwrap_or_default()).await?;
+    let member = Member { subscriptions, ..describe(call, id, consumer) };
+    call.session.join(group, member.clone(), MEMBER_LIFETIME).await?;
     let filters = member.subscriptions.iter().map(|(topic, text)| (topic.clone(), text.compile()));
     let starts_at_a_time = has_setting(&member, START, FROM_TIMESTAMP);
     let consumer = Consumer { id: id.clone(), filters: filters.collect(), starts_at_a_time };
     {
         let mut consumers = client.consumers.lock();
-        if consumers.len() >= limits::MEMBERS && !consumers.contains_key(&group) {
+        if consumers.len() >= limits::SUBSCRIPTIONS && !consumers.contains_key(group) {
             return Err(Code::LimitReached
-                .because(format_args!("a client may be in {} groups", limits::MEMBERS)));
+                .because(format_args!("a client may be in {} groups", limits::SUBSCRIPTIONS)));
         }
         if let Some(earlier) =
             consumers.insert(group.clone(), consumer).filter(|earlier| earlier.id != *id)
         {
-            client.node.roster.remove(&group, &earlier.id, client);
+            client.node.roster.remove(group, &earlier.id, client);
         }
-        client.node.roster.add(&group, id, client);
+        client.node.roster.add(group, id, client);
     }
     // The connection may have ended while the member was being written.
     if client.ending.is_cancelled() {
@@ -140,12 +147,42 @@ async fn join(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<()> 
     if member.subscriptions.contains_key(&group.retry_topic()) {
         call.session.ensure_topic(&group.retry_topic()).await?;
     }
+    // A client learns of a new topic up to 30 s late. A broadcast consumer keeps its own place.
+    if !is_broadcasting(&member) {
+        call.session
+            .await_topics(group, &member.subscriptions.into_keys().collect::<Vec<_>>())
+            .await?;
+    }
     Ok(())
 }
 
-fn describe(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<Member> {
-    let subscriptions = consumer.subscription_data_set.into_iter().flatten();
-    let subscriptions = subscriptions.map(|each| Ok((TopicName::new(&each.topic)?, each.filter())));
+/// A subscription that is refused is reported and left out, so that it does not silence the others.
+async fn allowed(
+    call: &Call,
+    group: &GroupName,
+    wanted: Vec<Subscription>,
+) -> Result<BTreeMap<TopicName, FilterText>> {
+    let mut allowed = BTreeMap::new();
+    if wanted.len() > limits::SUBSCRIPTIONS {
+        let fault = format!("a consumer may subscribe to {} topics", limits::SUBSCRIPTIONS);
+        call.report(Some(group), None, &Code::LimitReached.because(fault));
+    }
+    for subscription in wanted.iter().take(limits::SUBSCRIPTIONS) {
+        let Ok(topic) = TopicName::new(&subscription.topic)
+            .inspect_err(|error| call.report(Some(group), None, error))
+        else {
+            continue;
+        };
+        match call.session.authorize(Need::CONSUME.on(&topic).within(group)).await {
+            Ok(()) => _ = allowed.insert(topic, subscription.filter()),
+            Err(error) if error.code.is_passing() => return Err(error),
+            Err(error) => call.report(Some(group), Some(&topic), &error),
+        }
+    }
+    Ok(allowed)
+}
+
+fn describe(call: &Call, id: &MemberId, consumer: ConsumerData) -> Member {
     let settings = [
         (CONSUME_TYPE, consumer.consume_type),
         (MESSAGE_MODEL, consumer.message_model),
@@ -163,16 +200,16 @@ fn describe(call: &Call, id: &MemberId, consumer: ConsumerData) -> Result<Member
     };
     let software =
         [("language", language.to_owned()), ("version", call.request.version.to_string())];
-    Ok(Member {
+    Member {
         id: id.clone(),
         protocol: Protocol::Classic,
         address: call.client.connection.peer.to_string(),
-        subscriptions: subscriptions.collect::<Result<_>>()?,
+        subscriptions: BTreeMap::new(),
         attributes: settings
             .chain(software)
             .map(|(name, value)| (name.to_owned(), value))
             .collect(),
-    })
+    }
 }
 
 pub(super) async fn unregister(call: Call) -> Result<Command> {
@@ -197,8 +234,8 @@ async fn classic_members(call: &Call) -> Result<Vec<Member>> {
     Ok(members)
 }
 
-pub(super) async fn list(call: Call) -> Result<Command> {
-    let members = classic_members(&call).await?;
+pub(super) async fn list(call: &Call) -> Result<Command> {
+    let members = classic_members(call).await?;
     // Java keeps its queues after an error, but drops them all on seeing a list without itself.
     if members.is_empty() {
         return Ok(Command::reply(reply::SYSTEM_ERROR).with_remark("the group has no consumer"));
@@ -231,6 +268,19 @@ pub(super) async fn connections(call: Call) -> Result<Command> {
     found(body)
 }
 
+/// Such a consumer starts without an error, and then gets nothing.
+pub(super) fn report_pop_consumer(call: &Call) {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Query {
+        consumer_group: String,
+    }
+    let in_body = |_| GroupName::new(&call.request.json_body::<Query>()?.consumer_group);
+    let group = call.group("consumerGroup").or_else(in_body).ok();
+    let reason = "pop consumers and server-side assignment are not supported by Holdfast";
+    call.session.report_refusal(group.as_ref(), None, reason);
+}
+
 pub(super) async fn check_filter(call: Call) -> Result<Command> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -255,7 +305,9 @@ pub(super) async fn lock_or_unlock(call: Call) -> Result<Command> {
         (GroupName::new(&locks.consumer_group)?, MemberId::new(&locks.client_id)?);
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for queue in locks.mq_set.into_iter().flatten() {
-        by_topic.entry(TopicName::new(&queue.topic)?).or_default().push(queue);
+        if let Ok(topic) = TopicName::new(&queue.topic) {
+            by_topic.entry(topic).or_default().push(queue);
+        }
     }
     let mut granted = Vec::new();
     for (topic, queues) in by_topic {
@@ -269,8 +321,9 @@ pub(super) async fn lock_or_unlock(call: Call) -> Result<Command> {
             }
         };
         let locked = match outcome {
-            // One deleted topic must not cost the client its locks in the others.
-            Err(error) if matches!(error.code, Code::TopicNotFound | Code::QueueNotFound) => {
+            // One topic that is gone or forbidden must not cost the client its locks in the others.
+            Err(error) if !error.code.is_passing() && error.code != Code::Unauthenticated => {
+                call.report(Some(&group), Some(&topic), &error);
                 continue;
             }
             locked => locked?,

@@ -1,9 +1,10 @@
 //! Offsets: a group's, and those of places in a queue.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use holdfast_broker::{
-    Code, Commit, Fence, Offset, Position, PullRequest, Pulled, QueueId, Result, TopicName,
+    Code, Commit, Fence, GroupName, Offset, Position, PullRequest, Pulled, QueueId, Result,
+    SeekRequest, Start, TopicName,
 };
 
 use super::{
@@ -16,47 +17,51 @@ use super::{
     },
 };
 
-/// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
-/// quick start relies on it. An age does the same, and is the same on every node.
-const YOUNG: Duration = Duration::from_hours(1);
-
 fn at(offset: Offset) -> Result<Command> {
     Ok(Command::success().with("offset", offset.0))
 }
 
-/// "Not found" makes the client start where its own setting says: by default, at the end.
-pub(super) async fn query(call: Call) -> Result<Command> {
+/// "Not found" makes the client start where its own setting says: by default, at the end. So that is the answer
+/// only at the group's first contact with the topic.
+pub(super) async fn query(call: &Call) -> Result<Command> {
     let (group, topic, queue) = (call.group("consumerGroup")?, call.topic()?, call.queue()?);
-    let stored = match call.session.offset(&group, &topic, queue).await {
+    // Such a caller only looks, and is no consumer.
+    let is_plain = call.request.fields.boolean("setZeroIfNotFound") == Some(false);
+    let found = match is_plain {
+        true => call.session.offset(&group, &topic, queue).await,
+        false => first_offset(call, &group, &topic, queue).await,
+    };
+    match found {
+        Ok(Some(offset)) => at(offset),
+        Ok(None) => {
+            Ok(Command::reply(reply::NOT_FOUND)
+                .with_remark("the group has no offset in this queue"))
+        }
         // All that such a queue will ever hold is new to the group.
         Err(error) if matches!(error.code, Code::TopicNotFound | Code::QueueNotFound) => {
-            Some(Offset(0))
+            at(Offset(0))
         }
-        stored => stored?,
-    };
-    if let Some(offset) = stored {
-        return at(offset);
+        Err(error) => Err(error),
     }
-    let has_own_start = call.request.fields.boolean("setZeroIfNotFound") == Some(false)
-        || topic.owner().is_none()
-            && call.client.consumers.lock().get(&group).is_some_and(|own| own.starts_at_a_time);
-    if !has_own_start {
-        let first = read_one(&call, &topic, queue, Offset(0)).await?;
-        let first_ms = first.messages.first().map(|stored| stored.stored_at_ms);
-        if is_young(
-            first.stored.start,
-            first_ms,
-            call.client.node.broker.replica().cluster_time_ms(),
-        ) {
-            return at(Offset(0));
-        }
-    }
-    Ok(Command::reply(reply::NOT_FOUND).with_remark("the group has no offset in this queue"))
 }
 
-fn is_young(oldest_kept: Offset, first_ms: Option<u64>, now_ms: u64) -> bool {
-    oldest_kept == Offset(0)
-        && first_ms.is_none_or(|ms| Duration::from_millis(now_ms.saturating_sub(ms)) < YOUNG)
+async fn first_offset(
+    call: &Call,
+    group: &GroupName,
+    topic: &TopicName,
+    queue: QueueId,
+) -> Result<Option<Offset>> {
+    let session = &call.session;
+    session.await_topics(group, slice::from_ref(topic)).await?;
+    let start = (*topic == group.retry_topic()).then_some(Start::At(Position::Earliest));
+    let known = session.resume_offset(group, topic, queue, start).await?;
+    let has_a_time =
+        call.client.consumers.lock().get(group).is_some_and(|own| own.starts_at_a_time);
+    if known.is_some() || has_a_time && topic.owner().is_none() {
+        return Ok(known);
+    }
+    Ok(Some(session.find_start(topic, queue, Start::Recent).await?)
+        .filter(|start| *start == Offset(0)))
 }
 
 async fn read_one(
@@ -83,7 +88,7 @@ pub(super) async fn store_time(
         .map(|stored| stored.stored_at_ms))
 }
 
-pub(super) async fn update(call: Call) -> Result<Command> {
+pub(super) async fn update(call: &Call) -> Result<Command> {
     let (topic, queue, request) = (call.topic()?, call.queue()?, &call.request);
     let offset = Offset(request.fields.number("commitOffset")?);
     let commit = Commit { group: call.group("consumerGroup")?, offset, fence: Fence::UnseenSeek };
@@ -139,34 +144,23 @@ pub(super) async fn reset(call: Call) -> Result<Command> {
         (None, Some(time_ms)) => Position::Time(time_ms),
         (None, None) => Position::Latest,
     };
+    let seek = |queue| SeekRequest {
+        group: group.clone(),
+        topic: topic.clone(),
+        queue,
+        position,
+        strict: false,
+    };
     let mut moves = Vec::new();
     if fields.boolean("isForce") == Some(false) && queue.is_none() {
         // Unforced, a reset only moves back.
-        for planned in session.plan_seek(&group, &topic, None, position).await? {
+        for planned in session.plan_seek(&seek(None)).await?.moves {
             if planned.before.is_none_or(|before| planned.after < before) {
-                moves.extend(session.seek(&group, &topic, Some(planned.queue), position).await?);
+                moves.extend(session.seek(&seek(Some(planned.queue))).await?.moves);
             }
         }
     } else {
-        moves = session.seek(&group, &topic, queue, position).await?;
+        moves = session.seek(&seek(queue)).await?.moves;
     }
     found(offset_table(moves.iter().map(|moved| (&topic, moved.queue, moved.after.0))))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn which_queues_a_new_group_reads_from_the_start() {
-        for (case, oldest_kept, first_ms, want) in [
-            ("never used", 0, None, true),
-            ("just under an hour old", 0, Some(6_400_001), true),
-            ("an hour old", 0, Some(6_400_000), false),
-            ("stored by a clock that is ahead", 0, Some(10_000_001), true),
-            ("trimmed", 1, None, false),
-        ] {
-            assert_eq!(is_young(Offset(oldest_kept), first_ms, 10_000_000), want, "{case}");
-        }
-    }
 }

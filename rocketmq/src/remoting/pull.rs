@@ -26,15 +26,16 @@ const LONGEST_HOLD: Duration = Duration::from_secs(25);
 /// What a record has besides its message, at most.
 const RECORD_OVERHEAD: usize = 300;
 
-pub(super) async fn pull(call: Call) -> Result<Command> {
+pub(super) async fn pull(call: &Call) -> Result<Command> {
     let (fields, client) = (&call.request.fields, &call.client);
     let (group, topic) = (call.group("consumerGroup")?, call.topic()?);
     let flags: i32 = fields.number("sysFlag")?;
     if flags & CLASS_FILTER_FLAG != 0 {
-        return Ok(Command::reply(reply::NOT_SUPPORTED)
-            .with_remark("class filters are not supported by Holdfast"));
+        let reason = "class filters are not supported by Holdfast";
+        call.session.report_refusal(Some(&group), Some(&topic), reason);
+        return Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(reason));
     }
-    let filter = match filter(&call, &group, &topic).await {
+    let filter = match filter(call, &group, &topic).await {
         Err(error) if error.code == Code::NotFound => {
             return Ok(Command::reply(reply::NO_SUBSCRIPTION).with_remark(error.message));
         }
@@ -44,25 +45,27 @@ pub(super) async fn pull(call: Call) -> Result<Command> {
         let number = fields.optional::<i64>(field)?.filter(|_| flags & flag != 0);
         Ok(number.and_then(|number| number.try_into().ok()))
     };
-    let commit =
-        |offset| Commit { group: group.clone(), offset: Offset(offset), fence: Fence::UnseenSeek };
+    let from = Offset(fields.number("queueOffset")?);
+    // A consumer that chose its own start commits it seconds later, and would choose anew after a crash.
+    let (offset, fence) = flagged(COMMIT_FLAG, "commitOffset")?
+        .map_or((from, Fence::AnyOffset), |offset| (Offset(offset), Fence::UnseenSeek));
     let request = PullRequest {
         max_messages: fields.number("maxMsgNums")?,
         wait: hold(flagged(HOLD_FLAG, "suspendTimeoutMillis")?),
         filter,
-        commit: flagged(COMMIT_FLAG, "commitOffset")?.map(commit),
+        commit: Some(Commit { group: group.clone(), offset, fence }),
         follow_seeks_of: Some(group.clone()),
-        ..PullRequest::new(topic, call.queue()?, Offset(fields.number("queueOffset")?))
+        ..PullRequest::new(topic, call.queue()?, from)
     };
 
     let serving = client.node.broker.replica().serving();
     let was_serving = *serving.borrow();
-    match client.ending.run_until_cancelled(hold_and_read(&call, &group, &request)).await {
-        Some(Ok(pulled)) => reply(&call, &request.topic, pulled),
+    match client.ending.run_until_cancelled(hold_and_read(call, &group, &request)).await {
+        Some(Ok(pulled)) => reply(call, &request.topic, pulled),
         Some(Err(error)) if error.code != Code::Unavailable => Err(error),
         // Were every pull sent away, a client would spin among nodes that have all lost their quorum.
         _ => (was_serving && (client.node.closing.is_cancelled() || !*serving.borrow()))
-            .then(|| send_away(&call, &request))
+            .then(|| send_away(call, &request))
             .flatten()
             .ok_or_else(|| Code::Unavailable.because("this node cannot serve the pull; try again")),
     }
@@ -121,7 +124,7 @@ async fn hold_and_read(call: &Call, group: &GroupName, request: &PullRequest) ->
             .await?
         }
     };
-    // A seek is told only once. But a hold may have skipped what a subscription made meanwhile wants.
+    // A hold may have skipped what a subscription made meanwhile wants.
     let has_read = matches!(pulled.status, PullStatus::Found | PullStatus::NoMatchedMessage);
     let latest = if has_read { filter(call, group, &request.topic).await.ok() } else { None };
     let filter = latest.unwrap_or_else(|| request.filter.clone());

@@ -1,28 +1,44 @@
 //! Messages that a consumer failed on. Each goes, as a copy, to the group's retry topic, which its consumers
 //! also pull, or after the last attempt to its dead-letter topic.
 
-use holdfast_broker::{GroupName, Message, Need, Outgoing, Result, SendRequest, Visibility};
+use holdfast_broker::{
+    GroupName, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest, Visibility,
+};
 
 use super::{
     delay,
     dispatch::Call,
     wire::{Command, record},
 };
+use crate::attributes;
 
 const JAVA_5_0_0: i32 = 413;
 /// The delay level of the first retry, 10 s. Each later one waits a level longer.
 const FIRST_LEVEL: u64 = 3;
 
-pub(super) async fn send_back(call: Call) -> Result<Command> {
+pub(super) async fn send_back(call: &Call) -> Result<Command> {
     let (fields, group) = (&call.request.fields, call.group("group")?);
     call.session.authorize(Need::CONSUME.within(&group)).await?;
     let failed = call.session.find_by_locator(call.locator("offset")?).await?;
     let mut message = failed.message;
     let level = fields.optional("delayLevel")?.unwrap_or(0);
-    let (topic, visibility) =
-        match next_level(message.redeliveries, max_retries(&call, &group).await?, level) {
-            Some(level) => (group.retry_topic(), Visibility::After(delay::of_level(level))),
-            None => (group.dead_letter_topic(), Visibility::Now),
+    // Every copy names the message that failed first, so that two hand-overs of it end as one dead letter.
+    let first = message.attributes.entry(attributes::FIRST_FAILED.into());
+    let first = first
+        .or_insert(failed.locator.to_i64().to_string())
+        .parse()
+        .ok()
+        .and_then(Locator::from_i64);
+    let (topic, visibility, repeats) =
+        match next_level(message.redeliveries, max_retries(call, &group).await?, level) {
+            Some(level) => {
+                (group.retry_topic(), Visibility::After(delay::of_level(level)), Repeats::Never)
+            }
+            None => (
+                group.dead_letter_topic(),
+                Visibility::Now,
+                first.map_or(Repeats::Never, Repeats::OfDeadLetter),
+            ),
         };
     message.redeliveries = message.redeliveries.saturating_add(1);
     let origin = record::offset_id(call.client.store_host, failed.locator);
@@ -30,9 +46,7 @@ pub(super) async fn send_back(call: Call) -> Result<Command> {
     message.properties.entry(Message::RETRY_TOPIC.into()).or_insert(failed.sent_to.to_string());
     message.properties.entry(Message::ORIGIN_ID.into()).or_insert(origin);
     let copy = Outgoing { message, queue: None, visibility };
-    call.session
-        .send(SendRequest { redelivery: true, ..SendRequest::new(topic, vec![copy]) })
-        .await?;
+    call.session.send(SendRequest { repeats, ..SendRequest::new(topic, vec![copy]) }).await?;
     Ok(Command::success())
 }
 
@@ -55,7 +69,7 @@ pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Resu
         .await?
         .saturating_add((call.request.version >= JAVA_5_0_0).into());
     let is_dead = send.messages.iter().any(|copy| copy.message.redeliveries >= limit);
-    send.redelivery = true;
+    send.repeats = Repeats::Never;
     if is_dead {
         send.topic = group.dead_letter_topic();
         for copy in &mut send.messages {

@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bytes::Bytes;
 use holdfast_broker::{
-    Code, Need, Outcome, Outgoing, QueueId, Result, SendRequest, Sent, TopicName, Visibility,
-    limits,
+    Code, Need, Outcome, Outgoing, QueueId, Repeats, Result, SendRequest, Sent, TopicName,
+    Visibility, limits,
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     wire::{
         Command,
         code::request,
-        properties,
+        properties::{self, Properties},
         record::{self, Item},
     },
 };
@@ -41,6 +41,15 @@ const FIELD_NAMES: [&str; 13] = [
     "unitMode",
     "maxReconsumeTimes",
     "batch",
+];
+
+/// The properties by which a send asks for something that would not happen here.
+const UNSUPPORTED: [(&str, &str); 5] = [
+    ("INNER_MULTI_DISPATCH", "light message queues"),
+    ("__LITE_TOPIC", "a lite topic"),
+    ("_SYS_MSG_PRIORITY_", "a priority"),
+    ("REPLY_TO_CLIENT", "a reply"),
+    ("TIMER_DEL_UNIQKEY", "the deletion of a timer by a send"),
 ];
 
 const COMPRESSED_FLAG: i32 = 0x1;
@@ -77,7 +86,9 @@ pub(super) async fn submit(
             limit,
         )?]
     };
-    let mut send = SendRequest::new(topic, messages);
+    // Clients keep a message's id on its object, so the same id is no sign of a retry.
+    let mut send =
+        SendRequest { repeats: Repeats::ByIdIfOptedIn, ..SendRequest::new(topic, messages) };
     if let Some(queues) = fields.optional::<u32>("defaultTopicQueueNums")? {
         send.default_queues = queues.min(TEMPLATE_QUEUES);
     }
@@ -125,6 +136,7 @@ fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {
             .because(format_args!("the properties have {given} bytes; the limit is {limit}")));
     }
     let mut properties = properties::decode(&String::from_utf8_lossy(&item.properties));
+    check_supported(&properties)?;
     let visibility = delay::take_visibility(&mut properties)?;
     let mut message = properties::into_message(properties);
     message.body = item.body;
@@ -145,6 +157,18 @@ fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {
     // A negative queue leaves the choice to the broker.
     let queue = u32::try_from(fields.number::<i32>("queueId")?).ok().map(QueueId);
     Ok(Outgoing { message, queue, visibility })
+}
+
+fn check_supported(properties: &Properties) -> Result<()> {
+    match UNSUPPORTED
+        .iter()
+        .find(|(name, _)| properties.get(*name).is_some_and(|it| !it.is_empty()))
+    {
+        Some((name, feature)) => Err(Code::InvalidArgument.because(format_args!(
+            "the property {name} asks for {feature}, which Holdfast does not support"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn reply(client: &Client, topic: &TopicName, sent: &[Sent]) -> Command {

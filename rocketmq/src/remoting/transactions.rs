@@ -21,7 +21,7 @@ const ROLLBACK: i32 = 12;
 const PRODUCER_GROUPS: usize = 1024;
 const KEPT_BODY_BYTES: usize = 64 << 10;
 
-pub(super) async fn end(call: Call) -> Result<Command> {
+pub(super) async fn end(call: &Call) -> Result<Command> {
     let verdict = call.request.fields.number("commitOrRollback")?;
     if matches!(verdict, COMMIT | ROLLBACK) {
         let id = TransactionId(call.locator("commitLogOffset")?);

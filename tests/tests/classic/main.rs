@@ -4,6 +4,8 @@
 
 mod clients;
 mod failover;
+mod losses;
 mod program;
 mod raw;
+mod requests;
 mod traps;

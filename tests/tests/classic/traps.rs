@@ -9,57 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use crate::raw::{Frame, Raw};
-
-const SEND: i64 = 10;
-const PULL: i64 = 11;
-const QUERY_MESSAGES: i64 = 12;
-const QUERY_OFFSET: i64 = 14;
-const PUT_TOPIC: i64 = 17;
-const HEARTBEAT: i64 = 34;
-const SEND_BACK: i64 = 36;
-const END_TRANSACTION: i64 = 37;
-const CONSUMER_LIST: i64 = 38;
-const CHECK_TRANSACTION: i64 = 39;
-const CONSUMERS_CHANGED: i64 = 40;
-const LOCK: i64 = 41;
-const ROUTE: i64 = 105;
-
-const FOUND: i64 = 0;
-const NO_NEW_MESSAGE: i64 = 19;
-const NO_SUBSCRIPTION: i64 = 24;
-
-/// Fields for any request about queue 0 of topic `t` and group `g`, with some changed.
-fn fields(changes: Value) -> Value {
-    let mut fields = json!({
-        "topic": "t", "queueId": 0, "consumerGroup": "g", "sysFlag": 0, "queueOffset": 0, "maxMsgNums": 32,
-        "subscription": "*", "suspendTimeoutMillis": 60_000,
-    });
-    fields.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    fields
-}
-
-/// A pull that is held, with its filter inline.
-fn held_at(offset: u64) -> Value {
-    fields(json!({"sysFlag": 6, "queueOffset": offset}))
-}
-
-async fn send(client: &mut Raw, body: &str, tag: &str) -> Result<Frame> {
-    let properties = format!("UNIQ_KEY\x01{body}\x02TAGS\x01{tag}");
-    client.ok(SEND, fields(json!({"properties": properties})), body).await
-}
-
-async fn join(client: &mut Raw, id: &str, tags: &str) -> Result<Frame> {
-    let consumer =
-        json!({"groupName": "g", "subscriptionDataSet": [{"topic": "t", "subString": tags}]});
-    client
-        .ok(
-            HEARTBEAT,
-            json!({}),
-            json!({"clientID": id, "consumerDataSet": [consumer]}).to_string(),
-        )
-        .await
-}
+use crate::{raw::Raw, requests::*};
 
 #[tokio::test]
 async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {

@@ -68,7 +68,8 @@ async fn a_resend_after_a_failover_is_stored_once() -> Result<()> {
     let resend = || async {
         cluster.leader().await?.http().post("/v1/topics/t/messages", &request).await?.ok()
     };
-    let first = eventually("the send is acked", resend).await?;
+    let mut first = eventually("the send is acked", resend).await?;
+    first["results"][0]["duplicate"] = true.into();
     cluster.leader().await?.kill();
     assert_eq!(eventually("the resend is acked", resend).await?, first);
     cluster.start_all().await?;

@@ -129,9 +129,11 @@ async fn raw_bytes_come_back_whole() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let http = cluster.node(1).http();
     let path = format!("{MESSAGES}?raw=true&queue=2&tag=a+b&key=k&id=one");
+    let mut want = json!({"results": [{"id": "one", "queue": 2, "offset": 0}]});
     for _resend in 0..2 {
         let reply = http.request(http::Method::POST, &path, &b"\xff\0"[..]).await?.ok()?;
-        assert_eq!(reply, json!({"results": [{"id": "one", "queue": 2, "offset": 0}]}));
+        assert_eq!(reply, want);
+        want["results"][0]["duplicate"] = true.into();
     }
     let pulled =
         http.get("/v1/topics/orders/queues/2/messages?offset=0").await?.ok()?["messages"][0].take();

@@ -118,6 +118,8 @@ impl Tour {
             self.example("replayDeadLetters").await?,
             json!({"replayed": 1, "remaining": 0})
         );
+        assert_eq!(self.example("dropDeadLetters").await?, json!({"dropped": 0, "remaining": 0}));
+        assert_eq!(self.example("previewTopicChange").await?["messages"], 0);
         self.example("deleteGroup").await?;
         self.example("deleteTopic").await?;
         assert_eq!(self.attempt("updateTopic", json!({})).await?.status, 404);

@@ -42,7 +42,7 @@ impl Rig {
         self.run(Command::Seek {
             of: of(),
             targets: vec![(QueueId(0), Offset(offset))],
-            forget_leases: true,
+            every_queue: true,
         });
     }
 }

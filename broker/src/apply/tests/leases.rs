@@ -9,7 +9,7 @@ use crate::{
     ids::LedgerId,
 };
 
-fn rig_with(messages: usize, change: GroupChange) -> Rig {
+pub(super) fn rig_with(messages: usize, change: GroupChange) -> Rig {
     let mut rig = Rig::new();
     rig.send(vec![parcel(); messages]);
     rig.run(Command::PutGroup { group: group(), change });
@@ -17,7 +17,7 @@ fn rig_with(messages: usize, change: GroupChange) -> Rig {
     rig
 }
 
-fn next() -> Claim {
+pub(super) fn next() -> Claim {
     Claim::Next(QueueId(0))
 }
 
@@ -27,7 +27,7 @@ fn picked(to: u64, picks: &[(u64, Option<u64>)]) -> Claim {
 }
 
 /// Each delivery's offset and attempt.
-fn seen(granted: &[Granted]) -> Vec<(u64, u32)> {
+pub(super) fn seen(granted: &[Granted]) -> Vec<(u64, u32)> {
     granted.iter().map(|each| (each.message.offset.0, each.attempt)).collect()
 }
 
@@ -49,11 +49,11 @@ impl Rig {
         expect_reply!(self.run(Command::Lease(lease)), Leased)
     }
 
-    fn receive(&mut self, max_messages: usize, claim: Claim) -> Vec<Granted> {
+    pub(super) fn receive(&mut self, max_messages: usize, claim: Claim) -> Vec<Granted> {
         self.receive_as(None, max_messages, claim)
     }
 
-    fn settle(&mut self, granted: Granted, settlement: Settlement) -> Result<(), Code> {
+    pub(super) fn settle(&mut self, granted: Granted, settlement: Settlement) -> Result<(), Code> {
         let settle =
             Command::Settle { group: group(), receipts: vec![granted.receipt], settlement };
         expect_reply!(self.run(settle), Settled).remove(0).map_err(|error| error.code)
@@ -144,12 +144,12 @@ fn the_last_attempt_makes_one_dead_letter_which_outlives_retention_and_can_be_re
         ..GroupChange::default()
     };
     let mut rig = rig_with(2, change);
-    rig.put_topic(TopicChange { retention_ms: Some(1), ..TopicChange::default() });
+    rig.put_topic(TopicChange { retention: Some(Retention::Millis(1)), ..TopicChange::default() });
     rig.receive(2, next())
         .into_iter()
         .for_each(|each| rig.settle(each, Settlement::Nack(None)).unwrap());
     rig.now_ms += 51;
-    rig.run(Command::Trim { topics: vec![topic()] });
+    rig.trim();
     let last = rig.receive(2, next());
     assert_eq!((seen(&last), rig.bounds(&topic(), 0)), (vec![(0, 2), (1, 2)], 2..2));
 
@@ -162,7 +162,7 @@ fn the_last_attempt_makes_one_dead_letter_which_outlives_retention_and_can_be_re
     let letters =
         vec![Some(Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None })];
     let replay = Command::Replay { group: group(), from: Offset(0), letters };
-    assert_eq!([(); 2].map(|()| rig.run(replay.clone())), [Reply::Replayed(1), Reply::Replayed(0)]);
+    assert_eq!([(); 2].map(|()| rig.run(replay.clone())), [Reply::Letters(1), Reply::Letters(0)]);
     assert_eq!(seen(&rig.receive(9, next())), [(0, 1)]);
     rig.assert_no_leak();
 }
@@ -171,15 +171,38 @@ fn the_last_attempt_makes_one_dead_letter_which_outlives_retention_and_can_be_re
 fn a_seek_voids_receipts_and_a_reload_finds_the_same_leases() {
     let mut rig = rig_with(2, GroupChange::default());
     let old = rig.receive(2, next());
-    rig.run(Command::Seek {
-        of: of(),
-        targets: vec![(QueueId(0), Offset(1))],
-        forget_leases: true,
-    });
+    rig.run(Command::Seek { of: of(), targets: vec![(QueueId(0), Offset(1))], every_queue: true });
     assert_eq!(rig.settle(old[0], Settlement::Ack), Err(Code::StaleReceipt));
     assert_eq!(seen(&rig.receive(9, next())), [(1, 1)]);
     rig.machine.reload().unwrap();
     let ledger = rig.ledger();
     assert_eq!(rig.view().leases.next_visible_ms(ledger), Some(rig.now_ms + 101));
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_seek_in_one_queue_forgets_what_the_group_had_taken_from_that_queue_alone() {
+    let mut rig = rig_with(0, GroupChange { fifo: Some(true), ..GroupChange::default() });
+    rig.put_topic(TopicChange { queues: Some(2), ..TopicChange::default() });
+    let to = |queue| vec![Parcel { route: Route::Queue(QueueId(queue)), ..parcel() }; 3];
+    rig.send([to(0), to(1)].concat());
+    // One order key in both queues, so that those of queue 1 wait behind those of queue 0.
+    let claim = |queue, from| {
+        let picks = (from..3).map(|offset| (Offset(offset), Some(7))).collect();
+        Claim::Picked { queue: QueueId(queue), from: Offset(from), to: Offset(3), picks }
+    };
+    let head = rig.receive(9, claim(0, 0))[0];
+    assert_eq!(rig.receive(9, claim(1, 0)), []);
+    rig.settle(head, Settlement::Nack(Some(Duration::ZERO))).unwrap();
+
+    let seek =
+        Command::Seek { of: of(), targets: vec![(QueueId(0), Offset(1))], every_queue: false };
+    assert_eq!(expect_reply!(rig.run(seek), Sought).forgotten, 3);
+    let mut delivered = Vec::new();
+    while let Some(granted) = rig.receive(9, claim(0, 1)).pop() {
+        delivered.push((granted.message.queue.0, granted.message.offset.0));
+        rig.settle(granted, Settlement::Ack).unwrap();
+    }
+    assert_eq!(delivered, [(1, 0), (1, 1), (1, 2), (0, 1), (0, 2)]);
     rig.assert_no_leak();
 }

@@ -64,7 +64,7 @@ fn the_same_id_and_content_is_stored_once_within_the_window() {
     );
     rig.now_ms += 119_999;
     assert_eq!(offsets(rig.send(vec![with(1, 1)])), [0]);
-    let redelivery = Send { deduplicate: false, ..send_of(vec![with(2, 1)]) };
+    let redelivery = Send { repeats: Repeats::Never, ..send_of(vec![with(2, 1)]) };
     assert_eq!(offsets(rig.send_merged(vec![redelivery]).remove(0).unwrap()), [3]);
     rig.now_ms += 1;
     assert_eq!(offsets(rig.send(vec![with(1, 1)])), [4]);
@@ -197,10 +197,9 @@ fn a_verdict_can_be_repeated_but_not_reversed() {
 #[test]
 fn retention_takes_the_oldest_by_size_and_by_age_but_no_pending_message() {
     let mut rig = Rig::new();
-    let trim = Command::Trim { topics: vec![topic()] };
     let limits = TopicChange {
         queues: Some(2),
-        retention_ms: Some(1000),
+        retention: Some(Retention::Millis(1000)),
         retention_bytes: Some(55),
         ..TopicChange::default()
     };
@@ -209,13 +208,13 @@ fn retention_takes_the_oldest_by_size_and_by_age_but_no_pending_message() {
     rig.send([to(1, 4), vec![Parcel { release: Release::AfterMs(5000), ..parcel() }]].concat());
     rig.now_ms += 600;
     rig.send(to(0, 3));
-    rig.run(trim.clone());
+    rig.trim();
     assert_eq!([0, 1].map(|queue| rig.bounds(&topic(), queue)), [0..3, 2..4]);
     rig.now_ms += 401;
-    rig.run(trim.clone());
+    rig.trim();
     assert_eq!([0, 1].map(|queue| rig.bounds(&topic(), queue)), [0..3, 4..4]);
     rig.now_ms += 600;
-    rig.run(trim);
+    rig.trim();
     assert_eq!((rig.bounds(&topic(), 0), rig.pinned()), (3..3, vec![2]));
     rig.assert_no_leak();
 }
@@ -236,6 +235,64 @@ fn a_topic_made_again_inherits_nothing() {
     rig.now_ms += 10;
     rig.run(Command::FireTimers);
     assert_eq!(rig.bounds(&topic(), 0), 0..1);
-    assert!(rig.view().offsets.is_empty());
+    assert!(rig.view().offsets.values().all(|row| row.offset == Offset(0)));
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_classic_send_is_stored_every_time_unless_its_topic_opts_in() {
+    let mut rig = Rig::new();
+    let twice = |rig: &mut Rig| {
+        let parcels = vec![Parcel { fingerprint: Some((1, 1)), ..parcel() }; 2];
+        let send = Send { repeats: Repeats::ByIdIfOptedIn, ..send_of(parcels) };
+        rig.send_merged(vec![send]).remove(0).unwrap().iter().map(offset_of).collect::<Vec<_>>()
+    };
+    assert_eq!(twice(&mut rig), [0, 1]);
+    rig.put_topic(TopicChange { dedup_classic: Some(true), ..TopicChange::default() });
+    assert_eq!(twice(&mut rig), [2, 2]);
+    rig.now_ms += 120_000;
+    assert_eq!(twice(&mut rig), [3, 3]);
+    let findable = rig.store.read().scan::<crate::tables::Ids>(.., 9).unwrap();
+    assert_eq!(findable.len(), 4);
+}
+
+#[test]
+fn a_producer_id_is_refused_on_a_second_topic() {
+    let mut rig = Rig::new();
+    let mut send = |topic: &str, number| {
+        let sequence = Some(crate::Sequence { producer: 7, epoch: 0, number });
+        let commands = vec![Command::Send(Send { sequence, ..send_of(vec![parcel()]) })];
+        let draft = Draft {
+            topic: TopicName::new(topic).ok(),
+            commands,
+            messages: vec![Message::default()],
+        };
+        let reply = rig.apply(&draft).remove(0).map_err(|error| error.code)?;
+        Ok(expect_reply!(reply, Placed)[0].1)
+    };
+    assert_eq!([send("one", 0), send("one", 0)], [Ok(false), Ok(true)]);
+    assert_eq!([send("other", 0), send("other", 1)], [Err(Code::Conflict); 2]);
+    assert_eq!(send("one", 1), Ok(false));
+}
+
+#[test]
+fn pending_messages_are_counted_until_they_are_released() {
+    let mut rig = Rig::new();
+    let half = Release::OnCommit { producer_group: "".into(), first_check_ms: 100 };
+    let sent = rig.send(
+        [Release::AfterMs(5), Release::AfterMs(99), half]
+            .map(|release| Parcel { release, ..parcel() })
+            .into(),
+    );
+    let pending = |rig: &Rig| {
+        let view = rig.view();
+        let counts = view.pending(view.topic(&topic()).unwrap().id);
+        (counts.delayed, counts.half, counts.bytes)
+    };
+    assert_eq!(pending(&rig), (2, 1, 30));
+    rig.now_ms += 10;
+    rig.run(Command::FireTimers);
+    rig.run(Command::EndTransaction { locator: sent[2].locator, commit: false });
+    assert_eq!(pending(&rig), (1, 0, 10));
     rig.assert_no_leak();
 }

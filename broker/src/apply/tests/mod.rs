@@ -1,8 +1,11 @@
 //! Apply against a real store, with the test in charge of the log and its time.
 
+mod contacts;
 mod groups;
 mod leases;
+mod letters;
 mod messages;
+mod retention;
 
 use std::sync::Arc;
 
@@ -11,14 +14,16 @@ use holdfast_storage::{DataDir, Options, Read, Store};
 
 use super::StateMachine;
 use crate::{
-    Code, GroupName, Message, Offset, QueueId, Result, TopicChange, TopicName,
+    Code, GroupName, Message, Offset, QueueId, Repeats, Result, Retention, TopicChange, TopicName,
     command::{Command, Consumption, Parcel, Release, Reply, Route, Send, expect_reply},
     entry::Draft,
     hold::PullRequestHoldService,
     metrics::Metrics,
-    tables::{Placed, Placement, Runs},
-    view::{Publisher, View},
+    tables::{PendingCounts, Placed, Placement, Queues, Runs},
+    view::{Holders, Overdue, Publisher, View},
 };
+
+const HOUR_MS: u64 = 3_600_000;
 
 struct Rig {
     machine: StateMachine,
@@ -51,7 +56,7 @@ fn parcel() -> Parcel {
 }
 
 fn send_of(parcels: Vec<Parcel>) -> Send {
-    Send { create_with: Some(1), sequence: None, deduplicate: true, parcels }
+    Send { create_with: Some(1), sequence: None, repeats: Repeats::ById, parcels }
 }
 
 fn offset_of(placement: &Placement) -> u64 {
@@ -99,7 +104,9 @@ impl Rig {
         let messages = vec![Message::default(); sends.iter().map(|send| send.parcels.len()).sum()];
         let commands = sends.into_iter().map(Command::Send).collect();
         let replies = self.apply(&Draft { topic: Some(topic()), commands, messages }).into_iter();
-        replies.map(|reply| Ok(expect_reply!(reply.map_err(|error| error.code)?, Placed))).collect()
+        let placements =
+            |reply| expect_reply!(reply, Placed).into_iter().map(|(it, _)| it).collect();
+        replies.map(|reply| reply.map(placements).map_err(|error| error.code)).collect()
     }
 
     fn send(&mut self, parcels: Vec<Parcel>) -> Vec<Placement> {
@@ -108,6 +115,43 @@ impl Rig {
 
     fn put_topic(&mut self, change: TopicChange) {
         self.run(Command::PutTopic { topic: topic(), change });
+    }
+
+    /// Reports that the cluster ran for all of the time since the last report, or for none of it.
+    fn report(&mut self, has_run: bool) {
+        let since_ms = self.view().clock.as_of_ms;
+        let ran_ms = if has_run { self.now_ms - since_ms } else { 0 };
+        self.run(Command::ReportRunningTime { span_ms: since_ms..self.now_ms, ran_ms });
+    }
+
+    /// Does as a leader would that has been running. Returns who holds what back.
+    fn trim_when(&mut self, disks_are_short: bool) -> Holders {
+        self.report(true);
+        loop {
+            let Overdue { trims, holders } = {
+                let view = self.view();
+                view.overdue(&view.clock, disks_are_short)
+            };
+            if trims.is_empty() {
+                return holders;
+            }
+            let before = self.store.read().scan::<Queues>(.., usize::MAX).unwrap();
+            self.run(Command::Trim(trims));
+            assert_ne!(
+                self.store.read().scan::<Queues>(.., usize::MAX).unwrap(),
+                before,
+                "a futile trim"
+            );
+        }
+    }
+
+    fn trim(&mut self) -> Holders {
+        self.trim_when(false)
+    }
+
+    fn commit_to(&mut self, offset: u64) {
+        let (queue, offset) = (QueueId(0), Offset(offset));
+        self.run(Command::Commit { of: of(), queue, offset, fence: crate::Fence::None });
     }
 
     fn view(&self) -> parking_lot::RwLockReadGuard<'_, View> {
@@ -135,5 +179,6 @@ impl Rig {
         assert_eq!(self.store.read().scan::<Runs>(.., 1).unwrap(), []);
         let totals = self.view().totals.clone();
         assert_eq!((totals.halves, totals.leases), (0, 0));
+        assert_eq!(self.store.read().scan::<PendingCounts>(.., 1).unwrap(), []);
     }
 }

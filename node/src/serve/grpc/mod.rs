@@ -147,12 +147,14 @@ service! {
         retry(RetryRequest) -> RetryResponse;
         list_dead_letters(ListDeadLettersRequest) -> ListDeadLettersResponse;
         replay_dead_letters(ReplayDeadLettersRequest) -> ReplayDeadLettersResponse;
+        drop_dead_letters(DropDeadLettersRequest) -> DropDeadLettersResponse;
     }
 }
 
 service! {
     Admin {
         put_topic(PutTopicRequest) -> Topic;
+        preview_topic_change(PutTopicRequest) -> TopicLoss;
         get_topic(GetTopicRequest) -> Topic;
         list_topics(ListTopicsRequest) -> ListTopicsResponse;
         delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;

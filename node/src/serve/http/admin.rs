@@ -17,8 +17,29 @@ use crate::{json, serve::native::Native};
 pub(super) struct TopicSettings {
     queues: Option<u32>,
     retention_ms: Option<u64>,
+    #[serde(default)]
+    retention_default: bool,
     retention_bytes: Option<u64>,
     dedup_window_ms: Option<u64>,
+    dedup_classic: Option<bool>,
+    #[serde(default)]
+    create_only: bool,
+}
+
+impl TopicSettings {
+    fn request(self, name: String, must_exist: bool) -> proto::PutTopicRequest {
+        proto::PutTopicRequest {
+            name,
+            queues: self.queues,
+            retention_ms: self.retention_ms,
+            retention_default: self.retention_default,
+            retention_bytes: self.retention_bytes,
+            dedup_window_ms: self.dedup_window_ms,
+            dedup_classic: self.dedup_classic,
+            create_only: self.create_only,
+            must_exist,
+        }
+    }
 }
 
 /// `PUT` creates the topic if need be, and `PATCH` does not.
@@ -28,17 +49,16 @@ pub(super) async fn put_topic(
     Path(name): Path<String>,
     Body(body): Body<TopicSettings>,
 ) -> Reply {
-    let TopicSettings { queues, retention_ms, retention_bytes, dedup_window_ms } = body;
-    let must_exist = method == Method::PATCH;
-    let request = proto::PutTopicRequest {
-        name,
-        queues,
-        retention_ms,
-        retention_bytes,
-        dedup_window_ms,
-        must_exist,
-    };
-    reply(json::Topic::from(api.put_topic(request).await?))
+    reply(json::Topic::from(api.put_topic(body.request(name, method == Method::PATCH)).await?))
+}
+
+pub(super) async fn preview_topic_change(
+    api: Native,
+    Path(name): Path<String>,
+    Body(body): Body<TopicSettings>,
+) -> Reply {
+    let loss = api.preview_topic_change(body.request(name, false)).await?;
+    reply(serde_json::json!({"messages": loss.messages, "and_more": loss.and_more}))
 }
 
 pub(super) async fn topic(api: Native, Path(name): Path<String>) -> Reply {

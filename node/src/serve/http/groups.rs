@@ -20,6 +20,8 @@ pub(super) struct Settings {
     fifo: Option<bool>,
     max_attempts: Option<u32>,
     retry_delays_ms: Option<Vec<u64>>,
+    #[serde(default)]
+    create_only: bool,
 }
 
 pub(super) async fn put(
@@ -27,7 +29,7 @@ pub(super) async fn put(
     Path(name): Path<String>,
     Body(body): Body<Settings>,
 ) -> Reply {
-    let Settings { fifo, max_attempts, retry_delays_ms } = body;
+    let Settings { fifo, max_attempts, retry_delays_ms, create_only } = body;
     if retry_delays_ms.as_ref().is_some_and(Vec::is_empty) {
         return Err(invalid("retry_delays_ms needs at least one delay"));
     }
@@ -36,6 +38,8 @@ pub(super) async fn put(
         fifo,
         max_attempts,
         retry_delays_ms: retry_delays_ms.unwrap_or_default(),
+        create_only,
+        must_exist: false,
     };
     reply(json::Group::from(api.put_group(request).await?))
 }
@@ -58,7 +62,8 @@ pub(super) async fn delete(api: Native, Path(name): Path<String>) -> Reply {
 type OffsetPath = Path<(String, String, u32)>;
 
 pub(super) async fn offset(api: Native, Path((group, topic, queue)): OffsetPath) -> Reply {
-    let stored = api.get_offset(proto::GetOffsetRequest { group, topic, queue }).await?.offset;
+    let stored =
+        api.get_offset(proto::GetOffsetRequest { group, topic, queue, start: None }).await?.offset;
     let offset = stored
         .ok_or_else(|| Code::NotFound.because("the group has stored no offset for this queue"))?;
     reply(json!({"offset": offset}))
@@ -90,13 +95,15 @@ pub(super) struct Seek {
     to: Place,
     #[serde(default)]
     dry_run: bool,
+    #[serde(default)]
+    strict: bool,
 }
 
 pub(super) async fn seek(api: Native, Path(group): Path<String>, Body(body): Body<Seek>) -> Reply {
-    let Seek { topic, queue, to, dry_run } = body;
+    let Seek { topic, queue, to, dry_run, strict } = body;
     let request =
-        proto::SeekRequest { group, topic, queue, position: Some(to.position()?), dry_run };
-    super::list::<json::Move>("moves", api.seek(request).await?.moves)
+        proto::SeekRequest { group, topic, queue, position: Some(to.position()?), dry_run, strict };
+    reply(json::Sought::from(api.seek(request).await?))
 }
 
 #[derive(Deserialize)]

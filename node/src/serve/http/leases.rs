@@ -170,3 +170,18 @@ pub(super) async fn replay(
     let request = proto::ReplayDeadLettersRequest { group, max_messages: max_messages(max)? };
     reply(json::Replayed::from(api.replay_dead_letters(request).await?))
 }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Dropping {
+    before_offset: u64,
+}
+
+pub(super) async fn drop_letters(
+    api: Native,
+    Path(group): Path<String>,
+    Body(Dropping { before_offset }): Body<Dropping>,
+) -> Reply {
+    let request = proto::DropDeadLettersRequest { group, before_offset };
+    reply(json::Dropped::from(api.drop_dead_letters(request).await?))
+}

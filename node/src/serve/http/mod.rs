@@ -66,6 +66,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
                 .patch(admin::put_topic)
                 .delete(admin::delete_topic),
         ),
+        ("/v1/topics/{topic}/preview", post(admin::preview_topic_change)),
         ("/v1/topics/{topic}/messages", get(messages::find).post(messages::send)),
         ("/v1/topics/{topic}/queues/{queue}/messages", get(messages::pull)),
         ("/v1/topics/{topic}/queues/{queue}/offset", get(messages::find_offset)),
@@ -89,6 +90,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/v1/groups/{group}/retry", post(leases::retry)),
         ("/v1/groups/{group}/dead-letters", get(leases::dead_letters)),
         ("/v1/groups/{group}/dead-letters/replay", post(leases::replay)),
+        ("/v1/groups/{group}/dead-letters/drop", post(leases::drop_letters)),
     ]
 }
 

@@ -2,27 +2,28 @@
 
 use futures::{Stream, stream};
 use holdfast_broker::{
-    AccessKey, Code, Grant, Result, Right, Role, Secret, Topic, TopicChange, TopicName, User,
+    AccessKey, Code, Grant, Loss, Pendings, Result, Retention, Right, Role, Secret, Topic,
+    TopicChange, TopicName, User,
 };
 use holdfast_proto::v1 as proto;
 use tokio_util::sync::CancellationToken;
 
-use super::Native;
+use super::{Native, convert};
 use crate::parse;
 
 impl Native {
     pub(crate) async fn put_topic(&self, request: proto::PutTopicRequest) -> Result<proto::Topic> {
-        let proto::PutTopicRequest {
-            name,
-            queues,
-            retention_ms,
-            retention_bytes,
-            dedup_window_ms,
-            must_exist,
-        } = request;
-        let change =
-            TopicChange { queues, retention_ms, retention_bytes, dedup_window_ms, must_exist };
-        self.session.put_topic(&TopicName::new(&name)?, change).await.map(topic)
+        let (name, change) = topic_change(request)?;
+        self.session.put_topic(&name, change).await.map(topic)
+    }
+
+    pub(crate) async fn preview_topic_change(
+        &self,
+        request: proto::PutTopicRequest,
+    ) -> Result<proto::TopicLoss> {
+        let (name, change) = topic_change(request)?;
+        let Loss { messages, and_more } = self.session.preview_topic_change(&name, change).await?;
+        Ok(proto::TopicLoss { messages, and_more })
     }
 
     pub(crate) async fn get_topic(&self, request: proto::GetTopicRequest) -> Result<proto::Topic> {
@@ -71,6 +72,7 @@ impl Native {
             nodes: nodes.collect(),
             problems: cluster.problems,
             cluster_id: self.cluster_id(),
+            warnings: cluster.warnings,
         })
     }
 
@@ -178,21 +180,44 @@ pub(crate) fn role_name(role: Role) -> &'static str {
     }
 }
 
+fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName, TopicChange)> {
+    let retention = match (request.retention_default, request.retention_ms) {
+        (true, Some(_)) => {
+            return Err(
+                Code::InvalidArgument.because("give retention_ms or retention_default, not both")
+            );
+        }
+        (true, None) => Some(Retention::Default),
+        (false, ms) => ms.map(Retention::Millis),
+    };
+    let change = TopicChange {
+        queues: request.queues,
+        retention,
+        retention_bytes: request.retention_bytes,
+        dedup_window_ms: request.dedup_window_ms,
+        dedup_classic: request.dedup_classic,
+        existence: convert::existence(request.must_exist, request.create_only)?,
+    };
+    Ok((TopicName::new(&request.name)?, change))
+}
+
 fn topic(topic: Topic) -> proto::Topic {
-    let Topic { name, queues, retention_ms, retention_bytes, dedup_window_ms, stored_bytes } =
-        topic;
-    let queues = (0..).zip(queues).map(|(queue, stored)| proto::topic::Queue {
+    let queues = (0..).zip(topic.queues).map(|(queue, offsets)| proto::topic::Queue {
         queue,
-        min_offset: stored.start.0,
-        max_offset: stored.end.0,
+        min_offset: offsets.start.0,
+        max_offset: offsets.end.0,
     });
+    let Pendings { delayed, half, bytes } = topic.pending;
     proto::Topic {
-        name: name.to_string(),
+        name: topic.name.to_string(),
         queues: queues.collect(),
-        retention_ms,
-        retention_bytes,
-        dedup_window_ms,
-        stored_bytes,
+        retention_ms: topic.retention_ms,
+        retention_default: topic.retention_default,
+        retention_bytes: topic.retention_bytes,
+        dedup_window_ms: topic.dedup_window_ms,
+        dedup_classic: topic.dedup_classic,
+        stored_bytes: topic.stored_bytes,
+        pending: Some(proto::topic::Pending { delayed, half, bytes }),
     }
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Commit, Error, Fence, Filter, GroupName, Message, Offset, Position, Result, Stored, limits,
+    Code, Commit, Error, Existence, Fence, Filter, GroupName, Message, Offset, Position, Result,
+    Stored, limits,
 };
 use holdfast_proto::v1::{self as proto, filter::Expression, position::At};
 
@@ -53,4 +54,15 @@ pub(super) fn stored(stored: Stored) -> proto::StoredMessage {
 
 pub(super) fn error(Error { code, message }: Error) -> proto::Error {
     proto::Error { code: code.as_str().to_owned(), message }
+}
+
+pub(super) fn existence(must_exist: bool, create_only: bool) -> Result<Existence> {
+    match (must_exist, create_only) {
+        (false, false) => Ok(Existence::Either),
+        (true, false) => Ok(Existence::Present),
+        (false, true) => Ok(Existence::Absent),
+        (true, true) => {
+            Err(Code::InvalidArgument.because("a change of what exists cannot be create_only"))
+        }
+    }
 }

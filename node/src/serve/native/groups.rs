@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_broker::{
     FilterText, GroupChange, GroupInfo, GroupName, GroupSettings, GroupTopic, Member, MemberId,
-    Protocol, QueueId, Result, TopicName,
+    Protocol, QueueId, Refusal, Result, SeekRequest, Sought, Start, TopicName,
 };
 use holdfast_proto::v1 as proto;
 
@@ -17,11 +17,19 @@ const MEMBER_LIFETIME: Duration = Duration::from_secs(3);
 
 impl Native {
     pub(crate) async fn put_group(&self, request: proto::PutGroupRequest) -> Result<proto::Group> {
-        let proto::PutGroupRequest { name, fifo, max_attempts, retry_delays_ms } = request;
+        let proto::PutGroupRequest {
+            name,
+            fifo,
+            max_attempts,
+            retry_delays_ms,
+            must_exist,
+            create_only,
+        } = request;
         let change = GroupChange {
             fifo,
             max_attempts,
             retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
+            existence: convert::existence(must_exist, create_only)?,
         };
         let name = GroupName::new(&name)?;
         Ok(group(&name, self.session.put_group(&name, change).await?))
@@ -67,24 +75,29 @@ impl Native {
         request: proto::GetOffsetRequest,
     ) -> Result<proto::GetOffsetResponse> {
         let (group, topic) = (GroupName::new(&request.group)?, TopicName::new(&request.topic)?);
-        let offset = self.session.offset(&group, &topic, QueueId(request.queue)).await?;
+        let queue = QueueId(request.queue);
+        let offset = match request.start.map(|start| Start::At(convert::position(Some(start)))) {
+            None => self.session.offset(&group, &topic, queue).await?,
+            start => self.session.resume_offset(&group, &topic, queue, start).await?,
+        };
         Ok(proto::GetOffsetResponse { offset: offset.map(|offset| offset.0) })
     }
 
     pub(crate) async fn seek(&self, request: proto::SeekRequest) -> Result<proto::SeekResponse> {
         let (group, topic) = (GroupName::new(&request.group)?, TopicName::new(&request.topic)?);
         let (queue, position) = (request.queue.map(QueueId), convert::position(request.position));
-        let moves = if request.dry_run {
-            self.session.plan_seek(&group, &topic, queue, position).await?
+        let seek = SeekRequest { group, topic, queue, position, strict: request.strict };
+        let Sought { moves, forgotten } = if request.dry_run {
+            self.session.plan_seek(&seek).await?
         } else {
-            self.session.seek(&group, &topic, queue, position).await?
+            self.session.seek(&seek).await?
         };
         let moves = moves.into_iter().map(|moved| proto::seek_response::Move {
             queue: moved.queue.0,
             before: moved.before.map(|offset| offset.0),
             after: moved.after.0,
         });
-        Ok(proto::SeekResponse { moves: moves.collect() })
+        Ok(proto::SeekResponse { moves: moves.collect(), forgotten })
     }
 
     pub(crate) async fn heartbeat(
@@ -167,6 +180,12 @@ fn group_info(info: GroupInfo) -> proto::GroupInfo {
         members: members.collect(),
         topics: info.topics.into_iter().map(group_topic).collect(),
         dead_letters: info.dead_letters,
+        missed: info.missed,
+        refusals: info
+            .refusals
+            .into_iter()
+            .map(|Refusal { reason, at_ms }| proto::Refusal { reason, at_ms })
+            .collect(),
     }
 }
 
@@ -182,6 +201,8 @@ fn group_topic(progress: GroupTopic) -> proto::GroupTopic {
         topic: progress.topic.to_string(),
         queues: queues.collect(),
         unacked: progress.unacked,
+        missed: progress.missed,
+        holds_back: progress.holds_back,
         filters: progress.filters.into_iter().map(|filter| filter.text).collect(),
     }
 }

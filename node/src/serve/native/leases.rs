@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Code, GroupName, Offset, QueueId, Receipt, ReceiveRequest, Result, Settlement, TopicName,
-    limits,
+    Code, GroupName, Offset, QueueId, Receipt, ReceiveRequest, Result, Settlement, Start,
+    TopicName, limits,
 };
 use holdfast_proto::v1::{
     self as proto, list_dead_letters_response::DeadLetter, settle_request::Action,
@@ -22,7 +22,7 @@ impl Native {
             wait: convert::wait(request.wait_ms),
             lease: request.lease_ms.map_or(limits::DEFAULT_LEASE, Duration::from_millis),
             filter: convert::filter(request.filter)?,
-            start: convert::position(request.start),
+            start: Start::At(convert::position(request.start)),
             retries_only: request.retries_only,
             request_id: Some(request.request_id).filter(|id| !id.is_empty()),
             ..ReceiveRequest::new(GroupName::new(&request.group)?, TopicName::new(&request.topic)?)
@@ -107,7 +107,19 @@ impl Native {
         let (group, max) =
             (GroupName::new(&request.group)?, convert::max_messages(request.max_messages));
         let done = self.session.replay_dead_letters(&group, max).await?;
-        let replayed = done.replayed.try_into().expect("no more than was asked for");
+        let replayed = done.taken.try_into().expect("no more than was asked for");
         Ok(proto::ReplayDeadLettersResponse { replayed, remaining: done.remaining as u64 })
+    }
+
+    pub(crate) async fn drop_dead_letters(
+        &self,
+        request: proto::DropDeadLettersRequest,
+    ) -> Result<proto::DropDeadLettersResponse> {
+        let (group, until) = (GroupName::new(&request.group)?, Offset(request.before_offset));
+        let done = self.session.drop_dead_letters(&group, until).await?;
+        Ok(proto::DropDeadLettersResponse {
+            dropped: done.taken as u64,
+            remaining: done.remaining as u64,
+        })
     }
 }

@@ -191,5 +191,10 @@ fn send_result(sent: Sent) -> proto::SendResult {
         Outcome::Delayed(handle) => send_result::Outcome::RecallHandle(handle.to_string()),
         Outcome::Half(id) => send_result::Outcome::TransactionId(id.to_string()),
     };
-    proto::SendResult { id: sent.id, queue: sent.queue.0, outcome: Some(outcome) }
+    proto::SendResult {
+        id: sent.id,
+        queue: sent.queue.0,
+        outcome: Some(outcome),
+        duplicate: sent.duplicate,
+    }
 }

@@ -45,6 +45,8 @@ pub(crate) mod request {
     pub(crate) const TOPIC_CONFIG: i32 = 351;
     pub(crate) const LITE_PULL: i32 = 361;
     pub(crate) const RECALL: i32 = 370;
+    pub(crate) const QUERY_ASSIGNMENT: i32 = 400;
+    pub(crate) const POP: i32 = 200_050;
 }
 
 /// How a request ended.

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use bytes::{Buf, BufMut, Bytes};
-use holdfast_broker::{Locator, Message, Offset, QueueId, Stored, TopicName};
+use holdfast_broker::{Locator, Message, Offset, QueueId, Stored, TopicName, limits};
 
 use super::{
     Malformed,
@@ -63,8 +63,9 @@ impl<'a> Record<'a> {
         out.put_u64(0);
         out.put_u32(length(message.body.len()));
         out.put_slice(&message.body);
-        out.put_u8(length(self.topic.as_str().len()));
-        out.put_slice(self.topic.as_str().as_bytes());
+        let topic = self.topic_that_fits();
+        out.put_u8(length(topic.len()));
+        out.put_slice(topic.as_bytes());
         let properties_start = out.len();
         out.put_u16(0);
         properties::encode(message, self.extra_properties, out);
@@ -72,6 +73,14 @@ impl<'a> Record<'a> {
         let end = out.len();
         (&mut out[properties_start..]).put_i16(length(end - properties_start - 2));
         (&mut out[start..]).put_u32(length(end - start));
+    }
+
+    /// The retry topic of a group with a long name does not. Clients show a retry under its first topic anyway.
+    fn topic_that_fits(&self) -> &str {
+        let own = self.topic.as_str();
+        let first = self.message.properties.get(Message::RETRY_TOPIC).map_or(own, String::as_str);
+        let topic = if own.len() > limits::TOPIC_NAME_BYTES { first } else { own };
+        &topic[..topic.floor_char_boundary(limits::TOPIC_NAME_BYTES)]
     }
 
     fn attribute<T: std::str::FromStr>(&self, name: &str) -> Option<T> {

@@ -15,7 +15,7 @@ async fn a_topic_is_created_changed_and_deleted() -> Result<()> {
         (&json!(5_400_000), &json!(10_u64 << 30))
     );
     assert_eq!(topic, cluster.node(1).http().get("/v1/topics/t").await?.ok()?);
-    let table = "TOPIC  QUEUES  MESSAGES  SIZE  RETENTION\nt      2       0         0 B   1h30m or 10.0 GiB\n";
+    let table = "TOPIC  QUEUES  MESSAGES  PENDING  SIZE  RETENTION\nt      2       0         0        0 B   1h30m or 10.0 GiB\n";
     assert_eq!(run(&cluster, "topic list").await?.ok()?, table);
 
     run(&cluster, "topic update other --queues 2").await?.assert_fails(1, "topic_not_found");
@@ -52,7 +52,7 @@ async fn health_follows_the_nodes_and_the_leader_can_be_moved() -> Result<()> {
     follower.start()?;
     assert_eq!(
         json(&cluster, "cluster health --wait 50s").await?,
-        json!({"healthy": true, "problems": []})
+        json!({"healthy": true, "problems": [], "warnings": []})
     );
     Ok(())
 }

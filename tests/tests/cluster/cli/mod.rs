@@ -3,6 +3,7 @@
 mod admin;
 mod dev;
 mod groups;
+mod manners;
 mod messages;
 
 use std::process::Stdio;

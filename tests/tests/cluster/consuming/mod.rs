@@ -37,6 +37,7 @@ async fn allow_attempts(client: &Client, attempts: u32, fifo: bool) -> Result<()
         fifo: Some(fifo),
         max_attempts: Some(attempts),
         retry_delays_ms: vec![20],
+        ..Default::default()
     };
     client.put_group(settings).await?;
     Ok(())

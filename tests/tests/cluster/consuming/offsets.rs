@@ -42,8 +42,14 @@ async fn a_seek_reports_its_moves_and_a_deleted_group_starts_afresh() -> Result<
     client.commit_offset("g", "t", 0, 2).await?;
 
     let position = Some(Position::LATEST);
-    let dry_run =
-        SeekRequest { group: "g".into(), topic: "t".into(), queue: None, position, dry_run: true };
+    let dry_run = SeekRequest {
+        group: "g".into(),
+        topic: "t".into(),
+        queue: None,
+        position,
+        dry_run: true,
+        ..Default::default()
+    };
     let planned = client.seek_with(dry_run).await?;
     let moves: Vec<_> = planned.iter().map(|it| (it.queue, it.before, it.after)).collect();
     assert_eq!(moves, [(0, Some(2), 5), (1, None, 0)]);
@@ -71,8 +77,13 @@ async fn bad_offsets_and_settings_change_nothing() -> Result<()> {
     for (max_attempts, retry_delays_ms) in
         [(Some(0), vec![]), (Some(5), vec![u64::MAX]), (Some(5), vec![1; 100_000])]
     {
-        let settings =
-            PutGroupRequest { name: "g".into(), fifo: None, max_attempts, retry_delays_ms };
+        let settings = PutGroupRequest {
+            name: "g".into(),
+            fifo: None,
+            max_attempts,
+            retry_delays_ms,
+            ..Default::default()
+        };
         let error = client.put_group(settings).await.expect_err("the settings are bad");
         assert!(matches!(error.code(), Code::InvalidArgument | Code::TooLarge), "{error}");
     }

@@ -7,6 +7,7 @@ mod membership;
 mod overload;
 mod power;
 mod repair;
+mod retention;
 mod salvage;
 mod space;
 

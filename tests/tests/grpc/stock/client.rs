@@ -97,7 +97,7 @@ impl Stage {
     /// A simple consumer whose group has its place. Some clients return from their start before that.
     pub(super) async fn simple(&self, name: &str, options: Value) -> Result<Client<'_>> {
         let consumer = self.client("simple", name, options).await?;
-        assert_eq!(consumer.receive(LONG_LEASE_MS).await?, [], "a new group starts at the end");
+        assert_eq!(consumer.receive(LONG_LEASE_MS).await?, []);
         Ok(consumer)
     }
 }

@@ -44,7 +44,12 @@ pub(super) async fn all(language: Language) -> Result<()> {
 async fn messages_cross_intact(stage: &Stage) -> Result<()> {
     let (http, producer) = (stage.http(), stage.producer("plain").await?);
     producer.send(json!({"body": "before the group"})).await?;
-    let consumer = stage.simple("plain", json!({})).await?;
+    producer.send(json!({"body": "before the group"})).await?;
+    let consumer = stage.client("simple", "plain", json!({})).await?;
+    for early in consumer.gather(2, LONG_LEASE_MS).await? {
+        assert_eq!(early.body, "before the group");
+        consumer.ack(&early).await?;
+    }
 
     let content = json!({"tag": "Tag", "keys": ["k1", "k2"], "properties": {"名": "värde"}, "order_key": "key"});
     let ours = merged(content.clone(), json!({"body": "from the client ✓"}));

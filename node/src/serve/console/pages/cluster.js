@@ -12,7 +12,7 @@ export function clusterPage(signal) {
 }
 
 function view(cluster) {
-  const { leader, nodes, problems } = cluster;
+  const { leader, nodes, problems, warnings } = cluster;
   const [health, tone] =
     leader === null ? ["No leader", "bad"] : problems.length ? ["Degraded", "warn"] : ["Healthy", "good"];
   return [
@@ -23,11 +23,11 @@ function view(cluster) {
       "Held pulls": count(sum(nodes, (node) => node.held_pulls)),
       "Cluster id": cluster.cluster_id === null ? none() : h("code", null, cluster.cluster_id),
     }),
-    problems.length > 0 &&
+    problems.length + warnings.length > 0 &&
       h(
         "ul",
         { class: "problems" },
-        problems.map((text) => h("li", null, sentence(text))),
+        [...problems, ...warnings].map((text) => h("li", null, sentence(text))),
       ),
     card(null, nodeTable(cluster)),
     h("div", { class: "charts" }, charts(cluster.node)),

@@ -37,7 +37,14 @@ export function groupPage(signal, name) {
         Unacked: count(unackedOf(group)),
         Members: count(group.members.length),
         "Dead letters": count(group.dead_letters),
+        Missed: count(group.missed),
       }),
+      group.refusals.length > 0 &&
+        h(
+          "ul",
+          { class: "problems" },
+          group.refusals.map(({ reason }) => h("li", null, `A consumer was refused: ${reason}`)),
+        ),
       h(
         "div",
         { class: "stack" },
@@ -50,7 +57,7 @@ export function groupPage(signal, name) {
   return [heading(name, { parent: "Groups", actions: button("Delete", () => remove(url, name), "danger") }), content];
 }
 
-function progress(url, { topic, queues, filters }) {
+function progress(url, { topic, queues, filters, holds_back }) {
   const worst = Math.max(1, ...queues.map((queue) => queue.lag));
   const columns = [
     ["Queue", (queue) => queue.queue],
@@ -63,8 +70,9 @@ function progress(url, { topic, queues, filters }) {
     .filter((filter) => filters.length > 1 || filter !== "*")
     .map((filter) => h("code", null, filter));
   const disagreement = filters.length > 1 && badge("filters differ", "warn");
+  const holding = holds_back && badge("holds retention back", "warn");
   const seekButton = button("Seek", () => seek(url, topic));
-  return card(["Topic ", link("topics", topic)], table(columns, queues), disagreement, inUse, seekButton);
+  return card(["Topic ", link("topics", topic)], table(columns, queues), holding, disagreement, inUse, seekButton);
 }
 
 function offset(stored) {
@@ -121,7 +129,10 @@ function seek(url, topic) {
     const planned = target();
     if (planned === "") return show(preview);
     const outcome = await call("POST", `${url}/seek`, { topic, to: planned, dry_run: true }).then(
-      ({ moves }) => table(columns, moves),
+      ({ moves, forgotten }) => [
+        table(columns, moves),
+        forgotten > 0 && h("p", { class: "note" }, `${plural(forgotten, "unacked message")} will be dropped.`),
+      ],
       problem,
     );
     if (planned === target()) show(preview, outcome);

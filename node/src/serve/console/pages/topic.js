@@ -20,6 +20,7 @@ export function topicPage(signal, name) {
     show(queues, card("Queues", queueTable(topic)));
     return figures({
       Messages: count(messagesIn(topic)),
+      Pending: count(topic.pending.delayed + topic.pending.half),
       Size: bytes(topic.stored_bytes),
       Queues: count(topic.queues.length),
       Retention: retention(topic),
@@ -94,7 +95,13 @@ function pairs(text) {
 }
 
 function remove(url, name) {
-  const warning = h("p", null, "This deletes ", h("b", null, name), " with all its messages, for good.");
+  const warning = h(
+    "p",
+    null,
+    "This deletes ",
+    h("b", null, name),
+    " with all its messages, pending ones too, for good.",
+  );
   ask("Delete this topic?", warning, {
     label: "Delete topic",
     tone: "danger",

@@ -7,8 +7,9 @@ import { ask, button, card, empty, field, heading, link, searchable, table } fro
 
 export const messagesIn = (topic) => sum(topic.queues, (queue) => queue.max_offset - queue.min_offset);
 
-export function retention({ retention_ms, retention_bytes }) {
-  const limits = [retention_ms && duration(retention_ms), retention_bytes && bytes(retention_bytes)];
+export function retention({ retention_ms, retention_default, retention_bytes }) {
+  const age = retention_ms && duration(retention_ms) + (retention_default ? " and read" : "");
+  const limits = [age, retention_bytes && bytes(retention_bytes)];
   return limits.filter(Boolean).join(" or ") || "forever";
 }
 
@@ -41,12 +42,12 @@ function create() {
   ask("New topic", fields, {
     label: "Create",
     async act({ name, queues }) {
-      // The PUT would add queues to an existing topic, which cannot be undone.
+      // The PUT alone would pass for a creation if the topic existed with as many queues.
       const { topics } = await get("v1/topics");
       if (topics.some((topic) => topic.name === name.trim())) {
         throw new ApiError("conflict", `topic ${name.trim()} already exists`);
       }
-      await call("PUT", path`v1/topics/${name.trim()}`, { queues: Number(queues) });
+      await call("PUT", path`v1/topics/${name.trim()}`, { queues: Number(queues), create_only: true });
       location.hash = path`#/topics/${name.trim()}`;
     },
   });

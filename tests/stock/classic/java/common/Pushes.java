@@ -57,6 +57,29 @@ final class Pushes {
     Run.expect(run.collect(), Run.numbered("new", 5));
   }
 
+  public static void aMessageThatIsSentOnArrivesEveryTime(Run run) throws Exception {
+    run.createTopic(1);
+    var consumer = run.consumer(run.topic);
+    var producer = run.producer();
+    List<MessageExt> rounds = Run.collect(consumer);
+    producer.send(run.message("job"));
+    for (int round = 1; round < 5; round++) {
+      int seen = round;
+      Run.await("round " + seen + " runs", () -> rounds.size() == seen);
+      rounds.get(seen - 1).setDelayTimeLevel(1);
+      producer.send(rounds.get(seen - 1));
+    }
+    Run.await("the last round runs", () -> rounds.size() == 5);
+  }
+
+  public static void aBadTopicNameSilencesNoOther(Run run) throws Exception {
+    run.createTopic(1);
+    var consumer = run.consumer(run.topic);
+    consumer.subscribe("old.orders", "*");
+    run.send(List.of("hello"));
+    Run.expect(Run.collect(consumer), List.of("hello"));
+  }
+
   public static void orderly(Run run) throws Exception {
     run.createTopic(2);
     for (int number = 0; number < 20; number++) {

@@ -1,87 +1,15 @@
-//! Deleting in bulk, a bounded number of rows at a time: retention, and what deleted things leave behind.
-
-use std::collections::BTreeSet;
+//! Clears away what deleted things leave behind, a bounded number of rows at a time.
 
 use holdfast_storage::{Read, Table};
 
-use super::{Applied, Apply};
+use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
-    Locator, Offset, QueueId, TopicName,
+    Locator, Offset, QueueId,
     command::Reply,
-    read::runs_from,
-    tables::{
-        Blocked, Chains, Grave, Graves, Halves, Leases, Queues, Runs, Timers, TopicRow, Topics,
-    },
+    tables::{Blocked, Chains, Grave, Graves, Halves, Leases, Runs, Timers},
 };
 
-const ROWS_AT_ONCE: usize = 1024;
-
 impl Apply<'_, '_> {
-    pub(super) fn trim(&mut self, topics: &[TopicName]) -> Applied {
-        let mut budget = ROWS_AT_ONCE;
-        for name in topics {
-            if let Some(topic) = self.txn.get::<Topics>(name)? {
-                self.trim_topic(topic, &mut budget)?;
-            }
-        }
-        Ok(if budget == 0 { Reply::Unfinished } else { Reply::Done })
-    }
-
-    /// Takes the topic's oldest messages, whichever queue they are in, until it is within its retention.
-    fn trim_topic(&mut self, topic: TopicRow, budget: &mut usize) -> Applied<()> {
-        let queues = self.txn.scan_prefix::<Queues>(&topic.id, usize::MAX)?;
-        let mut bytes: u64 = queues.iter().map(|(_, row)| row.bytes).sum();
-        let mut by_age: BTreeSet<_> =
-            queues.iter().filter_map(|((_, queue), row)| Some((row.oldest_ms?, *queue))).collect();
-        while *budget > 0
-            && let Some((oldest_ms, queue)) = by_age.pop_first()
-            && topic.is_over_retention(oldest_ms, bytes, self.now_ms)
-        {
-            *budget -= 1;
-            let wanted = if topic.is_too_old(oldest_ms, self.now_ms) {
-                u64::MAX
-            } else {
-                topic.excess_bytes(bytes)
-            };
-            let (freed, oldest_ms) = self.trim_first_run(topic, queue, wanted)?;
-            bytes -= freed;
-            by_age.extend(oldest_ms.map(|oldest_ms| (oldest_ms, queue)));
-        }
-        Ok(())
-    }
-
-    /// Frees about `wanted` bytes, up to one run. Returns the bytes freed and the queue's new oldest time.
-    fn trim_first_run(
-        &mut self,
-        topic: TopicRow,
-        queue: QueueId,
-        wanted: u64,
-    ) -> Applied<(u64, Option<u64>)> {
-        let mut row = self.queue(topic.id, queue)?;
-        let mut runs = runs_from(self.txn, topic.id, queue, row.min, 2)?.into_iter();
-        let missing =
-            || holdfast_storage::Error::Bug("a queue that is not empty has no run".into());
-        let (end, mut run) = runs.next().ok_or_else(missing)?;
-        let messages =
-            usize::try_from(wanted.div_ceil(run.mean_bytes().max(1))).unwrap_or(usize::MAX);
-        let freed = if messages < run.slots.len() {
-            let freed = run.mean_bytes() * messages as u64;
-            run.slots.drain(..messages);
-            run.bytes -= freed;
-            row.min = run.start(end);
-            self.txn.put::<Runs>(&(topic.id, queue, end), &run);
-            freed
-        } else {
-            (row.min, row.oldest_ms) = (end, runs.next().map(|(_, next)| next.stored_ms));
-            self.txn.delete::<Runs>(&(topic.id, queue, end));
-            self.txn.unpin(run.entry)?;
-            run.bytes
-        };
-        row.bytes -= freed;
-        self.txn.put::<Queues>(&(topic.id, queue), &row);
-        Ok((freed, row.oldest_ms))
-    }
-
     pub(super) fn bury(&mut self, grave: Grave) {
         let id = self.next_id();
         self.txn.put::<Graves>(&id, &grave);

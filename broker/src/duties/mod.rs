@@ -1,11 +1,19 @@
 //! The broker's background work. The leader proposes what has fallen due; apply checks it again by log time,
-//! so a proposal that is early, late or repeated does no harm. An idle cluster writes nothing.
+//! so a proposal that is early, late or repeated does no harm. An idle cluster writes only its running time.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+mod ageing;
+mod letters;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use holdfast_storage::Expiry;
 use tokio::time::{self, Instant};
 
+pub(crate) use self::ageing::Ageing;
 use crate::{
     broker::Shared,
     command::{Command, Reply},
@@ -18,6 +26,8 @@ const TICK: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Far longer than the gap between publishing a message and notifying its holds.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(1);
+/// A group that keeps missing messages gets one line in this time.
+const MISSED_INTERVAL: Duration = Duration::from_secs(30);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// The items in one command, so that one apply stays short.
 const BATCH: usize = 1024;
@@ -33,6 +43,8 @@ pub(crate) fn start(broker: &Arc<Shared>) {
     spawn(broker, sweep_holds);
     spawn(broker, fire_timers);
     spawn(broker, tidy);
+    spawn(broker, letters::detach);
+    spawn(broker, log_missed);
     spawn(broker, remove_absent_members);
     spawn(broker, check_transactions);
     spawn(broker, advance_expiry);
@@ -79,11 +91,9 @@ async fn fire_timers(broker: Arc<Shared>) {
 async fn tidy(broker: Arc<Shared>) {
     loop {
         let started = Instant::now();
-        let due = if broker.leads() {
-            due(&broker.view(), broker.replica.cluster_time_ms())
-        } else {
-            Vec::new()
-        };
+        let mut due = ageing::review(&broker);
+        due.extend(lapsed(&broker.view(), broker.replica.cluster_time_ms()));
+        due.retain(|_| broker.leads());
         let mut more = false;
         for command in due {
             more |= broker.write(command).await == Ok(Reply::Unfinished);
@@ -93,21 +103,21 @@ async fn tidy(broker: Arc<Shared>) {
     }
 }
 
-fn due(view: &View, now_ms: u64) -> Vec<Command> {
-    let mut commands = Vec::new();
-    let over_retention = view.topics.iter().filter(|(_, topic)| {
-        let (oldest_ms, bytes) = view.extent(topic.id);
-        oldest_ms.is_some_and(|oldest_ms| topic.is_over_retention(oldest_ms, bytes, now_ms))
-    });
-    let topics: Vec<_> = over_retention.map(|(name, _)| name.clone()).collect();
-    commands.extend(topics.chunks(16).map(|topics| Command::Trim { topics: topics.to_vec() }));
+fn lapsed(view: &View, now_ms: u64) -> impl Iterator<Item = Command> + use<> {
     let leases: Vec<_> = view.leases.spent(now_ms).take(BATCH).collect();
-    commands.extend((!leases.is_empty()).then_some(Command::ExpireLeases { leases }));
-    let abandoned = view.halves.iter().filter(|(_, half)| half.is_abandoned(now_ms));
-    let halves: Vec<_> = abandoned.map(|(locator, _)| *locator).take(BATCH).collect();
-    commands.extend((!halves.is_empty()).then_some(Command::AbandonHalves { halves }));
-    commands.extend(view.graves.keys().next().map(|grave| Command::ClearGrave { grave: *grave }));
-    commands
+    let leases = (!leases.is_empty()).then_some(Command::ExpireLeases { leases });
+    let grave = view.graves.keys().next().map(|grave| Command::ClearGrave { grave: *grave });
+    leases.into_iter().chain(grave)
+}
+
+async fn log_missed(broker: Arc<Shared>) {
+    loop {
+        let missed = std::mem::take(&mut *broker.missed.lock());
+        for ((group, topic), messages) in &missed {
+            tracing::warn!(%group, %topic, messages, "retention deleted messages that a group had not read");
+        }
+        time::sleep(if missed.is_empty() { TICK } else { MISSED_INTERVAL }).await;
+    }
 }
 
 async fn remove_absent_members(broker: Arc<Shared>) {
@@ -149,15 +159,17 @@ async fn advance_expiry(broker: Arc<Shared>) {
     }
 }
 
-/// A topic's look-up rows are of use back to its oldest message. The margin covers a timer that fired late.
+/// A topic's look-up rows are of use back to its oldest message, be it a half. The margin covers a timer that fired late.
 fn expiry(view: &View) -> Expiry {
     let now_ms = view.log_time_ms;
-    let topics = view
-        .topics
-        .values()
-        .map(|topic| (topic.id, view.extent(topic.id).0.unwrap_or(now_ms).min(now_ms)));
-    let horizons = topics
-        .chain([(NO_TOPIC, now_ms)])
-        .map(|(topic, since_ms)| (topic.0, since_ms.saturating_sub(MEMORY_MS)));
+    let topics = view.topics.values().map(|topic| (topic.id, view.extent(topic.id).0));
+    let mut since_ms: HashMap<_, _> = topics
+        .chain([(NO_TOPIC, None)])
+        .map(|(id, ms)| (id, ms.unwrap_or(now_ms).min(now_ms)))
+        .collect();
+    for half in view.halves.values() {
+        since_ms.entry(half.pending.topic).and_modify(|ms| *ms = half.stored_ms.min(*ms));
+    }
+    let horizons = since_ms.into_iter().map(|(topic, ms)| (topic.0, ms.saturating_sub(MEMORY_MS)));
     Expiry { horizons: horizons.collect(), next_scope: view.totals.last_id + 1 }
 }

@@ -1,0 +1,118 @@
+//! Moving a group. What it had taken from the queues that move, and not finished, is forgotten: from the new
+//! offsets on it comes again, once.
+
+use std::collections::BTreeSet;
+
+use holdfast_storage::Read;
+
+use super::{Applied, Apply, lease::Ledger};
+use crate::{
+    Move, Offset, QueueId, Sought,
+    command::{Consumption, Reply},
+    ids::LedgerId,
+    tables::{
+        Assignments, Blocked, Chains, Leases, Ledgers, OffsetRow, Offsets, Subscriptions, Topics,
+    },
+};
+
+impl Apply<'_, '_> {
+    pub(super) fn seek(
+        &mut self,
+        of: &Consumption,
+        targets: Vec<(QueueId, Offset)>,
+        every_queue: bool,
+    ) -> Applied {
+        let queues: BTreeSet<_> = targets.iter().map(|(queue, _)| *queue).collect();
+        let topic = self.topic_with_queues(&of.topic, queues.iter().copied())?;
+        let mut subscription = self.placed_subscription(of, topic.id)?;
+        let forgotten = if every_queue {
+            let ledger = self.txn.get::<Ledgers>(&subscription.ledger)?;
+            self.close_ledger(subscription.ledger)?;
+            subscription.ledger = self.open_ledger(&of.group, topic.id);
+            ledger.map_or(0, |ledger| ledger.open + ledger.blocked)
+        } else if self.rules.seeks_clear_their_queues {
+            self.forget_leases(subscription.ledger, &queues)?
+        } else {
+            0
+        };
+        self.txn.put::<Subscriptions>(&(of.group.clone(), topic.id), &subscription);
+        let (generation, mut assignment) =
+            (self.next_id(), self.txn.get::<Assignments>(&subscription.id)?);
+        let mut moves = Vec::new();
+        for (queue, offset) in targets {
+            let before =
+                self.txn.get::<Offsets>(&(subscription.id, queue))?.map(|stored| stored.offset);
+            self.txn.put::<Offsets>(
+                &(subscription.id, queue),
+                &OffsetRow { offset, generation, unseen_seek: true },
+            );
+            if let Some((_, assigned)) =
+                assignment.as_mut().and_then(|row| row.queues.get_mut(queue.0 as usize))
+            {
+                *assigned = generation;
+            }
+            moves.push(Move { queue, before, after: offset });
+        }
+        if let Some(mut assignment) = assignment {
+            assignment.version = generation;
+            self.txn.put::<Assignments>(&subscription.id, &assignment);
+        }
+        Ok(Reply::Sought(Sought { moves, forgotten }))
+    }
+
+    /// Returns how many messages that was.
+    fn forget_leases(&mut self, id: LedgerId, queues: &BTreeSet<QueueId>) -> Applied<u64> {
+        let Some(mut ledger) = self.ledger(id)? else { return Ok(0) };
+        let before = ledger.row.open + ledger.row.blocked;
+        // The blocked go first, or one of them would be leased in the place of the one before it.
+        for ((_, key), _) in self.txn.scan_prefix::<Chains>(&id, usize::MAX)? {
+            self.thin_chain(&mut ledger, key, queues)?;
+        }
+        for ((_, number), lease) in self.txn.scan_prefix::<Leases>(&id, usize::MAX)? {
+            if queues.contains(&lease.message.queue) {
+                self.finish(&mut ledger, number, &lease)?;
+            }
+        }
+        self.save_ledger(&ledger);
+        Ok(before - ledger.row.open - ledger.row.blocked)
+    }
+
+    /// Drops the messages of `queues` from behind an order key, and closes the gaps.
+    fn thin_chain(
+        &mut self,
+        ledger: &mut Ledger,
+        key: u64,
+        queues: &BTreeSet<QueueId>,
+    ) -> Applied<()> {
+        let blocked = self.txn.scan_prefix::<Blocked>(&(ledger.id, key), usize::MAX)?;
+        let Some(((_, _, first), _)) = blocked.first() else { return Ok(()) };
+        let mut kept = *first..*first;
+        for (place, message) in &blocked {
+            self.txn.delete::<Blocked>(place);
+            if queues.contains(&message.queue) {
+                self.txn.unpin(message.locator.entry())?;
+                ledger.row.blocked -= 1;
+            } else {
+                self.txn.put::<Blocked>(&(ledger.id, key, kept.end), message);
+                kept.end += 1;
+            }
+        }
+        self.txn.put::<Chains>(&(ledger.id, key), &kept);
+        Ok(())
+    }
+
+    pub(super) fn saw_seek(&mut self, of: &Consumption, queue: QueueId, offset: Offset) -> Applied {
+        if let Some(topic) = self.txn.get::<Topics>(&of.topic)?
+            && let Some(subscription) =
+                self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?
+            && let Some(stored) = self.txn.get::<Offsets>(&(subscription.id, queue))?
+            && stored.offset == offset
+        {
+            self.txn.put::<Offsets>(
+                &(subscription.id, queue),
+                &OffsetRow { unseen_seek: false, ..stored },
+            );
+        }
+        Ok(Reply::Done)
+    }
+}

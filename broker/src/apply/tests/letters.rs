@@ -1,0 +1,82 @@
+//! Dead letters: each once, and kept until told otherwise.
+
+use super::{
+    leases::{next, rig_with, seen},
+    *,
+};
+use crate::{GroupChange, Settlement, command::Requeue};
+
+fn hand_over(offset: u64, attempts: u32) -> Command {
+    Command::Retry { of: of(), queue: QueueId(0), offset: Offset(offset), attempts }
+}
+
+fn replay_from(offset: u64) -> Command {
+    let origin = Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None };
+    Command::Replay { group: group(), from: Offset(offset), letters: vec![Some(origin)] }
+}
+
+impl Rig {
+    fn letters(&self) -> std::ops::Range<u64> {
+        self.view().dead_letters(&group()).map_or(0..0, |(_, it)| it.start.0..it.end.0)
+    }
+}
+
+#[test]
+fn a_message_that_is_handed_over_twice_is_retried_once_and_makes_one_letter() {
+    let mut rig = rig_with(1, GroupChange { max_attempts: Some(2), ..GroupChange::default() });
+    rig.commit_to(1);
+    rig.run(hand_over(0, 1));
+    rig.run(hand_over(0, 1));
+    rig.now_ms += 2000;
+    let retried = rig.receive(9, next());
+    assert_eq!(seen(&retried), [(0, 2)]);
+    rig.settle(retried[0], Settlement::Nack(None)).unwrap();
+    rig.run(hand_over(0, 2));
+    assert_eq!(rig.letters(), 0..1);
+
+    // Once its letter has been replayed, it can fail anew.
+    rig.run(replay_from(0));
+    let replayed = rig.receive(9, next())[0];
+    rig.settle(replayed, Settlement::DeadLetter).unwrap();
+    assert_eq!(rig.letters(), 1..2);
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_message_whose_retry_has_ended_can_be_handed_over_again() {
+    let mut rig = rig_with(1, GroupChange::default());
+    rig.commit_to(1);
+    for _ in 0..2 {
+        rig.run(hand_over(0, 1));
+        rig.now_ms += 2000;
+        let retried = rig.receive(9, next())[0];
+        rig.settle(retried, Settlement::Ack).unwrap();
+    }
+}
+
+#[test]
+fn letters_stay_until_they_are_replayed_or_dropped() {
+    let mut rig = rig_with(3, GroupChange::default());
+    (0..3).for_each(|offset| _ = rig.run(hand_over(offset, 99)));
+    rig.now_ms += 9000 * HOUR_MS;
+    rig.trim();
+    assert_eq!((rig.bounds(&topic(), 0), rig.letters()), (3..3, 0..3));
+
+    rig.run(replay_from(0));
+    let drop = Command::DropLetters { group: group(), until: Offset(2) };
+    assert_eq!([(); 2].map(|()| rig.run(drop.clone())), [Reply::Letters(1), Reply::Letters(0)]);
+    rig.trim();
+    assert_eq!(rig.bounds(&group().dead_letter_topic(), 0), 2..3);
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_letter_whose_topic_is_gone_is_refused_and_kept() {
+    let mut rig = rig_with(1, GroupChange::default());
+    rig.run(hand_over(0, 99));
+    rig.run(Command::DeleteTopic { topic: topic() });
+    assert_eq!((rig.try_run(replay_from(0)), rig.letters()), (Err(Code::TopicNotFound), 0..1));
+    rig.put_topic(TopicChange::default());
+    assert_eq!(rig.run(replay_from(0)), Reply::Letters(1));
+    rig.assert_no_leak();
+}

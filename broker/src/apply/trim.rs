@@ -1,0 +1,121 @@
+//! Retention. The default takes only what every group has finished; whatever is taken unread is counted.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use holdfast_storage::Read;
+
+use super::{Applied, Apply, ROWS_AT_ONCE};
+use crate::{
+    GroupName, Offset, QueueId, TopicName,
+    command::{Reply, Trim},
+    retention::{Cut, Cutter, Limits},
+    run_clock::RunClock,
+    tables::{Clock, Contacts, Offsets, Queues, Replays, Runs, Subscriptions, TopicRow, Topics},
+};
+
+/// How far a group has come in a topic.
+struct Progress {
+    group: GroupName,
+    offsets: BTreeMap<QueueId, Offset>,
+    holds_back: bool,
+    missed: u64,
+}
+
+impl Progress {
+    fn offset(&self, queue: QueueId) -> Offset {
+        self.offsets.get(&queue).copied().unwrap_or_default()
+    }
+}
+
+impl Apply<'_, '_> {
+    /// A report that another has overtaken would count some time twice.
+    pub(super) fn report_running_time(&mut self, span_ms: Range<u64>, ran_ms: u64) -> Applied {
+        let clock = self.clock()?;
+        if clock.as_of_ms == span_ms.start {
+            self.txn.put::<Clock>(&(), &clock.advanced(ran_ms, span_ms.end.min(self.now_ms)));
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn trim(&mut self, topics: &[Trim]) -> Applied {
+        let (clock, mut budget) = (self.clock()?, ROWS_AT_ONCE);
+        for trim in topics {
+            if let Some(topic) = self.txn.get::<Topics>(&trim.topic)?.filter(|_| budget > 0) {
+                self.trim_topic(trim, topic, &clock, &mut budget)?;
+            }
+        }
+        Ok(if budget == 0 { Reply::Unfinished } else { Reply::Done })
+    }
+
+    fn trim_topic(
+        &mut self,
+        trim: &Trim,
+        topic: TopicRow,
+        clock: &RunClock,
+        budget: &mut usize,
+    ) -> Applied<()> {
+        let mut readers = self.progress_of_readers(trim, topic)?;
+        let queues = self.txn.scan_prefix::<Queues>(&topic.id, usize::MAX)?.into_iter();
+        let queues = queues.map(|((_, queue), row)| (queue, row)).collect();
+        let held_from = |queue| {
+            let holders = readers.iter().filter(|reader| reader.holds_back);
+            holders.map(|reader| reader.offset(queue)).min().unwrap_or(Offset(u64::MAX))
+        };
+        let mut cutter = Cutter::new(topic.id, queues, Limits::of(topic, clock), held_from, 2);
+        let mut taken = Vec::new();
+        while *budget > 0
+            && let Some(Cut { queue, offsets, row, end, entry, rest }) = cutter.next(self.txn)?
+        {
+            *budget -= 1;
+            self.txn.put::<Queues>(&(topic.id, queue), &row);
+            match rest {
+                Some(rest) => self.txn.put::<Runs>(&(topic.id, queue, end), &rest),
+                None => {
+                    self.txn.delete::<Runs>(&(topic.id, queue, end));
+                    self.txn.unpin(entry)?;
+                }
+            }
+            taken.push((queue, offsets));
+        }
+        for reader in &mut readers {
+            for (queue, offsets) in &taken {
+                reader.missed += offsets.end.since(offsets.start.max(reader.offset(*queue))) as u64;
+            }
+        }
+        readers.iter().try_for_each(|reader| self.count_missed(reader, &trim.topic))
+    }
+
+    /// Every group of the topic. A group that is yet to replay its dead letters counts as reading those.
+    fn progress_of_readers(&self, trim: &Trim, topic: TopicRow) -> Applied<Vec<Progress>> {
+        let (mut readers, is_default) = (Vec::new(), topic.has_default_retention());
+        for group in self.audience(&trim.topic)? {
+            let Some(subscription) = self.txn.get::<Subscriptions>(&(group.clone(), topic.id))?
+            else {
+                continue;
+            };
+            let offsets = self.txn.scan_prefix::<Offsets>(&subscription.id, usize::MAX)?;
+            readers.push(Progress {
+                offsets: offsets.into_iter().map(|((_, queue), row)| (queue, row.offset)).collect(),
+                holds_back: is_default && !trim.absent.contains(&group),
+                group,
+                missed: 0,
+            });
+        }
+        if let Some(group) = trim.topic.failed_by().filter(|_| self.rules.tracks_letters) {
+            let replayed = self.txn.get::<Replays>(&topic.id)?.unwrap_or_default();
+            let offsets = [(QueueId(0), replayed)].into();
+            readers.push(Progress { group, offsets, holds_back: is_default, missed: 0 });
+        }
+        Ok(readers)
+    }
+
+    fn count_missed(&mut self, reader: &Progress, topic: &TopicName) -> Applied<()> {
+        if reader.missed > 0 && self.has_group(&reader.group)? {
+            let key = (reader.group.clone(), topic.clone());
+            let mut contact = self.txn.get::<Contacts>(&key)?.unwrap_or_default();
+            contact.missed += reader.missed;
+            self.txn.put::<Contacts>(&key, &contact);
+        }
+        Ok(())
+    }
+}

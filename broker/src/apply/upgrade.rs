@@ -1,0 +1,36 @@
+//! Builds the tables that format 1 did not keep. It runs within the first entry of format 2, so every replica
+//! builds them from the same state, and a kill leaves either all of them or none.
+
+use std::ops::Bound;
+
+use holdfast_storage::{Read, Result};
+
+use super::{Apply, ROWS_AT_ONCE};
+use crate::{
+    rules::FORMAT,
+    run_clock::RunClock,
+    tables::{Clock, Halves, Subscriptions, Timers},
+};
+
+impl Apply<'_, '_> {
+    pub(super) fn upgrade(&mut self, previous_time_ms: u64) -> Result<()> {
+        self.totals.format = FORMAT;
+        // Nobody can tell how much of the time since the last entry the cluster ran.
+        self.txn.put::<Clock>(&(), &RunClock::unbroken(previous_time_ms).advanced(0, self.now_ms));
+        for ((group, _), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {
+            self.make_contact(&group, &subscription.topic)?;
+        }
+        for (_, half) in self.txn.scan::<Halves>(.., usize::MAX)? {
+            self.count_pending(half.pending, |counts| counts.add_half(half.pending.bytes))?;
+        }
+        let mut from = Bound::Unbounded;
+        loop {
+            let timers = self.txn.scan::<Timers>((from, Bound::Unbounded), ROWS_AT_ONCE)?;
+            let Some((last, _)) = timers.last() else { return Ok(()) };
+            from = Bound::Excluded(*last);
+            for (_, pending) in timers {
+                self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Decides what retention takes from a topic. Apply carries the cuts out, and a preview only counts them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
+};
+
+use holdfast_storage::{Read, Result};
+
+use crate::{
+    Offset, QueueId,
+    ids::TopicId,
+    read::runs_from,
+    run_clock::RunClock,
+    tables::{QueueRow, Run, TopicRow},
+};
+
+/// A topic's retention at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// What was stored before this is too old.
+    cutoff_ms: u64,
+    max_bytes: u64,
+}
+
+impl Limits {
+    pub(crate) fn of(topic: TopicRow, clock: &RunClock) -> Self {
+        Self {
+            cutoff_ms: if topic.retention_ms == 0 {
+                0
+            } else {
+                clock.cutoff_ms(topic.retention_ms)
+            },
+            max_bytes: if topic.retention_bytes == 0 { u64::MAX } else { topic.retention_bytes },
+        }
+    }
+
+    pub(crate) fn is_too_old(self, stored_ms: u64) -> bool {
+        stored_ms < self.cutoff_ms
+    }
+
+    pub(crate) fn excess_bytes(self, bytes: u64) -> u64 {
+        bytes.saturating_sub(self.max_bytes)
+    }
+}
+
+/// The oldest messages of a queue, all of one run.
+pub(crate) struct Cut {
+    pub(crate) queue: QueueId,
+    pub(crate) offsets: Range<Offset>,
+    /// The queue without them.
+    pub(crate) row: QueueRow,
+    /// The offset that the run is keyed by.
+    pub(crate) end: Offset,
+    pub(crate) entry: u64,
+    /// What is left of the run.
+    pub(crate) rest: Option<Run>,
+}
+
+/// Takes a topic's oldest messages, whichever queue they are in, until it is within its limits.
+pub(crate) struct Cutter<F> {
+    topic: TopicId,
+    limits: Limits,
+    /// The offset from which a queue's messages are kept however old they are.
+    held_from: F,
+    /// How many runs to read at once.
+    read_ahead: usize,
+    bytes: u64,
+    by_age: BTreeSet<(u64, QueueId)>,
+    queues: BTreeMap<QueueId, (QueueRow, VecDeque<(Offset, Run)>)>,
+}
+
+impl<F: Fn(QueueId) -> Offset> Cutter<F> {
+    pub(crate) fn new(
+        topic: TopicId,
+        queues: Vec<(QueueId, QueueRow)>,
+        limits: Limits,
+        held_from: F,
+        read_ahead: usize,
+    ) -> Self {
+        Self {
+            topic,
+            limits,
+            held_from,
+            read_ahead: read_ahead.max(2),
+            bytes: queues.iter().map(|(_, row)| row.bytes).sum(),
+            by_age: queues.iter().filter_map(|(id, row)| Some((row.oldest_ms?, *id))).collect(),
+            queues: queues.into_iter().map(|(id, row)| (id, (row, VecDeque::new()))).collect(),
+        }
+    }
+
+    /// `state` may or may not show the cuts made so far.
+    pub(crate) fn next(&mut self, state: &impl Read) -> Result<Option<Cut>> {
+        while let Some((oldest_ms, queue)) = self.by_age.pop_first() {
+            let excess_bytes = self.limits.excess_bytes(self.bytes);
+            let too_old = match self.limits.is_too_old(oldest_ms) {
+                true => (self.held_from)(queue).since(self.queues[&queue].0.min),
+                false if excess_bytes == 0 => break,
+                false => 0,
+            };
+            if (too_old > 0 || excess_bytes > 0)
+                && let Some(cut) = self.cut(state, queue, too_old, excess_bytes)?
+            {
+                return Ok(Some(cut));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes `messages`, or those that have about `bytes` if that is more, up to one run.
+    fn cut(
+        &mut self,
+        state: &impl Read,
+        queue: QueueId,
+        messages: usize,
+        bytes: u64,
+    ) -> Result<Option<Cut>> {
+        let (row, runs) = self.queues.get_mut(&queue).expect("only known queues have an age");
+        // The second run tells the queue's age once the first is gone.
+        if runs.len() < 2 {
+            let from = runs.back().map_or(row.min, |(end, _)| *end);
+            runs.extend(runs_from(state, self.topic, queue, from, self.read_ahead)?);
+        }
+        // Only a preview can find none: apply may have emptied the queue since it began.
+        let Some((end, mut run)) = runs.pop_front() else { return Ok(None) };
+        let for_bytes = usize::try_from(bytes.div_ceil(run.mean_bytes().max(1)));
+        let messages = messages.max(for_bytes.unwrap_or(usize::MAX));
+        let (start, entry) = (row.min, run.entry);
+        let (freed, rest) = if messages < run.slots.len() {
+            let freed = run.mean_bytes() * messages as u64;
+            run.slots.drain(..messages);
+            run.bytes -= freed;
+            row.min = run.start(end);
+            runs.push_front((end, run.clone()));
+            (freed, Some(run))
+        } else {
+            (row.min, row.oldest_ms) = (end, runs.front().map(|(_, next)| next.stored_ms));
+            (run.bytes, None)
+        };
+        // A preview may also come upon runs that are newer than its totals.
+        (row.bytes, self.bytes) =
+            (row.bytes.saturating_sub(freed), self.bytes.saturating_sub(freed));
+        self.by_age.extend(row.oldest_ms.map(|oldest_ms| (oldest_ms, queue)));
+        Ok(Some(Cut { queue, offsets: start..row.min, row: *row, end, entry, rest }))
+    }
+}

@@ -1,0 +1,35 @@
+//! The decisions of apply that depend on the format of the entry.
+
+/// The format of the entries that this release writes.
+pub(crate) const FORMAT: u8 = 2;
+
+/// Each is true today. [`crate::format1`] says why the older values are kept.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    /// A producer id is refused on any topic but its first.
+    pub(crate) binds_producers: bool,
+    /// Every message can be found by its id, also beside another with the same id and content.
+    pub(crate) indexes_each_copy: bool,
+    /// A group's contacts outlive their topics, and hold back the default retention.
+    pub(crate) tracks_groups: bool,
+    /// A message is among a group's retries and its dead letters once, and a letter goes only when told to.
+    pub(crate) tracks_letters: bool,
+    /// Each topic's delayed and half messages are counted.
+    pub(crate) counts_pending: bool,
+    /// Ages leave out the time for which the cluster did not run.
+    pub(crate) counts_running_time: bool,
+    /// A seek of some queues forgets the leases of those queues.
+    pub(crate) seeks_clear_their_queues: bool,
+}
+
+impl Rules {
+    pub(crate) const CURRENT: Self = Self {
+        binds_producers: true,
+        indexes_each_copy: true,
+        tracks_groups: true,
+        tracks_letters: true,
+        counts_pending: true,
+        counts_running_time: true,
+        seeks_clear_their_queues: true,
+    };
+}

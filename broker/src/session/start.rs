@@ -1,0 +1,148 @@
+//! Where a group starts. A start position applies only to its first contact with a topic's name: from then on,
+//! a queue in which it has no offset is read from the beginning.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::Session;
+use crate::{
+    FilterText, GroupName, Need, Offset, Position, QueueId, Result, TopicName,
+    command::{Command, Consumption},
+    ids::TopicId,
+    limits::millis,
+    tables::TopicRow,
+    view::View,
+};
+
+/// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
+/// quick start relies on it. An age does the same, and is the same on every node.
+const YOUNG_MS: u64 = millis(Duration::from_hours(1));
+
+/// Where a group that is new to a topic wants to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// Exactly there.
+    At(Position),
+    /// At the beginning of a queue whose first message is kept and under an hour old, and else at its end.
+    Recent,
+}
+
+impl Session {
+    /// Where a group goes on in a queue. At first contact `start` is stored for all of the topic's queues.
+    ///
+    /// A caller that gives none gets `None` then, and should commit the start that it chooses.
+    pub async fn resume_offset(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+        queue: QueueId,
+        start: Option<Start>,
+    ) -> Result<Option<Offset>> {
+        let look = |view: &View| {
+            let stored = self.stored_offset(view, group, topic, queue)?;
+            let row = view.topic(topic)?;
+            let is_new = self.is_first_contact(view, group, row.id);
+            let offset = stored.or((!is_new).then(|| view.queue(row.id, queue).min));
+            Ok((row, offset, view.subscription(group, row.id).is_some()))
+        };
+        let (row, offset, is_subscribed) = self.current(look).await?;
+        if offset.is_some() || is_subscribed && start.is_none() {
+            return Ok(offset);
+        }
+        self.enter(&Consumption::new(group, topic), row, start, None).await?;
+        Ok(look(&self.broker.view())?.1)
+    }
+
+    /// The offset that `start` stands for in a queue, with everything acknowledged so far.
+    pub async fn find_start(
+        &self,
+        topic: &TopicName,
+        queue: QueueId,
+        start: Start,
+    ) -> Result<Offset> {
+        let topic = self
+            .current(|view| {
+                self.permit(view, Need::ANY.on(topic))
+                    .and_then(|()| view.topic_with_queue(topic, queue))
+            })
+            .await?;
+        self.resolve_start(topic.id, queue, start).await
+    }
+
+    /// Has the group read these topics from their beginning, if they are created later.
+    pub async fn await_topics(&self, group: &GroupName, topics: &[TopicName]) -> Result<()> {
+        let unknown = |view: &View| {
+            let mut unknown = Vec::new();
+            for topic in topics {
+                if !view.topics.contains_key(topic) && view.contact(group, topic).is_none() {
+                    self.permit(view, Need::CONSUME.on(topic).within(group))?;
+                    unknown.push(Command::Await { of: Consumption::new(group, topic) });
+                }
+            }
+            Ok(unknown)
+        };
+        if !self.confirmed(unknown).await?.is_empty() {
+            let commands = self.current(unknown).await?.into_iter();
+            try_join_all(commands.map(|it| self.broker.writer.submit(it, self.deadline()))).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_first_contact(&self, view: &View, group: &GroupName, topic: TopicId) -> bool {
+        let subscription = view.subscription(group, topic);
+        subscription.is_none_or(|known| self.broker.now_ms(view) < known.first_contact_until_ms)
+    }
+
+    /// Subscribes the group. Apply takes `start` only if this still is its first contact.
+    pub(super) async fn enter(
+        &self,
+        of: &Consumption,
+        topic: TopicRow,
+        start: Option<Start>,
+        filter: Option<FilterText>,
+    ) -> Result<()> {
+        let mut offsets = Vec::new();
+        if let Some(start) = start {
+            for queue in topic.queue_ids() {
+                offsets.push((queue, self.resolve_start(topic.id, queue, start).await?));
+            }
+        }
+        let subscribe = Command::Subscribe { of: of.clone(), filter, start: offsets };
+        self.broker.writer.submit(subscribe, self.deadline()).await.map(drop)
+    }
+
+    async fn resolve_start(&self, topic: TopicId, queue: QueueId, start: Start) -> Result<Offset> {
+        match start {
+            Start::At(position) => self.resolve(topic, queue, position).await,
+            Start::Recent => {
+                let view = self.broker.view();
+                let row = view.queue(topic, queue);
+                let is_young = is_young(row.min, row.oldest_ms, self.broker.now_ms(&view));
+                Ok(if is_young { row.min } else { row.max })
+            }
+        }
+    }
+}
+
+fn is_young(oldest_kept: Offset, first_ms: Option<u64>, now_ms: u64) -> bool {
+    oldest_kept == Offset(0) && first_ms.is_none_or(|ms| now_ms.saturating_sub(ms) < YOUNG_MS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn which_queues_a_new_group_reads_from_the_start() {
+        for (case, oldest_kept, first_ms, want) in [
+            ("never used", 0, None, true),
+            ("just under an hour old", 0, Some(6_400_001), true),
+            ("an hour old", 0, Some(6_400_000), false),
+            ("stored by a clock that is ahead", 0, Some(10_000_001), true),
+            ("trimmed", 1, None, false),
+        ] {
+            assert_eq!(is_young(Offset(oldest_kept), first_ms, 10_000_000), want, "{case}");
+        }
+    }
+}
