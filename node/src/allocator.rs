@@ -1,5 +1,8 @@
-//! jemalloc, in place of `malloc` too, so that RocksDB uses it. glibc's keeps what a burst of large messages has
-//! freed, in each thread's arena, far beyond the memory budget.
+//! Gives freed memory back to the system. By default glibc keeps what a burst of large messages has freed, in each
+//! thread's arena, far beyond the memory budget.
+//!
+//! Rust's allocations go to jemalloc. RocksDB's stay with `malloc`: jemalloc reads the clock as it starts, so in
+//! that place it hangs under any preloaded library that intercepts clocks and allocates, such as libfaketime.
 
 use tikv_jemallocator::Jemalloc;
 
@@ -8,8 +11,17 @@ static ALLOCATOR: Jemalloc = Jemalloc;
 
 /// Freed pages go back to the system within a second, and those of a message of a megabyte or more at once.
 #[expect(unsafe_code, reason = "jemalloc reads its settings from this symbol, as a C string")]
-#[cfg_attr(target_vendor = "apple", unsafe(export_name = "_rjem_malloc_conf"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(export_name = "malloc_conf"))]
+#[unsafe(export_name = "_rjem_malloc_conf")]
 static SETTINGS: &u8 =
     &c"narenas:2,dirty_decay_ms:1000,muzzy_decay_ms:0,oversize_threshold:1048576"
         .to_bytes_with_nul()[0];
+
+/// Has `malloc` map each large block by itself, and share two arenas among all threads.
+pub(crate) fn tune_malloc() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "`mallopt` takes two numbers, and has no safe wrapper")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}

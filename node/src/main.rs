@@ -58,6 +58,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::tune_malloc();
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(args),
         Command::Dev(args) => block_on(args.run()),
