@@ -17,6 +17,7 @@ use crate::{
     ids::TopicId,
     limits,
     read::runs_from,
+    salvage::is_lost,
 };
 
 const RUNS_AT_ONCE: usize = 256;
@@ -71,6 +72,10 @@ fn copy(store: &Store, group: GroupName, topic: TopicId, offsets: Range<Offset>)
     let runs = runs_from(&store.read(), topic, QueueId(0), offsets.start, RUNS_AT_ONCE)?;
     for (end, run) in runs {
         let Some(payload) = store.payload(run.entry)? else { break };
+        if is_lost(&payload) {
+            copies.command.until = end;
+            continue;
+        }
         let (entry_bytes, entry) = (payload.len(), Entry::parse(run.entry, payload)?);
         let is_own = entry.topic.as_ref() == Some(&own_topic) || entry.len() == run.slots.len();
         if !is_own && run.bytes < entry_bytes as u64 / 2 {
