@@ -180,9 +180,12 @@ impl Store {
         for family in [Family::State, Family::Expiring] {
             clear.delete_range_cf(db.family(family), [u8::MIN], [u8::MAX]);
         }
-        self.log.write_synced(clear)?;
-        // Ingesting takes sequence numbers. The WAL that is open meanwhile must hold no lower ones, or they would
-        // pass for stale.
+        self.log.write_queued()?;
+        // Ingesting takes sequence numbers. The WAL that is open meanwhile must hold no lower ones, which would pass
+        // for stale blocks. So the flush begins a new one, and nothing is written to that until the end.
+        let mut turn = self.log.journal.turn();
+        turn.write_state(clear)?;
+        self.log.journal.sync()?;
         db.rocks.flush_cf(db.family(Family::State))?;
         for family in [Family::Log, Family::State, Family::Expiring] {
             let files = files_starting_with(&folder, family.name())?;
@@ -193,6 +196,7 @@ impl Store {
                 db.rocks.ingest_external_file_cf_opts(db.family(family), &options, files)?;
             }
         }
+        drop(turn);
         let mut batch = WriteBatch::default();
         for (name, value) in
             postcard::from_bytes::<Vec<(&str, &[u8])>>(&fs::read(folder.join(META_FILE))?)?

@@ -100,6 +100,30 @@ fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
 }
 
 #[test]
+fn writes_beside_an_install_are_not_taken_for_stale_blocks() {
+    let from = tempfile::tempdir().unwrap();
+    let sender = open(from.path());
+    append_pinned(&sender, 0..3);
+    note(&sender, (1, 1));
+    for _ in 0..10 {
+        let to = tempfile::tempdir().unwrap();
+        let receiver = open(to.path());
+        let staged = receiver.stage(chunks(&sender, 0)).unwrap();
+        let mut written = 0_u32;
+        std::thread::scope(|scope| {
+            let install = scope.spawn(|| receiver.install(staged, &[]).unwrap());
+            while !install.is_finished() {
+                written += 1;
+                receiver.put_meta_unsynced("marks", &written.to_be_bytes()).unwrap();
+            }
+        });
+        drop(receiver);
+        let marks = open(to.path()).meta("marks").unwrap().unwrap_or(vec![0; 4]);
+        assert_eq!(marks, written.to_be_bytes());
+    }
+}
+
+#[test]
 fn a_crash_before_the_commit_point_changes_nothing_and_one_after_it_is_finished() {
     let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let sender = open(from.path());
