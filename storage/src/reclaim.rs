@@ -99,8 +99,9 @@ impl Store {
         for indexes in ranges {
             let Some(_no_export) = self.reclaimer.export_gate.try_write() else { break };
             let pins = self.read().scan::<Pins>(indexes.clone(), usize::MAX)?;
-            // A crash must not bring back a state that still pins what goes now.
+            // A crash must not bring back a state that still pins what goes now, nor harm to it pass for a tear.
             self.sync_state()?;
+            self.log.journal.mark()?;
             let (first, last) = (indexes.start().to_be_bytes(), indexes.end().to_be_bytes());
             if pins.is_empty() {
                 db.check(db.rocks.delete_file_in_range_cf(family, first, last))?;

@@ -21,8 +21,7 @@ const FOUND_OUT: [&str; 2] = ["this node has forgotten", "the store is damaged"]
 const REFUSED: &str = "is already running";
 /// Long enough for every node to hear how far the others have come.
 const GOSSIP: Duration = Duration::from_millis(1_500);
-/// More than a node writes while it waits for one fsync, so that some of it was confirmed.
-const CUT_AT_LEAST: usize = 8 << 10;
+const CUT_TRIES: usize = 8;
 
 impl Nemesis<'_> {
     /// The node's marks of what it had synced go back with the log, so that it takes the cut for a torn tail.
@@ -36,26 +35,42 @@ impl Nemesis<'_> {
         if self.clients.leader().await == Some(node) {
             let _ = timeout(GOSSIP, self.clients.failover.transfer_leader(None)).await;
         }
-        let store = self.testbed.local()?.node(node).spec().data_dir.join("shard-0");
-        let marks = ["synced", "confirmed"].map(|name| store.join(name));
-        let Ok(old_marks) = marks.iter().map(fs::read).collect::<Result<Vec<_>, _>>() else {
-            return meanwhile.await.map(|()| None);
-        };
-        let (earlier, before) = newest_wal(&store);
-        let may_cut = self.confirms_more(node).await
-            && self.clients.leader().await.is_some_and(|leader| leader != node);
-        self.kill(&[node])?;
-        let (wal, mut content) = newest_wal(&store);
-        let from = if wal == earlier { before.len() } else { 0 };
-        let (length, cut) = (content.len(), from + dice.random_range(0..7));
-        let is_cut = may_cut && cut + CUT_AT_LEAST < length;
-        if is_cut {
-            content.truncate(cut);
-            overwrite(&wal, &content)?;
-            marks.iter().zip(old_marks).try_for_each(|(path, old)| overwrite(path, &old))?;
+        let process = self.testbed.local()?.node(node);
+        let store = process.spec().data_dir.join("shard-0");
+        let mut evidence = None;
+        for _ in 0..CUT_TRIES {
+            let Ok(before) = Moment::of(&store) else { continue };
+            if !self.syncs_more(node, &store).await {
+                break;
+            }
+            let follows = self.clients.leader().await.is_some_and(|leader| leader != node);
+            process.pause();
+            // Once tables have changed, a shorter log is no state that the node was ever in.
+            let is_past = || Moment::of(&store).is_ok_and(|now| now.files == before.files);
+            if follows && is_past() && !self.kill(&[node])?.is_empty() {
+                evidence = is_past().then(|| before.go_back(dice)).transpose()?;
+                break;
+            }
+            process.resume();
         }
-        let evidence = is_cut.then(|| format!("cut from {length} to {cut} bytes"));
         self.start_and_expect_alarm(node, evidence, meanwhile).await
+    }
+
+    /// Waits for several fsyncs, so that the node has confirmed something that it did not have before.
+    async fn syncs_more(&self, node: NodeId, store: &Path) -> bool {
+        let confirmed = || fs::read(store.join("confirmed")).ok();
+        for _ in 0..4 {
+            let before = confirmed();
+            let synced = eventually_within(GOSSIP, "the node syncs", || async {
+                self.clients.send_once("copy", self.clients.node(node)).await;
+                ensure!(confirmed() != before, "it does not");
+                Ok(())
+            });
+            if synced.await.is_err() {
+                return false;
+            }
+        }
+        true
     }
 
     /// The copy is of the stopped node, or of the frozen one, which is what a file system's snapshot gives.
@@ -148,9 +163,36 @@ impl Nemesis<'_> {
     }
 }
 
-/// Its path and its bytes, both empty if there is none.
-fn newest_wal(store: &Path) -> (PathBuf, Vec<u8>) {
-    let files = files(&store.join("db")).unwrap_or_default().into_iter();
-    let wal = files.filter(|path| path.extension().is_some_and(|it| it == "log")).max();
-    wal.and_then(|wal| Some((wal.clone(), fs::read(wal).ok()?))).unwrap_or_default()
+/// Where a running node's store stands.
+struct Moment {
+    /// Its own evidence of what it has synced.
+    marks: Vec<(PathBuf, Vec<u8>)>,
+    /// RocksDB's, with the size of all but the newest WAL.
+    files: Vec<(PathBuf, Option<u64>)>,
+    wal: (PathBuf, usize),
+}
+
+impl Moment {
+    fn of(store: &Path) -> Result<Self> {
+        // The marks come first, so that they claim nothing beyond the length of the WAL.
+        let marks = ["synced", "confirmed"].map(|name| store.join(name));
+        let marks = marks.into_iter().map(|path| Ok((path.clone(), fs::read(path)?)));
+        let (marks, paths) = (marks.collect::<Result<_>>()?, files(&store.join("db"))?);
+        let wal = paths.iter().rfind(|path| path.extension().is_some_and(|it| it == "log"));
+        let wal = wal.context("there is no WAL")?.clone();
+        let size = |path: &PathBuf| Some(fs::metadata(path).ok()?.len()).filter(|_| *path != wal);
+        let files = paths.iter().map(|path| (path.clone(), size(path))).collect();
+        let length = usize::try_from(fs::metadata(&wal)?.len())?;
+        Ok(Self { marks, files, wal: (wal, length) })
+    }
+
+    /// Cuts the WAL back, leaving a piece of the next write.
+    fn go_back(&self, dice: &mut Dice) -> Result<String> {
+        let mut content = fs::read(&self.wal.0)?;
+        let length = content.len();
+        content.truncate(self.wal.1 + dice.random_range(0..7));
+        overwrite(&self.wal.0, &content)?;
+        self.marks.iter().try_for_each(|(path, old)| overwrite(path, old))?;
+        Ok(format!("cut from {length} to {} bytes", content.len()))
+    }
 }

@@ -38,9 +38,14 @@ impl LogStore {
         Ok(Self { purged: Arc::new(Mutex::new(read_meta(&store, PURGED)?)), store })
     }
 
-    /// Fails if the state is beyond the log. openraft would carry on, without the bodies in between.
+    /// Fails if the state is beyond the log, where openraft would carry on without the bodies in between, or if the
+    /// log has lost its start.
     pub(crate) fn check_covers(&self, applied: Option<LogId>) -> Result<()> {
-        let last = self.state()?.last_log_id;
+        let LogState { last_purged_log_id: purged, last_log_id: last } = self.state()?;
+        let first = purged.next_index();
+        if first < last.next_index() && self.store.entries(first..first + 1, 0)?.is_empty() {
+            return Err(self.store.fail(Error::Bug(format!("log entry {first} is missing"))));
+        }
         if applied.index() > last.index() {
             let (applied, last) = (applied.next_index(), last.next_index());
             return Err(self.store.fail(Error::Bug(format!(
