@@ -21,6 +21,8 @@ tests:
       - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="+Inf"}', values: 0+100x30 }
       - { series: 'holdfast_store_stalled{job="holdfast", instance="a"}', values: 0x29 1 }
       - { series: 'holdfast_hold_refusals_total{job="holdfast", instance="a"}', values: 7x30 }
+      - { series: 'holdfast_memory_refusals_total{job="holdfast", instance="a", lane="uploads"}', values: 7x30 }
+      - { series: 'holdfast_certificate_expiry_timestamp_seconds{job="holdfast", instance="a", certificate="client"}', values: 1296000x30 }
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x30 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 90000-100x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 0x30 }
@@ -50,6 +52,8 @@ tests:
       - { series: 'holdfast_fsync_seconds_bucket{job="holdfast", instance="a", le="+Inf"}', values: 0+100x30 }
       - { series: 'holdfast_store_stalled{job="holdfast", instance="a"}', values: 1x30 }
       - { series: 'holdfast_hold_refusals_total{job="holdfast", instance="a"}', values: 0+1x30 }
+      - { series: 'holdfast_memory_refusals_total{job="holdfast", instance="a", lane="uploads"}', values: 0+1x30 }
+      - { series: 'holdfast_certificate_expiry_timestamp_seconds{job="holdfast", instance="a", certificate="client"}', values: 1123200x30 }
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x10 1x20 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 20000+100x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 3x30 }
@@ -58,4 +62,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 18 }]
+        exp_samples: [{ labels: '{}', value: 20 }]

@@ -74,6 +74,16 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} refuses pulls; raise --max-held-pulls or --memory."
+      - alert: HoldfastOutOfMemory
+        expr: increase(holdfast_memory_refusals_total{lane!="holds"}[5m]) > 0 or increase(holdfast_dropped_connections_total{cause="no_room"}[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refuses requests or connections for lack of memory; raise --memory."
+      - alert: HoldfastCertificateExpiring
+        expr: holdfast_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} has under 14 days left."
       - alert: HoldfastLostWakeUp
         expr: increase(holdfast_sweep_woken_pulls_total[1h]) > 0
         labels: { severity: warning }

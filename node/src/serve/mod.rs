@@ -68,7 +68,9 @@ fn runtime(name: &str, workers: usize) -> std::io::Result<Runtime> {
 }
 
 async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
-    let (client_tls, peer_tls) = (tls::for_clients(settings)?, tls::for_peers(settings)?);
+    let expiries = tls::Expiries::default();
+    let client_tls = tls::for_clients(settings, &expiries)?;
+    let peer_tls = tls::for_peers(settings, &expiries)?;
     if settings.check {
         return settings.print();
     }
@@ -93,7 +95,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
     let failure = match Broker::start(config, store).await {
         Ok(broker) => {
             let stopping = CancellationToken::new();
-            let frontends = frontends(settings, &broker, &stopping)?;
+            let frontends = frontends(settings, &broker, expiries, &stopping)?;
             let remoting = Arc::clone(&frontends.remoting);
             let connections = ports.open(frontends, client_tls);
             tokio::spawn(announce(broker.clone(), bound));
@@ -119,10 +121,12 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
 fn frontends(
     settings: &Settings,
     broker: &Broker,
+    expiries: tls::Expiries,
     stopping: &CancellationToken,
 ) -> Result<Frontends> {
     let mut registry = Registry::with_prefix(metrics::PREFIX);
     broker.register_metrics(&mut registry);
+    expiries.register(&mut registry);
     let metrics = Metrics::new(&mut registry);
     Ok(Frontends {
         broker: broker.clone(),

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    ops::Range,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -9,8 +10,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 use holdfast_client::{Client, Code, Tls};
-use holdfast_tests::{Cluster, Node, eventually, in_time};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use holdfast_tests::{Cluster, Node, eventually, holdfast, in_time};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
+};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -23,7 +26,12 @@ struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     fn new() -> Result<Self> {
+        Self::until(3000)
+    }
+
+    fn until(year: i32) -> Result<Self> {
         let mut params = CertificateParams::default();
+        params.not_after = date_time_ymd(year, 1, 1);
         params.distinguished_name.push(DnType::CommonName, "Test authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
@@ -31,8 +39,14 @@ impl Authority {
 
     /// Writes `ca.pem`, `cert.pem` and `key.pem` into `dir`.
     fn issue(&self, host: &str, dir: &Path) -> Result<()> {
-        let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new([host.to_owned()])?.signed_by(&key, &self.0)?;
+        self.issue_for(2000..3000, host, dir)
+    }
+
+    fn issue_for(&self, years: Range<i32>, host: &str, dir: &Path) -> Result<()> {
+        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
+        params.not_before = date_time_ymd(years.start, 1, 1);
+        params.not_after = date_time_ymd(years.end, 1, 1);
+        let certificate = params.signed_by(&key, &self.0)?;
         fs::create_dir_all(dir)?;
         for (name, pem) in
             [("ca", self.0.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
@@ -125,6 +139,60 @@ async fn tls_can_be_required_is_verified_and_is_reloaded() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_certificate_that_is_not_valid_now_fails_the_check() -> Result<()> {
+    let (dir, valid, expired) = (tempfile::tempdir()?, Authority::new()?, Authority::until(2002)?);
+    let for_clients = file_flags("tls", &["cert", "key"], dir.path());
+    let for_peers = file_flags("peer-tls", &["ca", "cert", "key"], dir.path());
+    for (authority, years, flags, fault) in [
+        (&valid, 2000..3000, &for_clients, None),
+        (&valid, 2000..2001, &for_clients, Some("expired at 2001-01-01")),
+        (&valid, 2999..3000, &for_clients, Some("not valid until 2999-01-01")),
+        (&valid, 2000..3000, &for_peers, None),
+        (&valid, 2000..2001, &for_peers, Some("expired at 2001-01-01")),
+        (&valid, 2999..3000, &for_peers, Some("not valid until 2999-01-01")),
+        (&expired, 2000..3000, &for_peers, Some("expired at 2002-01-01")),
+    ] {
+        authority.issue_for(years, "127.0.0.1", dir.path())?;
+        let mut check = holdfast()?;
+        check.args(["serve", "--check"]).args(flags);
+        let (status, text) = run(check).await?;
+        assert_eq!(status, Some(fault.is_some().into()), "{text}");
+        assert!(text.contains(fault.unwrap_or("valid")), "{text}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_a_certificate_that_is_valid_now_replaces_the_one_in_use() -> Result<()> {
+    const EXPIRY: &str = "holdfast_certificate_expiry_timestamp_seconds";
+    const YEAR_2100: f64 = 4_102_444_800.0;
+    const YEAR_2200: f64 = 7_258_118_400.0;
+    let (dir, authority) = (tempfile::tempdir()?, Authority::new()?);
+    authority.issue_for(2000..2100, "127.0.0.1", dir.path())?;
+    let builder = Cluster::builder(1).args(file_flags("tls", &["cert", "key"], dir.path()));
+    let builder = builder.args(file_flags("peer-tls", &["ca", "cert", "key"], dir.path()));
+    let cluster = builder.start().await?;
+    let (node, http) = (cluster.node(1), cluster.node(1).http());
+    let expiries = async || {
+        let of = async |whose| http.metric(&format!("{EXPIRY}{{certificate=\"{whose}\"}}")).await;
+        anyhow::Ok([of("client").await?, of("peer").await?])
+    };
+
+    for (years, fault) in [(2000..2001, "expired at 2001"), (2999..3000, "not valid until 2999")] {
+        authority.issue_for(years, "127.0.0.1", dir.path())?;
+        node.logs(fault).await?;
+        Client::builder(cluster.servers()).tls(authority.trusted()?).connect().await?;
+        assert_eq!(expiries().await?, [YEAR_2100; 2]);
+    }
+    authority.issue_for(2000..2200, "127.0.0.1", dir.path())?;
+    eventually("the metrics follow", || async {
+        ensure!(expiries().await? == [YEAR_2200; 2]);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn the_client_gives_up_a_handshake_that_is_never_answered() -> Result<()> {
     let silent = TcpListener::bind("127.0.0.1:0").await?;
     let client = Client::builder([silent.local_addr()?]).pings(false);
@@ -189,6 +257,32 @@ async fn only_a_node_with_the_cluster_key_is_a_peer() -> Result<()> {
     third.reconfigure(|spec| with_key(3, spec));
     cluster.start_all().await?;
     third.http().get("/v1/topics/orders").await?.ok().map(drop)
+}
+
+#[tokio::test]
+async fn the_cluster_key_is_changed_node_by_node() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let [old, new] = ["old", "new"].map(|name| dir.path().join(name).display().to_string());
+    fs::write(&old, "an old key, of at least 32 characters")?;
+    fs::write(&new, "a new key, of at least 32 characters")?;
+    let flags = |files: &str| vec!["--cluster-key-file".into(), files.into()];
+    let cluster = three_nodes().args(flags(&old)).start().await?;
+    let mut sent = 0;
+    for files in [format!("{old},{new}"), format!("{new},{old}"), new] {
+        for node in cluster.nodes() {
+            node.stop().await?;
+            // The other two are a quorum only if they trust each other.
+            let stored =
+                send(&cluster.others(node)[0].http(), json!({"body": "", "queue": 0})).await?;
+            assert_eq!(stored["offset"], sent);
+            sent += 1;
+            node.reconfigure(|spec| spec.args = flags(&files));
+            cluster.start_all().await?;
+        }
+    }
+    cluster.node(3).stop().await?;
+    cluster.node(3).reconfigure(|spec| spec.args = flags(&old));
+    shut_out(&cluster, "invalid peer certificate").await
 }
 
 #[tokio::test]

@@ -168,9 +168,9 @@ pub(super) struct Settings {
     /// Further DNS names by which HTTP clients may call this node; `*` allows all
     #[arg(long, help_heading = "Security", value_name = "NAME,...", value_parser = values::hosts)]
     allowed_hosts: Vec<Hosts>,
-    /// A secret of 32 characters or more, the same on all nodes, by which peers know each other over TLS
-    #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) cluster_key_file: Option<PathBuf>,
+    /// A secret of 32 characters or more, the same on all nodes, by which peers know each other over TLS; to change it, give two: the first is used, and both are trusted
+    #[arg(long, help_heading = "Security", value_name = "FILE,...", value_delimiter = ',')]
+    pub(super) cluster_key_file: Vec<PathBuf>,
     /// Instead of a cluster key: the PEM certificates of the authority that signs all peers
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(super) peer_tls_ca: Option<PathBuf>,
@@ -310,7 +310,7 @@ impl Settings {
         if !matches!(peer_files, 0 | 3) {
             return Err("--peer-tls-ca, --peer-tls-cert and --peer-tls-key go together".into());
         }
-        if peer_files > 0 && self.cluster_key_file.is_some() {
+        if peer_files > 0 && !self.cluster_key_file.is_empty() {
             return Err("give --cluster-key-file or --peer-tls-cert, not both".into());
         }
         Ok(())

@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use parking_lot::RwLock;
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::{
     SignatureScheme,
     client::ResolvesClientCert,
@@ -17,7 +19,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::provider;
+use super::{provider, validity};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -28,11 +30,13 @@ pub(super) struct Certificate {
 }
 
 impl Certificate {
-    /// Reads the files now, and again for as long as the runtime lives.
-    pub(super) fn from_files(chain: &Path, key: &Path) -> Result<Arc<Self>> {
+    /// Reads the files now, and again for as long as the runtime lives. `expiry` follows the one in use.
+    pub(super) fn from_files(chain: &Path, key: &Path, expiry: Gauge) -> Result<Arc<Self>> {
         let files = [chain.to_owned(), key.to_owned()];
-        let certificate = Arc::new(Self { current: RwLock::new(Arc::new(load(&files)?)) });
-        tokio::spawn(certificate.clone().keep_fresh(files));
+        let (pair, expires) = load(&files)?;
+        expiry.set(expires);
+        let certificate = Arc::new(Self { current: RwLock::new(Arc::new(pair)) });
+        tokio::spawn(certificate.clone().keep_fresh(files, expiry));
         Ok(certificate)
     }
 
@@ -44,7 +48,7 @@ impl Certificate {
     }
 
     /// Follows the files. They are read rather than watched, which also sees a swapped symbolic link.
-    async fn keep_fresh(self: Arc<Self>, files: [PathBuf; 2]) {
+    async fn keep_fresh(self: Arc<Self>, files: [PathBuf; 2], expiry: Gauge) {
         let mut last_complaint = String::new();
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
@@ -53,10 +57,11 @@ impl Certificate {
                 return;
             };
             match loaded.map_err(|error| format!("{error:#}")) {
-                Ok(pair) => {
+                Ok((pair, expires)) => {
                     last_complaint.clear();
                     if pair.cert != self.current.read().cert {
                         *self.current.write() = Arc::new(pair);
+                        expiry.set(expires);
                         tracing::info!(file = ?files[0], "reloaded the TLS certificate");
                     }
                 }
@@ -86,17 +91,35 @@ impl ResolvesClientCert for Certificate {
     }
 }
 
-fn load([chain_file, key_file]: &[PathBuf; 2]) -> Result<CertifiedKey> {
-    let chain = read_certificates(chain_file)?;
+/// Also returns when the first of the chain's certificates expires.
+fn load([chain_file, key_file]: &[PathBuf; 2]) -> Result<(CertifiedKey, i64)> {
+    let (chain, mut expires) = (read_certificates(chain_file)?, i64::MAX);
+    for certificate in &chain {
+        let expiry = validity::expiry(certificate, Timestamp::now());
+        expires = expires.min(expiry.with_context(|| format!("cannot use {chain_file:?}"))?);
+    }
     let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
         .ok()
         .with_context(|| format!("{key_file:?} holds no unencrypted PEM private key"))?;
-    CertifiedKey::from_der(chain, key, &provider()).with_context(|| {
+    let pair = CertifiedKey::from_der(chain, key, &provider()).with_context(|| {
         format!("{key_file:?} is not a usable key for the certificate in {chain_file:?}")
-    })
+    })?;
+    Ok((pair, expires))
 }
 
-pub(super) fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+/// During a change there are several authorities, so it is enough that one is valid. `expiry` gets the last end.
+pub(super) fn read_authorities(
+    file: &Path,
+    expiry: &Gauge,
+) -> Result<Vec<CertificateDer<'static>>> {
+    let authorities = read_certificates(file)?;
+    let ends = authorities.iter().map(|authority| validity::expiry(authority, Timestamp::now()));
+    let last = ends.max_by_key(|end| end.as_ref().ok().copied()).expect("there is at least one");
+    expiry.set(last.with_context(|| format!("cannot use {file:?}"))?);
+    Ok(authorities)
+}
+
+fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(&read(file)?)
         .collect::<Result<_, _>>()
         .with_context(|| format!("{file:?} is not a PEM file"))?;

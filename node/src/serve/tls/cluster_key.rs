@@ -3,6 +3,8 @@
 //! Each node derives the same certificate authority from the secret, and has it sign a key of the node's own.
 //! So only those who know the secret can show a certificate that the others trust, and the secret never
 //! crosses the network. The derivation is part of the peer protocol, and must not change.
+//!
+//! While the key is being changed, a node trusts the authorities of several keys, and is signed by the first.
 
 use std::sync::Arc;
 

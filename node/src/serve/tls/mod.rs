@@ -2,11 +2,16 @@
 
 mod certificate;
 mod cluster_key;
+mod validity;
 
 use std::{net::ToSocketAddrs, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use holdfast_raft::PeerTls;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
@@ -16,15 +21,32 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use self::certificate::{Certificate, read_certificates};
+use self::certificate::{Certificate, read_authorities};
 use super::config::Settings;
 
-pub(super) fn for_clients(settings: &Settings) -> Result<TlsAcceptor> {
+/// When the certificates in use expire, in seconds since the Unix epoch.
+#[derive(Clone, Default)]
+pub(super) struct Expiries(Family<[(&'static str, &'static str); 1], Gauge>);
+
+impl Expiries {
+    pub(super) fn register(self, registry: &mut Registry) {
+        let help = "When a certificate that this node uses expires";
+        registry.register("certificate_expiry_timestamp_seconds", help, self.0);
+    }
+
+    fn of(&self, certificate: &'static str) -> Gauge {
+        self.0.get_or_create(&[("certificate", certificate)]).clone()
+    }
+}
+
+pub(super) fn for_clients(settings: &Settings, expiries: &Expiries) -> Result<TlsAcceptor> {
+    let expiry = expiries.of("client");
     let certificate = match (&settings.tls_cert, &settings.tls_key) {
-        (Some(chain), Some(key)) => Certificate::from_files(chain, key)?,
+        (Some(chain), Some(key)) => Certificate::from_files(chain, key, expiry)?,
         // For RocketMQ 5 clients, which use TLS unless told otherwise and trust any certificate.
         _ => {
             let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+            expiry.set(validity::expiry(made.cert.der(), jiff::Timestamp::now())?);
             Certificate::made(made.cert, &made.signing_key)?
         }
     };
@@ -37,17 +59,22 @@ pub(super) fn for_clients(settings: &Settings) -> Result<TlsAcceptor> {
 }
 
 /// Fails if the peer port would be open to strangers, and the operator has not said that it may.
-pub(super) fn for_peers(settings: &Settings) -> Result<Option<PeerTls>> {
-    if let Some(file) = &settings.cluster_key_file {
-        let (authority, certificate) = cluster_key::issue(&certificate::read(file)?)
-            .with_context(|| format!("cannot use cluster key file {file:?}"))?;
-        return mutual(vec![authority], certificate, Some(cluster_key::NAME.try_into()?)).map(Some);
+pub(super) fn for_peers(settings: &Settings, expiries: &Expiries) -> Result<Option<PeerTls>> {
+    let issue = |file| {
+        cluster_key::issue(&certificate::read(file)?)
+            .with_context(|| format!("cannot use cluster key file {file:?}"))
+    };
+    let issued = settings.cluster_key_file.iter().map(|file| issue(file));
+    let (authorities, certificates): (Vec<_>, Vec<_>) = issued.collect::<Result<_>>()?;
+    if let Some(certificate) = certificates.into_iter().next() {
+        return mutual(authorities, certificate, Some(cluster_key::NAME.try_into()?)).map(Some);
     }
     if let (Some(ca), Some(chain), Some(key)) =
         (&settings.peer_tls_ca, &settings.peer_tls_cert, &settings.peer_tls_key)
     {
-        return mutual(read_certificates(ca)?, Certificate::from_files(chain, key)?, None)
-            .map(Some);
+        let authorities = read_authorities(ca, &expiries.of("peer_authority"))?;
+        let certificate = Certificate::from_files(chain, key, expiries.of("peer"))?;
+        return mutual(authorities, certificate, None).map(Some);
     }
     let address = settings.peer_listen.clone().or_else(|| settings.peers().remove(&settings.id));
     if let Some(address) = address.filter(|address| !is_loopback(address)) {
