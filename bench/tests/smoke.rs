@@ -31,6 +31,25 @@ fn a_short_run_writes_results_tables_and_charts() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_memory_load_gets_its_row() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    let run = Command::new(env::var("CARGO_BIN_EXE_holdfast-bench")?)
+        .args(["--systems", "holdfast", "--workloads", "memory", "--loads", "stalled"])
+        .args(["--runs", "1", "--out"])
+        .arg(out.path())
+        .env("HOLDFAST_BIN", holdfast_tests::binary()?)
+        .output()?;
+    ensure!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+
+    let result: Value = serde_json::from_slice(&fs::read(out.path().join("results.jsonl"))?)?;
+    let figure = |name| result["figures"][format!("stalled.{name}")].as_f64();
+    assert!(figure("peak_mib") > Some(0.0), "{result}");
+    assert!(figure("small_sends") > figure("small_failed"), "{result}");
+    assert!(fs::read_to_string(out.path().join("summary.md"))?.contains("\n| `stalled` | "));
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_load_generator_accounts_for_every_message() -> Result<()> {
     let cluster = Cluster::start(1).await?;

@@ -145,17 +145,20 @@ impl Broker {
             let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
             let (replica, serving, draining) =
                 (replica.clone(), replica.serving(), draining.clone());
+            let view = Arc::clone(&view);
             move || {
                 let takes_clients = *serving.borrow() && !draining.is_cancelled();
                 let (held_pulls, members) = (holds.held(), presence.vouched_for());
-                Report { held_pulls, members, takes_clients, disk_short: replica.disk_short() }
-                    .encode()
+                let applied_ms = view.read().log_time_ms;
+                let applied_age_ms = replica.cluster_time_ms().saturating_sub(applied_ms);
+                let disk_short = replica.disk_short();
+                Report { held_pulls, members, takes_clients, disk_short, applied_age_ms }.encode()
             }
         });
         let stopping = CancellationToken::new();
         let budget = Budget::new(config.memory, config.more_memory_for_holds);
         let shared = Arc::new(Shared {
-            writer: Writer::start(proposer, budget.account()),
+            writer: Writer::start(proposer, replica.clone(), budget.account()),
             account: budget.account(),
             budget,
             serving: replica.serving(),

@@ -40,6 +40,7 @@ mod rules;
 mod run_clock;
 mod salvage;
 mod session;
+mod stragglers;
 mod tables;
 mod topic;
 mod view;

@@ -23,6 +23,8 @@ pub(crate) struct Report {
     pub(crate) members: Vec<u64>,
     pub(crate) takes_clients: bool,
     pub(crate) disk_short: bool,
+    /// How long ago the last entry that it has applied was written.
+    pub(crate) applied_age_ms: u64,
 }
 
 impl Report {

@@ -1,5 +1,5 @@
 //! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
-//! a blocking thread, a few entries at a time, and copied out so that no reply keeps a whole entry alive.
+//! a blocking thread, a few at a time. What is kept across a wait is copied out, so that it keeps no whole entry alive.
 
 use std::{ops::Range, sync::Arc};
 
@@ -23,7 +23,7 @@ type StoreResult<T> = holdfast_storage::Result<T>;
 const SKIPS_IN_MEMORY: usize = 256;
 const SKIPS_ON_DISK: usize = 4096;
 /// How much of the log one scan reads.
-const ENTRY_BYTES: usize = 8 << 20;
+const ENTRY_BYTES: usize = 4 << 20;
 
 /// A stretch of one queue to read. The offsets must have been applied.
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Scan {
         mut skips: usize,
         runs_from: impl Fn(Offset) -> StoreResult<Vec<(Offset, Arc<Run>)>>,
         payload: impl Fn(u64) -> StoreResult<Option<Bytes>>,
-        keep: impl Fn(&Entry, Message) -> Message,
+        keep: fn(&Entry, Message) -> Message,
     ) -> StoreResult<Scanned> {
         let mut scanned = Scanned { messages: Vec::new(), next: self.offsets.start };
         let (mut reply_bytes, mut entry_bytes) = (0, 0);
@@ -184,7 +184,7 @@ impl Shared {
         Ok(self.on_disk(move |store| Ok((read(store)?, room))).await?.0)
     }
 
-    /// Messages that are found in memory share their entries, so encode them without waiting.
+    /// The messages share their entries, so encode or drop them without waiting.
     pub(crate) async fn scan(&self, scan: Scan, tab: &Tab) -> Result<Scanned> {
         self.scan_and_keep(scan, tab, |_, message| message).await
     }
@@ -193,7 +193,7 @@ impl Shared {
         &self,
         scan: Scan,
         tab: &Tab,
-        keep: impl Fn(&Entry, Message) -> Message,
+        keep: fn(&Entry, Message) -> Message,
     ) -> Result<Scanned> {
         let (topic, queue) = (scan.topic, scan.queue);
         let recent = |offset| Ok(self.view().recent_runs.from(topic, queue, offset));
@@ -212,7 +212,7 @@ impl Shared {
                     runs_from(&store.read(), topic, queue, offset, scan.max_messages.clamp(4, 32))?;
                 Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
             };
-            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index), detached)
+            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index), keep)
         })
         .await
     }

@@ -9,7 +9,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use holdfast_raft::{ProposeError, Proposer};
+use holdfast_raft::{ProposeError, Proposer, Replica};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{self, Instant},
@@ -21,10 +21,12 @@ use tokio_util::{
 
 use crate::{
     Account, Error, Lane, Message, Result, Room, TopicName,
+    budget::SIZES,
     command::{Command, Reply},
     entry::Draft,
     limits,
     pace::{Pace, Trip},
+    stragglers,
 };
 
 /// Requests are merged up to this size, so that a small pull reads little. A larger request is never split.
@@ -56,14 +58,15 @@ struct Write {
 
 struct Caller {
     reply: oneshot::Sender<Result<Reply>>,
-    _room: Room,
+    room: Room,
     _unanswered: TaskTrackerToken,
 }
 
 impl Writer {
-    pub(crate) fn start(proposer: Proposer<Replies>, account: Account) -> Self {
+    pub(crate) fn start(proposer: Proposer<Replies>, replica: Replica, account: Account) -> Self {
         let ((queue, writes), closed) = (mpsc::unbounded_channel(), CancellationToken::new());
-        tokio::spawn(closed.clone().run_until_cancelled_owned(merge_and_propose(writes, proposer)));
+        let log = Log { proposer, replica };
+        tokio::spawn(closed.clone().run_until_cancelled_owned(merge_and_propose(writes, log)));
         Self { queue, account, unanswered: TaskTracker::new(), closed }
     }
 
@@ -112,7 +115,7 @@ impl Writer {
         let weight = bytes + OVERHEAD_BYTES * (1 + messages.len());
         let room = room.unwrap_or_else(|| self.account.charge(Lane::Connections, weight));
         let (reply, replied) = oneshot::channel();
-        let caller = Caller { reply, _room: room, _unanswered: self.unanswered.token() };
+        let caller = Caller { reply, room, _unanswered: self.unanswered.token() };
         let write = Write { topic, command, messages, bytes, deadline, caller };
         let queued = self.queue.send(write).map_err(|_| ProposeError::Unavailable);
         async move {
@@ -123,6 +126,11 @@ impl Writer {
             }
         }
     }
+}
+
+struct Log {
+    proposer: Proposer<Replies>,
+    replica: Replica,
 }
 
 /// An entry in the making, and who waits for it.
@@ -139,14 +147,11 @@ impl Batch {
             && self.draft.messages.len() + write.messages.len() <= limits::REQUEST_MESSAGES
     }
 
-    fn propose(
-        self,
-        proposer: &Proposer<Replies>,
-        pace: &mut Pace,
-    ) -> impl Future<Output = Trip> + use<> {
+    fn propose(self, log: &Log, pace: &mut Pace) -> impl Future<Output = Trip> + use<> {
         let trip = pace.depart(self.callers.len(), Instant::now());
         let (replies, callers) =
-            (proposer.propose(self.draft.encode(), self.deadline), self.callers);
+            (log.proposer.propose(self.draft.encode(), self.deadline), self.callers);
+        let mut if_large = (self.bytes > SIZES[1]).then(|| log.replica.clone());
         async move {
             let mut replies = replies.await.map(Vec::into_iter);
             for caller in callers {
@@ -154,6 +159,13 @@ impl Batch {
                     Ok(replies) => replies.next().expect("apply answers every command"),
                     Err(error) => Err(Error::from(*error)),
                 });
+                // A large entry is one request.
+                if let Some(replica) = if_large.take() {
+                    tokio::spawn(async move {
+                        stragglers::let_them_catch_up(&replica).await;
+                        drop(caller.room);
+                    });
+                }
             }
             trip
         }
@@ -205,10 +217,7 @@ impl Gathering {
     }
 }
 
-async fn merge_and_propose(
-    mut writes: mpsc::UnboundedReceiver<Write>,
-    proposer: Proposer<Replies>,
-) {
+async fn merge_and_propose(mut writes: mpsc::UnboundedReceiver<Write>, log: Log) {
     let (mut gathering, mut pace) = (Gathering::default(), Pace::default());
     let (mut in_flight, mut arrived) = (FuturesUnordered::new(), Vec::new());
     loop {
@@ -219,10 +228,10 @@ async fn merge_and_propose(
             () = time::sleep_until(departure.unwrap_or_else(Instant::now)), if departure.is_some() => {}
         }
         for write in arrived.drain(..) {
-            in_flight.extend(gathering.add(write).map(|batch| batch.propose(&proposer, &mut pace)));
+            in_flight.extend(gathering.add(write).map(|batch| batch.propose(&log, &mut pace)));
         }
         if gathering.departure(&pace).is_some_and(|due| due <= Instant::now()) {
-            in_flight.extend(gathering.take().map(|batch| batch.propose(&proposer, &mut pace)));
+            in_flight.extend(gathering.take().map(|batch| batch.propose(&log, &mut pace)));
         }
     }
 }

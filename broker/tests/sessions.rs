@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Message, Outgoing,
-    ReceiveRequest, Right, Secret, SendRequest, Session, Settlement, TopicChange, TopicName,
+    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Lane, Message, Offset,
+    Outgoing, PullRequest, QueueId, ReceiveRequest, Right, Secret, SendRequest, Session,
+    Settlement, TopicChange, TopicName,
 };
 use holdfast_storage::{DataDir, Options};
 use tempfile::TempDir;
@@ -44,6 +45,34 @@ async fn a_reply_keeps_no_entry_alive() {
     for stored in [leased, found] {
         assert_eq!(stored.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
     }
+    broker.shutdown().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_there_is_no_room_for_is_left_for_the_next_reply() {
+    let (_dir, broker) = start().await;
+    let session = || broker.session(Credentials::Anonymous).with_timeout(PATIENCE);
+    let message = Message { body: vec![7; BODY_BYTES].into(), ..Message::default() };
+    let messages = vec![Outgoing { message, queue: Some(QueueId(0)), ..Outgoing::default() }; 32];
+    session().send(SendRequest::new(topic(), messages)).await.unwrap();
+    let others = broker.budget().account();
+    let fill = |bytes| (0..1000).map(|_| others.charge(Lane::Replies, bytes)).collect::<Vec<_>>();
+
+    let larger = [fill(1 << 20), fill(100_000)];
+    let pulled = session().pull(PullRequest::new(topic(), QueueId(0), Offset(0))).await.unwrap();
+    assert_eq!((pulled.messages.len(), pulled.next_offset), (3, Offset(3)));
+    assert_eq!(session().receive(receive()).await.unwrap().len(), 3);
+
+    let small = fill(10_000);
+    let hasty = ReceiveRequest { lease: Duration::from_secs(4), ..receive() };
+    assert_eq!(session().receive(hasty).await.unwrap_err().code, Code::Overloaded);
+
+    drop((larger, small));
+    let mut attempts = Vec::new();
+    while attempts.len() < 29 {
+        attempts.extend(session().receive(receive()).await.unwrap().iter().map(|it| it.attempt));
+    }
+    assert_eq!(attempts, [1; 29], "a lease that was never delivered counted as an attempt");
     broker.shutdown().await;
 }
 

@@ -76,12 +76,13 @@ impl From<Result<bool>> for Served {
     }
 }
 
-/// Stores what the loads read.
-pub(super) async fn prepare(node: SocketAddr) -> Result<()> {
+/// Stores what `load` reads.
+pub(super) async fn prepare(load: Load, node: SocketAddr) -> Result<()> {
     let mut client = wire::grpc(node).await?;
     let large = Message { body: LARGE.clone(), keys: vec!["large".into()], ..Message::default() };
     client.send(wire::send_request("large", large, 1)).await?;
-    for _ in 0..8 {
+    let reads_batches = matches!(load, Load::Batches | Load::Together | Load::Spread);
+    for _ in 0..if reads_batches { 8 } else { 0 } {
         let small = Message { body: LARGE.slice(..1024), ..Message::default() };
         client.send(wire::send_request("batches", small, 10_000)).await?;
     }

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use holdfast_tests::{Cluster, Node};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +36,7 @@ pub(crate) fn figure(load: Load, name: &str) -> String {
 
 pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
     let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files })?;
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let mut all = Figures::new();
     for &load in &session.plan.loads {
         session.clean_up()?;
@@ -59,7 +59,7 @@ async fn measure(load: Load, dir: &Path) -> Result<Figures> {
         node.reconfigure(|spec| spec.prefix = group.prefix());
     }
     cluster.start_all().await?;
-    loads::prepare(cluster.leader().await?.address()).await?;
+    loads::prepare(load, cluster.leader().await?.address()).await?;
     let leader = cluster.leader().await?;
     let nodes: Vec<_> =
         [leader].into_iter().chain(cluster.others(leader)).map(Node::address).collect();

@@ -266,9 +266,9 @@ impl Account {
         OpenTab::new(self.clone(), bytes)
     }
 
-    /// What the connection itself costs.
-    pub fn own_bytes(&self) -> usize {
-        self.0.own_bytes.load(Relaxed)
+    /// What closing the connection would free in [`Lane::Connections`].
+    pub fn connection_bytes(&self) -> usize {
+        self.0.pools[Lane::Connections.pools(0).start].used()
     }
 
     /// How many requests it has had, unless one is under way.

@@ -62,7 +62,7 @@ impl State {
         let pin = &mut account.0.pins.lock()[usize::from(lane == Lane::Waiting)];
         let connection = match pin.upgrade() {
             Some(taken) => taken,
-            None => Arc::new(payer.try_take(lane, size, account.own_bytes())?),
+            None => Arc::new(payer.try_take(lane, size, account.0.own_bytes.load(Relaxed))?),
         };
         *pin = Arc::downgrade(&connection);
         Some((payer.try_take(lane, size, bytes)?, connection))

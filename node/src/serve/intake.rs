@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use holdfast_broker::{
-    Arrival, Code, Need, Result, Session, Tab,
+    Arrival, Code, Need, OpenTab, Result, Session, Tab,
     limits::{self, UNCOUNTED_BYTES},
 };
 use http_body_util::BodyExt;
@@ -111,9 +111,12 @@ impl Intake {
         self.pass_over(self.unread, tab).await
     }
 
-    /// The same for a whole body: many clients read no reply until they have sent everything.
-    pub(super) async fn pass_over_body(&mut self, tab: &Tab) {
-        _ = self.pass_over(usize::MAX, tab).await;
+    /// The same for a whole body, while the refusal goes out: many clients read no reply until they have sent
+    /// everything, and would see only a broken pipe.
+    pub(super) fn pass_over_body(mut self, tab: OpenTab) {
+        if tab.admit(0).is_ok() {
+            tokio::spawn(async move { self.pass_over(usize::MAX, &tab).await });
+        }
     }
 
     async fn pass_over(&mut self, mut bytes: usize, tab: &Tab) -> Result<()> {

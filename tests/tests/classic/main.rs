@@ -5,6 +5,7 @@
 mod clients;
 mod failover;
 mod losses;
+mod memory;
 mod program;
 mod raw;
 mod requests;

@@ -6,6 +6,7 @@ mod browser;
 mod console;
 mod http;
 mod lifecycle;
+mod memory;
 mod monitoring;
 mod openapi;
 mod ports;

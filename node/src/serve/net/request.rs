@@ -135,7 +135,7 @@ async fn read_body(request: &Request<()>, mut intake: Intake, session: &Session)
     session.tab().admit(0)?;
     let read = intake.whole(session).await;
     if read.is_err() && !request.headers().contains_key(EXPECT) {
-        intake.pass_over_body(session.tab()).await;
+        intake.pass_over_body(session.tab().open_another(REQUEST_BYTES));
     }
     read.map(Body::from)
 }

@@ -145,19 +145,19 @@ impl Watcher {
             if latest.is_none() || latest != *after {
                 (*after, *since) = (latest, now);
             } else if watch.dropped.is_cancelled() {
-                excess = excess.saturating_sub(watch.account.own_bytes());
+                excess = excess.saturating_sub(watch.account.connection_bytes());
             } else if excess > 0 && now - *since >= LEAST_IDLE {
                 idle.push(((latest > Some(1), *since), &**watch));
             }
         }
         idle.sort_by_key(|(rank, _)| *rank);
-        let bytes: usize = idle.iter().map(|(_, watch)| watch.account.own_bytes()).sum();
+        let bytes: usize = idle.iter().map(|(_, watch)| watch.account.connection_bytes()).sum();
         excess = excess.min(bytes.saturating_sub(self.budget.usage(Lane::Connections).limit / 16));
         for (_, watch) in idle {
             if excess == 0 {
                 return;
             }
-            excess = excess.saturating_sub(watch.account.own_bytes());
+            excess = excess.saturating_sub(watch.account.connection_bytes());
             self.drop_one(watch, "idle");
         }
     }
