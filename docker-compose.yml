@@ -27,6 +27,8 @@ x-settings: &settings
   HOLDFAST_PEERS: 1=node1:9877,2=node2:9877,3=node3:9877
   HOLDFAST_PEER_LISTEN: 0.0.0.0:9877
   HOLDFAST_CLUSTER_KEY_FILE: /etc/holdfast/cluster.key
+  # The ports are published on 127.0.0.1 alone. Before opening them, add HOLDFAST_ADMIN_SECRET_FILE.
+  HOLDFAST_ALLOW_ANONYMOUS: "true"
   # For `docker compose exec node1 holdfast ...`.
   HOLDFAST_SERVERS: node1:9876,node2:9876,node3:9876
 

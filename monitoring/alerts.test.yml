@@ -28,6 +28,8 @@ tests:
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 0x30 }
       - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 7x30 }
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 0x30 }
+      - { series: 'holdfast_limits_reached{job="holdfast", instance="a", limit="unacked"}', values: 0x30 }
+      - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+1x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
@@ -59,7 +61,9 @@ tests:
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 3x30 }
       - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 0x10 490x20 }
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 1x30 }
+      - { series: 'holdfast_limits_reached{job="holdfast", instance="a", limit="unacked"}', values: 1x30 }
+      - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+60x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 20 }]
+        exp_samples: [{ labels: '{}', value: 22 }]

@@ -112,3 +112,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} has left messages unread for over 72 hours, which keeps them on the disks."
+      - alert: HoldfastLimitReached
+        expr: max by (job, limit) (holdfast_limits_reached) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Something is at its limit of {{ $labels.limit }}; `holdfast cluster health` names it."
+      - alert: HoldfastFailedLogins
+        expr: sum by (job) (increase(holdfast_failed_logins_total[10m])) > 100
+        labels: { severity: warning }
+        annotations:
+          summary: "Logins keep failing; the nodes' logs name the address."

@@ -1,4 +1,4 @@
-//! Who may do what. Access control is on from the moment that a user exists.
+//! Who may do what. Users are told apart from the moment that one exists.
 
 use std::fmt;
 
@@ -23,6 +23,18 @@ impl Secret {
     /// 160 random bits, in hex.
     pub fn generate() -> Self {
         Self(rand::random::<[u8; 20]>().map(|byte| format!("{byte:02x}")).concat())
+    }
+
+    /// Fails if it is too short or too long for a user.
+    pub fn check(&self) -> Result<()> {
+        let (least, most) = limits::SECRET_BYTES.into_inner();
+        match limits::SECRET_BYTES.contains(&self.0.len()) {
+            true => Ok(()),
+            false => {
+                Err(Code::InvalidArgument
+                    .because(format_args!("a secret has {least} to {most} bytes")))
+            }
+        }
     }
 
     /// The text, to show to its owner.
@@ -89,6 +101,48 @@ pub enum Right {
     Consume,
     /// Create, change, seek and delete; includes the other two. Over `*` and `*`, also users and the cluster.
     Administer,
+    /// Read the metrics, those of groups included, and nothing else.
+    Monitor,
+}
+
+/// What a user may use, over the whole cluster. 0 sets no limit. The order of the fields is the on-disk format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quota {
+    /// Messages sent in a second.
+    pub messages_per_second: u64,
+    /// Bytes sent in a second.
+    pub bytes_per_second: u64,
+    /// The size of the user's messages that are kept, pending ones and dead letters included.
+    pub stored_bytes: u64,
+    /// Open connections.
+    pub connections: u64,
+}
+
+/// The parts of a [`Quota`] to change.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "as in Quota")]
+pub struct QuotaChange {
+    pub messages_per_second: Option<u64>,
+    pub bytes_per_second: Option<u64>,
+    pub stored_bytes: Option<u64>,
+    pub connections: Option<u64>,
+}
+
+impl Quota {
+    pub(crate) fn changed(self, change: QuotaChange) -> Self {
+        Self {
+            messages_per_second: change.messages_per_second.unwrap_or(self.messages_per_second),
+            bytes_per_second: change.bytes_per_second.unwrap_or(self.bytes_per_second),
+            stored_bytes: change.stored_bytes.unwrap_or(self.stored_bytes),
+            connections: change.connections.unwrap_or(self.connections),
+        }
+    }
+
+    /// For how many microseconds a send uses up the user's rate.
+    pub(crate) fn cost_us(self, messages: usize, bytes: usize) -> u64 {
+        let cost = |amount: usize, rate| (amount as u64 * 1_000_000).checked_div(rate).unwrap_or(0);
+        cost(messages, self.messages_per_second).max(cost(bytes, self.bytes_per_second))
+    }
 }
 
 /// A right over the topics and groups that match. In a pattern, `*` stands for any text.
@@ -120,7 +174,9 @@ impl<'a> Need<'a> {
     pub const CONSUME: Self = Self { right: Some(Right::Consume), ..Self::PRODUCE };
     /// The right to administer. With no topic or group named, the right to administer everything.
     pub const ADMINISTER: Self = Self { right: Some(Right::Administer), ..Self::PRODUCE };
-    /// Any right on what is named.
+    /// The right to read the metrics of the group that is named.
+    pub const MONITOR: Self = Self { right: Some(Right::Monitor), ..Self::PRODUCE };
+    /// Any right on what is named, but that to monitor.
     pub const ANY: Self = Self { right: None, ..Self::PRODUCE };
 
     /// Names the topic.
@@ -135,9 +191,17 @@ impl<'a> Need<'a> {
         Self { group: Some(group), ..self }
     }
 
+    /// Goes by names alone: [`View::allows`](crate::view::View::allows) has the last word.
     pub(crate) fn is_met_by(&self, grants: &[Grant]) -> bool {
-        matches!(self, Self { right: None, topic: None, group: None })
-            || grants.iter().any(|grant| grant.meets(self))
+        let only_monitors =
+            !grants.is_empty() && grants.iter().all(|it| it.right == Right::Monitor);
+        matches!(self, Self { right: None, topic: None, group: None }) && !only_monitors
+            || grants.iter().any(|grant| grant.meets(self, true))
+    }
+
+    /// The same, without the right that a group gives to its own topics.
+    pub(crate) fn is_met_by_name(&self, grants: &[Grant]) -> bool {
+        grants.iter().any(|grant| grant.meets(self, false))
     }
 }
 
@@ -147,6 +211,7 @@ impl fmt::Display for Need<'_> {
             Some(Right::Produce) => "produce to",
             Some(Right::Consume) => "consume",
             Some(Right::Administer) => "administer",
+            Some(Right::Monitor) => "monitor",
             None => "see",
         })?;
         match (self.topic, self.group) {
@@ -159,6 +224,21 @@ impl fmt::Display for Need<'_> {
 }
 
 impl Grant {
+    /// The right to administer everything.
+    pub(crate) fn everything() -> Self {
+        Self { right: Right::Administer, topics: "*".into(), groups: "*".into() }
+    }
+
+    /// A group that is left open holds other teams' consumers and dead letters, so nothing is assumed.
+    pub(crate) fn check_new(&self) -> Result<()> {
+        let needs_both = matches!(self.right, Right::Consume | Right::Administer);
+        if needs_both && (self.topics.is_empty() || self.groups.is_empty()) {
+            let fault = "a grant to consume or administer must name both its topics and its groups";
+            return Err(Code::InvalidArgument.because(fault));
+        }
+        self.check()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         for pattern in [&self.topics, &self.groups] {
             if pattern.len() > limits::GROUP_NAME_BYTES
@@ -172,9 +252,13 @@ impl Grant {
         Ok(())
     }
 
-    fn meets(&self, need: &Need<'_>) -> bool {
-        let has_right =
-            self.right == Right::Administer || need.right.is_none_or(|right| right == self.right);
+    fn meets(&self, need: &Need<'_>, through_group: bool) -> bool {
+        let has_right = match need.right {
+            None => self.right != Right::Monitor,
+            Some(right) => {
+                right == self.right || self.right == Right::Administer && right != Right::Monitor
+            }
+        };
         let in_group = |group: &GroupName| matches_pattern(&self.groups, group.as_str());
         let on_topic = match need.topic {
             None if need.right == Some(Right::Administer) && need.group.is_none() => {
@@ -182,8 +266,9 @@ impl Grant {
             }
             None => has_right,
             Some(topic) => {
-                let consumer_of_owner =
-                    self.right != Right::Produce && topic.owner().as_ref().is_some_and(in_group);
+                let consumer_of_owner = through_group
+                    && matches!(self.right, Right::Consume | Right::Administer)
+                    && topic.owner().as_ref().is_some_and(in_group);
                 has_right && matches_pattern(&self.topics, topic.as_str())
                     || consumer_of_owner && (has_right || need.right == Some(Right::Produce))
             }
@@ -249,6 +334,10 @@ mod tests {
             ("a producer reads retries", Right::Produce, Need::ANY.on(&retries), false),
             ("a producer looks", Right::Produce, Need::ANY.on(&orders), true),
             ("an administrator sends", Right::Administer, Need::PRODUCE.on(&orders), true),
+            ("a monitor reads metrics", Right::Monitor, Need::MONITOR.within(&billing), true),
+            ("a monitor looks at a topic", Right::Monitor, Need::ANY.on(&orders), false),
+            ("a monitor looks at the cluster", Right::Monitor, Need::ANY, false),
+            ("a monitor sends back", Right::Monitor, Need::PRODUCE.on(&retries), false),
             ("a topic's administrator adds users", Right::Administer, Need::ADMINISTER, false),
         ] {
             let grant = Grant { right, topics: "orders".into(), groups: "billing".into() };

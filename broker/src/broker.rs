@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use holdfast_raft::{Replica, Role, StartError};
 use holdfast_storage::Store;
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Notify, broadcast, watch},
@@ -13,14 +13,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Account, Budget, Credentials, GroupName, Result, Session, Tab, TopicName,
+    Account, Admission, Budget, Credentials, GroupName, Peer, Result, Session, Tab, TopicName,
+    admission::UsersElsewhere,
     apply::StateMachine,
     command::{Command, Reply},
     duties::{self, Ageing},
+    group_rates::GroupRates,
     hold::PullRequestHoldService,
-    metrics::{BudgetMetrics, Metrics},
+    logins::Logins,
+    metrics::{BudgetMetrics, LimitMetrics, Metrics},
     presence::{Presence, Report},
     session::{Checkers, LoggedRefusals, Receivers},
+    tenants::Tenants,
     view::{Publisher, View},
     writer::Writer,
 };
@@ -30,6 +34,8 @@ use crate::{
 pub struct Config {
     /// The node's place in its cluster.
     pub raft: holdfast_raft::Config,
+    /// Whom it serves while there is no user.
+    pub admission: Admission,
     /// Off: a pull that finds nothing waits 1 s, and nothing wakes it.
     pub long_polling: bool,
     /// Whether a send to an unknown topic creates it.
@@ -46,6 +52,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             raft: holdfast_raft::Config::default(),
+            admission: Admission::default(),
             long_polling: true,
             auto_create_topics: true,
             max_held_pulls: usize::MAX,
@@ -111,6 +118,10 @@ pub(crate) struct Shared {
     account: Account,
     pub(crate) holds: Arc<PullRequestHoldService>,
     pub(crate) presence: Arc<Presence>,
+    pub(crate) tenants: Arc<Tenants>,
+    pub(crate) group_rates: Arc<GroupRates>,
+    pub(crate) logins: Logins,
+    pub(crate) users_elsewhere: UsersElsewhere,
     pub(crate) receivers: Receivers,
     pub(crate) checkers: Checkers,
     pub(crate) ageing: Ageing,
@@ -134,25 +145,35 @@ impl Broker {
             Arc::new(PullRequestHoldService::new(config.max_held_pulls)),
             metrics.clone(),
         );
-        let Publisher { view, holds, group_changes, timers_changed, missed, .. } =
+        let Publisher { view, holds, group_changes, timers_changed, missed, tenants, .. } =
             publisher.clone();
         let machine = StateMachine::new(Arc::clone(&store), publisher);
         let (replica, proposer) =
             holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
-        let presence = Arc::<Presence>::default();
+        let (presence, group_rates) = (Arc::<Presence>::default(), Arc::<GroupRates>::default());
         let draining = CancellationToken::new();
         replica.set_reporter({
             let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
             let (replica, serving, draining) =
                 (replica.clone(), replica.serving(), draining.clone());
-            let view = Arc::clone(&view);
+            let (view, tenants, group_rates) =
+                (Arc::clone(&view), Arc::clone(&tenants), Arc::clone(&group_rates));
             move || {
-                let takes_clients = *serving.borrow() && !draining.is_cancelled();
-                let (held_pulls, members) = (holds.held(), presence.vouched_for());
-                let applied_ms = view.read().log_time_ms;
-                let applied_age_ms = replica.cluster_time_ms().saturating_sub(applied_ms);
-                let disk_short = replica.disk_short();
-                Report { held_pulls, members, takes_clients, disk_short, applied_age_ms }.encode()
+                let (has_users, applied_ms) = {
+                    let view = view.read();
+                    (!view.users.is_empty(), view.log_time_ms)
+                };
+                let report = Report {
+                    held_pulls: holds.held(),
+                    members: presence.vouched_for(),
+                    takes_clients: *serving.borrow() && !draining.is_cancelled(),
+                    disk_short: replica.disk_short(),
+                    applied_age_ms: replica.cluster_time_ms().saturating_sub(applied_ms),
+                    has_users,
+                    connections: tenants.connections(),
+                    group_rates: group_rates.spent(),
+                };
+                report.encode()
             }
         });
         let stopping = CancellationToken::new();
@@ -166,6 +187,10 @@ impl Broker {
             checkers: Checkers::default(),
             ageing: Ageing::default(),
             refusals: LoggedRefusals::default(),
+            logins: Logins::default(),
+            users_elsewhere: UsersElsewhere::default(),
+            tenants,
+            group_rates,
             missed,
             config,
             store,
@@ -184,13 +209,13 @@ impl Broker {
     }
 
     /// A handle for one request, which takes its memory on `tab`. The credentials are checked by each operation.
-    pub fn session_on(&self, tab: &Tab, credentials: Credentials) -> Session {
-        Session::new(Arc::clone(&self.0), credentials, tab.clone())
+    pub fn session_on(&self, tab: &Tab, peer: &Peer, credentials: Credentials) -> Session {
+        Session::new(Arc::clone(&self.0), peer.clone(), credentials, tab.clone())
     }
 
-    /// A handle for a caller that has no connection.
+    /// A handle for a caller in this process.
     pub fn session(&self, credentials: Credentials) -> Session {
-        self.session_on(&self.0.own_tab(), credentials)
+        self.session_on(&self.0.own_tab(), &Peer::new(([127, 0, 0, 1], 0).into()), credentials)
     }
 
     /// The memory that front ends share out among their connections.
@@ -255,6 +280,7 @@ impl Broker {
         self.0.metrics.register(registry);
         self.0.holds.register_metrics(registry);
         registry.register_collector(Box::new(BudgetMetrics(self.0.budget.clone())));
+        registry.register_collector(Box::new(LimitMetrics(Arc::clone(&self.0.view))));
     }
 
     /// Tells every node, within about a second, to send no more clients here. This node goes on serving.
@@ -281,6 +307,11 @@ impl Shared {
     /// Never held across an `await`: apply waits for it.
     pub(crate) fn view(&self) -> RwLockReadGuard<'_, View> {
         self.view.read()
+    }
+
+    /// For the cache of leases alone: the rest of the view is apply's.
+    pub(crate) fn view_mut(&self) -> RwLockWriteGuard<'_, View> {
+        self.view.write()
     }
 
     pub(crate) fn own_tab(&self) -> Tab {

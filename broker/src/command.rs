@@ -5,10 +5,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, Locator, Member,
-    MemberId, Offset, QueueId, RecallHandle, Receipt, Repeats, Result, Secret, Settlement, Sought,
-    TopicChange, TopicName, format1,
-    ids::{LedgerId, TopicId},
+    AccessKey, Actor, Change, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings,
+    Locator, Member, MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Repeats,
+    Result, Secret, Settlement, Sought, TopicChange, TopicName, format1,
+    ids::{LedgerId, TopicId, UserId},
     tables::{Leasable, Placement, RefusalRow},
 };
 
@@ -149,6 +149,37 @@ pub(crate) enum Command {
     Trim(Vec<Trim>),
     /// Its copies are in the entry around it, which names the topic that they were first sent to.
     DetachLetters(DetachLetters),
+    /// Drops what retention has overtaken from behind these order keys.
+    ShedBlocked {
+        ledger: LedgerId,
+        keys: Vec<u64>,
+    },
+
+    /// A command of a user, who pays for what it stores and creates.
+    Paid(Payer, Box<Command>),
+    /// A command whose effect goes into the audit trail.
+    Audited(Actor, Box<Command>),
+    /// A change that is made outside the tables, for the audit trail.
+    Note(Change),
+}
+
+impl Command {
+    /// Without the wrappers that say whose it is.
+    pub(crate) fn bare(&self) -> &Self {
+        match self {
+            Self::Paid(_, command) | Self::Audited(_, command) => command.bare(),
+            bare => bare,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Payer {
+    pub(crate) user: UserId,
+    /// Whether the user gets only a share of what all share. One who administers everything does not.
+    pub(crate) has_share: bool,
+    /// For how long the command uses up the user's rate.
+    pub(crate) cost_us: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -261,10 +292,23 @@ pub(crate) struct Requeue {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum UserChange {
-    Create { secret: Secret, grants: Vec<Grant> },
+    Create {
+        secret: Secret,
+        grants: Vec<Grant>,
+    },
     Grant(Grant),
     Revoke(Grant),
     Delete,
+    /// The present secret still counts for `overlap_ms`.
+    Rotate {
+        secret: Secret,
+        overlap_ms: u64,
+    },
+    Quota(QuotaChange),
+    /// Makes the user an administrator of everything, with this secret alone.
+    Recover(Secret),
+    /// The same, but only while there is no user at all.
+    Found(Secret),
 }
 
 /// What apply tells the proposer. Each node hears from its own apply, so replies are never encoded.
@@ -284,7 +328,8 @@ pub(crate) enum Reply {
     Claimed(Vec<Locator>),
     /// The dead letters that were replayed or dropped.
     Letters(usize),
-    Grants(Vec<Grant>),
+    /// The receipts that are still to be renewed.
+    Renewed(Vec<Receipt>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -86,7 +86,7 @@ impl Entry {
     pub(crate) fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
         let mut end = 0;
         for command in self.commands()? {
-            let (messages, topic) = match command {
+            let (messages, topic) = match command.bare() {
                 Command::Send(send) => (send.parcels.len(), self.topic.clone()),
                 Command::DetachLetters(letters) => (
                     letters.runs.iter().map(|run| run.end.since(run.start)).sum(),

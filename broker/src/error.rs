@@ -34,7 +34,7 @@ pub enum Code {
     NotFound,
     /// The request contradicts the present state.
     Conflict,
-    /// There are as many topics, groups, members or pending messages as there may be.
+    /// A limit or a quota is used up, and waiting a moment will not help.
     LimitReached,
     /// A later owner of the queue has committed, or the group was moved.
     StaleGeneration,
@@ -52,6 +52,8 @@ pub enum Code {
     TooManyHolds,
     /// This node has no memory for the request: try again shortly.
     Overloaded,
+    /// The caller is going faster than it may, on any node: try again shortly.
+    RateLimited,
     /// This node cannot serve: try another.
     Unavailable,
     /// The write was proposed and has no verdict. It may yet take effect.
@@ -86,6 +88,7 @@ impl Code {
             Self::Forbidden => "forbidden",
             Self::TooManyHolds => "too_many_holds",
             Self::Overloaded => "overloaded",
+            Self::RateLimited => "rate_limited",
             Self::Unavailable => "unavailable",
             Self::OutcomeUnknown => "outcome_unknown",
             Self::DiskFull => "disk_full",
@@ -97,7 +100,11 @@ impl Code {
     pub fn is_passing(self) -> bool {
         matches!(
             self,
-            Self::TooManyHolds | Self::Overloaded | Self::Unavailable | Self::OutcomeUnknown
+            Self::TooManyHolds
+                | Self::Overloaded
+                | Self::RateLimited
+                | Self::Unavailable
+                | Self::OutcomeUnknown
         )
     }
 
@@ -127,6 +134,10 @@ impl From<Unavailable> for Error {
     fn from(_: Unavailable) -> Self {
         no_leader()
     }
+}
+
+pub(crate) fn no_such_transaction() -> Error {
+    Code::NotFound.because("there is no such transaction, or it ended over an hour ago")
 }
 
 pub(crate) fn no_leader() -> Error {

@@ -11,7 +11,7 @@ use crate::{
     Existence, GroupChange, GroupName, Retention, TopicChange, TopicName,
     command::{Command, Trim},
     limits,
-    rules::Rules,
+    rules::{Rules, SharedLimits},
 };
 
 pub(crate) const RULES: Rules = Rules {
@@ -22,6 +22,7 @@ pub(crate) const RULES: Rules = Rules {
     counts_pending: false,
     counts_running_time: false,
     seeks_clear_their_queues: false,
+    shared_limits: Some(SharedLimits { leases: 500_000, halves: 100_000 }),
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

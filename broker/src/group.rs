@@ -17,6 +17,8 @@ pub struct GroupSettings {
     pub max_attempts: u32,
     /// The wait after the first failure, the second, and so on. Never empty; the last one repeats.
     pub retry_delays_ms: Vec<u64>,
+    /// Messages delivered in a second, over the whole cluster. 0: no limit.
+    pub max_rate: u64,
 }
 
 /// RocketMQ's.
@@ -28,6 +30,7 @@ impl Default for GroupSettings {
             fifo: false,
             max_attempts: 17,
             retry_delays_ms: seconds.map(|seconds| seconds * 1000).into(),
+            max_rate: 0,
         }
     }
 }
@@ -45,6 +48,7 @@ pub struct GroupChange {
     pub fifo: Option<bool>,
     pub max_attempts: Option<u32>,
     pub retry_delays_ms: Option<Vec<u64>>,
+    pub max_rate: Option<u64>,
     pub existence: Existence,
 }
 
@@ -70,6 +74,7 @@ impl GroupChange {
             fifo: self.fifo.unwrap_or(old.fifo),
             max_attempts: self.max_attempts.unwrap_or(old.max_attempts),
             retry_delays_ms: self.retry_delays_ms.unwrap_or(old.retry_delays_ms),
+            max_rate: self.max_rate.unwrap_or(old.max_rate),
         }
     }
 }
@@ -175,6 +180,13 @@ pub struct Member {
 }
 
 impl Member {
+    /// The attribute in which the broker notes whose member it is.
+    pub(crate) const USER: &str = "user";
+
+    pub(crate) fn user(&self) -> Option<&str> {
+        self.attributes.get(Self::USER).map(String::as_str)
+    }
+
     /// A client that is connected to several nodes has a different address at each, which is no change.
     pub(crate) fn is_described_by(&self, stored: &Self) -> bool {
         (self.protocol, &self.subscriptions, &self.attributes)

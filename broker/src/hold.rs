@@ -10,7 +10,10 @@
 use std::{
     collections::BTreeMap,
     mem,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use dashmap::DashMap;
@@ -25,7 +28,11 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{Code, Offset, QueueId, Result, Tab, ids::TopicId};
+use crate::{
+    Code, Offset, QueueId, Result, Tab,
+    ids::TopicId,
+    tenants::{Counted, Tenant},
+};
 
 /// What a pull waits on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +93,7 @@ impl PullRequestHoldService {
 
     /// A pull's claim to a place, which it takes only when it has to wait. It then keeps `bytes` on `tab`.
     pub(crate) fn hold<'a>(&'a self, tab: &'a Tab, bytes: usize) -> Hold<'a> {
-        Hold { service: self, tab, bytes, admitted: false }
+        Hold { service: self, tab, bytes, tenant: None, share: None, admitted: false }
     }
 
     /// Wakes the pulls that wait for an offset below `max_offset`.
@@ -168,18 +175,29 @@ pub(crate) struct Hold<'a> {
     service: &'a PullRequestHoldService,
     tab: &'a Tab,
     bytes: usize,
+    tenant: Option<&'a Arc<Tenant>>,
+    share: Option<Counted>,
     admitted: bool,
 }
 
 impl<'a> Hold<'a> {
+    /// Counts the place against a user's share of the node's.
+    pub(crate) fn count_against(&mut self, tenant: Option<&'a Arc<Tenant>>) {
+        self.tenant = tenant;
+    }
+
     /// Takes the place, unless it has been taken before.
     pub(crate) fn admit(&mut self) -> Result<()> {
         let PullRequestHoldService { held, capacity, refused, .. } = self.service;
         if self.admitted {
             return Ok(());
         }
+        let share = self.tenant.map(|tenant| tenant.hold(*capacity));
         let taken = match usize::try_from(held.inc()).is_ok_and(|others| others >= *capacity) {
             true => Err(format!("this node already holds its limit of {capacity} pulls")),
+            false if matches!(share, Some(None)) => Err(format!(
+                "the user already has its share of the {capacity} pulls that this node holds"
+            )),
             false => self.tab.hold(self.bytes).map_err(|full| full.to_string()),
         };
         if let Err(fault) = taken {
@@ -187,7 +205,7 @@ impl<'a> Hold<'a> {
             refused.inc();
             return Err(Code::TooManyHolds.because(fault));
         }
-        self.admitted = true;
+        (self.admitted, self.share) = (true, share.flatten());
         Ok(())
     }
 

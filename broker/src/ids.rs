@@ -54,6 +54,17 @@ number!(
     pub(crate) LedgerId(pub(crate) u64)
 );
 
+number!(
+    /// The hash of an access key, under which a user's usage is counted. 0 is nobody.
+    pub(crate) UserId(pub(crate) u64)
+);
+
+impl UserId {
+    pub(crate) fn of(access_key: &str) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64(access_key.as_bytes()).max(1))
+    }
+}
+
 impl Offset {
     pub(crate) fn plus(self, messages: usize) -> Self {
         Self(self.0 + messages as u64)

@@ -14,7 +14,9 @@
 //! Left out: wire protocols. RocketMQ's included, they are all translations to `Session`.
 
 mod access;
+mod admission;
 mod apply;
+mod audit;
 mod broker;
 mod budget;
 mod command;
@@ -26,10 +28,13 @@ mod format1;
 #[cfg(test)]
 mod frozen;
 mod group;
+mod group_rates;
 mod hold;
 mod ids;
 pub mod limits;
+mod logins;
 mod message;
+mod meter;
 mod metrics;
 mod name;
 mod pace;
@@ -42,11 +47,14 @@ mod salvage;
 mod session;
 mod stragglers;
 mod tables;
+mod tenants;
 mod topic;
 mod view;
 mod writer;
 
-pub use access::{Credentials, Grant, Need, Right, Secret};
+pub use access::{Credentials, Grant, Need, Quota, QuotaChange, Right, Secret};
+pub use admission::Admission;
+pub use audit::{Actor, AuditEvent, Change};
 pub use broker::{Broker, Cluster, Config, Node};
 pub use budget::{
     Account, Arrival, Budget, Full, Lane, OpenTab, Room, STEP_BYTES, STEP_TIME, Tab, TooSlow,
@@ -63,9 +71,10 @@ pub use message::{Message, Outcome, Outgoing, Position, Sent, Stored, Visibility
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
 pub use salvage::{LostMessages, lost_messages, messages_in};
 pub use session::{
-    Assignment, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue, GroupTopic,
-    LettersTaken, Loss, Move, Pendings, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,
-    Repeats, SeekRequest, SendRequest, Session, Sought, Start, Topic, TransactionCheck,
-    TransactionChecks, User, stored_topics,
+    Assignment, AuditQuery, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue,
+    GroupTopic, LettersTaken, Loss, Move, Pendings, PullRequest, PullStatus, Pulled,
+    ReceiveRequest, Refusal, Repeats, SeekRequest, SendRequest, Session, Sought, Start, Topic,
+    TransactionCheck, TransactionChecks, User, stored_topics,
 };
+pub use tenants::Peer;
 pub use topic::{Existence, Retention, TopicChange};

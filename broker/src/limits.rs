@@ -1,6 +1,6 @@
 //! The bounds of the queue model. Apply checks some of them, so all replicas must agree on those.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use crate::{Code, Result};
 
@@ -26,7 +26,7 @@ pub const LABEL_BYTES: usize = 255;
 pub const MEMBER_ID_BYTES: usize = 1024;
 /// Queues in one topic.
 pub const QUEUES: u32 = 1024;
-/// Topics in a cluster; and likewise groups, and users.
+/// Topics in a cluster; and likewise groups, and users. A user may create no more than remain free.
 pub const NAMED_THINGS: u64 = 10_000;
 /// Grants of one user.
 pub const GRANTS: usize = 256;
@@ -50,15 +50,25 @@ pub const REPLY_MESSAGES: usize = 1 << 14;
 pub const REPLY_BYTES: usize = 1 << 20;
 /// Messages that one group has leased, or is waiting to retry, in one topic. At the limit it gets no new ones.
 pub const OPEN_LEASES: u64 = 100_000;
-/// The same over all groups and topics, since every node keeps an index of them in memory.
-pub const ALL_OPEN_LEASES: u64 = 500_000;
+/// The same for the messages that wait behind an order key. At the limit, a queue stops at the next such message.
+pub const BLOCKED_MESSAGES: u64 = 100_000;
 /// A body up to this size counts as part of its request: it is read without credentials, and never waits to be.
 pub const UNCOUNTED_BYTES: usize = 4 << 10;
-/// Undecided transactions in a cluster.
+/// Undecided transactions in one topic.
 pub const OPEN_TRANSACTIONS: u64 = 100_000;
+/// The queues, offsets and members that one user may have every node keep in memory, unless it administers all.
+pub const USER_ROWS: u64 = 200_000;
+/// A user's secret.
+pub const SECRET_BYTES: RangeInclusive<usize> = 8..=256;
+/// Events in the audit trail.
+pub const AUDIT_EVENTS: u64 = 100_000;
+/// The same of one user, so that none can push out another's.
+pub const AUDIT_EVENTS_OF_USER: u64 = 10_000;
 /// How many of a producer's latest requests are answered again when repeated.
 pub const PRODUCER_WINDOW: u64 = 16;
 
+/// For how long a secret still counts after its rotation, unless told otherwise.
+pub const DEFAULT_OVERLAP: Duration = Duration::from_hours(1);
 /// How long a pull or receive waits unless told otherwise.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(15);
 /// How long a lease lasts unless told otherwise.

@@ -44,6 +44,10 @@ impl Message {
         self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)
     }
 
+    pub(crate) fn retry_topic(&self) -> Option<TopicName> {
+        TopicName::new(self.properties.get(Self::RETRY_TOPIC)?).ok()
+    }
+
     fn metadata_bytes(&self) -> usize {
         let keys: usize = self.keys.iter().map(String::len).sum();
         self.id.len() + self.tag.len() + self.order_key.len() + keys + text_bytes(&self.properties)
@@ -160,6 +164,12 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The topic whose data it is. A copy in a group's own topic names the one that it failed in.
+    pub(crate) fn origin(&self) -> TopicName {
+        let named = self.sent_to.owner().and_then(|_| self.message.retry_topic());
+        named.unwrap_or_else(|| self.sent_to.clone())
+    }
+
     pub(crate) fn order_key_hash(&self) -> Option<u64> {
         (!self.message.order_key.is_empty()).then(|| text_hash(&self.message.order_key))
     }

@@ -1,8 +1,9 @@
 //! What the broker counts. It counts stored messages as it applies the log, so every node counts them all.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use holdfast_storage::Latency;
+use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric},
@@ -10,7 +11,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Budget, Lane, Stored};
+use crate::{
+    Budget, Lane, Stored,
+    view::{View, reached::KINDS},
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -18,6 +22,10 @@ pub(crate) struct Metrics {
     pub(crate) stored_bytes: Counter,
     pub(crate) dead_letters: Counter,
     pub(crate) sends: Latency,
+    pub(crate) failed_logins: Counter,
+    pub(crate) slowed_sends: Counter,
+    pub(crate) slowed_deliveries: Counter,
+    quota_refusals: Family<[(&'static str, &'static str); 1], Counter>,
     delivered_messages: Counter,
     delivered_bytes: Counter,
 }
@@ -26,6 +34,10 @@ impl Metrics {
     pub(crate) fn count_delivered<'a>(&self, messages: impl ExactSizeIterator<Item = &'a Stored>) {
         self.delivered_messages.inc_by(messages.len() as u64);
         self.delivered_bytes.inc_by(messages.map(|stored| stored.message.size() as u64).sum());
+    }
+
+    pub(crate) fn count_refusal(&self, quota: &'static str) {
+        self.quota_refusals.get_or_create(&[("quota", quota)]).inc();
     }
 
     pub(crate) fn register(&self, registry: &mut Registry) {
@@ -43,9 +55,24 @@ impl Metrics {
                 &self.delivered_bytes,
             ),
             ("dead_letters", "Messages that leased delivery gave up on", &self.dead_letters),
+            ("failed_logins", "Requests with a wrong access key or secret", &self.failed_logins),
+            ("slowed_sends", "Sends whose ack waited for their user's rate", &self.slowed_sends),
+            (
+                "slowed_deliveries",
+                "Times that a pull or receive waited for its group's rate",
+                &self.slowed_deliveries,
+            ),
         ] {
             registry.register(name, help, counter.clone());
         }
+        for quota in ["rate", "stored_bytes", "connections"] {
+            self.quota_refusals.get_or_create(&[("quota", quota)]).inc_by(0);
+        }
+        registry.register(
+            "quota_refusals",
+            "Requests refused by a user's quota",
+            self.quota_refusals.clone(),
+        );
         self.sends.register(registry, "send", "From a send's arrival at this node to its ack");
     }
 }
@@ -81,6 +108,38 @@ impl Collector for BudgetMetrics {
             ("memory_refusals", "Requests that were refused for lack of memory", &refusals),
         ] {
             family.encode(encoder.encode_descriptor(name, help, None, family.metric_type())?)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct LimitMetrics(pub(crate) Arc<RwLock<View>>);
+
+impl fmt::Debug for LimitMetrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LimitMetrics")
+    }
+}
+
+impl Collector for LimitMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (reached, leases) = (Family::<_, Gauge>::default(), <Gauge>::default());
+        KINDS.iter().for_each(|kind| _ = reached.get_or_create(&[("limit", *kind)]).set(0));
+        let view = self.0.read();
+        view.limits_reached()
+            .iter()
+            .for_each(|it| _ = reached.get_or_create(&[("limit", it.kind)]).inc());
+        leases.set(view.leases.size().try_into().unwrap_or(i64::MAX));
+        drop(view);
+        for (name, help, metric) in [
+            (
+                "limits_reached",
+                "Topics, groups or users that are at a limit",
+                &reached as &dyn EncodeMetric,
+            ),
+            ("cached_leases", "Open leases that this node has in memory", &leases),
+        ] {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{GroupName, MemberId, command::text_hash};
+use crate::{GroupName, MemberId, command::text_hash, group_rates::Spent, ids::UserId};
 
 /// How long a member may go with no node vouching for it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -25,6 +25,9 @@ pub(crate) struct Report {
     pub(crate) disk_short: bool,
     /// How long ago the last entry that it has applied was written.
     pub(crate) applied_age_ms: u64,
+    pub(crate) has_users: bool,
+    pub(crate) connections: Vec<(UserId, u64)>,
+    pub(crate) group_rates: Spent,
 }
 
 impl Report {

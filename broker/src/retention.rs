@@ -9,10 +9,10 @@ use holdfast_storage::{Read, Result};
 
 use crate::{
     Offset, QueueId,
-    ids::TopicId,
+    ids::{TopicId, UserId},
     read::runs_from,
     run_clock::RunClock,
-    tables::{QueueRow, Run, TopicRow},
+    tables::{BlockedRow, QueueRow, Run, TopicRow},
 };
 
 /// A topic's retention at one moment.
@@ -44,6 +44,38 @@ impl Limits {
     }
 }
 
+/// Tells which of the messages that wait behind order keys a limit set by a user has overtaken. They would else
+/// stay for as long as their key is stuck.
+#[derive(Clone)]
+pub(crate) struct Overtaken {
+    oldest_kept: BTreeMap<QueueId, Offset>,
+    by_age: Option<Limits>,
+    by_size: bool,
+}
+
+impl Overtaken {
+    pub(crate) fn of(topic: TopicRow, clock: &RunClock, queues: &[(QueueId, QueueRow)]) -> Self {
+        let bytes: u64 = queues.iter().map(|(_, row)| row.bytes).sum();
+        Self {
+            oldest_kept: queues.iter().map(|(queue, row)| (*queue, row.min)).collect(),
+            by_age: (!topic.has_default_retention()).then(|| Limits::of(topic, clock)),
+            // A topic that is far below its size was trimmed by age.
+            by_size: topic.retention_bytes > 0 && bytes >= topic.retention_bytes / 2,
+        }
+    }
+
+    pub(crate) fn may_cover_any(&self) -> bool {
+        self.by_size || self.by_age.is_some()
+    }
+
+    pub(crate) fn covers(&self, BlockedRow { message, is_replay }: &BlockedRow) -> bool {
+        !is_replay
+            && self.oldest_kept.get(&message.queue).is_some_and(|oldest| message.offset < *oldest)
+            && (self.by_size
+                || self.by_age.is_some_and(|limits| limits.is_too_old(message.stored_ms)))
+    }
+}
+
 /// The oldest messages of a queue, all of one run.
 pub(crate) struct Cut {
     pub(crate) queue: QueueId,
@@ -53,6 +85,8 @@ pub(crate) struct Cut {
     /// The offset that the run is keyed by.
     pub(crate) end: Offset,
     pub(crate) entry: u64,
+    /// The bytes freed, and whose they were.
+    pub(crate) freed: (UserId, u64),
     /// What is left of the run.
     pub(crate) rest: Option<Run>,
 }
@@ -125,7 +159,7 @@ impl<F: Fn(QueueId) -> Offset> Cutter<F> {
         let Some((end, mut run)) = runs.pop_front() else { return Ok(None) };
         let for_bytes = usize::try_from(bytes.div_ceil(run.mean_bytes().max(1)));
         let messages = messages.max(for_bytes.unwrap_or(usize::MAX));
-        let (start, entry) = (row.min, run.entry);
+        let (start, entry, owner) = (row.min, run.entry, run.owner);
         let (freed, rest) = if messages < run.slots.len() {
             let freed = run.mean_bytes() * messages as u64;
             run.slots.drain(..messages);
@@ -141,6 +175,14 @@ impl<F: Fn(QueueId) -> Offset> Cutter<F> {
         (row.bytes, self.bytes) =
             (row.bytes.saturating_sub(freed), self.bytes.saturating_sub(freed));
         self.by_age.extend(row.oldest_ms.map(|oldest_ms| (oldest_ms, queue)));
-        Ok(Some(Cut { queue, offsets: start..row.min, row: *row, end, entry, rest }))
+        Ok(Some(Cut {
+            queue,
+            offsets: start..row.min,
+            row: *row,
+            end,
+            entry,
+            freed: (owner, freed),
+            rest,
+        }))
     }
 }

@@ -3,7 +3,7 @@
 /// The format of the entries that this release writes.
 pub(crate) const FORMAT: u8 = 2;
 
-/// Each is true today. [`crate::format1`] says why the older values are kept.
+/// [`crate::format1`] says why the older values are kept.
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     /// A producer id is refused on any topic but its first.
@@ -14,12 +14,20 @@ pub(crate) struct Rules {
     pub(crate) tracks_groups: bool,
     /// A message is among a group's retries and its dead letters once, and a letter goes only when told to.
     pub(crate) tracks_letters: bool,
-    /// Each topic's delayed and half messages are counted.
+    /// Each topic's delayed and half messages are counted, and halves are indexed by when to ask about them.
     pub(crate) counts_pending: bool,
     /// Ages leave out the time for which the cluster did not run.
     pub(crate) counts_running_time: bool,
     /// A seek of some queues forgets the leases of those queues.
     pub(crate) seeks_clear_their_queues: bool,
+    /// Limits that all groups or topics share. Today each has its own, so that none can starve the rest.
+    pub(crate) shared_limits: Option<SharedLimits>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SharedLimits {
+    pub(crate) leases: u64,
+    pub(crate) halves: u64,
 }
 
 impl Rules {
@@ -31,5 +39,6 @@ impl Rules {
         counts_pending: true,
         counts_running_time: true,
         seeks_clear_their_queues: true,
+        shared_limits: None,
     };
 }

@@ -8,9 +8,10 @@ use holdfast_storage::{Expiring, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccessKey, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId, Offset,
-    Pendings, QueueId, Retention, Secret, TopicChange, TopicName,
-    ids::{LedgerId, SubscriptionId, TopicId},
+    AccessKey, AuditEvent, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId,
+    Offset, Pendings, QueueId, Quota, Retention, Secret, TopicChange, TopicName,
+    command::text_hash,
+    ids::{LedgerId, SubscriptionId, TopicId, UserId},
     limits::{self, millis},
     run_clock::RunClock,
 };
@@ -48,7 +49,7 @@ tables! {
     /// The consume queues. A run is keyed by the offset after its last message, so one seek finds any offset.
     20 Runs: (TopicId, QueueId, Offset) => Run;
     /// Delayed messages, by due time.
-    21 Timers: (u64, Locator) => Pending;
+    21 Timers: (u64, Locator) => TimerRow;
     22 Halves: Locator => HalfRow;
     23 Groups: GroupName => GroupSettings;
     24 Subscriptions: (GroupName, TopicId) => SubscriptionRow;
@@ -61,7 +62,7 @@ tables! {
     30 Leases: (LedgerId, u64) => LeaseRow;
     /// An order key that has a lease, and the numbers of the messages blocked behind it.
     31 Chains: (LedgerId, u64) => Range<u64>;
-    32 Blocked: (LedgerId, u64, u64) => Leasable;
+    32 Blocked: (LedgerId, u64, u64) => BlockedRow;
     /// How far a dead-letter topic has been replayed.
     33 Replays: TopicId => Offset;
     34 Users: AccessKey => UserRow;
@@ -78,6 +79,14 @@ tables! {
     40 Refusals: GroupName => Vec<RefusalRow>;
     /// How far the letters of a dead-letter topic have been detached from their neighbours.
     41 Detached: TopicId => Offset;
+    /// Half messages by whom to ask about them, and when.
+    42 Checks: (u64, u64, Locator) => ();
+    /// Outlives its user, whose messages may too.
+    43 Usages: UserId => UsageRow;
+    /// Who pays for a topic, group, contact or member, and how much: by its kind and its names.
+    44 Charges: (u8, String, String) => (UserId, Footprint);
+    45 Audit: u64 => AuditEvent;
+    46 AuditByUser: (UserId, u64) => ();
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
@@ -117,6 +126,9 @@ pub(crate) struct TotalsRow {
     pub(crate) next_timer_ms: Option<u64>,
     /// The format whose tables have been built; 0 for format 1.
     pub(crate) format: u8,
+    /// The number of the last audit event, and how many are kept.
+    pub(crate) last_event: u64,
+    pub(crate) events: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,6 +194,8 @@ pub(crate) struct Run {
     pub(crate) bytes: u64,
     /// Never empty.
     pub(crate) slots: Vec<u16>,
+    /// Whose stored bytes they count as.
+    pub(crate) owner: UserId,
 }
 
 impl Run {
@@ -213,6 +227,12 @@ pub(crate) struct Pending {
     pub(crate) bytes: u64,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TimerRow {
+    pub(crate) pending: Pending,
+    pub(crate) owner: UserId,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct HalfRow {
     pub(crate) pending: Pending,
@@ -221,12 +241,22 @@ pub(crate) struct HalfRow {
     pub(crate) stored_ms: u64,
     pub(crate) next_check_ms: u64,
     pub(crate) checks: u32,
+    pub(crate) owner: UserId,
 }
 
 impl HalfRow {
     pub(crate) const LIFETIME_MS: u64 = millis(Duration::from_hours(72));
     pub(crate) const CHECK_INTERVAL_MS: u64 = 30_000;
     const MAX_CHECKS: u32 = 15;
+
+    /// The first part of the key in `Checks`: of the producer group, or of the topic if there is none.
+    pub(crate) fn scope(producer_group: &str, topic: &str) -> u64 {
+        if producer_group.is_empty() { !text_hash(topic) } else { text_hash(producer_group) }
+    }
+
+    pub(crate) fn check_key(&self, locator: Locator) -> (u64, u64, Locator) {
+        (Self::scope(&self.producer_group, self.topic.as_str()), self.next_check_ms, locator)
+    }
 
     /// Whether its producers have had every chance, so that it is rolled back.
     pub(crate) fn is_abandoned(&self, now_ms: u64, clock: &RunClock) -> bool {
@@ -299,12 +329,34 @@ pub(crate) struct LedgerRow {
     pub(crate) next_lease: u64,
     pub(crate) open: u64,
     pub(crate) blocked: u64,
+    /// The queues whose next message would have to wait behind its order key, when no more may.
+    pub(crate) jammed: Vec<QueueId>,
 }
 
 impl LedgerRow {
-    pub(crate) fn has_room(&self, totals: &TotalsRow) -> bool {
-        self.open < limits::OPEN_LEASES && totals.leases < limits::ALL_OPEN_LEASES
+    pub(crate) fn has_room(&self) -> bool {
+        self.open < limits::OPEN_LEASES
     }
+
+    /// Why the group gets no new messages from some or all queues, if that is so.
+    pub(crate) fn limit_reached(&self, topic: &TopicName) -> Option<String> {
+        let (count, what) = match self.has_room() {
+            false => (self.open, "that are leased or wait for a retry"),
+            true if self.jammed.is_empty() => return None,
+            true => (self.blocked, "that wait behind their order keys"),
+        };
+        Some(format!(
+            "group {} has {count} messages of topic {topic} {what}, which is the limit",
+            self.group
+        ))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct BlockedRow {
+    pub(crate) message: Leasable,
+    /// A dead letter, which its topic's retention has no say in.
+    pub(crate) is_replay: bool,
 }
 
 /// A message as a lease refers to it: complete, so that it outlives its queue's retention.
@@ -352,6 +404,60 @@ pub(crate) struct Holder {
 pub(crate) struct UserRow {
     pub(crate) secret: Secret,
     pub(crate) grants: Vec<Grant>,
+    /// The secret before the last rotation, and until when it counts.
+    pub(crate) previous: Option<(Secret, u64)>,
+    pub(crate) quota: Quota,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UsageRow {
+    pub(crate) stored_bytes: u64,
+    /// The cost of all of the user's sends, which tells every node how much of the rate the others have let in.
+    pub(crate) spent_us: u64,
+    pub(crate) footprint: Footprint,
+    /// In the audit trail.
+    pub(crate) events: u64,
+}
+
+/// What a user has created, of the things that every node keeps in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Footprint {
+    pub(crate) topics: u64,
+    pub(crate) groups: u64,
+    pub(crate) rows: u64,
+}
+
+impl Footprint {
+    pub(crate) fn combined(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        Self {
+            topics: by(self.topics, other.topics),
+            groups: by(self.groups, other.groups),
+            rows: by(self.rows, other.rows),
+        }
+    }
+
+    /// Why a user who has this much may not add `more`. Nobody gets more than is left, so something always is.
+    pub(crate) fn excess(self, more: Self, totals: &TotalsRow) -> Option<String> {
+        let named = [
+            ("topics", self.topics, more.topics, totals.topics),
+            ("groups", self.groups, more.groups, totals.groups),
+        ];
+        for (what, own, _, all) in named.into_iter().filter(|(_, _, more, _)| *more > 0) {
+            let left = limits::NAMED_THINGS.saturating_sub(all);
+            if own >= left {
+                return Some(format!(
+                    "has created {own} {what}, which is its share while {left} are left"
+                ));
+            }
+        }
+        (self.rows + more.rows > limits::USER_ROWS).then(|| {
+            format!(
+                "has {} queues, offsets and members; the limit is {}",
+                self.rows,
+                limits::USER_ROWS
+            )
+        })
+    }
 }
 
 /// What is left to clear away, and from which key.

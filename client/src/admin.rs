@@ -1,13 +1,12 @@
-//! Topics, the cluster and its users.
+//! Topics and the cluster.
 
 use crate::{
     Client, Result,
     call::rpc,
     proto::{
-        AddNodeRequest, Cluster, CreateUserRequest, CreateUserResponse, DeleteTopicRequest,
-        DeleteUserRequest, GetClusterRequest, GetTopicRequest, Grant, GrantRightRequest,
-        ListTopicsRequest, ListUsersRequest, PutTopicRequest, RemoveNodeRequest,
-        RevokeRightRequest, Topic, TopicLoss, TransferLeaderRequest, User,
+        AddNodeRequest, Cluster, DeleteTopicRequest, GetClusterRequest, GetTopicRequest,
+        ListTopicsRequest, PutTopicRequest, RemoveNodeRequest, Topic, TopicLoss,
+        TransferLeaderRequest,
     },
 };
 
@@ -66,55 +65,5 @@ impl Client {
     /// Hands the leadership to a node, or else to the follower that is furthest ahead.
     pub async fn transfer_leader(&self, to: Option<u32>) -> Result<()> {
         rpc!(self, Once, admin.transfer_leader(TransferLeaderRequest { to })).map(drop)
-    }
-
-    /// Creates a user. Without a secret, the broker makes one. The first user turns access control on.
-    pub async fn create_user(
-        &self,
-        access_key: &str,
-        secret: Option<&str>,
-        grants: Vec<Grant>,
-    ) -> Result<CreateUserResponse> {
-        let secret = secret.unwrap_or_default().into();
-        rpc!(
-            self,
-            Once,
-            admin.create_user(CreateUserRequest { access_key: access_key.into(), secret, grants })
-        )
-    }
-
-    /// All users, without their secrets.
-    pub async fn users(&self) -> Result<Vec<User>> {
-        Ok(rpc!(self, Read, admin.list_users(ListUsersRequest {}))?.users)
-    }
-
-    /// Gives a user a right.
-    pub async fn grant(&self, access_key: &str, grant: Grant) -> Result<User> {
-        rpc!(
-            self,
-            Once,
-            admin.grant_right(GrantRightRequest {
-                access_key: access_key.into(),
-                grant: Some(grant)
-            })
-        )
-    }
-
-    /// Takes back a right, spelt as it was granted.
-    pub async fn revoke(&self, access_key: &str, grant: Grant) -> Result<User> {
-        rpc!(
-            self,
-            Once,
-            admin.revoke_right(RevokeRightRequest {
-                access_key: access_key.into(),
-                grant: Some(grant)
-            })
-        )
-    }
-
-    /// Deletes a user.
-    pub async fn delete_user(&self, access_key: &str) -> Result<()> {
-        rpc!(self, Once, admin.delete_user(DeleteUserRequest { access_key: access_key.into() }))
-            .map(drop)
     }
 }

@@ -78,7 +78,8 @@ impl Client {
             };
             let error = if effect == Effect::Read { error.harmless() } else { error };
             in_doubt |= error.is_outcome_unknown();
-            let nodes_fault = error.is_transient() && error.code() != Code::TooManyHolds;
+            let nodes_fault = error.is_transient()
+                && !matches!(error.code(), Code::TooManyHolds | Code::RateLimited);
             if nodes_fault {
                 self.nodes.failed(index);
             }

@@ -83,7 +83,7 @@ codes! {
     NotFound = "not_found",
     /// The request contradicts the present state.
     Conflict = "conflict",
-    /// There are as many of these as are allowed.
+    /// A limit or a quota is used up.
     LimitReached = "limit_reached",
     /// The queue has changed hands, or the group was moved.
     StaleGeneration = "stale_generation",
@@ -101,6 +101,8 @@ codes! {
     TooManyHolds = "too_many_holds",
     /// The node has more work waiting than it may.
     Overloaded = "overloaded",
+    /// The user is over its send rate, or too many logins have failed.
+    RateLimited = "rate_limited",
     /// No node with a leader could be reached in time.
     Unavailable = "unavailable",
     /// The code of [`Error::OutcomeUnknown`].
@@ -152,7 +154,11 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(
             self.code(),
-            Code::OutcomeUnknown | Code::Unavailable | Code::Overloaded | Code::TooManyHolds
+            Code::OutcomeUnknown
+                | Code::Unavailable
+                | Code::Overloaded
+                | Code::TooManyHolds
+                | Code::RateLimited
         )
     }
 

@@ -37,6 +37,7 @@ mod producer;
 mod pull;
 mod transaction;
 mod transport;
+mod users;
 
 pub use backup::Backup;
 pub use builder::{Builder, Tls};

@@ -76,6 +76,12 @@ impl Pull {
         self
     }
 
+    /// Counts the messages against a group's `max_rate`.
+    pub fn group(mut self, group: &str) -> Self {
+        self.request.group = Some(group.into());
+        self
+    }
+
     /// Also commits a group's offset in this queue. The pull neither waits for that nor reports on it.
     pub fn commit(mut self, group: &str, offset: u64) -> Self {
         self.request.commit = Some(RidingCommit { group: group.into(), offset, generation: None });

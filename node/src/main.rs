@@ -35,8 +35,10 @@ enum Command {
     Group(cli::group::Args),
     /// Show the cluster, and change its nodes and leader
     Cluster(cli::cluster::Args),
-    /// Manage users and their rights
+    /// Manage users, their rights and their quotas
     User(cli::user::Args),
+    /// List who changed what, newest first
+    Audit(cli::audit::Args),
     /// Copy a live cluster's data into one file
     Backup(cli::backup::Backup),
     /// Make the first node of a new cluster from a backup
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Group(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
         Command::User(args) => block_on(args.run()),
+        Command::Audit(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Restore(args) => args.run(),
         Command::Inspect(args) => args.run(),

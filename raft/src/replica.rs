@@ -80,6 +80,11 @@ impl Replica {
         *self.core.reporter.lock() = Some(Arc::new(report));
     }
 
+    /// What each peer that answers has last reported, be it a member or not.
+    pub fn reports(&self) -> Vec<(u32, Bytes)> {
+        self.core.survey.reports()
+    }
+
     /// Whether sends must be refused because no quorum has disk space for them.
     pub fn disk_full(&self) -> bool {
         self.core.disk.cluster_full()

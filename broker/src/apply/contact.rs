@@ -3,17 +3,20 @@
 
 use holdfast_storage::{Read, Result};
 
-use super::{Applied, Apply};
+use super::{Applied, Apply, usage::Item};
 use crate::{
     GroupName, Offset, TopicName,
     command::{Consumption, Reply},
     tables::{
-        Audiences, ContactRow, Contacts, OffsetRow, Offsets, RefusalRow, Refusals, TopicRow, Topics,
+        Audiences, ContactRow, Contacts, Footprint, OffsetRow, Offsets, RefusalRow, Refusals,
+        TopicRow, Topics,
     },
 };
 
 /// A consumer is noted this often, so that most commits write no row for it.
 const SEEN_INTERVAL_MS: u64 = 60_000;
+/// A contact, its subscription and its ledger, in rows of the size of an offset's.
+const CONTACT_ROWS: u64 = 10;
 
 impl Apply<'_, '_> {
     pub(super) fn audience(&self, topic: &TopicName) -> Result<Vec<GroupName>> {
@@ -31,6 +34,15 @@ impl Apply<'_, '_> {
         Ok(())
     }
 
+    pub(super) fn charge_for_contact(&mut self, of: &Consumption) -> Applied<()> {
+        if self.txn.get::<Audiences>(&(of.topic.clone(), of.group.clone()))?.is_some() {
+            return Ok(());
+        }
+        let queues = self.txn.get::<Topics>(&of.topic)?.map_or(0, |topic| topic.queues);
+        let rows = CONTACT_ROWS + u64::from(queues);
+        self.charge(Item::Contact(&of.group, &of.topic), Footprint { rows, ..Footprint::default() })
+    }
+
     /// Notes that the group has a consumer of the topic, if the two are in contact.
     pub(super) fn note_consumer(&mut self, group: &GroupName, topic: &TopicName) -> Result<()> {
         let key = (group.clone(), topic.clone());
@@ -44,6 +56,7 @@ impl Apply<'_, '_> {
     pub(super) fn forget_contacts(&mut self, group: &GroupName) -> Result<()> {
         for (key, _) in self.txn.scan_prefix::<Contacts>(group, usize::MAX)? {
             self.txn.delete::<Contacts>(&key);
+            self.refund(Item::Contact(group, &key.1))?;
             self.txn.delete::<Audiences>(&(key.1, key.0));
         }
         self.txn.delete::<Refusals>(group);
@@ -52,6 +65,7 @@ impl Apply<'_, '_> {
 
     pub(super) fn await_topic(&mut self, of: &Consumption) -> Applied {
         self.group(&of.group)?;
+        self.charge_for_contact(of)?;
         self.make_contact(&of.group, &of.topic)?;
         // It was created while the command was on its way.
         if let Some(topic) = self.txn.get::<Topics>(&of.topic)? {

@@ -38,7 +38,9 @@ impl Apply<'_, '_> {
         let topic = known.map_or_else(|| self.create_topic(&name, 1), Ok)?.id;
         if self.waiting_letter(topic, message.locator)?.is_none() {
             let pending = Pending { topic, queue: QUEUE, bytes: message.bytes };
-            let offset = self.append(message.locator, pending)?;
+            let owner = self.owner_of_letters(group)?;
+            self.store_bytes(owner, message.bytes)?;
+            let offset = self.append(message.locator, pending, owner)?;
             if self.rules.tracks_letters {
                 self.note_letter(topic, message.locator, offset);
                 let origin =
@@ -63,7 +65,7 @@ impl Apply<'_, '_> {
         Ok(row.map(|row| row.value).filter(|offset| *offset >= first))
     }
 
-    fn waiting_letters(&self, topic: TopicId) -> Result<Range<Offset>> {
+    pub(super) fn waiting_letters(&self, topic: TopicId) -> Result<Range<Offset>> {
         let (replayed, queue) = (self.txn.get::<Replays>(&topic)?, self.queue(topic, QUEUE)?);
         Ok(replayed.unwrap_or_default().max(queue.min)..queue.max)
     }

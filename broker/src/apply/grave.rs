@@ -24,6 +24,7 @@ impl Apply<'_, '_> {
                     (topic, QueueId(u32::MAX), Offset(0)),
                     |apply, key, run| {
                         apply.txn.delete::<Runs>(key);
+                        apply.free_bytes(run.owner, run.bytes)?;
                         Ok(apply.txn.unpin(run.entry)?)
                     },
                 )?
@@ -32,8 +33,9 @@ impl Apply<'_, '_> {
                 .clear::<Timers>(
                     (due_ms, locator),
                     (u64::MAX, Locator::LAST),
-                    |apply, key, pending| {
-                        if pending.topic == topic {
+                    |apply, key, timer| {
+                        if timer.pending.topic == topic {
+                            apply.free_bytes(timer.owner, timer.pending.bytes)?;
                             apply.txn.delete::<Timers>(key);
                             apply.txn.unpin(key.1.entry())?;
                         }
@@ -65,9 +67,9 @@ impl Apply<'_, '_> {
                 .clear::<Blocked>(
                     (ledger, key, place),
                     (ledger, u64::MAX, u64::MAX),
-                    |apply, key, message| {
+                    |apply, key, blocked| {
                         apply.txn.delete::<Blocked>(key);
-                        Ok(apply.txn.unpin(message.locator.entry())?)
+                        Ok(apply.txn.unpin(blocked.message.locator.entry())?)
                     },
                 )?
                 .map(|(ledger, key, place)| Grave::Blocked(ledger, key, place)),

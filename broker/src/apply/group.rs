@@ -2,15 +2,15 @@
 
 use holdfast_storage::Read;
 
-use super::{Applied, Apply, check_room};
+use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
     Code, Existence, Fence, FilterText, GroupChange, GroupName, GroupSettings, Offset, QueueId,
     command::{Consumption, Reply},
     ids::{LedgerId, SubscriptionId, TopicId},
     limits,
     tables::{
-        Assignments, Grave, Groups, LedgerRow, Ledgers, Locks, Members, OffsetRow, Offsets,
-        SubscriptionRow, Subscriptions,
+        Assignments, Footprint, Grave, Groups, LedgerRow, Ledgers, Locks, Members, OffsetRow,
+        Offsets, SubscriptionRow, Subscriptions,
     },
     view::no_such_group,
 };
@@ -27,6 +27,7 @@ impl Apply<'_, '_> {
             return Ok(settings);
         }
         check_room("groups", self.totals.groups, limits::NAMED_THINGS)?;
+        self.charge(Item::Group(name), Footprint { groups: 1, ..Footprint::default() })?;
         self.totals.groups += 1;
         self.txn.put::<Groups>(name, &GroupSettings::default());
         Ok(GroupSettings::default())
@@ -58,9 +59,11 @@ impl Apply<'_, '_> {
         }
         for (key, _) in self.txn.scan_prefix::<Members>(name, usize::MAX)? {
             self.txn.delete::<Members>(&key);
+            self.refund(Item::Member(name, &key.1))?;
         }
         self.forget_contacts(name)?;
         self.txn.delete::<Groups>(name);
+        self.refund(Item::Group(name))?;
         self.totals.groups -= 1;
         Ok(Reply::Done)
     }
@@ -95,6 +98,7 @@ impl Apply<'_, '_> {
             return Ok(subscription);
         }
         self.group(&of.group)?;
+        self.charge_for_contact(of)?;
         self.make_contact(&of.group, &of.topic)?;
         Ok(self.open_subscription(of, topic, first_contact_until_ms)?)
     }
@@ -135,7 +139,14 @@ impl Apply<'_, '_> {
         let id = LedgerId(self.next_id());
         self.txn.put::<Ledgers>(
             &id,
-            &LedgerRow { group: group.clone(), topic, next_lease: 0, open: 0, blocked: 0 },
+            &LedgerRow {
+                group: group.clone(),
+                topic,
+                next_lease: 0,
+                open: 0,
+                blocked: 0,
+                jammed: Vec::new(),
+            },
         );
         id
     }

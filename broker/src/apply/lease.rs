@@ -14,8 +14,8 @@ use crate::{
     ids::{LedgerId, SubscriptionId},
     limits,
     tables::{
-        Blocked, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers, OffsetRow,
-        Offsets, Subscriptions,
+        Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers,
+        OffsetRow, Offsets, Subscriptions,
     },
 };
 
@@ -130,11 +130,11 @@ impl Apply<'_, '_> {
         let start = stored.offset.max(self.queue(ledger.row.topic, queue)?.min);
         let (candidates, mut next) = self.candidates(ledger, queue, claim, start, grant.room())?;
         for message in candidates {
-            if grant.room() == 0 || !ledger.row.has_room(&self.totals) {
+            if grant.room() == 0 || !self.has_room(ledger) || self.jams(ledger, &message)? {
                 next = message.offset;
                 break;
             }
-            if let Some(message) = self.line_up(ledger, message)? {
+            if let Some(message) = self.line_up(ledger, message, false)? {
                 let waiting = LeaseRow::waiting(message, 0, self.now_ms);
                 let lease = self.delivered(ledger, waiting, grant.request);
                 let number = self.open_lease(ledger, &lease);
@@ -148,6 +148,25 @@ impl Apply<'_, '_> {
             );
         }
         Ok(())
+    }
+
+    pub(super) fn has_room(&self, ledger: &Ledger) -> bool {
+        ledger.row.has_room()
+            && self.rules.shared_limits.is_none_or(|shared| self.totals.leases < shared.leases)
+    }
+
+    /// Whether the message would have to wait behind its order key when no more may. Its queue stops there.
+    fn jams(&self, ledger: &mut Ledger, message: &Leasable) -> Applied<bool> {
+        let is_full =
+            ledger.row.blocked >= limits::BLOCKED_MESSAGES && self.rules.shared_limits.is_none();
+        let Some(key) = message.key.filter(|_| is_full && ledger.settings.fifo) else {
+            return Ok(false);
+        };
+        let jams = self.txn.get::<Chains>(&(ledger.id, key))?.is_some();
+        if jams && !ledger.row.jammed.contains(&message.queue) {
+            ledger.row.jammed.push(message.queue);
+        }
+        Ok(jams)
     }
 
     /// The messages of a claim from `start` on, and where the group stands if it takes them all.
@@ -203,14 +222,20 @@ impl Apply<'_, '_> {
         attempts: u32,
         visible_ms: u64,
     ) -> Applied<()> {
-        if let Some(message) = self.line_up(ledger, message)? {
+        // Only a replayed letter has an order key here.
+        if let Some(message) = self.line_up(ledger, message, self.rules.tracks_letters)? {
             self.open_lease(ledger, &LeaseRow::waiting(message, attempts, visible_ms));
         }
         Ok(())
     }
 
     /// Pins a message, and returns it for a lease, unless it has to wait behind its order key.
-    fn line_up(&mut self, ledger: &mut Ledger, message: Leasable) -> Applied<Option<Leasable>> {
+    fn line_up(
+        &mut self,
+        ledger: &mut Ledger,
+        message: Leasable,
+        is_replay: bool,
+    ) -> Applied<Option<Leasable>> {
         let message = Leasable { key: message.key.filter(|_| ledger.settings.fifo), ..message };
         self.txn.pin(message.locator.entry())?;
         if let Some(key) = message.key {
@@ -220,7 +245,10 @@ impl Apply<'_, '_> {
                 &chain.as_ref().map_or(0..0, |chain| chain.start..chain.end + 1),
             );
             if let Some(chain) = chain {
-                self.txn.insert::<Blocked>(&(ledger.id, key, chain.end), &message);
+                self.txn.insert::<Blocked>(
+                    &(ledger.id, key, chain.end),
+                    &BlockedRow { message, is_replay },
+                );
                 ledger.row.blocked += 1;
                 return Ok(None);
             }
@@ -265,13 +293,14 @@ impl Apply<'_, '_> {
         ledger.row.open -= 1;
         self.totals.leases -= 1;
         let Some(key) = lease.message.key else { return Ok(()) };
+        ledger.row.jammed.clear();
         let chain = self.txn.get::<Chains>(&(ledger.id, key))?.unwrap_or_default();
         match self.txn.get::<Blocked>(&(ledger.id, key, chain.start))? {
             Some(next) => {
                 self.txn.delete::<Blocked>(&(ledger.id, key, chain.start));
                 self.txn.put::<Chains>(&(ledger.id, key), &(chain.start + 1..chain.end));
                 ledger.row.blocked -= 1;
-                self.open_lease(ledger, &LeaseRow::waiting(next, 0, self.now_ms));
+                self.open_lease(ledger, &LeaseRow::waiting(next.message, 0, self.now_ms));
             }
             None => self.txn.delete::<Chains>(&(ledger.id, key)),
         }

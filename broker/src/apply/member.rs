@@ -4,18 +4,26 @@ use std::collections::BTreeSet;
 
 use holdfast_storage::Read;
 
-use super::{Applied, Apply, check_room};
+use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
     GroupName, Member, MemberId, Protocol, QueueId, TopicName,
     command::{Consumption, Reply},
     group::share_queues,
     limits,
-    tables::{AssignmentRow, Assignments, LockRow, Locks, Members, Subscriptions, Topics},
+    tables::{
+        AssignmentRow, Assignments, Footprint, LockRow, Locks, Members, Subscriptions, Topics,
+    },
 };
 
 /// The topics whose queues are assigned to this member.
 fn assigned_topics(member: &Member) -> impl Iterator<Item = &TopicName> {
     member.subscriptions.keys().filter(|_| member.protocol == Protocol::Native)
+}
+
+/// The memory of a member, in rows of the size of an offset's.
+fn rows_of(member: &Member) -> u64 {
+    let filters = member.subscriptions.values().map(|filter| 2 + filter.text.len() / 64);
+    (10 + member.id.as_str().len() / 32 + filters.sum::<usize>()) as u64
 }
 
 impl Apply<'_, '_> {
@@ -30,6 +38,8 @@ impl Apply<'_, '_> {
             )?;
         }
         self.group(group)?;
+        let rows = rows_of(member).saturating_sub(before.as_ref().map_or(0, rows_of));
+        self.charge(Item::Member(group, &member.id), Footprint { rows, ..Footprint::default() })?;
         self.txn.put::<Members>(&key, member);
         let topics: BTreeSet<_> = before.iter().chain([member]).flat_map(assigned_topics).collect();
         topics.into_iter().try_for_each(|topic| self.rebalance(group, topic))?;
@@ -41,6 +51,7 @@ impl Apply<'_, '_> {
         for key in members {
             let Some(member) = self.txn.get::<Members>(&key)? else { continue };
             self.txn.delete::<Members>(&key);
+            self.refund(Item::Member(&key.0, &key.1))?;
             member.subscriptions.keys().try_for_each(|topic| self.note_consumer(&key.0, topic))?;
             // Classic consumers trust a lock for its whole term, so theirs are left to run out.
             for topic in assigned_topics(&member) {

@@ -2,9 +2,10 @@
 //!
 //! Apply knows only the tables, the command and the entry's log time. A command that cannot be carried out
 //! is *refused*, which every replica does alike and which is a reply; each command checks before it writes, so
-//! a refusal changes nothing, except that a refused retry or replay may have created its group's subscription.
+//! a refusal changes nothing, except that it may have created its group, or the group's subscription.
 //! A storage error stops the node.
 
+mod audit;
 mod contact;
 mod dead_letter;
 mod grave;
@@ -21,9 +22,10 @@ mod tests;
 mod topic;
 mod trim;
 mod upgrade;
+mod usage;
 mod user;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use holdfast_raft::{Committed, Machine};
 use holdfast_storage::{Changes, Read, Store, Txn};
@@ -31,12 +33,13 @@ use holdfast_storage::{Changes, Read, Store, Txn};
 use self::queue::Appends;
 use crate::{
     Code, Error, Locator, TopicName,
-    command::{Command, Reply},
+    command::{Command, Payer, Reply},
     entry::Entry,
     format1,
+    ids::UserId,
     rules::{FORMAT, Rules},
     run_clock::RunClock,
-    tables::{Clock, Totals, TotalsRow},
+    tables::{Clock, Totals, TotalsRow, UsageRow},
     view::Publisher,
     writer::Replies,
 };
@@ -76,6 +79,8 @@ impl Machine for StateMachine {
         let is_current = entry.format() == FORMAT;
         let mut apply = Apply {
             txn,
+            payer: Payer::default(),
+            usages: BTreeMap::new(),
             rules: if is_current { Rules::CURRENT } else { format1::RULES },
             now_ms: time_ms,
             totals: totals.clone(),
@@ -90,6 +95,7 @@ impl Machine for StateMachine {
         let replies = entry.commands()?.into_iter().map(|command| apply.reply_to(&entry, command));
         let replies = replies.collect::<Result<_, _>>()?;
         apply.flush_appends();
+        apply.flush_usages();
         if apply.totals != totals {
             apply.txn.put::<Totals>(&(), &apply.totals);
         }
@@ -157,6 +163,10 @@ fn check_room(what: &str, count: u64, limit: u64) -> Applied<()> {
 struct Apply<'a, 'store> {
     txn: &'a mut Txn<'store>,
     rules: Rules,
+    /// Of the command being applied.
+    payer: Payer,
+    /// Those that have changed: written once, however many messages were counted.
+    usages: BTreeMap<UserId, UsageRow>,
     now_ms: u64,
     totals: TotalsRow,
     timer_floor: &'a mut (u64, Locator),
@@ -173,7 +183,7 @@ impl Apply<'_, '_> {
         command: Command,
     ) -> holdfast_storage::Result<crate::Result<Reply>> {
         // Sends share their runs. Any other command may read the queues, so it needs them written.
-        if !matches!(command, Command::Send(_)) {
+        if !matches!(command.bare(), Command::Send(_)) {
             self.flush_appends();
         }
         reply(self.dispatch(entry.index(), entry.topic.as_ref(), command))
@@ -227,6 +237,16 @@ impl Apply<'_, '_> {
                 self.report_running_time(span_ms, ran_ms)
             }
             Command::DetachLetters(letters) => self.detach_letters(index, &letters),
+            Command::ShedBlocked { ledger, keys } => self.shed_blocked(ledger, keys),
+            Command::Paid(payer, command) => {
+                self.payer = payer;
+                self.usage(payer.user)?.spent_us += payer.cost_us;
+                let reply = self.dispatch(index, entry_topic, *command);
+                self.payer = Payer::default();
+                reply
+            }
+            Command::Audited(actor, command) => self.audited(actor, *command, index, entry_topic),
+            Command::Note(_) => Ok(Reply::Done),
             Command::PutTopicOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
             Command::PutGroupOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
             Command::TrimOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),

@@ -6,7 +6,12 @@ use super::{Applied, Apply};
 use crate::{
     Code, Locator, Pendings, RecallHandle, TopicName,
     command::Reply,
-    tables::{HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, Timers, Turns, Verdicts},
+    error::no_such_transaction,
+    ids::UserId,
+    tables::{
+        Checks, HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, TimerRow, Timers,
+        Turns, Verdicts,
+    },
 };
 
 const TIMERS_AT_ONCE: usize = 4096;
@@ -17,10 +22,10 @@ impl Apply<'_, '_> {
         let mut last = (from_ms, Locator::default()).max(*self.timer_floor);
         let timers =
             self.txn.scan::<Timers>(last..=(self.now_ms, Locator::LAST), TIMERS_AT_ONCE)?;
-        for (key @ (_, locator), pending) in timers {
+        for (key @ (_, locator), TimerRow { pending, owner }) in timers {
             self.txn.delete::<Timers>(&key);
             self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, true)?;
+            self.release(locator, pending, owner, true)?;
             last = key;
         }
         *self.timer_floor = last;
@@ -37,10 +42,12 @@ impl Apply<'_, '_> {
     ) -> Applied {
         let topic = self.topic(topic)?.id;
         let (timer, recall) = ((due_ms, locator), (NO_TOPIC, topic, locator));
-        if let Some(pending) = self.txn.get::<Timers>(&timer)?.filter(|it| it.topic == topic) {
+        if let Some(TimerRow { pending, owner }) =
+            self.txn.get::<Timers>(&timer)?.filter(|it| it.pending.topic == topic)
+        {
             self.txn.delete::<Timers>(&timer);
             self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, false)?;
+            self.release(locator, pending, owner, false)?;
             self.record_verdict(locator, false);
             let row = Expiring { written_ms: self.now_ms, value: id };
             self.txn.put::<Recalls>(&recall, &row);
@@ -60,9 +67,7 @@ impl Apply<'_, '_> {
             Some(committed) if committed == commit => return Ok(Reply::Done),
             Some(true) => Code::Conflict.because("the transaction has been committed"),
             Some(false) => Code::Conflict.because("the transaction has been rolled back"),
-            None => {
-                Code::NotFound.because("there is no such transaction, or it ended over an hour ago")
-            }
+            None => no_such_transaction(),
         }
         .into())
     }
@@ -70,16 +75,15 @@ impl Apply<'_, '_> {
     pub(super) fn claim_checks(&mut self, halves: Vec<Locator>) -> Applied {
         let (clock, mut claimed) = (self.clock()?, Vec::new());
         for locator in halves {
-            let is_due = |half: &HalfRow| {
-                half.next_check_ms <= self.now_ms && !half.is_abandoned(self.now_ms, &clock)
-            };
-            if let Some(half) = self.txn.get::<Halves>(&locator)?.filter(is_due) {
+            let is_due = |half: &HalfRow| half.next_check_ms <= self.now_ms;
+            let Some(half) = self.txn.get::<Halves>(&locator)?.filter(is_due) else { continue };
+            if !half.is_abandoned(self.now_ms, &clock) {
+                self.txn.delete::<Checks>(&half.check_key(locator));
                 let next_check_ms = self.after(HalfRow::CHECK_INTERVAL_MS);
-                self.txn.put::<Halves>(
-                    &locator,
-                    &HalfRow { next_check_ms, checks: half.checks + 1, ..half },
-                );
+                self.put_half(locator, &HalfRow { next_check_ms, checks: half.checks + 1, ..half });
                 claimed.push(locator);
+            } else if self.rules.counts_pending {
+                self.end_half(locator, &half, false)?;
             }
         }
         Ok(Reply::Claimed(claimed))
@@ -99,6 +103,13 @@ impl Apply<'_, '_> {
         Ok(Reply::Done)
     }
 
+    pub(super) fn put_half(&mut self, locator: Locator, half: &HalfRow) {
+        self.txn.put::<Halves>(&locator, half);
+        if self.rules.counts_pending {
+            self.txn.insert::<Checks>(&half.check_key(locator), &());
+        }
+    }
+
     pub(super) fn end_half(
         &mut self,
         locator: Locator,
@@ -106,10 +117,11 @@ impl Apply<'_, '_> {
         commit: bool,
     ) -> Applied<()> {
         self.txn.delete::<Halves>(&locator);
+        self.txn.delete::<Checks>(&half.check_key(locator));
         self.totals.halves -= 1;
         self.record_verdict(locator, commit);
         self.count_pending(half.pending, |counts| counts.remove_half(half.pending.bytes))?;
-        self.release(locator, half.pending, commit)
+        self.release(locator, half.pending, half.owner, commit)
     }
 
     /// Changes the counts of a pending message's topic, unless that has been deleted.
@@ -130,9 +142,17 @@ impl Apply<'_, '_> {
     }
 
     /// Gives up a pending message's pin, after delivering it if asked to and if its topic still exists.
-    fn release(&mut self, locator: Locator, pending: Pending, deliver: bool) -> Applied<()> {
+    fn release(
+        &mut self,
+        locator: Locator,
+        pending: Pending,
+        owner: UserId,
+        deliver: bool,
+    ) -> Applied<()> {
         if deliver && self.txn.get::<Turns>(&pending.topic)?.is_some() {
-            self.append(locator, pending)?;
+            self.append(locator, pending, owner)?;
+        } else {
+            self.free_bytes(owner, pending.bytes)?;
         }
         Ok(self.txn.unpin(locator.entry())?)
     }

@@ -7,7 +7,7 @@ use holdfast_storage::{Expiring, Read, Result};
 use super::Apply;
 use crate::{
     Locator, Offset, QueueId,
-    ids::TopicId,
+    ids::{TopicId, UserId},
     read::runs_from,
     tables::{Homes, Leasable, Pending, QueueRow, Queues, Run, Runs},
 };
@@ -25,6 +25,7 @@ impl Apply<'_, '_> {
         &mut self,
         locator: Locator,
         Pending { topic, queue, bytes }: Pending,
+        owner: UserId,
     ) -> Result<Offset> {
         let (row, runs) = match self.appends.0.entry((topic, queue)) {
             btree_map::Entry::Occupied(grown) => grown.into_mut(),
@@ -38,7 +39,8 @@ impl Apply<'_, '_> {
             oldest_ms: row.oldest_ms.or(Some(self.now_ms)),
             ..*row
         };
-        match runs.last_mut().filter(|(_, run)| run.entry == locator.entry()) {
+        match runs.last_mut().filter(|(_, run)| (run.entry, run.owner) == (locator.entry(), owner))
+        {
             Some((end, run)) => {
                 *end = row.max;
                 run.bytes += bytes;
@@ -53,6 +55,7 @@ impl Apply<'_, '_> {
                         stored_ms: self.now_ms,
                         bytes,
                         slots: vec![locator.slot()],
+                        owner,
                     },
                 ));
             }

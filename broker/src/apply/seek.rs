@@ -11,7 +11,8 @@ use crate::{
     command::{Consumption, Reply},
     ids::LedgerId,
     tables::{
-        Assignments, Blocked, Chains, Leases, Ledgers, OffsetRow, Offsets, Subscriptions, Topics,
+        Assignments, Blocked, BlockedRow, Chains, Leases, Ledgers, OffsetRow, Offsets,
+        Subscriptions, Topics,
     },
 };
 
@@ -73,6 +74,7 @@ impl Apply<'_, '_> {
                 self.finish(&mut ledger, number, &lease)?;
             }
         }
+        ledger.row.jammed.clear();
         self.save_ledger(&ledger);
         Ok(before - ledger.row.open - ledger.row.blocked)
     }
@@ -87,13 +89,13 @@ impl Apply<'_, '_> {
         let blocked = self.txn.scan_prefix::<Blocked>(&(ledger.id, key), usize::MAX)?;
         let Some(((_, _, first), _)) = blocked.first() else { return Ok(()) };
         let mut kept = *first..*first;
-        for (place, message) in &blocked {
+        for (place, row @ BlockedRow { message, .. }) in &blocked {
             self.txn.delete::<Blocked>(place);
             if queues.contains(&message.queue) {
                 self.txn.unpin(message.locator.entry())?;
                 ledger.row.blocked -= 1;
             } else {
-                self.txn.put::<Blocked>(&(ledger.id, key, kept.end), message);
+                self.txn.put::<Blocked>(&(ledger.id, key, kept.end), row);
                 kept.end += 1;
             }
         }

@@ -10,8 +10,8 @@ use crate::{
     command::{Parcel, Release, Reply, Route, Send, text_hash},
     limits::{self, PRODUCER_WINDOW},
     tables::{
-        Answers, HalfRow, Halves, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, Placed,
-        Placement, ProducerRow, Producers, Timers, TopicRow, Topics, Turns,
+        Answers, HalfRow, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, PendingCounts, Placed,
+        Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
     },
     view::{check_queue, no_such_topic},
 };
@@ -127,7 +127,7 @@ impl Apply<'_, '_> {
             .map(|topic| topic.queues)
             .or(send.create_with)
             .ok_or_else(|| no_such_topic(name))?;
-        let mut halves = self.totals.halves;
+        let mut halves = 0;
         for parcel in &send.parcels {
             if let Route::Queue(queue) = parcel.route {
                 check_queue(name, queues, queue)?;
@@ -142,17 +142,27 @@ impl Apply<'_, '_> {
                 Release::Now | Release::AfterMs(_) => {}
             }
         }
-        if halves > limits::OPEN_TRANSACTIONS {
+        self.check_room_for_halves(existing, halves)?;
+        existing.map_or_else(|| self.found_topic(name, queues), Ok)
+    }
+
+    fn check_room_for_halves(&self, topic: Option<TopicRow>, more: u64) -> Applied<()> {
+        let (open, limit) = match (self.rules.shared_limits, topic.filter(|_| more > 0)) {
+            (Some(shared), _) => (self.totals.halves, shared.halves),
+            (None, Some(topic)) => (
+                self.txn.get::<PendingCounts>(&topic.id)?.unwrap_or_default().half,
+                limits::OPEN_TRANSACTIONS,
+            ),
+            (None, None) => return Ok(()),
+        };
+        if open + more > limit {
             let fault = format!(
-                "{halves} transactions would be undecided; the limit is {}",
-                limits::OPEN_TRANSACTIONS
+                "{} transactions of the topic would be undecided; the limit is {limit}",
+                open + more
             );
             return Err(Code::LimitReached.because(fault).into());
         }
-        existing.map_or_else(
-            || self.check_room_for_topic().and_then(|()| self.create_topic(name, queues)),
-            Ok,
-        )
+        Ok(())
     }
 
     fn duplicate_of(
@@ -208,25 +218,26 @@ impl Apply<'_, '_> {
             Route::NextInTurn => QueueId(std::mem::replace(turn, (*turn + 1) % topic.queues)),
         };
         let pending = Pending { topic: topic.id, queue, bytes: parcel.bytes };
+        let owner = self.payer.user;
+        self.store_bytes(owner, parcel.bytes)?;
         let state = match &parcel.release {
-            Release::Now => Placed::Queued(self.append(locator, pending)?),
+            Release::Now => Placed::Queued(self.append(locator, pending, owner)?),
             Release::AfterMs(delay_ms) => self.delay(locator, pending, self.after(*delay_ms))?,
             Release::AtMs(due_ms) => self.delay(locator, pending, self.now_ms.max(*due_ms))?,
             Release::OnCommit { producer_group, first_check_ms } => {
                 let (topic, producer_group) = (name.clone(), producer_group.to_string());
                 let (stored_ms, next_check_ms) = (self.now_ms, self.after(*first_check_ms));
                 self.txn.pin(locator.entry())?;
-                self.txn.put::<Halves>(
-                    &locator,
-                    &HalfRow {
-                        pending,
-                        topic,
-                        producer_group,
-                        stored_ms,
-                        next_check_ms,
-                        checks: 0,
-                    },
-                );
+                let half = HalfRow {
+                    pending,
+                    topic,
+                    producer_group,
+                    stored_ms,
+                    next_check_ms,
+                    checks: 0,
+                    owner,
+                };
+                self.put_half(locator, &half);
                 self.totals.halves += 1;
                 self.count_pending(pending, |counts| counts.add_half(pending.bytes))?;
                 Placed::Half
@@ -278,7 +289,7 @@ impl Apply<'_, '_> {
     fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<Placed> {
         self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
         self.txn.pin(locator.entry())?;
-        self.txn.put::<Timers>(&(due_ms, locator), &pending);
+        self.txn.put::<Timers>(&(due_ms, locator), &TimerRow { pending, owner: self.payer.user });
         *self.timer_floor = (due_ms, locator).min(*self.timer_floor);
         self.totals.next_timer_ms =
             Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));

@@ -2,12 +2,12 @@
 
 use holdfast_storage::{Expiring, Read};
 
-use super::{Applied, Apply, check_room, lease::Ledger, reply};
+use super::{Applied, Apply, lease::Ledger, reply};
 use crate::{
     Code, GroupName, Offset, QueueId, Receipt, Settlement,
     command::{Consumption, Reply},
     ids::{LedgerId, TopicId},
-    limits::{self, millis},
+    limits::millis,
     tables::{Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
 };
 
@@ -94,7 +94,8 @@ impl Apply<'_, '_> {
     }
 
     pub(super) fn renew(&mut self, receipts: Vec<Receipt>, lease_ms: u64) -> Applied {
-        for Receipt { ledger, lease: number, delivery } in receipts {
+        let mut renewed = Vec::new();
+        for receipt @ Receipt { ledger, lease: number, delivery } in receipts {
             if let Some(lease) = self.txn.get::<Leases>(&(ledger, number))?
                 && lease.deliveries == delivery
                 && lease.holder.is_some_and(|holder| holder.renewable)
@@ -103,9 +104,10 @@ impl Apply<'_, '_> {
                     &(ledger, number),
                     &LeaseRow { visible_ms: self.after(lease_ms), ..lease },
                 );
+                renewed.push(receipt);
             }
         }
-        Ok(Reply::Done)
+        Ok(Reply::Renewed(renewed))
     }
 
     pub(super) fn expire_leases(&mut self, leases: Vec<(LedgerId, u64)>) -> Applied {
@@ -166,7 +168,13 @@ impl Apply<'_, '_> {
     }
 
     pub(super) fn check_room_for_lease(&self, ledger: &Ledger) -> Applied<()> {
-        check_room("unacked messages in the group", ledger.row.open, limits::OPEN_LEASES)?;
-        check_room("unacked messages in all", self.totals.leases, limits::ALL_OPEN_LEASES)
+        if !self.has_room(ledger) {
+            let (group, open) = (&ledger.row.group, ledger.row.open);
+            let fault = format!(
+                "group {group} has {open} unacked messages in the topic, which is the limit"
+            );
+            return Err(Code::LimitReached.because(fault).into());
+        }
+        Ok(())
     }
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use holdfast_storage::{Read, SHARD};
 
-use super::{Applied, Apply, check_room};
+use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
     Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicName,
     command::Reply,
     ids::TopicId,
     limits::{self, millis},
     tables::{
-        Detached, Grave, PendingCounts, Queues, Replays, Subscriptions, TopicRow, Topics, Turns,
+        Detached, Footprint, Grave, PendingCounts, Queues, Replays, Subscriptions, TopicRow,
+        Topics, Turns,
     },
     view::{check_queue, no_such_topic},
 };
@@ -44,8 +45,17 @@ impl Apply<'_, '_> {
         Ok(topic)
     }
 
-    pub(super) fn check_room_for_topic(&self) -> Applied<()> {
-        check_room("topics", self.totals.topics, limits::NAMED_THINGS)
+    /// Creates a topic that a caller has asked for, if there is room for it.
+    pub(super) fn found_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
+        check_room("topics", self.totals.topics, limits::NAMED_THINGS)?;
+        self.charge_for_queues(name, 1, queues)?;
+        self.create_topic(name, queues)
+    }
+
+    /// A queue costs a row, and one more for each group that has an offset in it.
+    fn charge_for_queues(&mut self, name: &TopicName, topics: u64, queues: u32) -> Applied<()> {
+        let rows = u64::from(queues) * (1 + self.audience(name)?.len() as u64);
+        self.charge(Item::Topic(name), Footprint { topics, groups: 0, rows })
     }
 
     pub(super) fn create_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
@@ -73,10 +83,9 @@ impl Apply<'_, '_> {
             (Some(topic), _) => topic,
             (None, Existence::Present) => return Err(no_such_topic(name).into()),
             (None, _) => {
-                self.check_room_for_topic()?;
                 let default_queues =
                     if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES };
-                self.create_topic(name, change.queues.unwrap_or(default_queues))?
+                self.found_topic(name, change.queues.unwrap_or(default_queues))?
             }
         };
         let topic = old.changed(change);
@@ -86,6 +95,9 @@ impl Apply<'_, '_> {
                 old.queues, topic.queues
             );
             return Err(Code::Conflict.because(fault).into());
+        }
+        if topic.queues > old.queues {
+            self.charge_for_queues(name, 0, topic.queues - old.queues)?;
         }
         self.txn.put::<Topics>(name, &topic);
         if topic.queues > old.queues {
@@ -108,6 +120,7 @@ impl Apply<'_, '_> {
         self.txn.delete::<Replays>(&topic.id);
         self.txn.delete::<Detached>(&topic.id);
         self.txn.delete::<PendingCounts>(&topic.id);
+        self.refund(Item::Topic(name))?;
         self.totals.topics -= 1;
         self.bury(Grave::Runs(topic.id, QueueId(0), Offset(0)));
         if let Some(next_ms) = self.totals.next_timer_ms {

@@ -8,9 +8,13 @@ use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
     GroupName, Offset, QueueId, TopicName,
     command::{Reply, Trim},
-    retention::{Cut, Cutter, Limits},
+    ids::LedgerId,
+    retention::{Cut, Cutter, Limits, Overtaken},
     run_clock::RunClock,
-    tables::{Clock, Contacts, Offsets, Queues, Replays, Runs, Subscriptions, TopicRow, Topics},
+    tables::{
+        Blocked, Chains, Clock, Contacts, Offsets, Queues, Replays, Runs, Subscriptions, TopicRow,
+        Topics,
+    },
 };
 
 /// How far a group has come in a topic.
@@ -64,9 +68,11 @@ impl Apply<'_, '_> {
         let mut cutter = Cutter::new(topic.id, queues, Limits::of(topic, clock), held_from, 2);
         let mut taken = Vec::new();
         while *budget > 0
-            && let Some(Cut { queue, offsets, row, end, entry, rest }) = cutter.next(self.txn)?
+            && let Some(Cut { queue, offsets, row, end, entry, freed, rest }) =
+                cutter.next(self.txn)?
         {
             *budget -= 1;
+            self.free_bytes(freed.0, freed.1)?;
             self.txn.put::<Queues>(&(topic.id, queue), &row);
             match rest {
                 Some(rest) => self.txn.put::<Runs>(&(topic.id, queue, end), &rest),
@@ -82,7 +88,38 @@ impl Apply<'_, '_> {
                 reader.missed += offsets.end.since(offsets.start.max(reader.offset(*queue))) as u64;
             }
         }
-        readers.iter().try_for_each(|reader| self.count_missed(reader, &trim.topic))
+        readers
+            .iter()
+            .try_for_each(|reader| self.count_missed(&reader.group, &trim.topic, reader.missed))
+    }
+
+    pub(super) fn shed_blocked(&mut self, id: LedgerId, keys: Vec<u64>) -> Applied {
+        let Some(mut ledger) = self.ledger(id)? else { return Ok(Reply::Done) };
+        let (group, topic) = (ledger.row.group.clone(), ledger.row.topic);
+        let Some(name) = self.txn.get::<Subscriptions>(&(group.clone(), topic))?.map(|it| it.topic)
+        else {
+            return Ok(Reply::Done);
+        };
+        let queues = self.txn.scan_prefix::<Queues>(&topic, usize::MAX)?.into_iter();
+        let queues: Vec<_> = queues.map(|((_, queue), row)| (queue, row)).collect();
+        let (overtaken, mut shed) = (Overtaken::of(self.topic(&name)?, &self.clock()?, &queues), 0);
+        for key in keys {
+            let Some(mut chain) = self.txn.get::<Chains>(&(id, key))? else { continue };
+            while shed < ROWS_AT_ONCE as u64
+                && let Some(first) = self.txn.get::<Blocked>(&(id, key, chain.start))?
+                && overtaken.covers(&first)
+            {
+                self.txn.delete::<Blocked>(&(id, key, chain.start));
+                self.txn.unpin(first.message.locator.entry())?;
+                (chain.start, shed) = (chain.start + 1, shed + 1);
+            }
+            self.txn.put::<Chains>(&(id, key), &chain);
+        }
+        ledger.row.blocked -= shed;
+        ledger.row.jammed.clear();
+        self.save_ledger(&ledger);
+        self.count_missed(&group, &name, shed)?;
+        Ok(if shed > 0 { Reply::Unfinished } else { Reply::Done })
     }
 
     /// Every group of the topic. A group that is yet to replay its dead letters counts as reading those.
@@ -109,11 +146,11 @@ impl Apply<'_, '_> {
         Ok(readers)
     }
 
-    fn count_missed(&mut self, reader: &Progress, topic: &TopicName) -> Applied<()> {
-        if reader.missed > 0 && self.has_group(&reader.group)? {
-            let key = (reader.group.clone(), topic.clone());
+    fn count_missed(&mut self, group: &GroupName, topic: &TopicName, missed: u64) -> Applied<()> {
+        if missed > 0 && self.has_group(group)? {
+            let key = (group.clone(), topic.clone());
             let mut contact = self.txn.get::<Contacts>(&key)?.unwrap_or_default();
-            contact.missed += reader.missed;
+            contact.missed += missed;
             self.txn.put::<Contacts>(&key, &contact);
         }
         Ok(())

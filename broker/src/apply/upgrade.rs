@@ -9,7 +9,7 @@ use super::{Apply, ROWS_AT_ONCE};
 use crate::{
     rules::FORMAT,
     run_clock::RunClock,
-    tables::{Clock, Halves, Subscriptions, Timers},
+    tables::{Clock, Halves, Subscriptions, TimerRow, Timers},
 };
 
 impl Apply<'_, '_> {
@@ -20,7 +20,8 @@ impl Apply<'_, '_> {
         for ((group, _), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {
             self.make_contact(&group, &subscription.topic)?;
         }
-        for (_, half) in self.txn.scan::<Halves>(.., usize::MAX)? {
+        for (locator, half) in self.txn.scan::<Halves>(.., usize::MAX)? {
+            self.put_half(locator, &half);
             self.count_pending(half.pending, |counts| counts.add_half(half.pending.bytes))?;
         }
         let mut from = Bound::Unbounded;
@@ -28,7 +29,7 @@ impl Apply<'_, '_> {
             let timers = self.txn.scan::<Timers>((from, Bound::Unbounded), ROWS_AT_ONCE)?;
             let Some((last, _)) = timers.last() else { return Ok(()) };
             from = Bound::Excluded(*last);
-            for (_, pending) in timers {
+            for (_, TimerRow { pending, .. }) in timers {
                 self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
             }
         }

@@ -4,25 +4,51 @@ use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room};
 use crate::{
-    AccessKey, Code, Need, Result,
+    AccessKey, Code, Grant, Need, Quota, Result,
     command::{Reply, UserChange},
     limits,
     tables::{UserRow, Users},
 };
 
 /// The user after the change; `None` if deleted.
-fn changed(name: &AccessKey, user: Option<UserRow>, change: UserChange) -> Result<Option<UserRow>> {
+fn changed(
+    name: &AccessKey,
+    user: Option<UserRow>,
+    change: UserChange,
+    now_ms: u64,
+) -> Result<Option<UserRow>> {
+    let new = |secret, grants| {
+        Ok(Some(UserRow { secret, grants, previous: None, quota: Quota::default() }))
+    };
     let Some(mut user) = user else {
         return match change {
-            UserChange::Create { secret, grants } => Ok(Some(UserRow { secret, grants })),
+            UserChange::Create { secret, grants } => new(secret, grants),
+            UserChange::Recover(secret) | UserChange::Found(secret) => {
+                new(secret, vec![Grant::everything()])
+            }
             _ => Err(Code::UserNotFound.because(format_args!("there is no user {name}"))),
         };
     };
     match change {
-        UserChange::Create { .. } => {
+        UserChange::Create { .. } | UserChange::Found(_) => {
             return Err(Code::Conflict.because(format_args!("user {name} already exists")));
         }
         UserChange::Delete => return Ok(None),
+        // A repeat must not take the new secret for the old one.
+        UserChange::Rotate { secret, .. } if secret == user.secret => {}
+        UserChange::Rotate { secret, overlap_ms } => {
+            let old = std::mem::replace(&mut user.secret, secret);
+            user.previous = (overlap_ms > 0).then_some((old, now_ms + overlap_ms));
+        }
+        UserChange::Quota(change) => user.quota = user.quota.changed(change),
+        UserChange::Recover(secret) => {
+            (user.secret, user.previous) = (secret, None);
+            user.quota.connections = 0;
+            if !user.grants.contains(&Grant::everything()) {
+                user.grants.truncate(limits::GRANTS - 1);
+                user.grants.push(Grant::everything());
+            }
+        }
         UserChange::Grant(grant) if user.grants.contains(&grant) => {}
         UserChange::Grant(grant) => user.grants.push(grant),
         UserChange::Revoke(grant) if user.grants.contains(&grant) => {
@@ -39,9 +65,12 @@ fn changed(name: &AccessKey, user: Option<UserRow>, change: UserChange) -> Resul
 impl Apply<'_, '_> {
     pub(super) fn change_user(&mut self, name: &AccessKey, change: UserChange) -> Applied {
         let mut others = self.txn.scan::<Users>(.., usize::MAX)?;
+        if matches!(change, UserChange::Found(_)) && !others.is_empty() {
+            return Ok(Reply::Done);
+        }
         let before = others.extract_if(.., |(key, _)| key == name).next().map(|(_, user)| user);
         check_room("users", others.len() as u64, limits::NAMED_THINGS)?;
-        let after = changed(name, before, change)?;
+        let after = changed(name, before, change, self.now_ms)?;
         let mut everyone = others.iter().map(|(_, user)| user).chain(&after).peekable();
         if everyone.peek().is_some()
             && !everyone.any(|user| Need::ADMINISTER.is_met_by(&user.grants))
@@ -55,6 +84,6 @@ impl Apply<'_, '_> {
             Some(user) => self.txn.put::<Users>(name, user),
             None => self.txn.delete::<Users>(name),
         }
-        Ok(Reply::Grants(after.map(|user| user.grants).unwrap_or_default()))
+        Ok(Reply::Done)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{BATCH, TICK};
+use super::TICK;
 use crate::{
     Code, GroupName, Result, Role, TopicName,
     broker::Shared,
@@ -114,13 +114,22 @@ impl Shared {
     }
 }
 
+/// What must go before any command that apply judges by the running time.
+pub(super) fn report(broker: &Shared, view: &View) -> Command {
+    let ran_ms = broker.ran_ms(view);
+    Command::ReportRunningTime {
+        span_ms: view.clock.as_of_ms..broker.replica.cluster_time_ms(),
+        ran_ms,
+    }
+}
+
 /// Brings the list of holders up to date, and returns what a leader should propose, in order.
 pub(super) fn review(broker: &Shared) -> Vec<Command> {
     let may_matter = !broker.ageing.held_back.read().holders.is_empty();
     let disks_are_short = may_matter && broker.disks_are_short();
     let (view, now_ms) = (broker.view(), broker.replica.cluster_time_ms());
     let (since_ms, ran_ms) = (view.clock.as_of_ms, broker.ran_ms(&view));
-    let report = Command::ReportRunningTime { span_ms: since_ms..now_ms, ran_ms };
+    let report = report(broker, &view);
     if view.totals.format < FORMAT {
         // Any entry will bring the tables up to date.
         return (view.totals.last_id > 0).then_some(report).into_iter().collect();
@@ -130,9 +139,6 @@ pub(super) fn review(broker: &Shared) -> Vec<Command> {
     *broker.ageing.held_back.write() = HeldBack { holders, disks_are_short };
 
     let mut due: Vec<_> = trims.chunks(16).map(|trims| Command::Trim(trims.to_vec())).collect();
-    let abandoned = view.halves.iter().filter(|(_, half)| half.is_abandoned(now_ms, &clock));
-    let halves: Vec<_> = abandoned.map(|(locator, _)| *locator).take(BATCH).collect();
-    due.extend((!halves.is_empty()).then_some(Command::AbandonHalves { halves }));
     // A pause that is not reported moves along with the present, and nothing would age.
     let is_stale = view.clock.has_paused(ran_ms, now_ms) || now_ms >= since_ms + REPORT_INTERVAL_MS;
     if !due.is_empty() || is_stale && has_anything_to_age(&view) {
@@ -142,7 +148,7 @@ pub(super) fn review(broker: &Shared) -> Vec<Command> {
 }
 
 fn has_anything_to_age(view: &View) -> bool {
-    !view.halves.is_empty() || view.topics.values().any(|topic| view.extent(topic.id).0.is_some())
+    view.totals.halves > 0 || view.topics.values().any(|topic| view.extent(topic.id).0.is_some())
 }
 
 #[cfg(test)]

@@ -2,15 +2,13 @@
 //! so a proposal that is early, late or repeated does no harm. An idle cluster writes only its running time.
 
 mod ageing;
+mod halves;
+mod leases;
 mod letters;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use holdfast_storage::Expiry;
+use holdfast_storage::{Expiry, Read};
 use tokio::time::{self, Instant};
 
 pub(crate) use self::ageing::Ageing;
@@ -18,7 +16,7 @@ use crate::{
     broker::Shared,
     command::{Command, Reply},
     presence::{Absences, Report},
-    tables::{MEMORY_MS, NO_TOPIC},
+    tables::{Halves, MEMORY_MS, NO_TOPIC},
     view::View,
 };
 
@@ -44,6 +42,12 @@ pub(crate) fn start(broker: &Arc<Shared>) {
     spawn(broker, fire_timers);
     spawn(broker, tidy);
     spawn(broker, letters::detach);
+    spawn(broker, halves::abandon);
+    spawn(broker, leases::drop_idle);
+    spawn(broker, leases::load_spent);
+    spawn(broker, leases::shed_blocked);
+    spawn(broker, hear_peers);
+    spawn(broker, found_administrator);
     spawn(broker, log_missed);
     spawn(broker, remove_absent_members);
     spawn(broker, check_transactions);
@@ -56,10 +60,45 @@ impl Shared {
     }
 }
 
+/// Keeps a search of the disk to a twentieth of the time.
+async fn rest_after(searching: Duration) {
+    time::sleep(TICK.max(searching * 20)).await;
+}
+
+/// Takes in what the other nodes' clients use of the quotas.
+async fn hear_peers(broker: Arc<Shared>) {
+    loop {
+        let mut connections = Vec::new();
+        for (node, report) in broker.replica.reports() {
+            let report = Report::decode(&report);
+            connections.extend(report.connections);
+            broker.group_rates.hear(node, report.group_rates);
+        }
+        broker.tenants.hear(connections.into_iter());
+        broker.group_rates.keep(
+            broker.view().groups.iter().filter(|(_, it)| it.max_rate > 0).map(|(name, _)| name),
+        );
+        broker.logins.forget_old(Instant::now());
+        // Asked here too, so that the answer outlasts the peer that gave it.
+        broker.lacks_its_users();
+        time::sleep(TICK).await;
+    }
+}
+
+async fn found_administrator(broker: Arc<Shared>) {
+    loop {
+        if broker.is_serving() {
+            _ = broker.found_administrator().await;
+        }
+        time::sleep(TICK / 5).await;
+    }
+}
+
 async fn release_holds_when_cut_off(broker: Arc<Shared>) {
     let mut serving = broker.replica.serving();
     while serving.changed().await.is_ok() {
         broker.holds.wake_all();
+        broker.tenants.clear_rates();
     }
 }
 
@@ -87,7 +126,7 @@ async fn fire_timers(broker: Arc<Shared>) {
     }
 }
 
-/// Retention, lapsed last attempts, abandoned transactions, and the rows of deleted things.
+/// Retention, lapsed last attempts, and the rows of deleted things.
 async fn tidy(broker: Arc<Shared>) {
     loop {
         let started = Instant::now();
@@ -153,23 +192,24 @@ async fn check_transactions(broker: Arc<Shared>) {
 async fn advance_expiry(broker: Arc<Shared>) {
     loop {
         time::sleep(EXPIRY_INTERVAL).await;
-        let expiry = expiry(&broker.view());
         // A failure has faulted the store, which stops the node.
+        let Ok(oldest) = broker.on_disk(|store| store.read().scan::<Halves>(.., 1)).await else {
+            return;
+        };
+        let expiry = expiry(&broker.view(), oldest.first().map(|(_, half)| half.stored_ms));
         _ = broker.on_disk(|store| store.set_expiry(expiry)).await;
     }
 }
 
 /// A topic's look-up rows are of use back to its oldest message, be it a half. The margin covers a timer that fired late.
-fn expiry(view: &View) -> Expiry {
+fn expiry(view: &View, oldest_half_ms: Option<u64>) -> Expiry {
     let now_ms = view.log_time_ms;
-    let topics = view.topics.values().map(|topic| (topic.id, view.extent(topic.id).0));
-    let mut since_ms: HashMap<_, _> = topics
-        .chain([(NO_TOPIC, None)])
-        .map(|(id, ms)| (id, ms.unwrap_or(now_ms).min(now_ms)))
-        .collect();
-    for half in view.halves.values() {
-        since_ms.entry(half.pending.topic).and_modify(|ms| *ms = half.stored_ms.min(*ms));
-    }
-    let horizons = since_ms.into_iter().map(|(topic, ms)| (topic.0, ms.saturating_sub(MEMORY_MS)));
+    let topics = view.topics.values().map(|topic| {
+        let half_ms = oldest_half_ms.filter(|_| view.pending(topic.id).half > 0);
+        (topic.id, view.extent(topic.id).0.into_iter().chain(half_ms).fold(now_ms, u64::min))
+    });
+    let horizons = topics
+        .chain([(NO_TOPIC, now_ms)])
+        .map(|(topic, ms)| (topic.0, ms.saturating_sub(MEMORY_MS)));
     Expiry { horizons: horizons.collect(), next_scope: view.totals.last_id + 1 }
 }

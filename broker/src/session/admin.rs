@@ -1,13 +1,18 @@
 //! Users, and the cluster's membership. All of it needs the right to administer everything.
 
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use super::Session;
 use crate::{
-    AccessKey, Code, Grant, Need, Result, Secret,
-    command::{Command, UserChange, expect_reply},
+    AccessKey, Change, Code, Grant, Need, Quota, QuotaChange, Result, Secret,
+    command::{Command, UserChange},
+    ids::UserId,
     limits,
+    tables::UserRow,
+    view::View,
 };
-
-const SECRET_BYTES: std::ops::RangeInclusive<usize> = 8..=256;
 
 /// A user, without the secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +21,12 @@ pub struct User {
     pub access_key: AccessKey,
     /// What the user may do.
     pub grants: Vec<Grant>,
+    /// What the user may use.
+    pub quota: Quota,
+    /// The size of the user's messages that are kept.
+    pub stored_bytes: u64,
+    /// Until when the secret before the last rotation still counts, in milliseconds since the Unix epoch.
+    pub old_secret_until_ms: Option<u64>,
 }
 
 impl Session {
@@ -26,14 +37,9 @@ impl Session {
         secret: Secret,
         grants: Vec<Grant>,
     ) -> Result<User> {
-        if !SECRET_BYTES.contains(&secret.expose().len()) {
-            let (least, most) = SECRET_BYTES.into_inner();
-            return Err(
-                Code::InvalidArgument.because(format_args!("a secret has {least} to {most} bytes"))
-            );
-        }
+        secret.check()?;
         limits::check_size("the number of grants", grants.len(), limits::GRANTS)?;
-        grants.iter().try_for_each(Grant::check)?;
+        grants.iter().try_for_each(Grant::check_new)?;
         self.change_user(user, UserChange::Create { secret, grants }).await
     }
 
@@ -41,18 +47,14 @@ impl Session {
     pub async fn users(&self) -> Result<Vec<User>> {
         self.current(|view| {
             self.permit(view, Need::ADMINISTER)?;
-            Ok(view
-                .users
-                .iter()
-                .map(|(key, row)| User { access_key: key.clone(), grants: row.grants.clone() })
-                .collect())
+            Ok(view.users.iter().map(|(name, user)| self.describe_user(view, name, user)).collect())
         })
         .await
     }
 
     /// Gives a user a right. Safe to repeat.
     pub async fn grant(&self, user: &AccessKey, grant: Grant) -> Result<User> {
-        grant.check()?;
+        grant.check_new()?;
         self.change_user(user, UserChange::Grant(grant)).await
     }
 
@@ -62,45 +64,109 @@ impl Session {
         self.change_user(user, UserChange::Revoke(grant)).await
     }
 
-    /// Deletes a user. The last administrator can go only as the last user, which turns access control off.
-    pub async fn delete_user(&self, user: &AccessKey) -> Result<()> {
-        self.change_user(user, UserChange::Delete).await.map(drop)
+    /// Gives a user a new secret. The present one counts for `overlap` more, and any older one no longer.
+    pub async fn rotate_secret(
+        &self,
+        user: &AccessKey,
+        secret: Secret,
+        overlap: Duration,
+    ) -> Result<User> {
+        secret.check()?;
+        let overlap_ms = limits::check_duration("the overlap", overlap, limits::DELAY)?;
+        self.change_user(user, UserChange::Rotate { secret, overlap_ms }).await
     }
 
-    async fn change_user(&self, user: &AccessKey, change: UserChange) -> Result<User> {
-        self.authorize_administrator().await?;
-        let reply = self
-            .broker
-            .writer
-            .submit(Command::ChangeUser { user: user.clone(), change }, self.deadline());
-        Ok(User { access_key: user.clone(), grants: expect_reply!(reply.await?, Grants) })
+    /// Changes the parts of a user's quota that are given.
+    pub async fn set_quota(&self, user: &AccessKey, change: QuotaChange) -> Result<User> {
+        self.change_user(user, UserChange::Quota(change)).await
+    }
+
+    /// Deletes a user. The last administrator can go only as the last user, which turns access control off.
+    pub async fn delete_user(&self, user: &AccessKey) -> Result<()> {
+        let delete = Command::ChangeUser { user: user.clone(), change: UserChange::Delete };
+        self.administer(Need::ADMINISTER, delete).await.map(drop)
+    }
+
+    async fn change_user(&self, name: &AccessKey, change: UserChange) -> Result<User> {
+        self.administer(Need::ADMINISTER, Command::ChangeUser { user: name.clone(), change })
+            .await?;
+        let view = self.broker.view();
+        let gone = || Code::UserNotFound.because(format_args!("user {name} has just been deleted"));
+        Ok(self.describe_user(&view, name, view.users.get(name).ok_or_else(gone)?))
+    }
+
+    fn describe_user(&self, view: &View, name: &AccessKey, user: &UserRow) -> User {
+        let until_ms = user.previous.as_ref().map(|(_, until_ms)| *until_ms);
+        User {
+            access_key: name.clone(),
+            grants: user.grants.clone(),
+            quota: user.quota,
+            stored_bytes: view.usage(UserId::of(name.as_str())).stored_bytes,
+            old_secret_until_ms: until_ms.filter(|until_ms| self.broker.now_ms(view) < *until_ms),
+        }
     }
 
     /// Adds a running node as a learner. It becomes a voter once it has caught up.
     pub async fn add_node(&self, id: u32, peer_address: String) -> Result<()> {
         self.authorize_administrator().await?;
-        Ok(self.broker.replica.add_node(id, peer_address).await?)
+        let change =
+            Change::new("node.add", id, &Value::Null, &json!({"peer_address": peer_address}));
+        self.broker.replica.add_node(id, peer_address).await?;
+        self.note(change).await;
+        Ok(())
     }
 
     /// Removes a node, unless that would lose the quorum.
     pub async fn remove_node(&self, id: u32) -> Result<()> {
         self.authorize_administrator().await?;
-        Ok(self.broker.replica.remove_node(id).await?)
+        let member = self.broker.replica.status().nodes.into_iter().find(|node| node.id == id);
+        let old = json!(member.map(|node| json!({"peer_address": node.peer_address})));
+        let mut change = Some(Change::new("node.remove", id, &old, &Value::Null));
+        // This node could not write it afterwards.
+        if let Some(change) = change.take_if(|_| id == self.broker.config.raft.node) {
+            self.note(change).await;
+        }
+        self.broker.replica.remove_node(id).await?;
+        if let Some(change) = change {
+            self.note(change).await;
+        }
+        Ok(())
     }
 
     /// Hands leadership to a node, or to the follower that is furthest ahead.
     pub async fn transfer_leader(&self, to: Option<u32>) -> Result<()> {
         self.authorize_administrator().await?;
-        Ok(self.broker.replica.transfer_leader(to).await?)
+        let replica = &self.broker.replica;
+        let old = json!({"leader": replica.leader()});
+        replica.transfer_leader(to).await?;
+        let leader = to.or_else(|| replica.leader());
+        let target = leader.map(|id| id.to_string()).unwrap_or_default();
+        self.note(Change::new("leader.transfer", target, &old, &json!({"leader": leader}))).await;
+        Ok(())
     }
 
     /// Starts a backup of everything, the users' secrets included.
     pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
         self.authorize_administrator().await?;
-        Ok(self.broker.replica.backup(self.deadline()).await?)
+        let backup = self.broker.replica.backup(self.deadline()).await?;
+        self.note(Change::new(
+            "cluster.backup",
+            self.broker.config.raft.node,
+            &Value::Null,
+            &Value::Null,
+        ))
+        .await;
+        Ok(backup)
     }
 
-    /// Behind a barrier: on a node that lags, a right just revoked could otherwise grant itself again.
+    /// Puts a change that Raft has made into the audit trail. It stands even if that fails.
+    async fn note(&self, change: Change) {
+        let note = self.audited(Command::Note(change));
+        if let Err(error) = self.submit(note.clone()).await {
+            tracing::error!(%error, event = ?note, "the audit trail may lack an event");
+        }
+    }
+
     async fn authorize_administrator(&self) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER)).await
     }

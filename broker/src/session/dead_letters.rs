@@ -6,15 +6,16 @@ use holdfast_storage::Read;
 
 use super::{Repeats, SendRequest, Session};
 use crate::{
-    Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Result, Stored, TopicName,
+    Code, Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Result, Stored, TopicName,
     command::{Command, Requeue, expect_reply},
     ids::TopicId,
     limits,
     read::Scan,
     tables::Origins,
+    view::{Reach, View},
 };
 
-/// LettersTaken in one call, so that one apply stays short.
+/// The letters replayed in one call, so that one apply stays short.
 const REPLAY_MESSAGES: usize = 1024;
 
 /// What a replay or a drop did.
@@ -27,16 +28,48 @@ pub struct LettersTaken {
 }
 
 impl Session {
-    /// The dead letters that have not been replayed, from offset `from` of the dead-letter topic on.
+    /// The dead letters that have not been replayed, from offset `from` of the dead-letter topic on. Only those of
+    /// topics that the caller may consume.
     pub async fn dead_letters(
         &self,
+        group: &GroupName,
+        mut from: Offset,
+        max_messages: usize,
+    ) -> Result<Vec<Stored>> {
+        let (max_messages, topic) =
+            (limits::check_max_messages(max_messages)?, group.dead_letter_topic());
+        loop {
+            let mut letters =
+                self.waiting_letters(Need::CONSUME, group, from, max_messages).await?;
+            let Some(last) = letters.last() else { return Ok(letters) };
+            from = last.offset.plus(1);
+            letters.retain(|letter| self.permit_reading(&topic, letter).is_ok());
+            if !letters.is_empty() {
+                return Ok(letters);
+            }
+        }
+    }
+
+    /// Whoever's they are. The caller needs `right` in the group, and to at least one of its topics.
+    async fn waiting_letters(
+        &self,
+        right: Need<'_>,
         group: &GroupName,
         from: Offset,
         max_messages: usize,
     ) -> Result<Vec<Stored>> {
-        let max_messages = limits::check_max_messages(max_messages)?;
-        let Some((topic, offsets)) = self.unreplayed(Need::CONSUME.within(group), group).await?
-        else {
+        let (need, name) = (right.within(group), group.dead_letter_topic());
+        let permit = |view: &View| match self.authenticate(view)?.map(|user| &user.grants) {
+            Some(grants) if !need.is_met_by(grants) => Err(self.forbidden(need, grants)),
+            Some(grants)
+                if view.reach(grants, right, group) == Reach::None
+                    && !right.on(&name).is_met_by_name(grants) =>
+            {
+                Err(self.forbidden(need, grants))
+            }
+            _ => Ok(()),
+        };
+        let Some((topic, offsets)) = self.unreplayed(group, permit).await? else {
             return Ok(Vec::new());
         };
         let offsets = offsets.start.max(from)..offsets.end;
@@ -45,15 +78,27 @@ impl Session {
         Ok(self.scan_for_reply(scan).await?.messages)
     }
 
-    /// Delivers the oldest dead letters again, to this group alone and with their attempts reset.
+    /// Delivers the oldest dead letters again, to this group alone and with their attempts reset. It stops at a
+    /// letter of a topic that the caller may not administer.
     pub async fn replay_dead_letters(
         &self,
         group: &GroupName,
         max_messages: usize,
     ) -> Result<LettersTaken> {
-        self.authorize(Need::ADMINISTER.within(group)).await?;
-        let letters =
-            self.dead_letters(group, Offset(0), max_messages.min(REPLAY_MESSAGES)).await?;
+        let max_messages = limits::check_max_messages(max_messages)?.min(REPLAY_MESSAGES);
+        let mut letters =
+            self.waiting_letters(Need::ADMINISTER, group, Offset(0), max_messages).await?;
+        let is_foreign = |letter: &Stored| {
+            self.has_right(&self.broker.view(), Need::ADMINISTER.on(&letter.origin()).within(group))
+                .is_err()
+        };
+        match letters.iter().position(is_foreign) {
+            Some(0) => {
+                let fault = "the oldest dead letter is of a topic that the user may not administer";
+                return Err(Code::Forbidden.because(fault));
+            }
+            foreign => letters.truncate(foreign.unwrap_or(usize::MAX)),
+        }
         let mut replayed = 0;
         if let Some(from) = letters.first().map(|first| first.offset) {
             let (mut origins, mut copies) = (Vec::new(), Vec::new());
@@ -82,8 +127,7 @@ impl Session {
                 .await?;
             }
             let replay = Command::Replay { group: group.clone(), from, letters: origins };
-            replayed =
-                expect_reply!(self.broker.writer.submit(replay, self.deadline()).await?, Letters);
+            replayed = expect_reply!(self.submit(self.audited(replay)).await?, Letters);
         }
         Ok(self.letters_taken(group, replayed))
     }
@@ -95,10 +139,13 @@ impl Session {
         until: Offset,
     ) -> Result<LettersTaken> {
         let mut dropped = 0;
-        if self.unreplayed(Need::ADMINISTER.within(group), group).await?.is_some() {
+        let permit = |view: &View| {
+            self.has_right(view, Need::ADMINISTER.within(group))?;
+            self.has_right(view, Need::ADMINISTER.on(&group.dead_letter_topic()))
+        };
+        if self.unreplayed(group, permit).await?.is_some() {
             let command = Command::DropLetters { group: group.clone(), until };
-            dropped =
-                expect_reply!(self.broker.writer.submit(command, self.deadline()).await?, Letters);
+            dropped = expect_reply!(self.submit(self.audited(command)).await?, Letters);
         }
         Ok(self.letters_taken(group, dropped))
     }
@@ -110,11 +157,11 @@ impl Session {
 
     async fn unreplayed(
         &self,
-        need: Need<'_>,
         group: &GroupName,
+        permit: impl Fn(&View) -> Result<()>,
     ) -> Result<Option<(TopicId, Range<Offset>)>> {
         self.current(|view| {
-            self.permit(view, need)?;
+            permit(view)?;
             let letters = view.dead_letters(group);
             if letters.is_none() {
                 view.group(group)?;

@@ -6,7 +6,7 @@ use holdfast_storage::{Read, Reader};
 
 use super::Session;
 use crate::{
-    Code, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicName,
+    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicName,
     command::text_hash,
     ids::TopicId,
     limits, read,
@@ -24,7 +24,7 @@ impl Session {
         id: &str,
         max_messages: usize,
     ) -> Result<Vec<Stored>> {
-        let topic = self.searchable(topic).await?;
+        let (name, topic) = (topic, self.searchable(topic).await?);
         let (hash, derived) = (text_hash(id), Locator::from_message_id(id));
         let rows = move |store: &holdfast_storage::Store| {
             store
@@ -40,7 +40,7 @@ impl Session {
         let mut locators: Vec<_> = indexed.chain(derived).collect();
         locators.sort_unstable();
         locators.dedup();
-        self.fetch(topic, locators, max_messages, |found| found.message.id == id).await
+        self.fetch((name, topic), locators, max_messages, |found| found.message.id == id).await
     }
 
     /// The readable messages of a topic that have this key, oldest first.
@@ -50,7 +50,7 @@ impl Session {
         key: &str,
         max_messages: usize,
     ) -> Result<Vec<Stored>> {
-        let (topic, hash) = (self.searchable(topic).await?, text_hash(key));
+        let (name, topic, hash) = (topic, self.searchable(topic).await?, text_hash(key));
         let rows = move |store: &holdfast_storage::Store| {
             let keys = (topic, hash, Locator::default())..=(topic, hash, Locator::LAST);
             store.read().scan::<Keys>(keys, limits::REPLY_MESSAGES)
@@ -62,7 +62,7 @@ impl Session {
             .into_iter()
             .map(|((_, _, locator), _)| locator)
             .collect();
-        self.fetch(topic, locators, max_messages, |found| {
+        self.fetch((name, topic), locators, max_messages, |found| {
             found.message.keys.iter().any(|own| own == key)
         })
         .await
@@ -77,12 +77,12 @@ impl Session {
         max_messages: usize,
     ) -> Result<Vec<Stored>> {
         let max_messages = limits::check_max_messages(max_messages)?;
-        let (topic, hash) = (self.searchable(topic).await?, text_hash(key));
+        let (name, topic, hash) = (topic, self.searchable(topic).await?, text_hash(key));
         let search = move |store: &holdfast_storage::Store| {
             newest_with_key(&store.read(), topic, hash, &period_ms, max_messages)
         };
         let locators = self.broker.on_disk(search).await?;
-        self.fetch(topic, locators, max_messages, |found| {
+        self.fetch((name, topic), locators, max_messages, |found| {
             found.message.keys.iter().any(|own| own == key)
         })
         .await
@@ -94,8 +94,16 @@ impl Session {
             || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
         self.current(|view| self.permit(view, Need::ANY)).await?;
         let home = self.broker.home_topic(locator).await?.ok_or_else(missing)?;
-        let topic = self.confirmed(|view| self.searchable_in(view, &home)).await?;
-        self.fetch(topic, vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
+        // Locators can be guessed, so the refusal must not name the topic.
+        let unnamed = |error: Error| match error.code {
+            Code::Forbidden => {
+                error.code.because("the message is of a topic that the user may not consume")
+            }
+            _ => error,
+        };
+        let topic =
+            self.confirmed(|view| self.searchable_in(view, &home)).await.map_err(unnamed)?;
+        self.fetch((&home, topic), vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
     }
 
     /// The offset that `position` stands for in a queue, with everything acknowledged so far.
@@ -146,7 +154,7 @@ impl Session {
     /// The indexes hold hashes, so `wanted` has the last word.
     async fn fetch(
         &self,
-        topic: TopicId,
+        (name, topic): (&TopicName, TopicId),
         locators: Vec<Locator>,
         max_messages: usize,
         wanted: impl Fn(&Stored) -> bool,
@@ -157,7 +165,9 @@ impl Session {
             let mut has_room = true;
             for locator in &locators {
                 let located = self.broker.locate(topic, *locator, &self.tab).await?;
-                if let Some(stored) = located.filter(&wanted) {
+                if let Some(stored) =
+                    located.filter(|it| wanted(it) && self.permit_reading(name, it).is_ok())
+                {
                     bytes += stored.message.size();
                     reply_bytes += self.reply_bytes(&stored);
                     has_room = self.tab.try_reply(reply_bytes);

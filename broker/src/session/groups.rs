@@ -9,7 +9,7 @@ use crate::{
     command::{Command, Consumption, expect_reply},
     session::receive::FILTER_NOTE_MS,
     tables::TopicRow,
-    view::View,
+    view::{Reach, View},
 };
 
 /// A group's new place in a queue.
@@ -34,7 +34,7 @@ pub struct GroupInfo {
     pub members: Vec<Member>,
     /// By name.
     pub topics: Vec<GroupTopic>,
-    /// Dead letters that have not been replayed.
+    /// Dead letters that have not been replayed. 0 for a caller who may not see all of the group's topics.
     pub dead_letters: u64,
     /// Messages that retention took before the group had, in topics since deleted too.
     pub missed: u64,
@@ -79,7 +79,7 @@ impl Session {
     pub async fn put_group(&self, group: &GroupName, change: GroupChange) -> Result<GroupSettings> {
         change.check()?;
         let command = Command::PutGroup { group: group.clone(), change };
-        Ok(expect_reply!(self.write(Need::ADMINISTER.within(group), command).await?, Group))
+        Ok(expect_reply!(self.administer(Need::ADMINISTER.within(group), command).await?, Group))
     }
 
     /// A group's settings, or those that it will get on first use.
@@ -95,7 +95,7 @@ impl Session {
     pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
         self.current(|view| {
             self.permit(view, Need::CONSUME.within(group))?;
-            Ok(self.describe_group(view, group, view.group(group)?))
+            Ok(self.describe_group(view, group, view.group(group)?, Need::CONSUME))
         })
         .await
     }
@@ -108,16 +108,21 @@ impl Session {
                 .groups
                 .iter()
                 .filter(|(name, _)| self.permit(view, Need::CONSUME.within(name)).is_ok());
-            Ok(visible.map(|(name, settings)| self.describe_group(view, name, settings)).collect())
+            Ok(visible
+                .map(|(name, settings)| self.describe_group(view, name, settings, Need::CONSUME))
+                .collect())
         })
         .await
     }
 
     /// Deletes a group with its offsets, members and leases. Its retry and dead-letter topics stay.
     pub async fn delete_group(&self, group: &GroupName) -> Result<()> {
-        self.write(Need::ADMINISTER.within(group), Command::DeleteGroup { group: group.clone() })
-            .await
-            .map(drop)
+        self.administer(
+            Need::ADMINISTER.within(group),
+            Command::DeleteGroup { group: group.clone() },
+        )
+        .await
+        .map(drop)
     }
 
     /// Stores a group's offset on a quorum.
@@ -150,7 +155,7 @@ impl Session {
             })
         };
         if self.confirmed(is_news).await? {
-            drop(self.broker.writer.submit(commit.command(topic, queue)?, self.deadline()));
+            drop(self.submit(commit.command(topic, queue)?));
         }
         Ok(())
     }
@@ -196,19 +201,26 @@ impl Commit {
 }
 
 impl Session {
+    /// As far as it has to do with topics to which the caller has `right`.
     pub(super) fn describe_group(
         &self,
         view: &View,
         name: &GroupName,
         settings: &GroupSettings,
+        right: Need<'_>,
     ) -> GroupInfo {
         let now_ms = self.broker.now_ms(view);
-        let members: Vec<Member> = view.members_of(name).cloned().collect();
+        let is_whole = self.reach(view, right, name) == Reach::All;
+        let may_see = |topic: &TopicName| match topic.owner() {
+            Some(owner) if owner == *name && is_whole => true,
+            _ => self.has_right(view, right.on(topic)).is_ok(),
+        };
+        let members = self.visible_members(view, name, may_see);
         let subscribed = view.subscriptions_of(name).map(|subscription| &subscription.topic);
         let topics: BTreeSet<&TopicName> = subscribed
             .chain(members.iter().flat_map(|member| member.subscriptions.keys()))
             .collect();
-        let topics = topics.into_iter().filter_map(|topic| {
+        let topics = topics.into_iter().filter(|topic| may_see(topic)).filter_map(|topic| {
             let row =
                 GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms);
             Some(GroupTopic { holds_back: self.broker.ageing.holds_back(name, topic), ..row })
@@ -216,11 +228,16 @@ impl Session {
         let topics = topics.collect();
         let dead_letters = view
             .dead_letters(name)
+            .filter(|_| is_whole)
             .map_or(0, |(_, offsets)| offsets.end.since(offsets.start) as u64);
         GroupInfo {
             name: name.clone(),
             settings: settings.clone(),
-            missed: view.contacts_of(name).map(|contact| contact.missed).sum(),
+            missed: view
+                .contacts_of(name)
+                .filter(|(topic, _)| may_see(topic))
+                .map(|(_, it)| it.missed)
+                .sum(),
             refusals: self.refusals_of(view, name, &members),
             members,
             topics,

@@ -6,8 +6,8 @@ use tokio::time::{self, Instant};
 
 use super::Session;
 use crate::{
-    Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result,
-    TopicName,
+    AccessKey, Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId,
+    Result, TopicName,
     command::{Command, Consumption, expect_reply},
     limits,
     view::View,
@@ -29,20 +29,22 @@ impl Session {
     /// Joins a group, or stays in it. This node vouches for the member for `lifetime`, and the member is removed
     /// about 3 s after no node does. Writes to the log only if the member is new or has changed.
     pub async fn join(&self, group: &GroupName, member: Member, lifetime: Duration) -> Result<()> {
-        let member = member.for_the_record()?;
+        let mut member = member.for_the_record()?;
+        self.authorize(Need::CONSUME.within(group)).await?;
+        member.attributes.remove(Member::USER);
+        member
+            .attributes
+            .extend(self.seat().map(|seat| (Member::USER.into(), seat.name.to_string())));
         let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
         self.broker.presence.vouch(group, &member.id, lifetime);
         if !recorded {
-            self.broker
-                .writer
-                .submit(Command::Join { group: group.clone(), member }, self.deadline())
-                .await?;
+            self.submit(Command::Join { group: group.clone(), member }).await?;
         }
         Ok(())
     }
 
     fn is_recorded(&self, view: &View, group: &GroupName, member: &Member) -> Result<bool> {
-        self.permit(view, Need::CONSUME.within(group))?;
+        self.permit_acting_for(view, group, &member.id)?;
         let mut recorded =
             view.member(group, &member.id).is_some_and(|stored| member.is_described_by(stored));
         for topic in member.subscriptions.keys() {
@@ -56,6 +58,24 @@ impl Session {
         Ok(recorded)
     }
 
+    /// To replace or remove another user's member moves the queues of its topics.
+    fn permit_acting_for(&self, view: &View, group: &GroupName, member: &MemberId) -> Result<()> {
+        self.permit(view, Need::CONSUME.within(group))?;
+        let another = view.member(group, member).filter(|member| !self.owns(member));
+        let mut topics = another.into_iter().flat_map(|member| member.subscriptions.keys());
+        match topics
+            .all(|topic| self.has_right(view, Need::CONSUME.on(topic).within(group)).is_ok())
+        {
+            true => Ok(()),
+            false => Err(Code::Forbidden
+                .because(format_args!("that member of group {group} is another user's"))),
+        }
+    }
+
+    fn owns(&self, member: &Member) -> bool {
+        member.user() == self.seat().map(|seat| seat.name.as_str())
+    }
+
     /// Stops vouching for a member whose connection has closed. It stays for as long as another node does.
     pub fn detach(&self, group: &GroupName, member: &MemberId) {
         self.broker.presence.withdraw(group, member);
@@ -64,18 +84,52 @@ impl Session {
     /// Removes a member at once. Safe to repeat.
     pub async fn leave(&self, group: &GroupName, member: &MemberId) -> Result<()> {
         let leave = Command::Leave { members: vec![(group.clone(), member.clone())] };
-        self.write(Need::CONSUME.within(group), leave).await?;
+        self.current(|view| self.permit_acting_for(view, group, member)).await?;
+        self.submit(leave).await?;
         self.detach(group, member);
         Ok(())
     }
 
-    /// A group's members, by id: the same on every node.
+    /// The members with whom the caller's own share a group's queues, by id: the same on every node. One whose user
+    /// may not read their topics would be left queues that nobody reads.
     pub async fn members(&self, group: &GroupName) -> Result<Vec<Member>> {
         self.current(|view| {
             self.permit(view, Need::CONSUME.within(group))?;
-            Ok(view.members_of(group).cloned().collect())
+            let may_see = |topic: &TopicName| self.has_right(view, Need::CONSUME.on(topic)).is_ok();
+            let mut members = self.visible_members(view, group, may_see);
+            let own = members.iter().filter(|member| self.owns(member));
+            let shared: BTreeSet<_> =
+                own.flat_map(|member| member.subscriptions.keys()).cloned().collect();
+            members.retain(|member| {
+                let user =
+                    member.user().and_then(|name| view.users.get(&AccessKey::new(name).ok()?));
+                let may_read = |topic| {
+                    user.is_none_or(|it| {
+                        Need::CONSUME.on(topic).within(group).is_met_by(&it.grants)
+                    })
+                };
+                self.owns(member) || shared.iter().all(may_read)
+            });
+            Ok(members)
         })
         .await
+    }
+
+    /// Without the subscriptions that the caller may not see, and without the members that have no others.
+    pub(super) fn visible_members(
+        &self,
+        view: &View,
+        group: &GroupName,
+        may_see: impl Fn(&TopicName) -> bool,
+    ) -> Vec<Member> {
+        let visible = |member: &Member| {
+            let mut shown = member.clone();
+            shown.subscriptions.retain(|topic, _| may_see(topic));
+            let is_whole = shown.subscriptions.len() == member.subscriptions.len();
+            let has_any = shown.subscriptions.keys().any(|topic| topic.owner().is_none());
+            (is_whole || has_any || self.owns(member)).then_some(shown)
+        };
+        view.members_of(group).filter_map(visible).collect()
     }
 
     /// The different filters that a group's members have registered for a topic: at least one.

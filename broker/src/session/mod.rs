@@ -5,13 +5,16 @@
 //! says "no" or reports state that must be current.
 
 mod admin;
+mod audit;
 mod dead_letters;
 mod find;
 mod groups;
 mod members;
 mod pull;
+mod quotas;
 mod receive;
 mod refusals;
+mod rights;
 mod room;
 mod seek;
 mod send;
@@ -21,15 +24,14 @@ mod status;
 mod topics;
 mod transactions;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use self::rights::Caller;
 pub use self::{
     admin::User,
+    audit::AuditQuery,
     dead_letters::LettersTaken,
     groups::{Commit, GroupInfo, GroupQueue, GroupTopic},
     members::Assignment,
@@ -45,7 +47,7 @@ pub use self::{
 };
 pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};
 use crate::{
-    AccessKey, Code, Credentials, Message, Need, Result, Secret, Tab,
+    Credentials, Message, Need, Peer, Result, Tab,
     broker::Shared,
     command::{Command, Reply},
     error::no_leader,
@@ -64,16 +66,10 @@ pub struct Session {
     encoded_size: fn(&Message) -> usize,
 }
 
-struct Caller {
-    credentials: Credentials,
-    /// The secret that the credentials were seen to prove, so that a large request is hashed once.
-    proven: OnceLock<Secret>,
-}
-
 impl Session {
-    pub(crate) fn new(broker: Arc<Shared>, credentials: Credentials, tab: Tab) -> Self {
+    pub(crate) fn new(broker: Arc<Shared>, peer: Peer, credentials: Credentials, tab: Tab) -> Self {
         let timeout = broker.write_timeout();
-        let caller = Arc::new(Caller { credentials, proven: OnceLock::new() });
+        let caller = Arc::new(Caller::new(peer, credentials));
         Self { broker, caller, timeout, tab, encoded_size: Message::size }
     }
 
@@ -81,40 +77,6 @@ impl Session {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(crate::limits::WAIT), ..self }
-    }
-
-    /// Checks a need that no operation covers, such as a route look-up's.
-    pub async fn authorize(&self, need: Need<'_>) -> Result<()> {
-        self.confirmed(|view| self.permit(view, need)).await
-    }
-
-    /// Whether the broker is serving and the caller may do this, going by this node's view alone.
-    fn permit(&self, view: &View, need: Need<'_>) -> Result<()> {
-        if !self.broker.is_serving() {
-            return Err(no_leader());
-        }
-        self.has_right(view, need)
-    }
-
-    fn has_right(&self, view: &View, need: Need<'_>) -> Result<()> {
-        if view.users.is_empty() {
-            return Ok(());
-        }
-        let Caller { credentials, proven } = &*self.caller;
-        let Some(access_key) = credentials.access_key() else {
-            return Err(Code::Unauthenticated
-                .because("access control is on: give an access key and secret"));
-        };
-        let user =
-            AccessKey::new(access_key).ok().and_then(|access_key| view.users.get(&access_key));
-        let user = user
-            .filter(|user| proven.get() == Some(&user.secret) || credentials.prove(&user.secret))
-            .ok_or_else(|| Code::Unauthenticated.because("the access key or secret is wrong"))?;
-        proven.get_or_init(|| user.secret.clone());
-        if !need.is_met_by(&user.grants) {
-            return Err(Code::Forbidden.because(format_args!("user {access_key} may not {need}")));
-        }
-        Ok(())
     }
 
     /// Asks the view, and asks again behind a barrier before passing on a "no".
@@ -126,7 +88,8 @@ impl Session {
     /// Asks a view that has everything acknowledged before the call.
     async fn current<T>(&self, ask: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         self.barrier().await?;
-        ask(&self.broker.view())
+        let answer = ask(&self.broker.view());
+        self.slowed(answer).await
     }
 
     async fn barrier(&self) -> Result<()> {
@@ -134,12 +97,26 @@ impl Session {
             return Err(no_leader());
         }
         // Boxed, so that the many held pulls do not each carry room for it.
-        Ok(Box::pin(self.broker.replica.barrier(self.deadline())).await?)
+        Box::pin(self.broker.replica.barrier(self.deadline())).await?;
+        // So that a node which has just become ready does not refuse its first administrator.
+        Box::pin(self.broker.found_administrator()).await
     }
 
     async fn write(&self, need: Need<'_>, command: Command) -> Result<Reply> {
         self.authorize(need).await?;
-        self.broker.writer.submit(command, self.deadline()).await
+        self.submit(command).await
+    }
+
+    /// A write that goes into the audit trail. Behind a barrier: a node that lags knows neither of a right that
+    /// was just revoked, nor of all the topics of a group.
+    async fn administer(&self, need: Need<'_>, command: Command) -> Result<Reply> {
+        self.current(|view| self.permit(view, need)).await?;
+        self.submit(self.audited(command)).await
+    }
+
+    /// Queues a command of the caller, whose rights must have been checked.
+    fn submit(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
+        self.broker.writer.submit(self.paid(command, 0), self.deadline())
     }
 
     fn deadline(&self) -> Instant {

@@ -9,10 +9,11 @@ use super::{Commit, Session};
 use crate::{
     Filter, GroupName, Need, Offset, QueueId, Result, Stored, TopicName,
     command::{Command, Consumption},
+    group_rates::Allowance,
     hold::HoldKey,
     ids::TopicId,
     limits,
-    read::Scan,
+    read::{Scan, Scanned},
     view::View,
 };
 
@@ -40,6 +41,8 @@ pub struct PullRequest {
     pub commit: Option<Commit>,
     /// Once this group is sought, answer `OffsetMoved` until a pull begins at its new offset.
     pub follow_seeks_of: Option<GroupName>,
+    /// The group whose `max_rate` applies, if neither of the two above names one.
+    pub group: Option<GroupName>,
 }
 
 impl PullRequest {
@@ -54,7 +57,13 @@ impl PullRequest {
             filter: Filter::default(),
             commit: None,
             follow_seeks_of: None,
+            group: None,
         }
+    }
+
+    fn group(&self) -> Option<&GroupName> {
+        let committing = self.commit.as_ref().map(|commit| &commit.group);
+        self.follow_seeks_of.as_ref().or(committing).or(self.group.as_ref())
     }
 }
 
@@ -92,6 +101,7 @@ struct Seen {
     /// Where a group's consumer goes from beyond the end. It was there in a topic that has since been deleted, or
     /// restored from a backup, so the end is no more its place than any other.
     fallback: Option<Offset>,
+    max_rate: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -132,8 +142,9 @@ impl Session {
         let (mut hold, mut parked) =
             (self.broker.holds.hold(&self.tab, request.filter.size()), None);
         loop {
-            let Seen { topic, stored, sought, fallback } =
+            let Seen { topic, stored, sought, fallback, max_rate } =
                 self.confirmed(|view| self.look(view, &request)).await?;
+            hold.count_against(self.sharer());
             let answer = |status, next_offset, messages| Pulled {
                 status,
                 next_offset,
@@ -164,15 +175,30 @@ impl Session {
                     confirmed = true;
                 }
                 Step::Read => {
-                    let filter = request.filter.clone();
+                    let allowance = match request.group().filter(|_| max_rate > 0) {
+                        Some(group) => {
+                            Box::pin(self.allowance(
+                                group,
+                                max_rate,
+                                max_messages,
+                                &mut hold,
+                                deadline,
+                            ))
+                            .await?
+                        }
+                        None => Some(Allowance::unlimited(max_messages)),
+                    };
+                    let Some(allowance) = allowance else { return Ok(nothing(cursor)) };
                     let scan = Scan {
                         topic,
                         queue: request.queue,
                         offsets: cursor..stored.end,
-                        max_messages,
-                        filter,
+                        max_messages: allowance.messages,
+                        filter: request.filter.clone(),
                     };
                     let scanned = Box::pin(self.scan_for_reply(scan)).await?;
+                    let scanned = self.up_to_the_first_foreign(&request.topic, scanned)?;
+                    allowance.use_up(scanned.messages.len());
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
                         self.broker.metrics.count_delivered(scanned.messages.iter());
@@ -202,9 +228,23 @@ impl Session {
         }
     }
 
+    /// To skip a message that the caller may not read would lose it for the group's consumer who may.
+    fn up_to_the_first_foreign(&self, topic: &TopicName, mut scanned: Scanned) -> Result<Scanned> {
+        let mut verdicts =
+            scanned.messages.iter().map(|stored| self.permit_reading(topic, stored)).enumerate();
+        match verdicts.find_map(|(position, verdict)| Some((position, verdict.err()?))) {
+            Some((0, refusal)) => return Err(refusal),
+            Some((position, _)) => scanned.next = scanned.messages.split_off(position)[0].offset,
+            None => {}
+        }
+        Ok(scanned)
+    }
+
     fn look(&self, view: &View, request: &PullRequest) -> Result<Seen> {
+        self.permit(view, Need { group: request.group(), ..Need::CONSUME.on(&request.topic) })?;
+        let max_rate =
+            request.group().and_then(|group| view.groups.get(group)).map_or(0, |it| it.max_rate);
         let group = request.follow_seeks_of.as_ref();
-        self.permit(view, Need { group, ..Need::CONSUME.on(&request.topic) })?;
         let topic = view.topic_with_queue(&request.topic, request.queue)?.id;
         let queue = view.queue(topic, request.queue);
         let offset = group.and_then(|group| view.offset(group, topic, request.queue));
@@ -213,7 +253,7 @@ impl Session {
         let is_past_the_end = request.offset > queue.max;
         let consumes = |group| is_past_the_end && view.members_of(group).next().is_some();
         let fallback = group.is_some_and(consumes).then(|| kept.unwrap_or(queue.min));
-        Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback })
+        Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback, max_rate })
     }
 
     async fn note_seek_seen(&self, request: &PullRequest, offset: Offset) -> Result<()> {
@@ -223,7 +263,7 @@ impl Session {
             queue: request.queue,
             offset,
         };
-        self.broker.writer.submit(command, self.deadline()).await.map(drop)
+        self.submit(command).await.map(drop)
     }
 }
 

@@ -17,9 +17,10 @@ use tokio::{
 
 use super::Session;
 use crate::{
-    Filter, FilterText, GroupName, MemberId, Need, Offset, Position, QueueId, Receipt, Result,
-    Settlement, Start, Stored, TopicName,
+    Code, Filter, FilterText, GroupName, MemberId, Need, Offset, Position, QueueId, Receipt,
+    Result, Settlement, Start, Stored, TopicName,
     command::{Claim, Command, Consumption, Granted, Lease, expect_reply, text_hash},
+    group_rates::Allowance,
     hold::HoldKey,
     ids::{LedgerId, TopicId},
     limits,
@@ -35,8 +36,6 @@ const FILTER_NOTE_BYTES: usize = 1024;
 const FIFO_LOOKAHEAD: usize = 256;
 /// The queues that a filtered or FIFO receive reads in one round.
 const QUEUES_PER_ROUND: usize = 8;
-/// A receive that got no message looks again this often while the cluster has all the leases it may.
-const ROOM_POLL_MS: u64 = 1000;
 /// The pause after a round that changed nothing, which happens while this node's clock is ahead of the log's.
 const FUTILE_PAUSE: Duration = Duration::from_millis(10);
 
@@ -129,10 +128,16 @@ struct Offer {
     backlog: Vec<(QueueId, std::ops::Range<Offset>)>,
     /// When there may be more, though nothing in this topic has changed.
     look_again_ms: Option<u64>,
+    /// Whether leases that are on the disk alone may be of use.
+    needs_load: bool,
+    max_rate: u64,
+    /// Why messages that the group is behind by are not in `backlog`.
+    withheld: Option<String>,
 }
 
 impl Session {
-    /// Leases messages to the caller, and waits for one if there is none.
+    /// Leases messages to the caller, and waits for one if there is none. If there are some, and a limit on what
+    /// is unacked keeps them back for the whole wait, that is an error.
     pub async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
         let max_messages = limits::check_max_messages(request.max_messages)?;
         let lease_ms = limits::check_duration("the lease", request.lease, limits::LEASE)?.max(1);
@@ -143,8 +148,9 @@ impl Session {
         }
         self.subscribe(&request).await?;
         let mut hold = self.broker.holds.hold(&self.tab, request.filter.size());
+        hold.count_against(self.sharer());
         let turn = self.broker.receivers.turn(&request);
-        let (mut parked, mut round, mut last_tried) = (None, None, None);
+        let (mut parked, mut round, mut last_tried, mut has_loaded) = (None, None, None, false);
         loop {
             let all_woken = self.broker.holds.next_wake_all();
             let Some(offer) =
@@ -153,6 +159,11 @@ impl Session {
                 self.subscribe(&request).await?;
                 continue;
             };
+            if offer.needs_load && !std::mem::replace(&mut has_loaded, true) {
+                Box::pin(self.broker.load_leases(offer.ledger)).await?;
+                continue;
+            }
+            has_loaded = false;
             let has_any = !offer.again.is_empty() || !offer.backlog.is_empty();
             // Once out of time, a receive no longer queues behind others: it takes what it sees, or ends.
             let out_of_time = Instant::now() >= deadline;
@@ -171,7 +182,9 @@ impl Session {
                     };
                 }
             } else if out_of_time && (!has_any || Instant::now() >= deadline + self.timeout) {
-                return Ok(Vec::new());
+                return offer
+                    .withheld
+                    .map_or(Ok(Vec::new()), |limit| Err(Code::LimitReached.because(limit)));
             } else if !has_any {
                 match parked.take() {
                     None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))?),
@@ -188,6 +201,24 @@ impl Session {
                 time::sleep(FUTILE_PAUSE).await;
                 last_tried = None;
             } else {
+                let allowance = match offer.max_rate {
+                    0 => Some(Allowance::unlimited(max_messages)),
+                    _ if offer.is_repeat => {
+                        Some(Allowance::unlimited(max_messages.min(offer.again.len())))
+                    }
+                    rate => {
+                        Box::pin(self.allowance(
+                            &request.group,
+                            rate,
+                            max_messages,
+                            &mut hold,
+                            deadline,
+                        ))
+                        .await?
+                    }
+                };
+                let Some(allowance) = allowance else { return Ok(Vec::new()) };
+                let max_messages = allowance.messages;
                 let rotation = round
                     .as_deref_mut()
                     .map_or(0, |round| std::mem::replace(round, round.wrapping_add(1)));
@@ -205,6 +236,7 @@ impl Session {
                     round = None;
                 }
                 let deliveries = Box::pin(self.lease(&request, lease)).await?;
+                allowance.use_up(deliveries.len());
                 if !deliveries.is_empty() {
                     self.broker.metrics.count_delivered(deliveries.iter().map(|it| &it.stored));
                     return Ok(deliveries);
@@ -260,31 +292,34 @@ impl Session {
         // Twice as many as wanted, so that some are left if another node's receive comes first.
         let again: Vec<u64> =
             repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
-        let has_room =
-            view.ledgers.get(&ledger).is_some_and(|ledger| ledger.has_room(&view.totals));
-        let backlog = view
-            .queues_of(topic.id)
-            .filter(|_| has_room && !request.retries_only)
-            .filter_map(|(id, queue)| {
+        let Some(row) = view.ledgers.get(&ledger) else { return Ok(None) };
+        let backlog =
+            view.queues_of(topic.id).filter(|_| !request.retries_only).filter_map(|(id, queue)| {
                 let taken = view
                     .offsets
                     .get(&(subscription.id, id))
                     .map_or(queue.min, |row| row.offset.max(queue.min));
                 (taken < queue.max).then_some((id, taken..queue.max))
             });
+        let (backlog, withheld): (Vec<_>, Vec<_>) =
+            backlog.partition(|(queue, _)| row.has_room() && !row.jammed.contains(queue));
+        let settings = view.group(&request.group)?;
         Ok(Some(Offer {
             topic: topic.id,
             ledger,
-            fifo: view.group(&request.group)?.fifo,
+            fifo: settings.fifo,
+            max_rate: settings.max_rate,
             again,
             is_repeat,
-            backlog: backlog.collect(),
-            look_again_ms: view
-                .leases
-                .next_visible_ms(ledger)
-                .into_iter()
-                .chain((!has_room).then_some(now_ms.next_multiple_of(ROOM_POLL_MS)))
-                .min(),
+            backlog,
+            withheld: withheld.first().and_then(|_| row.limit_reached(&request.topic)),
+            look_again_ms: view.leases.next_visible_ms(ledger),
+            needs_load: view.leases.needs_load(
+                ledger,
+                row.open,
+                request.request_id.is_some(),
+                now_ms,
+            ),
         }))
     }
 
@@ -340,10 +375,9 @@ impl Session {
     }
 
     async fn lease(&self, request: &ReceiveRequest, lease: Lease) -> Result<Vec<Delivery>> {
-        let (lease_ms, reply) =
-            (lease.lease_ms, self.broker.writer.submit(Command::Lease(lease), self.deadline()));
+        let (lease_ms, reply) = (lease.lease_ms, self.submit(Command::Lease(lease)));
         let (hand_over, handed) = oneshot::channel();
-        let (session, group) = (self.clone(), request.group.clone());
+        let (session, group, topic) = (self.clone(), request.group.clone(), request.topic.clone());
         // A task of its own, so that what is granted to a caller who has left is released at once. Not so
         // for one with a request id: it may already hold the same leases again, through another node.
         let may_return = request.request_id.is_some();
@@ -351,7 +385,9 @@ impl Session {
             let mut unwanted = Vec::new();
             let delivered = async {
                 let granted = expect_reply!(reply.await?, Leased);
-                session.deliveries(granted, Duration::from_millis(lease_ms), &mut unwanted).await
+                session
+                    .deliveries(&topic, granted, Duration::from_millis(lease_ms), &mut unwanted)
+                    .await
             };
             if let Err(Ok(unsent)) = hand_over.send(delivered.await)
                 && !may_return
@@ -375,15 +411,24 @@ impl Session {
         Ok(deliveries)
     }
 
-    /// The leases that there is no room to deliver go to `unread`.
+    /// The leases that there is no room or no right to deliver go to `unread`.
     async fn deliveries(
         &self,
+        topic: &TopicName,
         granted: Vec<Granted>,
         lease: Duration,
         unread: &mut Vec<Receipt>,
     ) -> Result<Vec<Delivery>> {
         let leased: Vec<_> = granted.iter().map(|granted| granted.message).collect();
-        let read = self.read_leased(&leased, lease).await;
+        let read = self.read_leased(&leased, lease).await.and_then(|mut read| {
+            let mut refusal = None;
+            for stored in &mut read {
+                stored.take_if(|it| {
+                    self.permit_reading(topic, it).map_err(|error| refusal = Some(error)).is_err()
+                });
+            }
+            refusal.filter(|_| read.iter().all(Option::is_none)).map_or(Ok(read), Err)
+        });
         let is_read = |position: usize| read.as_ref().is_ok_and(|read| read[position].is_some());
         let left = granted.iter().enumerate().filter(|(position, _)| !is_read(*position));
         unread.extend(left.map(|(_, granted)| granted.receipt));

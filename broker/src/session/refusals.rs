@@ -66,13 +66,16 @@ impl Session {
         }
         let Some(group) = group else { return };
         let view = self.broker.view();
+        // Another team's list is not the caller's to fill, but it may note that it was kept out of the group.
+        let is_outsider = self.has_right(&view, Need::CONSUME.within(group)).is_err();
         let need =
             if view.groups.contains_key(group) { Need::ANY } else { Need::CONSUME.within(group) };
         let noted = view.refusals.get(group).map_or(&[][..], Vec::as_slice);
         let is_fresh = |row: &&RefusalRow| row.at_ms + NOTE_INTERVAL_MS > self.broker.now_ms(&view);
         // A full list is left alone, or many different refusals would keep displacing each other.
         let is_known = noted.iter().filter(is_fresh).any(|row| row.reason == *reason)
-            || noted.iter().filter(is_fresh).count() >= RefusalRow::KEPT;
+            || noted.iter().filter(is_fresh).count()
+                >= RefusalRow::KEPT >> usize::from(is_outsider);
         if !is_known && self.permit(&view, need).is_ok() {
             let refusal = RefusalRow {
                 reason: reason.into(),
@@ -81,7 +84,7 @@ impl Session {
                 at_ms: 0,
             };
             let note = Command::NoteRefusal { group: group.clone(), refusal };
-            drop(self.broker.writer.submit(note, self.deadline()));
+            drop(self.submit(note));
         }
     }
 

@@ -44,7 +44,7 @@ impl Session {
     pub fn identify(&self) {
         let view = self.broker.view();
         if !view.users.is_empty() {
-            let is_proven = self.has_right(&view, Need::ANY).is_ok();
+            let is_proven = self.authenticate(&view).is_ok();
             let user = self.caller.credentials.access_key().filter(|_| is_proven);
             self.tab.belongs_to(user.unwrap_or_default());
         }

@@ -79,7 +79,7 @@ impl Session {
             targets: moves.iter().map(|planned| (planned.queue, planned.after)).collect(),
             every_queue: request.queue.is_none(),
         };
-        Ok(expect_reply!(self.broker.writer.submit(seek, self.deadline()).await?, Sought))
+        Ok(expect_reply!(self.submit(self.audited(seek)).await?, Sought))
     }
 
     async fn moves(&self, request: &SeekRequest) -> Result<(TopicRow, Vec<Move>)> {
@@ -128,7 +128,7 @@ fn unacked_in(store: &Store, ledger: LedgerId, queue: QueueId) -> holdfast_stora
     let leases =
         count::<Leases>(store, (ledger, 0), (ledger, u64::MAX), |it| it.message.queue == queue);
     let last = (ledger, u64::MAX, u64::MAX);
-    Ok(leases? + count::<Blocked>(store, (ledger, 0, 0), last, |it| it.queue == queue)?)
+    Ok(leases? + count::<Blocked>(store, (ledger, 0, 0), last, |it| it.message.queue == queue)?)
 }
 
 fn count<T: Table<Key: Copy>>(

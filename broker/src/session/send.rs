@@ -4,14 +4,19 @@ use std::time::{Duration, Instant};
 
 use futures::future::Either;
 use serde::{Deserialize, Serialize};
+use tokio::time;
 
-use super::Session;
+use super::{
+    Session,
+    quotas::{Pass, REFUSAL_DELAY, Standing},
+};
 use crate::{
     Code, Error, Locator, Message, Need, Outcome, Outgoing, RecallHandle, Result, Sent, Sequence,
     TopicName, TransactionId, Visibility,
     command::{Command, Parcel, Release, Route, Send, expect_reply, text_hash},
     limits,
     tables::{HalfRow, Placed, Placement},
+    view::View,
 };
 
 const DEFAULT_FIRST_CHECK: Duration = Duration::from_secs(6);
@@ -45,6 +50,13 @@ pub enum Repeats {
     OfDeadLetter(Locator),
 }
 
+/// What the view has to say about a send that is permitted.
+#[derive(Clone, Copy)]
+struct Terms {
+    standing: Standing,
+    may_create: bool,
+}
+
 impl SendRequest {
     /// A plain send.
     pub fn new(topic: TopicName, messages: Vec<Outgoing>) -> Self {
@@ -67,30 +79,78 @@ impl Session {
         &self,
         request: SendRequest,
     ) -> impl Future<Output = Result<Vec<Sent>>> + std::marker::Send + use<> {
-        if self.permit(&self.broker.view(), Need::PRODUCE.on(&request.topic)).is_ok() {
-            return Either::Left(self.submit_send(request));
+        let terms = self.terms(&self.broker.view(), &request);
+        if let Ok(terms) = terms {
+            return Either::Left(self.submit_send(request, terms));
         }
         let session = self.clone();
         Either::Right(Box::pin(async move {
-            session.authorize(Need::PRODUCE.on(&request.topic)).await?;
-            session.submit_send(request).await
+            let terms = session.confirmed(|view| session.terms(view, &request)).await?;
+            session.submit_send(request, terms).await
         }))
     }
 
-    fn submit_send(&self, request: SendRequest) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
+    fn terms(&self, view: &View, request: &SendRequest) -> Result<Terms> {
+        match self.permit(view, Need::PRODUCE.on(&request.topic)) {
+            Err(error)
+                if error.code == Code::Forbidden && self.hands_back_its_own(view, request) => {}
+            permitted => permitted?,
+        }
+        let may_create =
+            !view.topics.contains_key(&request.topic) && request.topic.owner().is_none();
+        Ok(Terms { standing: self.standing(view), may_create })
+    }
+
+    /// Whether these are copies for a group's own topic, of messages that the caller consumes in that group.
+    fn hands_back_its_own(
+        &self,
+        view: &View,
+        SendRequest { topic, messages, .. }: &SendRequest,
+    ) -> bool {
+        let Some(group) = topic.owner() else { return false };
+        let is_own = |origin: TopicName| {
+            origin.owner().is_none()
+                && view.contact(&group, &origin).is_some()
+                && self.has_right(view, Need::CONSUME.on(&origin).within(&group)).is_ok()
+        };
+        messages.iter().all(|copy| copy.message.retry_topic().is_some_and(is_own))
+    }
+
+    fn submit_send(
+        &self,
+        request: SendRequest,
+        terms: Terms,
+    ) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
         let (arrived, latency) = (Instant::now(), self.broker.metrics.sends.clone());
-        let submitted = self.describe(&request).map(|send| {
+        let submitted = self.describe(&request).and_then(|send| {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
+            let pass = self.admit_send(
+                terms.standing,
+                messages.len(),
+                messages.iter().map(Message::size).sum(),
+            )?;
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
-            let (writer, room, send) =
-                (&self.broker.writer, self.tab.hand_over(), Command::Send(send));
-            (ids, writer.submit_with_messages(request.topic, send, messages, room, self.deadline()))
+            let send = self.paid(Command::Send(send), pass.cost_us);
+            let send = if terms.may_create { self.audited(send) } else { send };
+            let (writer, room) = (&self.broker.writer, self.tab.hand_over());
+            Ok((
+                ids,
+                pass,
+                writer.submit_with_messages(request.topic, send, messages, room, self.deadline()),
+            ))
         });
         async move {
-            let (ids, reply) = submitted?;
+            if submitted.as_ref().is_err_and(|error| error.code == Code::RateLimited) {
+                Box::pin(time::sleep(REFUSAL_DELAY)).await;
+            }
+            let (ids, Pass { in_flight, ack_at, .. }, reply) = submitted?;
             let placements = expect_reply!(reply.await?, Placed);
+            drop(in_flight);
             latency.observe_since(arrived);
+            if let Some(ack_at) = ack_at {
+                Box::pin(time::sleep_until(ack_at)).await;
+            }
             Ok(ids.into_iter().zip(placements).map(|(id, placement)| sent(id, placement)).collect())
         }
     }
@@ -144,7 +204,7 @@ impl Session {
             self.broker.read_message(handle.locator).await?.filter(|(sent_to, _)| sent_to == topic);
         let id = recalled.map(|(_, message)| message.id).unwrap_or_default();
         let recall = Command::Recall { topic: topic.clone(), handle, id };
-        Ok(expect_reply!(self.broker.writer.submit(recall, self.deadline()).await?, Recalled))
+        Ok(expect_reply!(self.submit(recall).await?, Recalled))
     }
 }
 

@@ -44,7 +44,7 @@ impl Session {
         let is_known = |receipt: &Receipt| !unknown.contains(&receipt.ledger);
         let known = receipts.iter().copied().filter(is_known).collect();
         let settle = Command::Settle { group: group.clone(), receipts: known, settlement };
-        let reply = self.broker.writer.submit(settle, self.deadline()).await?;
+        let reply = self.submit(settle).await?;
         let mut settled = expect_reply!(reply, Settled).into_iter();
         let results = receipts.iter().map(|receipt| match is_known(receipt) {
             true => settled.next().expect("apply answers each receipt"),
@@ -115,7 +115,7 @@ impl Session {
         while started.elapsed() < MAX_RENEWAL {
             let is_member = {
                 let view = self.broker.view();
-                receipts.retain(|receipt| view.leases.is_renewable(receipt));
+                receipts.retain(|receipt| view.leases.may_be_renewable(receipt));
                 view.member(&group, &member).is_some()
             };
             if receipts.is_empty() {
@@ -128,8 +128,8 @@ impl Session {
             was_member = is_member;
             if is_member && renewed.elapsed() >= interval {
                 let renew = Command::Renew { receipts: receipts.clone(), lease_ms };
-                if self.write(Need::CONSUME.within(&group), renew).await.is_ok() {
-                    renewed = Instant::now();
+                if let Ok(reply) = self.write(Need::CONSUME.within(&group), renew).await {
+                    (receipts, renewed) = (expect_reply!(reply, Renewed), Instant::now());
                 }
             }
             time::sleep(RENEWAL_TICK).await;

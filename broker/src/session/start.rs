@@ -84,7 +84,7 @@ impl Session {
         };
         if !self.confirmed(unknown).await?.is_empty() {
             let commands = self.current(unknown).await?.into_iter();
-            try_join_all(commands.map(|it| self.broker.writer.submit(it, self.deadline()))).await?;
+            try_join_all(commands.map(|it| self.submit(it))).await?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl Session {
             }
         }
         let subscribe = Command::Subscribe { of: of.clone(), filter, start: offsets };
-        self.broker.writer.submit(subscribe, self.deadline()).await.map(drop)
+        self.submit(subscribe).await.map(drop)
     }
 
     async fn resolve_start(&self, topic: TopicId, queue: QueueId, start: Start) -> Result<Offset> {

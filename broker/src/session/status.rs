@@ -1,9 +1,13 @@
 //! What operators watch. It comes from this node's view, so that it is there when no leader is.
 
 use super::Session;
-use crate::{Broker, Cluster, GroupName, Need, Result};
+use crate::{
+    AccessKey, Broker, Cluster, GroupName, Need, Result,
+    view::{View, reached::Reached},
+};
 
-const HOLDERS_SHOWN: usize = 100;
+/// Of the groups that hold a topic back, and likewise of the limits reached.
+const SHOWN: usize = 100;
 
 /// What a group has yet to deal with.
 #[derive(Clone, Debug)]
@@ -23,12 +27,11 @@ pub struct Backlog {
 impl Session {
     /// [`Broker::cluster`], for any user.
     pub async fn cluster(&self) -> Result<Cluster> {
-        let known = self.has_right(&self.broker.view(), Need::ANY);
+        let mut known = self.has_right(&self.broker.view(), Need::ANY);
         if known.is_err() && self.barrier().await.is_ok() {
-            self.has_right(&self.broker.view(), Need::ANY)?;
-        } else {
-            known?;
+            known = self.has_right(&self.broker.view(), Need::ANY);
         }
+        self.slowed(known).await?;
         let mut cluster = Broker(self.broker.clone()).cluster();
         let (holders, refuses_sends) = self.broker.ageing.holders();
         let view = self.broker.view();
@@ -37,7 +40,7 @@ impl Session {
         let visible = |&(topic, group): &(_, _)| {
             self.has_right(&view, Need::ANY.on(topic).within(group)).is_ok()
         };
-        for (topic, group) in pairs.filter(visible).take(HOLDERS_SHOWN) {
+        for (topic, group) in pairs.filter(visible).take(SHOWN) {
             let fact = format!("group {group} holds back topic {topic}, past its 72 hours");
             match refuses_sends {
                 true => cluster
@@ -46,17 +49,33 @@ impl Session {
                 false => cluster.warnings.push(fact),
             }
         }
+        let reached = view.limits_reached().into_iter().filter(|it| self.is_concerned(&view, it));
+        cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
+        let most = self.broker.config.max_held_pulls;
+        if cluster.held_pulls >= most {
+            cluster.warnings.push(format!("node {} holds its limit of {most} pulls", cluster.node));
+        }
         Ok(cluster)
     }
 
-    /// The backlog of each group that the caller may consume in.
+    fn is_concerned(&self, view: &View, Reached { topic, group, user, .. }: &Reached<'_>) -> bool {
+        let is_own = |user: &AccessKey| self.seat().is_some_and(|seat| seat.name == *user);
+        let need = match user {
+            Some(user) if !is_own(user) => Need::ADMINISTER,
+            _ => Need { topic: *topic, group: *group, ..Need::ANY },
+        };
+        self.has_right(view, need).is_ok()
+    }
+
+    /// The backlog of each group that the caller may consume in or monitor.
     pub fn backlogs(&self) -> Vec<Backlog> {
         // One look for each group, so that apply never waits for more than one.
         let groups: Vec<GroupName> = self.broker.view().groups.keys().cloned().collect();
         let backlog = |group: GroupName| {
             let view = self.broker.view();
-            self.has_right(&view, Need::CONSUME.within(&group)).ok()?;
-            let info = self.describe_group(&view, &group, view.groups.get(&group)?);
+            let may = |right: Need<'_>| self.has_right(&view, right.within(&group)).is_ok();
+            let right = [Need::MONITOR, Need::CONSUME].into_iter().find(|right| may(*right))?;
+            let info = self.describe_group(&view, &group, view.groups.get(&group)?, right);
             let lag =
                 info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum();
             let topics_held_back =

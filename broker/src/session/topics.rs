@@ -84,8 +84,11 @@ impl Session {
     /// Creates a topic, or changes the settings that are given. Safe to repeat.
     pub async fn put_topic(&self, name: &TopicName, change: TopicChange) -> Result<Topic> {
         change.check(name)?;
-        self.write(Need::ADMINISTER.on(name), Command::PutTopic { topic: name.clone(), change })
-            .await?;
+        self.administer(
+            Need::ADMINISTER.on(name),
+            Command::PutTopic { topic: name.clone(), change },
+        )
+        .await?;
         let view = self.broker.view();
         Ok(describe(&view, name, view.topic(name)?))
     }
@@ -143,6 +146,7 @@ impl Session {
             Err(error) if error.code == Code::TopicNotFound && may_create => {
                 let create =
                     Command::PutTopic { topic: name.clone(), change: TopicChange::default() };
+                let create = if name.owner().is_some() { create } else { self.audited(create) };
                 self.write(Need::ANY.on(name), create).await?;
                 self.queue_count(name).await
             }
@@ -166,7 +170,7 @@ impl Session {
     /// Deletes a topic with its messages, pending ones included. Its groups will read a new topic of this
     /// name from the beginning.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
-        self.write(Need::ADMINISTER.on(name), Command::DeleteTopic { topic: name.clone() })
+        self.administer(Need::ADMINISTER.on(name), Command::DeleteTopic { topic: name.clone() })
             .await
             .map(drop)
     }

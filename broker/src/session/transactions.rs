@@ -5,15 +5,17 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use holdfast_storage::{Read, Store};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::Session;
 use crate::{
-    Locator, Message, Need, QueueId, Result, Room, TopicName, TransactionId,
+    Code, Locator, Message, Need, QueueId, Result, Room, TopicName, TransactionId,
     broker::Shared,
     command::{Command, expect_reply},
-    tables::HalfRow,
+    error::no_such_transaction,
+    tables::{Checks, HalfRow, Halves, NO_TOPIC, Verdicts},
     view::View,
 };
 
@@ -21,6 +23,8 @@ use crate::{
 const BACKLOG: usize = 64;
 /// What a producer's place costs while no check waits for it.
 const CHECKER_BYTES: usize = 10 << 10;
+/// The half messages of one scope that are looked at in one round, and those that are claimed in one command.
+const PAGE_ROWS: usize = 256;
 
 /// Which half messages a producer can be asked about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +33,15 @@ pub enum CheckScope {
     Topic(TopicName),
     /// Those that name this producer group.
     ProducerGroup(String),
+}
+
+impl CheckScope {
+    fn hash(&self) -> u64 {
+        match self {
+            Self::Topic(topic) => HalfRow::scope("", topic.as_str()),
+            Self::ProducerGroup(group) => HalfRow::scope(group, ""),
+        }
+    }
 }
 
 /// A question to a producer, answered with [`Session::end_transaction`] or not at all.
@@ -60,7 +73,41 @@ impl TransactionChecks {
 
 /// The producers connected to this node.
 #[derive(Default)]
-pub(crate) struct Checkers(Mutex<HashMap<CheckScope, Vec<Checker>>>);
+pub(crate) struct Checkers(Mutex<HashMap<u64, (Bookmark, Vec<Checker>)>>);
+
+/// How far a scope's rows in `Checks` have been read.
+#[derive(Clone, Copy, Default)]
+struct Bookmark {
+    /// No row is due before this. A scan that starts here passes no tombstones of the transactions that have ended.
+    floor_ms: u64,
+    /// Where the next round goes on, so that halves which nobody here can be asked about hide no others.
+    next: Option<(u64, Locator)>,
+}
+
+impl Bookmark {
+    /// The next page of what is due. No row that is yet to be written is due before `log_time_ms`.
+    fn turn(
+        &mut self,
+        store: &Store,
+        scope: u64,
+        (log_time_ms, now_ms): (u64, u64),
+    ) -> holdfast_storage::Result<Vec<(Locator, HalfRow)>> {
+        let (state, (from_ms, from)) =
+            (store.read(), self.next.unwrap_or((self.floor_ms, Locator::default())));
+        let last = (scope, now_ms.max(from_ms), Locator::LAST);
+        let mut page = state.scan::<Checks>((scope, from_ms, from)..=last, PAGE_ROWS + 1)?;
+        if self.next.is_none() {
+            let first_ms = page.first().map_or(u64::MAX, |((_, due_ms, _), ())| *due_ms);
+            self.floor_ms = self.floor_ms.max(first_ms.min(log_time_ms));
+        }
+        self.next = page.get(PAGE_ROWS).map(|((_, due_ms, locator), ())| (*due_ms, *locator));
+        page.truncate(PAGE_ROWS);
+        let halves = page
+            .into_iter()
+            .map(|((_, _, at), ())| Ok(state.get::<Halves>(&at)?.map(|half| (at, half))));
+        halves.filter_map(Result::transpose).collect()
+    }
+}
 
 struct Checker {
     session: Session,
@@ -75,12 +122,36 @@ impl Session {
         TransactionId(locator): TransactionId,
         commit: bool,
     ) -> Result<()> {
-        let topic_of = |view: &View| view.halves.get(&locator).map(|half| half.topic.clone());
-        let known = topic_of(&self.broker.view());
-        let topic =
-            if known.is_some() { known } else { self.current(|view| Ok(topic_of(view))).await? };
-        let need = Need { topic: topic.as_ref(), ..Need::PRODUCE };
-        self.write(need, Command::EndTransaction { locator, commit }).await.map(drop)
+        self.authorize(Need::PRODUCE).await?;
+        if self.seat().is_some() {
+            let topic = self.topic_of_transaction(locator).await?;
+            // Transaction ids can be guessed, so the refusal must not name the topic.
+            self.authorize(Need { topic: topic.as_ref(), ..Need::PRODUCE }).await.map_err(
+                |error| match error.code {
+                    Code::Forbidden => error
+                        .code
+                        .because("the transaction is of a topic that the user may not produce to"),
+                    _ => error,
+                },
+            )?;
+        }
+        self.submit(Command::EndTransaction { locator, commit }).await.map(drop)
+    }
+
+    /// `None` for one that has ended, and whose message is gone.
+    async fn topic_of_transaction(&self, locator: Locator) -> Result<Option<TopicName>> {
+        let half = || self.broker.on_disk(move |store| store.read().get::<Halves>(&locator));
+        if let Some(half) = half().await? {
+            return Ok(Some(half.topic));
+        }
+        self.barrier().await?;
+        if let Some(half) = half().await? {
+            return Ok(Some(half.topic));
+        }
+        let verdict =
+            self.broker.on_disk(move |store| store.read().get::<Verdicts>(&(NO_TOPIC, locator)));
+        verdict.await?.ok_or_else(no_such_transaction)?;
+        self.broker.home_topic(locator).await
     }
 
     /// Offers to be asked about undecided transactions, on the topics that the caller may produce to.
@@ -91,7 +162,7 @@ impl Session {
         }
         let room = self.tab.lasting(CHECKER_BYTES)?;
         let (questions, checks) = mpsc::channel(BACKLOG);
-        self.broker.checkers.0.lock().entry(scope).or_default().push(Checker {
+        self.broker.checkers.0.lock().entry(scope.hash()).or_default().1.push(Checker {
             session: self.clone(),
             questions,
             _room: room,
@@ -106,10 +177,14 @@ type Question = (HalfRow, mpsc::OwnedPermit<TransactionCheck>, Room);
 impl Checkers {
     /// Asks this node's producers about the half messages that are due.
     pub(crate) async fn ask_due(&self, broker: &Arc<Shared>) -> Result<()> {
-        let mut questions = self.due(broker);
-        if questions.is_empty() {
-            return Ok(());
+        let mut questions = self.due(broker).await?.into_iter().peekable();
+        while questions.peek().is_some() {
+            Self::ask(broker, questions.by_ref().take(PAGE_ROWS).collect()).await?;
         }
+        Ok(())
+    }
+
+    async fn ask(broker: &Shared, mut questions: HashMap<Locator, Question>) -> Result<()> {
         let claim = Command::ClaimChecks { halves: questions.keys().copied().collect() };
         for locator in expect_reply!(broker.write(claim).await?, Claimed) {
             let (half, producer, room) =
@@ -131,37 +206,52 @@ impl Checkers {
         Ok(())
     }
 
-    fn due(&self, broker: &Shared) -> HashMap<Locator, Question> {
+    async fn due(&self, broker: &Shared) -> Result<Vec<(Locator, Question)>> {
+        let bookmarks = self.bookmarks();
+        let (has_halves, times) = {
+            let view = broker.view();
+            (view.totals.halves > 0, (view.log_time_ms, broker.now_ms(&view)))
+        };
+        let mut questions = Vec::new();
+        for (scope, mut bookmark) in bookmarks.into_iter().filter(|_| has_halves) {
+            let turn = move |store: &Store| Ok((bookmark.turn(store, scope, times)?, bookmark));
+            let (halves, bookmark) = broker.on_disk(turn).await?;
+            if let Some((kept, producers)) = self.0.lock().get_mut(&scope) {
+                *kept = bookmark;
+                let view = broker.view();
+                questions.extend(
+                    halves
+                        .into_iter()
+                        .filter_map(|(at, half)| Some((at, question(&view, half, producers)?))),
+                );
+            }
+        }
+        Ok(questions)
+    }
+
+    /// Of the scopes that still have a producer.
+    fn bookmarks(&self) -> Vec<(u64, Bookmark)> {
         let mut checkers = self.0.lock();
-        checkers.retain(|_, producers| {
+        checkers.retain(|_, (_, producers)| {
             producers.retain(|producer| !producer.questions.is_closed());
             !producers.is_empty()
         });
-        if checkers.is_empty() {
-            return HashMap::new();
-        }
-        let view = broker.view();
-        let now_ms = broker.now_ms(&view);
-        let due = view.halves.iter().filter(|(_, half)| half.next_check_ms <= now_ms);
-        let questions = due.filter_map(|(locator, half)| {
-            let producers = checkers.get(&match half.producer_group.as_str() {
-                "" => CheckScope::Topic(half.topic.clone()),
-                group => CheckScope::ProducerGroup(group.into()),
-            })?;
-            // Each check goes to another producer, in case one of them does not know.
-            let in_turn = producers.iter().cycle().skip(half.checks as usize).take(producers.len());
-            let mut allowed = in_turn
-                .filter(|each| each.session.permit(&view, Need::PRODUCE.on(&half.topic)).is_ok());
-            let bytes = usize::try_from(half.pending.bytes).ok()?;
-            allowed.find_map(|Checker { session, questions, .. }| {
-                let place = questions.clone().try_reserve_owned().ok()?;
-                Some((*locator, (half.clone(), place, session.tab.try_notice(bytes)?)))
-            })
-        });
-        questions.take(1024).collect()
+        checkers.iter().map(|(scope, (bookmark, _))| (*scope, *bookmark)).collect()
     }
 
     pub(crate) fn close(&self) {
         self.0.lock().clear();
     }
+}
+
+fn question(view: &View, half: HalfRow, producers: &[Checker]) -> Option<Question> {
+    // Each check goes to another producer, in case one of them does not know.
+    let in_turn = producers.iter().cycle().skip(half.checks as usize).take(producers.len());
+    let mut allowed =
+        in_turn.filter(|each| each.session.permit(view, Need::PRODUCE.on(&half.topic)).is_ok());
+    let bytes = usize::try_from(half.pending.bytes).ok()?;
+    let (place, room) = allowed.find_map(|Checker { session, questions, .. }| {
+        Some((questions.clone().try_reserve_owned().ok()?, session.tab.try_notice(bytes)?))
+    })?;
+    Some((half, place, room))
 }

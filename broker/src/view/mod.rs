@@ -6,24 +6,28 @@
 mod holders;
 mod leases;
 mod publish;
+mod reach;
+pub(crate) mod reached;
 mod recent_runs;
 
 use std::{collections::BTreeMap, ops::Range, time::Instant};
 
 pub(crate) use self::{
     holders::{Holders, Overdue},
+    leases::Window,
     publish::Publisher,
+    reach::Reach,
 };
 use self::{leases::LeaseIndex, recent_runs::RecentRuns};
 use crate::{
-    AccessKey, Code, Error, GroupName, GroupSettings, Locator, Member, MemberId, Offset, Pendings,
-    QueueId, Result, TopicName,
-    ids::{LedgerId, SubscriptionId, TopicId},
+    AccessKey, Code, Error, GroupName, GroupSettings, Member, MemberId, Offset, Pendings, QueueId,
+    Result, TopicName,
+    ids::{LedgerId, SubscriptionId, TopicId, UserId},
     limits,
     run_clock::RunClock,
     tables::{
-        AssignmentRow, ContactRow, Grave, HalfRow, LedgerRow, OffsetRow, QueueRow, RefusalRow,
-        SubscriptionRow, TopicRow, TotalsRow, UserRow,
+        AssignmentRow, ContactRow, Grave, LedgerRow, OffsetRow, QueueRow, RefusalRow,
+        SubscriptionRow, TopicRow, TotalsRow, UsageRow, UserRow,
     },
 };
 
@@ -36,7 +40,6 @@ pub(crate) struct View {
     pub(crate) topics: BTreeMap<TopicName, TopicRow>,
     queues: BTreeMap<(TopicId, QueueId), QueueRow>,
     pub(crate) recent_runs: RecentRuns,
-    pub(crate) halves: BTreeMap<Locator, HalfRow>,
     pub(crate) groups: BTreeMap<GroupName, GroupSettings>,
     subscriptions: BTreeMap<(GroupName, TopicId), SubscriptionRow>,
     pub(crate) offsets: BTreeMap<(SubscriptionId, QueueId), OffsetRow>,
@@ -53,6 +56,7 @@ pub(crate) struct View {
     pending: BTreeMap<TopicId, Pendings>,
     pub(crate) refusals: BTreeMap<GroupName, Vec<RefusalRow>>,
     detached: BTreeMap<TopicId, Offset>,
+    usages: BTreeMap<UserId, UsageRow>,
 }
 
 pub(crate) fn no_such_topic(name: &TopicName) -> Error {
@@ -109,6 +113,10 @@ impl View {
         self.pending.get(&topic).copied().unwrap_or_default()
     }
 
+    pub(crate) fn usage(&self, user: UserId) -> UsageRow {
+        self.usages.get(&user).copied().unwrap_or_default()
+    }
+
     pub(crate) fn contact(&self, group: &GroupName, topic: &TopicName) -> Option<ContactRow> {
         self.contacts.get(&(group.clone(), topic.clone())).copied()
     }
@@ -116,9 +124,9 @@ impl View {
     pub(crate) fn contacts_of<'a>(
         &'a self,
         group: &'a GroupName,
-    ) -> impl Iterator<Item = &'a ContactRow> {
+    ) -> impl Iterator<Item = (&'a TopicName, &'a ContactRow)> {
         let from_first = self.contacts.range((group.clone(), TopicName::lowest())..);
-        from_first.take_while(move |((of, _), _)| of == group).map(|(_, row)| row)
+        from_first.take_while(move |((of, _), _)| of == group).map(|((_, topic), row)| (topic, row))
     }
 
     pub(crate) fn audience<'a>(

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     mem,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use holdfast_storage::{Changes, Read, Reader, Result, Table};
@@ -13,14 +13,15 @@ use tokio::sync::{Notify, broadcast};
 
 use super::View;
 use crate::{
-    GroupName, Offset, TopicName,
+    AccessKey, AuditEvent, Change, GroupName, Offset, TopicName,
     hold::{HoldKey, PullRequestHoldService},
     metrics::Metrics,
     tables::{
-        Assignments, Audiences, Clock, Contacts, Detached, Graves, Groups, Halves, Leases, Ledgers,
+        Assignments, Audiences, Audit, Clock, Contacts, Detached, Graves, Groups, Leases, Ledgers,
         Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs, Subscriptions, Topics,
-        Totals, Users,
+        Totals, Usages, Users,
     },
+    tenants::Tenants,
 };
 
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub(crate) struct Publisher {
     pub(crate) group_changes: broadcast::Sender<GroupName>,
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) metrics: Metrics,
+    pub(crate) tenants: Arc<Tenants>,
     /// What retention has taken unread since that was last logged.
     pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
 }
@@ -69,7 +71,7 @@ struct Wakeups {
 
 impl Publisher {
     pub(crate) fn new(holds: Arc<PullRequestHoldService>, metrics: Metrics) -> Self {
-        let (view, timers_changed, missed) = Default::default();
+        let (view, timers_changed, missed, tenants) = Default::default();
         Self {
             view,
             holds,
@@ -77,6 +79,7 @@ impl Publisher {
             timers_changed,
             metrics,
             missed,
+            tenants,
         }
     }
 
@@ -100,8 +103,26 @@ impl Publisher {
                 *self.missed.lock().entry(key).or_default() += contact.missed - before;
             }
         }
-        let wakeups = view.absorb(changes)?;
+        for (user, usage) in Source::rows::<Usages>(changes)? {
+            let spent_us =
+                usage.unwrap_or_default().spent_us.saturating_sub(view.usage(user).spent_us);
+            if spent_us > 0 {
+                self.tenants.of(user).rate.spend(Duration::from_micros(spent_us));
+            }
+        }
+        let (had_users, wakeups) = (view.users.len(), view.absorb(changes)?);
+        view.absorb_leases(changes)?;
+        let has_lost_its_users = had_users > 0 && view.users.is_empty();
         drop(view);
+        Source::rows::<Audit>(changes)?
+            .into_iter()
+            .filter_map(|(_, event)| event)
+            .for_each(log_event);
+        if has_lost_its_users {
+            tracing::warn!(
+                "the last user was deleted, so this cluster no longer asks for credentials"
+            );
+        }
         self.wake(wakeups);
         Ok(())
     }
@@ -109,6 +130,9 @@ impl Publisher {
     pub(crate) fn reload(&self, state: &Reader<'_>) -> Result<()> {
         let mut fresh = View::default();
         let wakeups = fresh.absorb(state)?;
+        for (id, _) in fresh.ledgers.iter().filter(|(_, ledger)| ledger.open > 0) {
+            fresh.leases.start_cold(*id);
+        }
         let stale = mem::replace(&mut *self.view.write(), fresh);
         let groups = wakeups
             .groups
@@ -163,7 +187,7 @@ impl View {
         self.absorb_consumption(source, &mut wake)?;
         mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
         mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
-        mirror::<Halves>(source, &mut self.halves, |_, _| {})?;
+        mirror::<Usages>(source, &mut self.usages, |_, _| {})?;
         mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
         mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
         mirror::<Contacts>(source, &mut self.contacts, |_, _| {})?;
@@ -190,10 +214,29 @@ impl View {
         })?;
         mirror::<Ledgers>(source, &mut self.ledgers, |_, row| {
             wake.keys.extend(row.map(|row| HoldKey::Topic(row.topic)))
-        })?;
-        source.rows::<Leases>()?.into_iter().for_each(|(key, row)| self.leases.set(key, row));
+        })
+    }
+
+    /// Call it after [`absorb`](Self::absorb).
+    fn absorb_leases(&mut self, changes: &Changes) -> Result<()> {
+        for (key @ (ledger, _), row) in Source::rows::<Leases>(changes)? {
+            if self.ledgers.contains_key(&ledger) {
+                self.leases.set(key, row);
+            }
+        }
+        for (ledger, row) in Source::rows::<Ledgers>(changes)? {
+            if row.is_none_or(|row| row.open == 0) {
+                self.leases.forget(ledger);
+            }
+        }
         Ok(())
     }
+}
+
+fn log_event(AuditEvent { number, actor, change, .. }: AuditEvent) {
+    let user = actor.user.as_ref().map_or("", AccessKey::as_str);
+    let Change { action, target, old, new } = change;
+    tracing::info!(number, user, address = actor.address, action, target, %old, %new, "audit");
 }
 
 /// Copies a table's rows into `map`, showing each to `observe`.

@@ -121,11 +121,14 @@ impl Worker {
         progress: &watch::Sender<Progress>,
         pulled: mpsc::Sender<Vec<StoredMessage>>,
     ) -> Result<Infallible> {
-        let Consumer { client, topic, filter, .. } = &self.session.settings;
+        let Consumer { client, group, topic, filter, .. } = &self.session.settings;
         loop {
             let _ = progress.subscribe().wait_for(|progress| progress.span() < MAX_SPAN).await;
-            let pull =
-                client.pull(topic, self.queue, offset).max(PULL_MESSAGES).filter(filter.clone());
+            let pull = client
+                .pull(topic, self.queue, offset)
+                .group(group)
+                .max(PULL_MESSAGES)
+                .filter(filter.clone());
             let reply = persist(|| pull.clone().into_future()).await?;
             offset = resume_after(offset, &reply);
             progress.send_modify(|progress| {

@@ -9,7 +9,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{Outbox, window::Window};
-use crate::{Error, call::Backoff, proto::send_stream_response::Outcome, transport::Node};
+use crate::{Code, Error, call::Backoff, proto::send_stream_response::Outcome, transport::Node};
 
 /// With this many requests in flight, a batch that still has room waits and grows.
 const EAGER_REQUESTS: usize = 2;
@@ -39,10 +39,13 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
             () = nodes.outranked(index) => node.silence(),
         };
         let (transient, busy) = (error.is_transient(), driver.window.len() > 0);
+        let is_nodes_fault = error.code() != Code::RateLimited;
         tracing::debug!(%error, "a send stream ended");
         driver.window.interrupted(error, Instant::now());
         if transient && busy {
-            nodes.failed(index);
+            if is_nodes_fault {
+                nodes.failed(index);
+            }
             sleep(driver.backoff.next()).await;
         }
     }

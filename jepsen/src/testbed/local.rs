@@ -107,6 +107,7 @@ impl Machine {
             spec.prefix.extend(network.enter().map(OsString::from));
             spec.listen = SocketAddr::new(network.ip, CLIENT_PORT);
             spec.peer = SocketAddr::new(network.ip, PEER_PORT);
+            spec.args.push("--allow-anonymous".into());
         }
         if let Some(clock) = &self.clock {
             spec.prefix.extend(clock.prefix());

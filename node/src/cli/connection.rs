@@ -28,7 +28,7 @@ pub(crate) struct Connection {
     /// Give up on a request after this long
     #[arg(long, global = true, env = "HOLDFAST_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "15s", value_parser = parse::duration)]
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// The user to act as
     #[arg(long, global = true, env = "HOLDFAST_ACCESS_KEY", value_name = "KEY")]
     access_key: Option<String>,
@@ -54,7 +54,7 @@ impl Connection {
                 Code::Unavailable if self.servers.join(",") == DEFAULT_SERVERS => {
                     " (start nodes with `holdfast dev`, or name yours with --servers)"
                 }
-                Code::Forbidden => " (try --tls, or --tls-ca)",
+                Code::Forbidden if error.message().contains("TLS") => " (try --tls, or --tls-ca)",
                 Code::WrongCluster => " (check --servers, or choose with --cluster-id)",
                 _ => "",
             };

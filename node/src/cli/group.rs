@@ -63,6 +63,9 @@ struct Settings {
     /// The wait after the first failure, the second, and so on. The last one repeats
     #[arg(long, value_name = "DURATION,...", value_delimiter = ',', value_parser = parse::millis)]
     retry_delays: Vec<u64>,
+    /// The most messages that the group gets in a second; 0 for no limit [at creation: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_rate: Option<u64>,
 }
 
 #[derive(clap::Args)]
@@ -128,8 +131,17 @@ impl Args {
 }
 
 impl From<Settings> for PutGroupRequest {
-    fn from(Settings { group: name, fifo, max_attempts, retry_delays }: Settings) -> Self {
-        Self { name, fifo, max_attempts, retry_delays_ms: retry_delays, ..Self::default() }
+    fn from(
+        Settings { group: name, fifo, max_attempts, retry_delays, max_rate }: Settings,
+    ) -> Self {
+        Self {
+            name,
+            fifo,
+            max_attempts,
+            retry_delays_ms: retry_delays,
+            max_rate,
+            ..Self::default()
+        }
     }
 }
 
@@ -156,13 +168,17 @@ impl Seek {
     }
 }
 
-fn settings(group: &Group) -> [Vec<String>; 4] {
+fn settings(group: &Group) -> [Vec<String>; 5] {
     let delays: Vec<_> = group.retry_delays_ms.iter().copied().map(output::duration).collect();
     [
         row!["group", group.name],
         row!["fifo", group.fifo],
         row!["max attempts", group.max_attempts],
         row!["retry delays", delays.join(",")],
+        row![
+            "max rate",
+            if group.max_rate == 0 { "no limit".into() } else { format!("{}/s", group.max_rate) }
+        ],
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The client commands. Each prints tables for people, or with `--json` the shapes of the HTTP API.
 
+pub(crate) mod audit;
 pub(crate) mod backup;
 pub(crate) mod cluster;
 mod connection;

@@ -1,7 +1,7 @@
-//! Topics, the cluster and its users.
+//! Topics and the cluster.
 
 use holdfast_proto::v1 as proto;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::each;
 
@@ -120,87 +120,5 @@ impl From<proto::cluster::Node> for Node {
             version,
         } = value;
         Self { id, role, address, peer_address, reachable, lag, held_pulls, version }
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct User {
-    access_key: String,
-    grants: Vec<Grant>,
-}
-
-impl From<proto::User> for User {
-    fn from(value: proto::User) -> Self {
-        let proto::User { access_key, grants } = value;
-        Self { access_key, grants: each(grants) }
-    }
-}
-
-/// The one reply that shows a secret.
-#[derive(Debug, Serialize)]
-pub(crate) struct NewUser {
-    #[serde(flatten)]
-    user: User,
-    secret: String,
-}
-
-impl From<proto::CreateUserResponse> for NewUser {
-    fn from(value: proto::CreateUserResponse) -> Self {
-        let proto::CreateUserResponse { user, secret } = value;
-        Self { user: user.unwrap_or_default().into(), secret }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Grant {
-    right: Right,
-    #[serde(default)]
-    topics: String,
-    #[serde(default)]
-    groups: String,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Right {
-    /// Send messages
-    Produce,
-    /// Read messages
-    Consume,
-    /// Produce, consume, and change settings
-    Administer,
-    /// A right that is newer than this program.
-    #[serde(skip_deserializing)]
-    #[value(skip)]
-    Unknown,
-}
-
-impl From<proto::Grant> for Grant {
-    fn from(grant: proto::Grant) -> Self {
-        let right = match grant.right() {
-            proto::Right::Produce => Right::Produce,
-            proto::Right::Consume => Right::Consume,
-            proto::Right::Administer => Right::Administer,
-            proto::Right::Unspecified => Right::Unknown,
-        };
-        Self { right, topics: grant.topics, groups: grant.groups }
-    }
-}
-
-impl From<Grant> for proto::Grant {
-    fn from(Grant { right, topics, groups }: Grant) -> Self {
-        Self { right: proto::Right::from(right).into(), topics, groups }
-    }
-}
-
-impl From<Right> for proto::Right {
-    fn from(right: Right) -> Self {
-        match right {
-            Right::Produce => Self::Produce,
-            Right::Consume => Self::Consume,
-            Right::Administer => Self::Administer,
-            Right::Unknown => Self::Unspecified,
-        }
     }
 }

@@ -11,12 +11,13 @@ pub(crate) struct Group {
     fifo: bool,
     max_attempts: u32,
     retry_delays_ms: Vec<u64>,
+    max_rate: u64,
 }
 
 impl From<proto::Group> for Group {
     fn from(value: proto::Group) -> Self {
-        let proto::Group { name, fifo, max_attempts, retry_delays_ms } = value;
-        Self { name, fifo, max_attempts, retry_delays_ms }
+        let proto::Group { name, fifo, max_attempts, retry_delays_ms, max_rate } = value;
+        Self { name, fifo, max_attempts, retry_delays_ms, max_rate }
     }
 }
 

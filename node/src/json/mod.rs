@@ -3,11 +3,12 @@
 mod admin;
 mod group;
 mod message;
+mod user;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::{admin::*, group::*, message::*};
+pub(crate) use self::{admin::*, group::*, message::*, user::*};
 use crate::parse::with_nearest_key;
 
 /// Reads one JSON object, after any byte order mark. An error names the key at fault, and for a

@@ -24,7 +24,9 @@ pub(super) fn statuses(code: Code) -> (Http, Grpc) {
         Code::WrongCluster => (Http::MISDIRECTED_REQUEST, Grpc::FailedPrecondition),
         Code::Unauthenticated => (Http::UNAUTHORIZED, Grpc::Unauthenticated),
         Code::Forbidden => (Http::FORBIDDEN, Grpc::PermissionDenied),
-        Code::TooManyHolds | Code::Overloaded => (Http::TOO_MANY_REQUESTS, Grpc::ResourceExhausted),
+        Code::TooManyHolds | Code::Overloaded | Code::RateLimited => {
+            (Http::TOO_MANY_REQUESTS, Grpc::ResourceExhausted)
+        }
         Code::Unavailable => (Http::SERVICE_UNAVAILABLE, Grpc::Unavailable),
         Code::OutcomeUnknown => (Http::GATEWAY_TIMEOUT, Grpc::DeadlineExceeded),
         Code::DiskFull => (Http::INSUFFICIENT_STORAGE, Grpc::ResourceExhausted),

@@ -17,13 +17,14 @@ mod logs;
 mod metrics;
 mod native;
 mod net;
+pub(crate) mod recovery;
 mod store;
 mod tls;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use holdfast_broker::Broker;
+use holdfast_broker::{Admission, Broker};
 use holdfast_rocketmq::Remoting;
 use holdfast_storage::Error as Fault;
 use prometheus_client::registry::Registry;
@@ -71,6 +72,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
     let expiries = tls::Expiries::default();
     let client_tls = tls::for_clients(settings, &expiries)?;
     let peer_tls = tls::for_peers(settings, &expiries)?;
+    let admission = settings.admission()?;
     if settings.check {
         return settings.print();
     }
@@ -86,6 +88,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
             runtime: Some(raft_runtime.clone()),
             ..settings.replica(advertise::addresses(settings, &bound), peer_tls)
         },
+        admission,
         long_polling: settings.long_polling,
         auto_create_topics: settings.auto_create_topics,
         max_held_pulls: settings.max_held_pulls.unwrap_or(usize::MAX),
@@ -99,6 +102,7 @@ async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
             let remoting = Arc::clone(&frontends.remoting);
             let connections = ports.open(frontends, client_tls);
             tokio::spawn(announce(broker.clone(), bound));
+            tokio::spawn(recovery::watch(broker.clone(), settings.data_dir.clone()));
             tokio::select! {
                 reason = broker.replica().failed() => anyhow!(reason),
                 () = signalled.cancelled() => {
@@ -152,11 +156,19 @@ async fn announce(broker: Broker, bound: Vec<SocketAddr>) {
         return;
     }
     if !broker.access_control_is_on() && bound.iter().any(|address| !address.ip().is_loopback()) {
-        tracing::warn!(
-            %listen,
-            "access control is off: anyone who reaches this node can read and change everything; \
-             `holdfast user create` turns it on"
-        );
+        match broker.config().admission {
+            Admission::Anonymous => tracing::warn!(
+                %listen,
+                "access control is off: anyone who reaches this node can read and change everything; \
+                 `holdfast user create` turns it on"
+            ),
+            Admission::Loopback => tracing::warn!(
+                %listen,
+                "there are no users, so only loopback callers are served: run `holdfast user create` here, or \
+                 give --admin-secret-file or --allow-anonymous"
+            ),
+            Admission::Administrator(_) => {}
+        }
     }
     let cluster = format!("{:016x}", broker.replica().cluster_id().unwrap_or_default());
     tracing::info!(node, %listen, %cluster, "ready");

@@ -112,6 +112,14 @@ impl Survey {
             .unwrap_or_else(|| Err("it has not answered yet".into()))
     }
 
+    pub(crate) fn reports(&self) -> Vec<(u32, Bytes)> {
+        let sightings = self.sightings.lock();
+        sightings
+            .iter()
+            .filter_map(|(node, seen)| Some((*node, seen.as_ref().ok()?.report.clone())))
+            .collect()
+    }
+
     pub(crate) fn standing(&self) -> Option<String> {
         self.standing.lock().clone()
     }

@@ -43,7 +43,7 @@ impl From<broker::Error> for Failure {
             Conflict | StaleGeneration | LimitReached => Code::PreconditionFailed,
             Unauthenticated => Code::Unauthorized,
             Forbidden => Code::Forbidden,
-            TooManyHolds | Overloaded => Code::TooManyRequests,
+            TooManyHolds | Overloaded | RateLimited => Code::TooManyRequests,
             Unavailable | WrongCluster => Code::HaNotAvailable,
             OutcomeUnknown => Code::ProxyTimeout,
             DiskFull => Code::InternalServerError,

@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use holdfast_broker::{Account, Filter, GroupName, MemberId, Result, TopicName};
+use holdfast_broker::{
+    Account, Credentials, Filter, GroupName, MemberId, Peer, Result, Session, Tab, TopicName,
+};
 use parking_lot::Mutex;
 use tokio::{net::lookup_host, sync::mpsc, time::timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -23,6 +25,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) struct Client {
     pub(super) node: Arc<Node>,
     pub(super) connection: Connection,
+    peer: Peer,
     /// This node's address, as records and offset ids carry it.
     pub(super) store_host: SocketAddrV4,
     /// Requests to the client.
@@ -55,6 +58,7 @@ impl Client {
         Self {
             node: Arc::clone(node),
             connection,
+            peer: Peer::new(connection.peer),
             store_host: resolve(address).await.unwrap_or(NO_HOST),
             notices,
             consumers: Mutex::default(),
@@ -62,6 +66,10 @@ impl Client {
             ending: node.closing.child_token(),
             account,
         }
+    }
+
+    pub(super) fn session(&self, tab: &Tab, credentials: Credentials) -> Session {
+        self.node.broker.session_on(tab, &self.peer, credentials)
     }
 }
 

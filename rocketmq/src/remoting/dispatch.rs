@@ -95,7 +95,7 @@ pub(super) async fn begin(
     whole: Result<()>,
 ) -> impl Future<Output = Option<Command>> + Send + use<> {
     let broker = &client.node.broker;
-    let session = broker.session_on(tab, signature::credentials(&request));
+    let session = client.session(tab, signature::credentials(&request));
     let session = session.with_timeout(PATIENCE.max(broker.replica().heartbeat() * 20));
     let Command { code, language, encoding, opaque, .. } = request;
     let (one_way, client) = (request.is_one_way(), Arc::clone(client));

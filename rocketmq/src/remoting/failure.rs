@@ -20,7 +20,8 @@ pub(super) fn response(request: i32, language: Language, error: Code) -> Respons
     let is_send = matches!(request, request::SEND | request::SEND_SHORT | request::SEND_BATCH);
     match (request, reply_code(error)) {
         // Java 4.9 and C++ would take any reply for "no offset", and skip the backlog.
-        (request::QUERY_OFFSET, reply::UNAVAILABLE) => Response::HangUp,
+        (request::QUERY_OFFSET, reply::UNAVAILABLE | reply::BUSY) => Response::HangUp,
+        (request::QUERY_OFFSET, _) if error == Code::LimitReached => Response::HangUp,
         // After a reply, a client would not try its other name servers.
         (request::ROUTE, reply::UNAVAILABLE) => Response::HangUp,
         // Go would take any reply for success, and drop the message.
@@ -40,7 +41,7 @@ fn reply_code(error: Code) -> i32 {
         Code::GroupNotFound => reply::NO_SUCH_GROUP,
         Code::NotFound | Code::UserNotFound => reply::NOT_FOUND,
         Code::Unauthenticated | Code::Forbidden => reply::NO_PERMISSION,
-        Code::TooManyHolds => reply::BUSY,
+        Code::TooManyHolds | Code::RateLimited => reply::BUSY,
         // Every producer tries another node after this code.
         Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded | Code::DiskFull => {
             reply::UNAVAILABLE
@@ -72,6 +73,8 @@ mod tests {
                 Code::Unavailable,
                 Reply(14),
             ),
+            ("an offset past a quota", request::QUERY_OFFSET, Java, Code::LimitReached, HangUp),
+            ("a send over its rate", request::SEND, Java, Code::RateLimited, Reply(2)),
             ("a send-back from Go", request::SEND_BACK, Go, Code::OutcomeUnknown, Silence),
             ("a send-back from Java", request::SEND_BACK, Java, Code::OutcomeUnknown, Reply(14)),
             ("a send that may be retried", request::SEND, Go, Code::Overloaded, Reply(14)),

@@ -45,7 +45,7 @@ impl<R: AsyncRead + Unpin> Intake<R> {
             (client.account.open_tab(REQUEST_BYTES), prefix.header_bytes + prefix.body_bytes);
         // Without its header a request cannot be answered, so a failure up to there ends the connection.
         if prefix.header_bytes > UNCOUNTED_BYTES {
-            client.node.broker.session_on(&tab, Default::default()).identify();
+            client.session(&tab, Default::default()).identify();
             tab.upload(prefix.header_bytes, 0).await.map_err(io::Error::other)?;
         }
         let mut header = Vec::new();
@@ -55,7 +55,7 @@ impl<R: AsyncRead + Unpin> Intake<R> {
 
         let (mut body, mut whole) = (Vec::new(), Ok(()));
         if prefix.body_bytes > UNCOUNTED_BYTES {
-            let session = client.node.broker.session_on(&tab, signature::credentials(&request));
+            let session = client.session(&tab, signature::credentials(&request));
             let room = async {
                 session.expect_signed_body().await?;
                 Ok(tab.upload(bytes, prefix.header_bytes).await?)

@@ -43,7 +43,9 @@ pub(super) async fn send_back(call: &Call) -> Result<Command> {
     message.redeliveries = message.redeliveries.saturating_add(1);
     let origin = record::offset_id(call.client.store_host, failed.locator);
     // The client shows the retry under this topic.
-    message.properties.entry(Message::RETRY_TOPIC.into()).or_insert(failed.sent_to.to_string());
+    if failed.sent_to.owner().is_none() || !message.properties.contains_key(Message::RETRY_TOPIC) {
+        message.properties.insert(Message::RETRY_TOPIC.into(), failed.sent_to.to_string());
+    }
     message.properties.entry(Message::ORIGIN_ID.into()).or_insert(origin);
     let copy = Outgoing { message, queue: None, visibility };
     call.session.send(SendRequest { repeats, ..SendRequest::new(topic, vec![copy]) }).await?;

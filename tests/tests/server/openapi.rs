@@ -137,11 +137,12 @@ impl Tour {
         assert_ne!(self.example("createUser").await?["secret"], "");
         assert_eq!(self.example("grant").await?["grants"][0]["right"], "produce");
         assert_eq!(self.example("revoke").await?["grants"], json!([]));
+        assert!(self.example("rotateSecret").await?["old_secret_until"].is_string());
+        assert_eq!(self.example("setQuota").await?["quota"]["messages_per_second"], 1000);
         self.example("deleteUser").await?;
-        assert_eq!(
-            self.example("listUsers").await?["users"],
-            json!([{"access_key": "root", "grants": everything}])
-        );
+        assert_eq!(self.example("listAuditEvents").await?["events"][0]["action"], "user.delete");
+        let users = self.example("listUsers").await?["users"].take();
+        assert_eq!((&users[0]["grants"], &users[1]), (&everything, &Value::Null));
         Ok(())
     }
 }

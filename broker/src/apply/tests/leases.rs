@@ -7,6 +7,7 @@ use crate::{
     GroupChange, Settlement,
     command::{Claim, Granted, Lease, Requeue},
     ids::LedgerId,
+    view::Window,
 };
 
 pub(super) fn rig_with(messages: usize, change: GroupChange) -> Rig {
@@ -176,7 +177,13 @@ fn a_seek_voids_receipts_and_a_reload_finds_the_same_leases() {
     assert_eq!(seen(&rig.receive(9, next())), [(1, 1)]);
     rig.machine.reload().unwrap();
     let ledger = rig.ledger();
-    assert_eq!(rig.view().leases.next_visible_ms(ledger), Some(rig.now_ms + 101));
+    assert!(rig.view().leases.needs_load(ledger, 1, false, rig.now_ms));
+    let window = Window::read(&rig.store, ledger).unwrap();
+    let mut view = rig.machine.publisher.view.write();
+    assert!(view.leases.begin_load(ledger, rig.now_ms));
+    view.leases.finish_load(ledger, window);
+    assert_eq!(view.leases.next_visible_ms(ledger), Some(rig.now_ms + 101));
+    drop(view);
     rig.assert_no_leak();
 }
 

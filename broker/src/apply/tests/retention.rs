@@ -18,7 +18,7 @@ fn held_by_the_group() -> Holders {
 
 impl Rig {
     fn missed(&self) -> u64 {
-        self.view().contacts_of(&group()).map(|contact| contact.missed).sum()
+        self.view().contacts_of(&group()).map(|(_, contact)| contact.missed).sum()
     }
 }
 
@@ -117,7 +117,7 @@ fn nothing_ages_while_the_cluster_does_not_run() {
     rig.run(Command::AbandonHalves { halves: vec![half] });
     rig.now_ms += 5000;
     rig.trim();
-    assert_eq!((rig.bounds(&topic(), 0), rig.view().halves.len()), (0..10, 1));
+    assert_eq!((rig.bounds(&topic(), 0), rig.view().totals.halves), (0..10, 1));
     rig.now_ms += 1;
     rig.trim();
     assert_eq!(rig.bounds(&topic(), 0), 10..10);

@@ -3,14 +3,17 @@
 
 mod file;
 mod memory;
+mod secret;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+use anyhow::Context;
 use clap::{
     ArgAction, ArgMatches, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
     error::ErrorKind, parser::ValueSource,
 };
+use holdfast_broker::Admission;
 use holdfast_raft::PeerTls;
 use tracing::level_filters::LevelFilter;
 
@@ -156,6 +159,12 @@ pub(super) struct Settings {
     #[arg(long, help_heading = "Broker", value_name = "SIZE", value_parser = parse::size)]
     pub(super) disk_reserve: Option<u64>,
 
+    /// While there is no user, create the administrator `admin` with the secret in this file
+    #[arg(long, help_heading = "Security", value_name = "FILE")]
+    admin_secret_file: Option<PathBuf>,
+    /// While there is no user, serve everyone, and not only loopback callers; --admin-secret-file overrides it
+    #[arg(long, help_heading = "Security", with = switch, default_value = "false", hide_default_value = true)]
+    allow_anonymous: bool,
     /// The PEM certificate chain shown to clients; read again when it changes [default: self-signed]
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(super) tls_cert: Option<PathBuf>,
@@ -218,6 +227,20 @@ impl Settings {
         self.peers.concat().into_iter().collect()
     }
 
+    pub(super) fn admission(&self) -> anyhow::Result<Admission> {
+        let Some(file) = &self.admin_secret_file else {
+            return Ok(if self.allow_anonymous {
+                Admission::Anonymous
+            } else {
+                Admission::Loopback
+            });
+        };
+        let read = || secret::parse(&std::fs::read_to_string(file)?);
+        read()
+            .map(Admission::Administrator)
+            .with_context(|| format!("cannot use admin secret file {file:?}"))
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.memory.unwrap_or_else(memory::default_budget)
     }
@@ -267,11 +290,15 @@ impl Settings {
             self;
         let (listen, advertise, peers) = (self.listen(), self.advertise(), self.peers());
         let memory = bytesize::ByteSize(self.memory() as u64);
+        let Self { allow_anonymous, admin_secret_file, .. } = self;
+        let admin_secret_file =
+            admin_secret_file.as_ref().map_or("none".into(), |file| format!("{file:?}"));
         let text = format!(
             "The settings are valid.\n\
              id: {id}\ndata-dir: {data_dir:?}\nlisten: {listen:?}\nadvertise: {advertise:?}\npeers: {peers:?}\n\
              heartbeat: {heartbeat:?}\nmemory: {memory}\nlong-polling: {long_polling}\n\
-             auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}\n"
+             auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}\n\
+             allow-anonymous: {allow_anonymous}\nadmin-secret-file: {admin_secret_file}\n"
         );
         crate::cli::output::write(text.as_bytes())
     }

@@ -166,7 +166,10 @@ service! {
         list_users(ListUsersRequest) -> ListUsersResponse;
         grant_right(GrantRightRequest) -> User;
         revoke_right(RevokeRightRequest) -> User;
+        rotate_secret(RotateSecretRequest) -> CreateUserResponse;
+        set_quota(SetQuotaRequest) -> User;
         delete_user(DeleteUserRequest) -> DeleteUserResponse;
+        list_audit_events(ListAuditEventsRequest) -> ListAuditEventsResponse;
     }
 
     type BackupStream = BoxStream<'static, tonic::Result<proto::BackupPart>>;

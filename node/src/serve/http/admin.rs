@@ -1,8 +1,7 @@
-//! Topics, the cluster and its users.
+//! Topics and the cluster.
 
-use axum::response::IntoResponse;
 use holdfast_proto::v1 as proto;
-use http::{Method, StatusCode};
+use http::Method;
 use serde::Deserialize;
 
 use super::{
@@ -103,50 +102,4 @@ pub(super) struct Transfer {
 
 pub(super) async fn transfer_leader(api: Native, Body(Transfer { to }): Body<Transfer>) -> Reply {
     done(api.transfer_leader(proto::TransferLeaderRequest { to }).await?)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct NewUser {
-    access_key: String,
-    secret: Option<String>,
-    grants: Option<Vec<json::Grant>>,
-}
-
-pub(super) async fn create_user(
-    api: Native,
-    Body(NewUser { access_key, secret, grants }): Body<NewUser>,
-) -> Reply {
-    let (secret, grants) = (secret.unwrap_or_default(), json::each(grants.unwrap_or_default()));
-    let created = api.create_user(proto::CreateUserRequest { access_key, secret, grants }).await?;
-    Ok((StatusCode::CREATED, reply(json::NewUser::from(created))?).into_response())
-}
-
-pub(super) async fn users(api: Native) -> Reply {
-    list::<json::User>("users", api.list_users(proto::ListUsersRequest {}).await?.users)
-}
-
-pub(super) async fn grant(
-    api: Native,
-    Path(access_key): Path<String>,
-    Body(grant): Body<json::Grant>,
-) -> Reply {
-    reply(json::User::from(
-        api.grant_right(proto::GrantRightRequest { access_key, grant: Some(grant.into()) }).await?,
-    ))
-}
-
-pub(super) async fn revoke(
-    api: Native,
-    Path(access_key): Path<String>,
-    Body(grant): Body<json::Grant>,
-) -> Reply {
-    reply(json::User::from(
-        api.revoke_right(proto::RevokeRightRequest { access_key, grant: Some(grant.into()) })
-            .await?,
-    ))
-}
-
-pub(super) async fn delete_user(api: Native, Path(access_key): Path<String>) -> Reply {
-    done(api.delete_user(proto::DeleteUserRequest { access_key }).await?)
 }

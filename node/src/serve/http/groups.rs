@@ -20,6 +20,7 @@ pub(super) struct Settings {
     fifo: Option<bool>,
     max_attempts: Option<u32>,
     retry_delays_ms: Option<Vec<u64>>,
+    max_rate: Option<u64>,
     #[serde(default)]
     create_only: bool,
 }
@@ -29,7 +30,7 @@ pub(super) async fn put(
     Path(name): Path<String>,
     Body(body): Body<Settings>,
 ) -> Reply {
-    let Settings { fifo, max_attempts, retry_delays_ms, create_only } = body;
+    let Settings { fifo, max_attempts, retry_delays_ms, max_rate, create_only } = body;
     if retry_delays_ms.as_ref().is_some_and(Vec::is_empty) {
         return Err(invalid("retry_delays_ms needs at least one delay"));
     }
@@ -38,6 +39,7 @@ pub(super) async fn put(
         fifo,
         max_attempts,
         retry_delays_ms: retry_delays_ms.unwrap_or_default(),
+        max_rate,
         create_only,
         must_exist: false,
     };

@@ -85,6 +85,7 @@ pub(super) struct Pull {
     wait_ms: Option<u64>,
     tag: Option<String>,
     sql: Option<String>,
+    group: Option<String>,
 }
 
 pub(super) async fn pull(
@@ -92,10 +93,18 @@ pub(super) async fn pull(
     Path((topic, queue)): Path<(String, u32)>,
     Query(query): Query<Pull>,
 ) -> Reply {
-    let Pull { offset, max, wait_ms, tag, sql } = query;
+    let Pull { offset, max, wait_ms, tag, sql, group } = query;
     let (max_messages, filter) = (max_messages(max)?, filter(tag, sql)?);
-    let request =
-        proto::PullRequest { topic, queue, offset, max_messages, wait_ms, filter, commit: None };
+    let request = proto::PullRequest {
+        topic,
+        queue,
+        offset,
+        max_messages,
+        wait_ms,
+        filter,
+        commit: None,
+        group,
+    };
     reply(json::PullReply::from(api.pull(request).await?))
 }
 

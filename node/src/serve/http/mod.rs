@@ -7,6 +7,7 @@ mod groups;
 mod leases;
 mod messages;
 mod probes;
+mod users;
 mod values;
 
 use std::sync::Arc;
@@ -54,10 +55,13 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
         ("/v1/cluster", get(admin::cluster)),
         ("/v1/cluster/nodes/{node}", put(admin::add_node).delete(admin::remove_node)),
         ("/v1/cluster/transfer-leader", post(admin::transfer_leader)),
-        ("/v1/users", get(admin::users).post(admin::create_user)),
-        ("/v1/users/{access_key}", delete(admin::delete_user)),
-        ("/v1/users/{access_key}/grant", post(admin::grant)),
-        ("/v1/users/{access_key}/revoke", post(admin::revoke)),
+        ("/v1/users", get(users::users).post(users::create_user)),
+        ("/v1/users/{access_key}", delete(users::delete_user)),
+        ("/v1/users/{access_key}/grant", post(users::grant)),
+        ("/v1/users/{access_key}/revoke", post(users::revoke)),
+        ("/v1/users/{access_key}/rotate", post(users::rotate)),
+        ("/v1/users/{access_key}/quota", put(users::quota)),
+        ("/v1/audit", get(users::audit)),
         ("/v1/topics", get(admin::topics)),
         (
             "/v1/topics/{topic}",

@@ -26,6 +26,7 @@ pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
 }
 
 pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Reply {
+    api.session().check_admitted()?;
     // Some collectors read the store.
     let encoded = tokio::task::spawn_blocking(move || {
         metrics::encode(&shared.registry, &shared.broker, api.backlogs()).ok()

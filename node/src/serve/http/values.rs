@@ -19,6 +19,14 @@ pub(super) fn max_messages(max: Option<u32>) -> Result<u32, Failure> {
     if max == Some(0) { Err(invalid("max must be at least 1")) } else { Ok(max.unwrap_or(0)) }
 }
 
+/// In milliseconds since the Unix epoch. A time without a zone would mean something else on each node.
+pub(super) fn time(text: &str) -> Result<u64, Failure> {
+    let fault =
+        |_| invalid(format_args!("{text:?} is not an RFC 3339 time such as 2026-03-01T09:30:00Z"));
+    text.parse::<jiff::Timestamp>().map_err(fault)?;
+    parse::time(text).map_err(invalid)
+}
+
 /// A place in a queue.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected an offset, an RFC 3339 time, \"earliest\" or \"latest\"")]
@@ -33,14 +41,8 @@ impl Place {
             Self::Offset(offset) => Ok(Position::offset(offset)),
             Self::Named(text) => match text.parse() {
                 Ok(offset) => Ok(Position::offset(offset)),
-                // A time without a zone would mean something else on each node.
-                Err(_)
-                    if text.trim_start().starts_with(|c: char| c.is_ascii_digit())
-                        && text.parse::<jiff::Timestamp>().is_err() =>
-                {
-                    Err(invalid(format_args!(
-                        "{text:?} is not an RFC 3339 time such as 2026-03-01T09:30:00Z"
-                    )))
+                Err(_) if text.trim_start().starts_with(|c: char| c.is_ascii_digit()) => {
+                    time(&text).and_then(|_| parse::position(&text).map_err(invalid))
                 }
                 Err(_) => parse::position(&text).map_err(invalid),
             },

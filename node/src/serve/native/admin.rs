@@ -1,9 +1,8 @@
-//! The operations of the `Admin` service.
+//! The operations of the `Admin` service on topics and the cluster.
 
 use futures::{Stream, stream};
 use holdfast_broker::{
-    AccessKey, Code, Grant, Loss, Pendings, Result, Retention, Right, Role, Secret, Topic,
-    TopicChange, TopicName, User,
+    Code, Loss, Pendings, Result, Retention, Role, Topic, TopicChange, TopicName,
 };
 use holdfast_proto::v1 as proto;
 use tokio_util::sync::CancellationToken;
@@ -117,59 +116,6 @@ impl Native {
             Ok(data.map(|data| (proto::BackupPart { data, estimated_bytes }, (backup, stopping))))
         }))
     }
-
-    pub(crate) async fn create_user(
-        &self,
-        request: proto::CreateUserRequest,
-    ) -> Result<proto::CreateUserResponse> {
-        let secret = if request.secret.is_empty() {
-            Secret::generate()
-        } else {
-            Secret::new(request.secret)
-        };
-        let grants = request.grants.into_iter().map(grant).collect::<Result<_>>()?;
-        let created = self
-            .session
-            .create_user(&AccessKey::new(&request.access_key)?, secret.clone(), grants)
-            .await?;
-        Ok(proto::CreateUserResponse {
-            user: Some(user(created)),
-            secret: secret.expose().to_owned(),
-        })
-    }
-
-    pub(crate) async fn list_users(
-        &self,
-        _: proto::ListUsersRequest,
-    ) -> Result<proto::ListUsersResponse> {
-        Ok(proto::ListUsersResponse {
-            users: self.session.users().await?.into_iter().map(user).collect(),
-        })
-    }
-
-    pub(crate) async fn grant_right(
-        &self,
-        request: proto::GrantRightRequest,
-    ) -> Result<proto::User> {
-        let grant = grant(request.grant.unwrap_or_default())?;
-        self.session.grant(&AccessKey::new(&request.access_key)?, grant).await.map(user)
-    }
-
-    pub(crate) async fn revoke_right(
-        &self,
-        request: proto::RevokeRightRequest,
-    ) -> Result<proto::User> {
-        let grant = grant(request.grant.unwrap_or_default())?;
-        self.session.revoke(&AccessKey::new(&request.access_key)?, grant).await.map(user)
-    }
-
-    pub(crate) async fn delete_user(
-        &self,
-        request: proto::DeleteUserRequest,
-    ) -> Result<proto::DeleteUserResponse> {
-        self.session.delete_user(&AccessKey::new(&request.access_key)?).await?;
-        Ok(proto::DeleteUserResponse {})
-    }
 }
 
 pub(crate) fn role_name(role: Role) -> &'static str {
@@ -219,29 +165,4 @@ fn topic(topic: Topic) -> proto::Topic {
         stored_bytes: topic.stored_bytes,
         pending: Some(proto::topic::Pending { delayed, half, bytes }),
     }
-}
-
-fn grant(grant: proto::Grant) -> Result<Grant> {
-    let right = match grant.right() {
-        proto::Right::Produce => Right::Produce,
-        proto::Right::Consume => Right::Consume,
-        proto::Right::Administer => Right::Administer,
-        proto::Right::Unspecified => {
-            return Err(Code::InvalidArgument
-                .because("a grant needs a right: produce, consume or administer"));
-        }
-    };
-    Ok(Grant { right, topics: grant.topics, groups: grant.groups })
-}
-
-fn user(user: User) -> proto::User {
-    let grants = user.grants.into_iter().map(|Grant { right, topics, groups }| {
-        let right = match right {
-            Right::Produce => proto::Right::Produce,
-            Right::Consume => proto::Right::Consume,
-            Right::Administer => proto::Right::Administer,
-        };
-        proto::Grant { right: right.into(), topics, groups }
-    });
-    proto::User { access_key: user.access_key.to_string(), grants: grants.collect() }
 }

@@ -24,11 +24,13 @@ impl Native {
             retry_delays_ms,
             must_exist,
             create_only,
+            max_rate,
         } = request;
         let change = GroupChange {
             fifo,
             max_attempts,
             retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
+            max_rate,
             existence: convert::existence(must_exist, create_only)?,
         };
         let name = GroupName::new(&name)?;
@@ -163,9 +165,9 @@ fn queue_ids(queues: Vec<u32>) -> Vec<QueueId> {
 
 fn group(
     name: &GroupName,
-    GroupSettings { fifo, max_attempts, retry_delays_ms }: GroupSettings,
+    GroupSettings { fifo, max_attempts, retry_delays_ms, max_rate }: GroupSettings,
 ) -> proto::Group {
-    proto::Group { name: name.to_string(), fifo, max_attempts, retry_delays_ms }
+    proto::Group { name: name.to_string(), fifo, max_attempts, retry_delays_ms, max_rate }
 }
 
 fn group_info(info: GroupInfo) -> proto::GroupInfo {

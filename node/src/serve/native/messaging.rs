@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures::{Stream, stream};
 use holdfast_broker::{
-    CheckScope, Code, Message, Need, Offset, Outcome, Outgoing, PullRequest, PullStatus, QueueId,
-    Result, SendRequest, Sent, Sequence, TopicName, Visibility,
+    CheckScope, Code, GroupName, Message, Need, Offset, Outcome, Outgoing, PullRequest, PullStatus,
+    QueueId, Result, SendRequest, Sent, Sequence, TopicName, Visibility,
 };
 use holdfast_proto::v1::{
     self as proto, find_messages_request::By, outgoing_message, send_result, send_stream_response,
@@ -57,6 +57,7 @@ impl Native {
             wait: convert::wait(request.wait_ms),
             filter: convert::filter(request.filter)?,
             commit: commit.transpose()?,
+            group: request.group.as_deref().map(GroupName::new).transpose()?,
             ..PullRequest::new(
                 TopicName::new(&request.topic)?,
                 QueueId(request.queue),

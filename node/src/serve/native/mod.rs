@@ -6,6 +6,7 @@ mod convert;
 mod groups;
 mod leases;
 mod messaging;
+mod users;
 
 use std::net::SocketAddr;
 

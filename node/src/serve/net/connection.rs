@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::Router;
-use holdfast_broker::{Broker, Room};
+use holdfast_broker::{Broker, Peer, Room};
 use holdfast_rocketmq::{Connection, Remoting};
 use hyper::{
     server::conn::{http1, http2},
@@ -87,10 +87,10 @@ impl Frontends {
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
 
         let (protocol, stream) = self.greeting(sniff(Socket::new(stream, watch.clone()))).await?;
-        let frontends = self.clone();
+        let (frontends, peer) = (self.clone(), Peer::new(connection.peer));
         if protocol != Protocol::Tls {
             choose_close(protocol, stream.get_ref())?;
-            let link = Link { frontends, connection, secure: !self.require_tls, watch };
+            let link = Link { frontends, connection, peer, secure: !self.require_tls, watch };
             return self.speak(protocol, Box::new(stream), link).await;
         }
         let _room = self.grow(&watch, TLS_BYTES).await?;
@@ -102,7 +102,8 @@ impl Frontends {
             }))
             .await?;
         let connection = Connection { tls: true, ..connection };
-        self.speak(protocol, stream, Link { frontends, connection, secure: true, watch }).await
+        self.speak(protocol, stream, Link { frontends, connection, peer, secure: true, watch })
+            .await
     }
 
     async fn grow(&self, watch: &Watch, bytes: usize) -> anyhow::Result<Room> {

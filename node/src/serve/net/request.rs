@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::future::RouteFuture,
 };
-use holdfast_broker::{Code, Result, Session, Tab};
+use holdfast_broker::{Code, Peer, Result, Session, Tab};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use holdfast_rocketmq::Connection;
 use http::{
@@ -27,6 +27,7 @@ const REQUEST_BYTES: usize = 6 << 10;
 pub(super) struct Link {
     pub(super) frontends: Arc<Frontends>,
     pub(super) connection: Connection,
+    pub(super) peer: Peer,
     /// False for a connection that lacks the TLS that this node requires.
     pub(super) secure: bool,
     pub(super) watch: Arc<Watch>,
@@ -80,12 +81,14 @@ impl Link {
         let (head, body) = request.into_parts();
         let mut request = Request::from_parts(head, ());
         let session = match method {
-            Some(Method { is_rocketmq: true, .. }) => {
-                broker.session_on(&tab, holdfast_rocketmq::grpc::credentials(request.headers()))
-            }
-            Some(_) => broker.session_on(&tab, native::credentials(request.headers())),
+            Some(Method { is_rocketmq: true, .. }) => broker.session_on(
+                &tab,
+                &self.peer,
+                holdfast_rocketmq::grpc::credentials(request.headers()),
+            ),
+            Some(_) => broker.session_on(&tab, &self.peer, native::credentials(request.headers())),
             None => broker
-                .session_on(&tab, native::credentials(request.headers()))
+                .session_on(&tab, &self.peer, native::credentials(request.headers()))
                 .with_encoded_size(rest::encoded_size),
         };
         if let Err(error) = self.check(&request, method.is_some()) {

@@ -1,3 +1,7 @@
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -37,6 +41,7 @@ final class Failover {
   /** Prints "under load", and goes on until a little after its standard input ends. */
   public static void underLoad(Run run) throws Exception {
     run.createTopic(QUEUES);
+    storeRetriesOnce(run.topic);
     List<Reader> readers = new ArrayList<>();
     for (String nameServer : Run.NAME_SERVERS.split(";")) {
       readers.add(read(run, run.topic + "-" + readers.size(), nameServer));
@@ -94,6 +99,14 @@ final class Failover {
       reader.places.forEach((body, places) -> Run.check(places.size() == 1, body + " is stored at " + places));
       Run.same((long) reader.places.size(), reader.deliveries.get());
     }
+  }
+
+  /** By default a send whose reply died with its node is stored again. */
+  private static void storeRetriesOnce(String topic) throws Exception {
+    var uri = URI.create("http://" + Run.NAME_SERVERS.split(";")[0] + "/v1/topics/" + topic);
+    var request = HttpRequest.newBuilder(uri).PUT(HttpRequest.BodyPublishers.ofString("{\"dedup_classic\": true}"));
+    var client = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+    Run.same(200, client.send(request.build(), HttpResponse.BodyHandlers.discarding()).statusCode());
   }
 
   /** A client picks a name server at random. This one starts on the given one, so that each node has a reader. */

@@ -1,0 +1,168 @@
+//! Keeps the audit trail. Apply writes an event in the same step as the change, so neither is without the other.
+
+use holdfast_storage::{Read, Result};
+use serde_json::{Value, json};
+
+use super::{Applied, Apply};
+use crate::{
+    AccessKey, Actor, AuditEvent, Change, GroupName, Move, Sought, TopicName,
+    command::{Command, Reply, UserChange},
+    ids::UserId,
+    limits,
+    tables::{Audit, AuditByUser, Groups, Topics, Users},
+};
+
+/// What a command may change.
+enum Subject {
+    Topic(TopicName),
+    Group(GroupName),
+    Offsets(GroupName, TopicName),
+    Letters(GroupName, &'static str),
+    User(AccessKey, &'static str),
+    Outside(Change),
+}
+
+impl Subject {
+    fn of(command: &Command, entry_topic: Option<&TopicName>) -> Option<Self> {
+        Some(match command.bare() {
+            Command::Send(_) => Self::Topic(entry_topic?.clone()),
+            Command::PutTopic { topic, .. } | Command::DeleteTopic { topic } => {
+                Self::Topic(topic.clone())
+            }
+            Command::PutGroup { group, .. } | Command::DeleteGroup { group } => {
+                Self::Group(group.clone())
+            }
+            Command::Seek { of, .. } => Self::Offsets(of.group.clone(), of.topic.clone()),
+            Command::Replay { group, .. } => Self::Letters(group.clone(), "group.replay"),
+            Command::DropLetters { group, .. } => Self::Letters(group.clone(), "group.drop"),
+            Command::ChangeUser { user, change } => Self::User(user.clone(), action_of(change)),
+            Command::Note(change) => Self::Outside(change.clone()),
+            _ => return None,
+        })
+    }
+
+    /// `None` if nothing changed.
+    fn change(self, old: &Value, new: &Value, reply: &Reply) -> Option<Change> {
+        let verb = if old.is_null() {
+            "create"
+        } else if new.is_null() {
+            "delete"
+        } else {
+            "update"
+        };
+        match (self, reply) {
+            (Self::Outside(change), _) => Some(change),
+            (Self::Offsets(group, topic), Reply::Sought(Sought { moves, forgotten })) => {
+                let offsets = |side: fn(&Move) -> Value| -> Value {
+                    moves.iter().map(|it| (it.queue.0.to_string(), side(it))).collect()
+                };
+                let old = json!({"topic": topic, "offsets": offsets(|it| json!(it.before))});
+                let new = json!({"topic": topic, "offsets": offsets(|it| json!(it.after)), "forgotten": forgotten});
+                Some(Change::new("group.seek", group, &old, &new))
+            }
+            // These two change a secret, which the values do not show.
+            (Self::User(user, action @ ("user.rotate" | "user.recover")), _) => {
+                Some(Change::new(action, user, old, new))
+            }
+            _ if old == new => None,
+            (Self::Topic(topic), _) => Some(Change::new(&format!("topic.{verb}"), topic, old, new)),
+            (Self::Group(group), _) => Some(Change::new(&format!("group.{verb}"), group, old, new)),
+            (Self::Letters(group, action), _) => Some(Change::new(action, group, old, new)),
+            (Self::User(user, action), _) => Some(Change::new(action, user, old, new)),
+            (Self::Offsets(..), _) => None,
+        }
+    }
+}
+
+fn action_of(change: &UserChange) -> &'static str {
+    match change {
+        UserChange::Create { .. } | UserChange::Found(_) => "user.create",
+        UserChange::Grant(_) => "user.grant",
+        UserChange::Revoke(_) => "user.revoke",
+        UserChange::Delete => "user.delete",
+        UserChange::Rotate { .. } => "user.rotate",
+        UserChange::Quota(_) => "user.quota",
+        UserChange::Recover(_) => "user.recover",
+    }
+}
+
+fn id_of(actor: &Actor) -> UserId {
+    actor.user.as_ref().map(|user| UserId::of(user.as_str())).unwrap_or_default()
+}
+
+impl Apply<'_, '_> {
+    pub(super) fn audited(
+        &mut self,
+        actor: Actor,
+        command: Command,
+        index: u64,
+        entry_topic: Option<&TopicName>,
+    ) -> Applied {
+        let Some(subject) = Subject::of(&command, entry_topic) else {
+            return self.dispatch(index, entry_topic, command);
+        };
+        let old = self.values(&subject)?;
+        let reply = self.dispatch(index, entry_topic, command)?;
+        let new = self.values(&subject)?;
+        if let Some(change) = subject.change(&old, &new, &reply) {
+            self.record(actor, change)?;
+        }
+        Ok(reply)
+    }
+
+    fn values(&self, subject: &Subject) -> Result<Value> {
+        Ok(json!(match subject {
+            Subject::Topic(name) => self.txn.get::<Topics>(name)?.map(|topic| {
+                json!({
+                    "queues": topic.queues,
+                    "retention_ms": topic.retention_ms,
+                    "retention_default": topic.has_default_retention(),
+                    "retention_bytes": topic.retention_bytes,
+                    "dedup_window_ms": topic.dedup_window_ms,
+                    "dedup_classic": topic.dedup_classic,
+                })
+            }),
+            Subject::Group(name) => self.txn.get::<Groups>(name)?.map(|settings| json!(settings)),
+            Subject::Letters(group, _) => match self.txn.get::<Topics>(&group.dead_letter_topic())? {
+                Some(topic) => {
+                    let waiting = self.waiting_letters(topic.id)?;
+                    Some(json!({"dead_letters": waiting.end.since(waiting.start)}))
+                }
+                None => None,
+            },
+            Subject::User(name, _) => self.txn.get::<Users>(name)?.map(|user| {
+                let grants = user.grants.iter().map(|it| {
+                    json!({"right": format!("{:?}", it.right).to_lowercase(), "topics": it.topics, "groups": it.groups})
+                });
+                let until_ms = user.previous.map(|(_, until_ms)| until_ms);
+                json!({"grants": grants.collect::<Value>(), "quota": user.quota, "old_secret_until_ms": until_ms})
+            }),
+            Subject::Offsets(..) | Subject::Outside(_) => None,
+        }))
+    }
+
+    fn record(&mut self, actor: Actor, change: Change) -> Result<()> {
+        let (user, number) = (id_of(&actor), self.totals.last_event + 1);
+        (self.totals.last_event, self.totals.events) = (number, self.totals.events + 1);
+        self.usage(user)?.events += 1;
+        self.txn.put::<Audit>(&number, &AuditEvent { number, at_ms: self.now_ms, actor, change });
+        self.txn.put::<AuditByUser>(&(user, number), &());
+        let oldest = if self.usage(user)?.events > limits::AUDIT_EVENTS_OF_USER {
+            self.txn.scan_prefix::<AuditByUser>(&user, 1)?.pop().map(|(key, ())| key)
+        } else if self.totals.events > limits::AUDIT_EVENTS {
+            self.txn
+                .scan::<Audit>(.., 1)?
+                .pop()
+                .map(|(number, event)| (id_of(&event.actor), number))
+        } else {
+            None
+        };
+        if let Some(key @ (user, number)) = oldest {
+            self.txn.delete::<Audit>(&number);
+            self.txn.delete::<AuditByUser>(&key);
+            self.usage(user)?.events -= 1;
+            self.totals.events -= 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! Holds a user's sends, and a group's deliveries, to their quotas.
+
+use std::time::Duration;
+
+use tokio::time::{self, Instant};
+
+use super::Session;
+use crate::{
+    Code, GroupName, Quota, Result, group_rates::Allowance, hold::Hold, ids::UserId, meter::BURST,
+    tenants::Counted, view::View,
+};
+
+/// A refusal comes this late, or a client that sends again at once would cost more than one that is served.
+pub(super) const REFUSAL_DELAY: Duration = Duration::from_millis(100);
+
+/// The caller's quota, and what it has stored, as one look at the view found them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    quota: Quota,
+    stored_bytes: u64,
+}
+
+/// Leave to send.
+#[derive(Default)]
+pub(super) struct Pass {
+    pub(super) cost_us: u64,
+    /// Until the send is applied, from when every node counts it.
+    pub(super) in_flight: Option<Counted>,
+    pub(super) ack_at: Option<Instant>,
+}
+
+impl Session {
+    pub(super) fn standing(&self, view: &View) -> Standing {
+        let user = self.seat().and_then(|seat| view.users.get_key_value(&seat.name));
+        let limited = user.filter(|(_, user)| user.quota != Quota::default());
+        limited.map_or_else(Standing::default, |(name, user)| Standing {
+            quota: user.quota,
+            stored_bytes: view.usage(UserId::of(name.as_str())).stored_bytes,
+        })
+    }
+
+    pub(super) fn admit_send(
+        &self,
+        standing: Standing,
+        messages: usize,
+        bytes: usize,
+    ) -> Result<Pass> {
+        let Some(seat) = self.seat() else { return Ok(Pass::default()) };
+        let (Standing { quota, stored_bytes }, metrics, user) =
+            (standing, &self.broker.metrics, &seat.name);
+        if quota.stored_bytes > 0 && stored_bytes + bytes as u64 > quota.stored_bytes {
+            metrics.count_refusal("stored_bytes");
+            return Err(Code::LimitReached.because(format_args!(
+                "user {user} has stored {stored_bytes} bytes, and {bytes} more would pass its quota of {}",
+                quota.stored_bytes
+            )));
+        }
+        let cost_us = quota.cost_us(messages, bytes);
+        if cost_us == 0 {
+            return Ok(Pass::default());
+        }
+        let (in_flight, wait) = seat.tenant.admit_send(cost_us).map_err(|wait| {
+            metrics.count_refusal("rate");
+            let wait_ms = wait.as_millis().max(1);
+            Code::RateLimited.because(format_args!(
+                "user {user} is over its send rate; try again in {wait_ms} ms"
+            ))
+        })?;
+        metrics.slowed_sends.inc_by((!wait.is_zero()).into());
+        // A client that gave up waiting would send the message again.
+        let ack_at =
+            (!wait.is_zero()).then(|| Instant::now() + wait.min(2 * BURST).min(self.timeout / 2));
+        Ok(Pass { cost_us, in_flight: Some(in_flight), ack_at })
+    }
+
+    /// Waits for leave to deliver up to `wanted` messages to a group with this `max_rate`. `None` if there is
+    /// none by `deadline`. A caller who would not wait is slowed too, lest it think that nothing is left.
+    pub(super) async fn allowance(
+        &self,
+        group: &GroupName,
+        max_rate: u64,
+        wanted: usize,
+        hold: &mut Hold<'_>,
+        deadline: Instant,
+    ) -> Result<Option<Allowance>> {
+        let deadline = deadline.max(Instant::now() + BURST);
+        loop {
+            let wait = match self.broker.group_rates.take(group, max_rate, wanted) {
+                Ok(allowance) => return Ok(Some(allowance)),
+                Err(_) if Instant::now() >= deadline => return Ok(None),
+                Err(wait) => wait,
+            };
+            hold.admit()?;
+            self.broker.metrics.slowed_deliveries.inc();
+            // Uneven, so that no queue's pull always comes second.
+            let wait = wait.mul_f64(1.0 + rand::random::<f64>() / 4.0);
+            time::sleep_until(deadline.min(Instant::now() + wait)).await;
+        }
+    }
+}

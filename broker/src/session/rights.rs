@@ -1,0 +1,209 @@
+//! Who the caller is, and what it may do.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::time::{self, Instant};
+
+use super::Session;
+use crate::{
+    AccessKey, Actor, Code, Credentials, Error, Grant, GroupName, Need, Peer, Result, Secret,
+    Stored, TopicName,
+    command::{Command, Payer},
+    error::no_leader,
+    ids::UserId,
+    logins::Guesser,
+    tables::UserRow,
+    tenants::Tenant,
+    view::{Reach, View},
+};
+
+pub(super) struct Caller {
+    pub(super) credentials: Credentials,
+    peer: Peer,
+    /// The secret that the credentials were seen to prove, so that a large request is hashed once.
+    proven: OnceLock<Secret>,
+    seat: OnceLock<Seat>,
+    /// When wrong credentials are answered. A request counts as one failure, however often it is checked.
+    failure: OnceLock<Instant>,
+}
+
+/// A caller that has been let in as a user.
+pub(super) struct Seat {
+    pub(super) name: AccessKey,
+    pub(super) tenant: Arc<Tenant>,
+    payer: Payer,
+}
+
+impl Caller {
+    pub(super) fn new(peer: Peer, credentials: Credentials) -> Self {
+        let (proven, seat, failure) = Default::default();
+        Self { credentials, peer, proven, seat, failure }
+    }
+}
+
+impl Session {
+    /// Checks a need that no operation covers, such as a route look-up's.
+    pub async fn authorize(&self, need: Need<'_>) -> Result<()> {
+        self.confirmed(|view| self.permit(view, need)).await
+    }
+
+    /// Fails for a caller that this node turns away for lack of users. For what needs no credentials.
+    pub fn check_admitted(&self) -> Result<()> {
+        let has_users = !self.broker.view().users.is_empty();
+        match self.broker.admit_anonymous(self.caller.peer.address().ip()) {
+            Err(error) if !has_users && error.code == Code::Forbidden => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the broker is serving and the caller may do this, going by this node's view alone.
+    pub(super) fn permit(&self, view: &View, need: Need<'_>) -> Result<()> {
+        if !self.broker.is_serving() {
+            return Err(no_leader());
+        }
+        self.has_right(view, need)
+    }
+
+    pub(super) fn has_right(&self, view: &View, need: Need<'_>) -> Result<()> {
+        match self.authenticate(view)? {
+            Some(user) if !view.allows(&user.grants, need) => {
+                Err(self.forbidden(need, &user.grants))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn forbidden(&self, need: Need<'_>, grants: &[Grant]) -> Error {
+        let user = self.caller.credentials.access_key().unwrap_or_default();
+        let reason = if need.is_met_by(grants) {
+            ", which has to do with topics that are not its own"
+        } else {
+            ""
+        };
+        Code::Forbidden.because(format_args!("user {user} may not {need}{reason}"))
+    }
+
+    /// To how many of a group's topics the caller has `right`.
+    pub(super) fn reach(&self, view: &View, right: Need<'_>, group: &GroupName) -> Reach {
+        match self.authenticate(view) {
+            Ok(Some(user)) => view.reach(&user.grants, right, group),
+            Ok(None) => Reach::All,
+            Err(_) => Reach::None,
+        }
+    }
+
+    /// Whether the caller may read a message that it found in `topic`. A group's own topics hold other topics' data.
+    pub(super) fn permit_reading(&self, topic: &TopicName, stored: &Stored) -> Result<()> {
+        if topic.owner().is_none() {
+            return Ok(());
+        }
+        let view = self.broker.view();
+        let Some(UserRow { grants, .. }) = self.authenticate(&view)? else { return Ok(()) };
+        if Need::CONSUME.on(topic).is_met_by_name(grants)
+            || view.allows(grants, Need::CONSUME.on(&stored.origin()))
+        {
+            return Ok(());
+        }
+        let (user, offset) =
+            (self.caller.credentials.access_key().unwrap_or_default(), stored.offset.0);
+        Err(Code::Forbidden.because(format_args!(
+            "offset {offset} of topic {topic} is from a topic that user {user} may not consume"
+        )))
+    }
+
+    /// The caller's user; `None` if there are no users, and it gets in without.
+    pub(super) fn authenticate<'v>(&self, view: &'v View) -> Result<Option<&'v UserRow>> {
+        let Caller { credentials, peer, proven, seat, .. } = &*self.caller;
+        if view.users.is_empty() {
+            return self.broker.admit_anonymous(peer.address().ip()).map(|()| None);
+        }
+        let Some(access_key) = credentials.access_key() else {
+            return Err(Code::Unauthenticated
+                .because("access control is on: give an access key and secret"));
+        };
+        let known = AccessKey::new(access_key).ok().and_then(|key| view.users.get_key_value(&key));
+        let secrets = known.iter().flat_map(|(_, user)| {
+            let previous =
+                user.previous.iter().filter(|(_, until_ms)| self.broker.now_ms(view) < *until_ms);
+            [&user.secret].into_iter().chain(previous.map(|(secret, _)| secret))
+        });
+        let id = known.map(|_| UserId::of(access_key)).unwrap_or_default();
+        if !secrets.clone().any(|secret| proven.get() == Some(secret)) {
+            self.try_secrets(id, secrets)?;
+        }
+        let (name, user) = known.expect("only a user has secrets");
+        if seat.get().is_none() {
+            let tenant = peer.seat(&self.broker.tenants, id, user.quota.connections);
+            let tenant =
+                tenant.inspect_err(|_| self.broker.metrics.count_refusal("connections"))?;
+            let payer = Payer {
+                user: id,
+                has_share: !Need::ADMINISTER.is_met_by(&user.grants),
+                cost_us: 0,
+            };
+            seat.get_or_init(|| Seat { name: name.clone(), tenant, payer });
+        }
+        Ok(Some(user))
+    }
+
+    fn try_secrets<'v>(
+        &self,
+        user: UserId,
+        mut secrets: impl Iterator<Item = &'v Secret>,
+    ) -> Result<()> {
+        let Caller { credentials, peer, proven, failure, .. } = &*self.caller;
+        let (logins, who) = (&self.broker.logins, Guesser::new(peer.address().ip(), user));
+        // A connection that has shown the secret is not shut out by a guesser at the same address.
+        if failure.get().is_none() && !peer.has_seat(user) && !logins.may_try(who, Instant::now()) {
+            return Err(Code::RateLimited
+                .because("too many logins from this address have failed; try again later"));
+        }
+        if let Some(secret) = secrets.find(|secret| credentials.prove(secret)) {
+            proven.get_or_init(|| secret.clone());
+            return Ok(());
+        }
+        failure.get_or_init(|| {
+            peer.unseat(user);
+            self.broker.metrics.failed_logins.inc();
+            let (answer_at, is_news) = logins.fail(who, Instant::now());
+            if is_news {
+                let address = peer.address().ip();
+                tracing::warn!(%address, "logins keep failing, and are now answered slowly");
+            }
+            answer_at
+        });
+        Err(Code::Unauthenticated.because("the access key or secret is wrong"))
+    }
+
+    /// Passes on an outcome; late, if it tells a guesser that it was wrong.
+    pub(super) async fn slowed<T>(&self, outcome: Result<T>) -> Result<T> {
+        if let (Err(_), Some(answer_at)) = (&outcome, self.caller.failure.get()) {
+            Box::pin(time::sleep_until(*answer_at)).await;
+        }
+        outcome
+    }
+
+    /// Known once the caller's rights have been checked.
+    pub(super) fn seat(&self) -> Option<&Seat> {
+        self.caller.seat.get()
+    }
+
+    /// The caller, if it gets only a share of what all share.
+    pub(super) fn sharer(&self) -> Option<&Arc<Tenant>> {
+        self.seat().filter(|seat| seat.payer.has_share).map(|seat| &seat.tenant)
+    }
+
+    pub(super) fn paid(&self, command: Command, cost_us: u64) -> Command {
+        match self.seat() {
+            Some(seat) => Command::Paid(Payer { cost_us, ..seat.payer }, Box::new(command)),
+            None => command,
+        }
+    }
+
+    pub(super) fn audited(&self, command: Command) -> Command {
+        let (user, address) =
+            (self.seat().map(|seat| seat.name.clone()), self.caller.peer.address());
+        let address = std::net::SocketAddr::new(address.ip().to_canonical(), address.port());
+        Command::Audited(Actor { user, address: address.to_string() }, Box::new(command))
+    }
+}

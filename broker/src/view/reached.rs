@@ -1,0 +1,105 @@
+//! The limits that something has reached, for health and metrics.
+
+use std::collections::BTreeMap;
+
+use super::View;
+use crate::{
+    AccessKey, GroupName, TopicName,
+    ids::UserId,
+    limits,
+    tables::{Footprint, UsageRow},
+};
+
+/// The kinds of limit, as metrics name them.
+pub(crate) const KINDS: [&str; 8] = [
+    "topics",
+    "groups",
+    "users",
+    "members",
+    "unacked",
+    "transactions",
+    "stored_bytes",
+    "user_share",
+];
+
+/// A limit that was reached, and whom that concerns.
+#[derive(Default)]
+pub(crate) struct Reached<'a> {
+    pub(crate) kind: &'static str,
+    pub(crate) sentence: String,
+    pub(crate) topic: Option<&'a TopicName>,
+    pub(crate) group: Option<&'a GroupName>,
+    pub(crate) user: Option<&'a AccessKey>,
+}
+
+fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
+    debug_assert!(KINDS.contains(&kind));
+    Reached { kind, sentence, ..Reached::default() }
+}
+
+impl View {
+    pub(crate) fn limits_reached(&self) -> Vec<Reached<'_>> {
+        let named = [
+            ("topics", self.totals.topics),
+            ("groups", self.totals.groups),
+            ("users", self.users.len() as u64),
+        ];
+        let full = named.into_iter().filter(|(_, count)| *count >= limits::NAMED_THINGS);
+        let mut all: Vec<_> = full
+            .map(|(kind, count)| {
+                reached(kind, format!("there are {count} {kind}, which is the limit"))
+            })
+            .collect();
+
+        for ledger in self.ledgers.values().filter(|it| !it.has_room() || !it.jammed.is_empty()) {
+            let Some(topic) = self.subscription(&ledger.group, ledger.topic).map(|it| &it.topic)
+            else {
+                continue;
+            };
+            let concerned = |it| Reached {
+                topic: Some(topic),
+                group: Some(&ledger.group),
+                ..reached("unacked", it)
+            };
+            all.extend(ledger.limit_reached(topic).map(concerned));
+        }
+        for (name, topic) in &self.topics {
+            let halves = self.pending(topic.id).half;
+            if halves >= limits::OPEN_TRANSACTIONS {
+                let sentence =
+                    format!("topic {name} has {halves} undecided transactions, which is the limit");
+                all.push(Reached { topic: Some(name), ..reached("transactions", sentence) });
+            }
+        }
+        let mut members = BTreeMap::<_, usize>::new();
+        self.members.keys().for_each(|(group, _)| *members.entry(group).or_default() += 1);
+        for (group, count) in members.into_iter().filter(|(_, count)| *count >= limits::MEMBERS) {
+            let sentence = format!("group {group} has {count} members, which is the limit");
+            all.push(Reached { group: Some(group), ..reached("members", sentence) });
+        }
+        for (name, user) in &self.users {
+            let UsageRow { stored_bytes, footprint, .. } = self.usage(UserId::of(name.as_str()));
+            let quota = user.quota.stored_bytes;
+            // A send that would pass the quota is refused, so it is seldom reached exactly.
+            let stored = (quota > 0 && stored_bytes >= quota - quota / 10).then(|| {
+                (
+                    "stored_bytes",
+                    format!("has stored {stored_bytes} bytes, and its quota is {quota}"),
+                )
+            });
+            let more = Footprint {
+                topics: footprint.topics.min(1),
+                groups: footprint.groups.min(1),
+                rows: limits::QUEUES.into(),
+            };
+            let share = footprint.excess(more, &self.totals).map(|excess| ("user_share", excess));
+            for (kind, fact) in stored.into_iter().chain(share) {
+                all.push(Reached {
+                    user: Some(name),
+                    ..reached(kind, format!("user {name} {fact}"))
+                });
+            }
+        }
+        all
+    }
+}
