@@ -19,11 +19,9 @@ use crate::{
 
 const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);
 
-/// Answers a request to create a topic that exists. 72 hours pass for the default, which is how they read.
+/// Answers a request to create a topic that exists.
 fn same_topic(name: &TopicName, topic: TopicRow, change: TopicChange) -> Applied {
-    let asked =
-        TopicRow { default_age_by_choice: topic.default_age_by_choice, ..topic.changed(change) };
-    if asked != topic {
+    if topic.changed(change) != topic {
         let fault = format!("topic {name} exists with other settings, and was left as it is");
         return Err(Code::Conflict.because(fault).into());
     }

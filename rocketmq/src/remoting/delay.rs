@@ -30,6 +30,8 @@ pub(super) fn take_visibility(properties: &mut Properties) -> Result<Visibility>
         take("TIMER_DELAY_SEC")?.map(Duration::from_secs).map(Visibility::After),
         take("TIMER_DELAY_MS")?.map(Duration::from_millis).map(Visibility::After),
         take("TIMER_DELIVER_MS")?.map(Visibility::At),
+        // Apache's broker ignores this one, but hosted ones take it, and whoever sets it means a delay.
+        take("__STARTDELIVERTIME")?.map(Visibility::At),
     ];
     let delay = delays.into_iter().flatten().next();
     if !properties.remove(TRANSACTIONAL).is_some_and(|half| half.eq_ignore_ascii_case("true")) {
@@ -59,6 +61,8 @@ mod tests {
             ("DELAY=2 TIMER_DELAY_SEC=9", after(5000)),
             ("DELAY=0 TIMER_DELAY_MS=9", after(9)),
             ("TIMER_DELIVER_MS=9", Ok(Visibility::At(9))),
+            ("__STARTDELIVERTIME=9", Ok(Visibility::At(9))),
+            ("TIMER_DELIVER_MS=8 __STARTDELIVERTIME=9", Ok(Visibility::At(8))),
             ("TRAN_MSG=True PGROUP=g DELAY=0", half),
             ("TRAN_MSG=true DELAY=1", Err(Code::InvalidArgument)),
             ("TRAN_MSG=false", Ok(Visibility::Now)),

@@ -7,10 +7,14 @@ use super::*;
 #[tokio::test]
 async fn create_changes_nothing_that_exists() -> Result<()> {
     let cluster = start().await?;
-    for same in ["topic create t --queues 1", "topic create t", "topic create t --retention 72h"] {
+    for same in
+        ["topic create t --queues 1", "topic create t", "topic create t --retention default"]
+    {
         run(&cluster, same).await?.ok()?;
     }
-    run(&cluster, "topic create t --retention 1s").await?.assert_fails(1, "topic update");
+    for other in ["topic create t --retention 1s", "topic create t --retention 72h"] {
+        run(&cluster, other).await?.assert_fails(1, "topic update");
+    }
     assert_eq!(json(&cluster, "topic info t").await?["retention_default"], true);
 
     for _ in 0..2 {
