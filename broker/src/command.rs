@@ -50,7 +50,7 @@ pub(crate) enum Command {
         targets: Vec<(QueueId, Offset)>,
         every_queue: bool,
     },
-    /// A pull has begun at the offset that the group was sought to.
+    /// A pull has begun at the offset that the group was sought to, or at one that is not in doubt.
     SawSeek {
         of: Consumption,
         queue: QueueId,

@@ -22,6 +22,7 @@ pub(crate) const RULES: Rules = Rules {
     counts_pending: false,
     counts_running_time: false,
     seeks_clear_their_queues: false,
+    keeps_offsets_in_queues: false,
     shared_limits: Some(SharedLimits { leases: 500_000, halves: 100_000 }),
 };
 

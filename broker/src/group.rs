@@ -88,7 +88,8 @@ pub enum Fence {
     /// A commit or seek of a later generation than this, from the member's assignment. Nor a higher
     /// offset of the same generation: such a commit was overtaken, and is dropped without an error.
     Generation(u64),
-    /// A seek that no pull has followed yet: such a commit is dropped without an error. For consumers
+    /// A seek that no pull has followed yet: such a commit is dropped without an error. So is one from a place
+    /// that was beyond the queue's end, until a pull has come back from there. For consumers
     /// that learn of seeks through [`PullRequest::follow_seeks_of`](crate::PullRequest::follow_seeks_of).
     UnseenSeek,
     /// Any offset, and the absence of a group that has asked for one: such a commit is dropped without an

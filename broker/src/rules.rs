@@ -20,6 +20,8 @@ pub(crate) struct Rules {
     pub(crate) counts_running_time: bool,
     /// A seek of some queues forgets the leases of those queues.
     pub(crate) seeks_clear_their_queues: bool,
+    /// A commit beyond a queue's end does not move its group.
+    pub(crate) keeps_offsets_in_queues: bool,
     /// Limits that all groups or topics share. Today each has its own, so that none can starve the rest.
     pub(crate) shared_limits: Option<SharedLimits>,
 }
@@ -39,6 +41,7 @@ impl Rules {
         counts_pending: true,
         counts_running_time: true,
         seeks_clear_their_queues: true,
+        keeps_offsets_in_queues: true,
         shared_limits: None,
     };
 }

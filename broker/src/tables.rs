@@ -302,10 +302,38 @@ impl RefusalRow {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct OffsetRow {
+    /// The group's place, which is never beyond the queue's end.
     pub(crate) offset: Offset,
     /// The latest generation that has written here.
     pub(crate) generation: u64,
     pub(crate) unseen_seek: bool,
+    /// The last commit, if it lay beyond the queue's end.
+    pub(crate) overshoot: Option<Offset>,
+    /// Where the queue ended when a consumer may have had a place beyond that, which it got from other messages.
+    /// Kept until a pull shows that it has come back.
+    pub(crate) trusted_end: Option<Offset>,
+}
+
+impl OffsetRow {
+    /// What a reader of the offset is told. An overshoot reads back only while it is still beyond the queue's
+    /// `end`, where nobody can go on from it and skip what has arrived since.
+    pub(crate) fn reported(&self, end: Offset) -> Offset {
+        self.overshoot.filter(|overshoot| *overshoot > end).unwrap_or(self.offset)
+    }
+
+    /// Whether a consumer may be at `offset` without having read what is before it.
+    pub(crate) fn doubts(&self, offset: Offset) -> bool {
+        self.trusted_end.is_some_and(|end| offset > end.max(self.offset))
+    }
+
+    pub(crate) fn moved_to(self, offset: Offset) -> Self {
+        Self { offset, unseen_seek: false, overshoot: None, ..self }
+    }
+
+    /// After a commit of `offset` in a queue that ends before it, at `end`.
+    pub(crate) fn overshot(self, offset: Offset, end: Offset) -> Self {
+        Self { overshoot: Some(offset), trusted_end: self.trusted_end.or(Some(end)), ..self }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use holdfast_storage::{Read, Result};
 
 use super::{Applied, Apply, usage::Item};
 use crate::{
-    GroupName, Offset, TopicName,
+    GroupName, TopicName,
     command::{Consumption, Reply},
     tables::{
         Audiences, ContactRow, Contacts, Footprint, OffsetRow, Offsets, RefusalRow, Refusals,
@@ -82,7 +82,7 @@ impl Apply<'_, '_> {
         topic: TopicRow,
         first_new: u32,
     ) -> Result<()> {
-        let start = OffsetRow { offset: Offset(0), generation: 0, unseen_seek: true };
+        let start = OffsetRow { unseen_seek: true, ..OffsetRow::default() };
         for group in self.audience(name)? {
             let subscription =
                 self.open_subscription(&Consumption::new(&group, name), topic.id, 0)?;

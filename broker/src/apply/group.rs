@@ -176,6 +176,7 @@ impl Apply<'_, '_> {
             for (queue, offset) in start {
                 let key = (subscription.id, queue);
                 if self.txn.get::<Offsets>(&key)?.is_none() {
+                    let offset = self.within_queue(topic.id, queue, offset)?;
                     self.txn.put::<Offsets>(&key, &OffsetRow { offset, ..OffsetRow::default() });
                 }
             }
@@ -214,26 +215,35 @@ impl Apply<'_, '_> {
         }
         let key = (self.placed_subscription(of, topic.id)?.id, queue);
         let found = self.txn.get::<Offsets>(&key)?;
+        let bounds = self.queue(topic.id, queue)?;
         let stored = found.unwrap_or_default();
         let generation = match fence {
             Fence::Generation(generation) if generation < stored.generation => {
                 return Err(stale().into());
             }
-            // A commit that was given up on can arrive after a later one. Only from beyond the queue's end
-            // does an owner really move back.
+            // A commit that was given up on can arrive after a later one. Only from beyond the queue's end,
+            // where format 1 could leave it, does an owner really move back.
             Fence::Generation(generation)
                 if generation == stored.generation
                     && offset < stored.offset
-                    && stored.offset <= self.queue(topic.id, queue)?.max =>
+                    && stored.offset <= bounds.max =>
             {
                 return Ok(Reply::Done);
             }
             Fence::Generation(generation) => generation,
             Fence::UnseenSeek if stored.unseen_seek => return Ok(Reply::Done),
+            // Classic consumers repeat a commit, also once the queue has grown to it.
+            Fence::UnseenSeek if stored.doubts(offset) && offset <= bounds.max => {
+                return Ok(Reply::Done);
+            }
             Fence::AnyOffset if found.is_some() => return Ok(Reply::Done),
             Fence::AnyOffset | Fence::UnseenSeek | Fence::None => stored.generation,
         };
-        self.txn.put::<Offsets>(&key, &OffsetRow { offset, generation, unseen_seek: false });
+        let row = match offset > bounds.max && self.rules.keeps_offsets_in_queues {
+            true => found.unwrap_or(stored.moved_to(bounds.min)).overshot(offset, bounds.max),
+            false => stored.moved_to(offset),
+        };
+        self.txn.put::<Offsets>(&key, &OffsetRow { generation, ..row });
         Ok(Reply::Done)
     }
 }

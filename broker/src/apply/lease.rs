@@ -15,7 +15,7 @@ use crate::{
     limits,
     tables::{
         Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers,
-        OffsetRow, Offsets, Subscriptions,
+        Offsets, Subscriptions,
     },
 };
 
@@ -142,10 +142,7 @@ impl Apply<'_, '_> {
             }
         }
         if next != start {
-            self.txn.put::<Offsets>(
-                &(subscription, queue),
-                &OffsetRow { offset: next, unseen_seek: false, ..stored },
-            );
+            self.txn.put::<Offsets>(&(subscription, queue), &stored.moved_to(next));
         }
         Ok(())
     }

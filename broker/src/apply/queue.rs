@@ -80,6 +80,17 @@ impl Apply<'_, '_> {
         Ok(self.txn.get::<Queues>(&(topic, queue))?.unwrap_or_default())
     }
 
+    /// A proposer may have found `offset` in a topic that has since been made anew.
+    pub(super) fn within_queue(
+        &self,
+        topic: TopicId,
+        queue: QueueId,
+        offset: Offset,
+    ) -> Result<Offset> {
+        let row = self.queue(topic, queue)?;
+        Ok(if offset > row.max && self.rules.keeps_offsets_in_queues { row.min } else { offset })
+    }
+
     /// Up to `limit` consecutive messages from `from` on; none if the queue no longer has that offset.
     pub(super) fn messages(
         &self,

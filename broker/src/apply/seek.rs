@@ -41,11 +41,12 @@ impl Apply<'_, '_> {
             (self.next_id(), self.txn.get::<Assignments>(&subscription.id)?);
         let mut moves = Vec::new();
         for (queue, offset) in targets {
+            let offset = self.within_queue(topic.id, queue, offset)?;
             let before =
                 self.txn.get::<Offsets>(&(subscription.id, queue))?.map(|stored| stored.offset);
             self.txn.put::<Offsets>(
                 &(subscription.id, queue),
-                &OffsetRow { offset, generation, unseen_seek: true },
+                &OffsetRow { offset, generation, unseen_seek: true, ..OffsetRow::default() },
             );
             if let Some((_, assigned)) =
                 assignment.as_mut().and_then(|row| row.queues.get_mut(queue.0 as usize))
@@ -108,11 +109,11 @@ impl Apply<'_, '_> {
             && let Some(subscription) =
                 self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?
             && let Some(stored) = self.txn.get::<Offsets>(&(subscription.id, queue))?
-            && stored.offset == offset
+            && (stored.offset == offset || !stored.unseen_seek && !stored.doubts(offset))
         {
             self.txn.put::<Offsets>(
                 &(subscription.id, queue),
-                &OffsetRow { unseen_seek: false, ..stored },
+                &OffsetRow { trusted_end: None, ..stored.moved_to(stored.offset) },
             );
         }
         Ok(Reply::Done)

@@ -9,7 +9,7 @@ use super::{Apply, ROWS_AT_ONCE};
 use crate::{
     rules::FORMAT,
     run_clock::RunClock,
-    tables::{Clock, Halves, Subscriptions, TimerRow, Timers},
+    tables::{Clock, Halves, Offsets, Subscriptions, TimerRow, Timers},
 };
 
 impl Apply<'_, '_> {
@@ -17,8 +17,15 @@ impl Apply<'_, '_> {
         self.totals.format = FORMAT;
         // Nobody can tell how much of the time since the last entry the cluster ran.
         self.txn.put::<Clock>(&(), &RunClock::unbroken(previous_time_ms).advanced(0, self.now_ms));
-        for ((group, _), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {
+        for ((group, topic), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {
             self.make_contact(&group, &subscription.topic)?;
+            for (key, row) in self.txn.scan_prefix::<Offsets>(&subscription.id, usize::MAX)? {
+                let queue = self.queue(topic, key.1)?;
+                if row.offset > queue.max {
+                    let row = row.moved_to(queue.min).overshot(row.offset, queue.max);
+                    self.txn.put::<Offsets>(&key, &row);
+                }
+            }
         }
         for (locator, half) in self.txn.scan::<Halves>(.., usize::MAX)? {
             self.put_half(locator, &half);

@@ -125,7 +125,8 @@ impl Session {
         .map(drop)
     }
 
-    /// Stores a group's offset on a quorum.
+    /// Stores a group's offset on a quorum. One beyond the queue's end does not move the group, and reads back
+    /// only until the queue has grown that far.
     pub async fn commit_offset(
         &self,
         topic: &TopicName,
@@ -178,7 +179,7 @@ impl Session {
         queue: QueueId,
     ) -> Result<Option<Offset>> {
         self.permit(view, Need::CONSUME.on(topic).within(group))?;
-        Ok(view.offset(group, view.topic_with_queue(topic, queue)?.id, queue).map(|row| row.offset))
+        Ok(view.reported_offset(group, view.topic_with_queue(topic, queue)?.id, queue))
     }
 }
 
@@ -258,13 +259,11 @@ impl GroupTopic {
         let assignment =
             subscription.and_then(|subscription| view.assignments.get(&subscription.id));
         let queues = topic.queue_ids().map(|queue| {
-            let (row, offset) = (
-                view.queue(topic.id, queue),
-                view.offset(group, topic.id, queue).map(|row| row.offset),
-            );
+            let (row, stored) = (view.queue(topic.id, queue), view.offset(group, topic.id, queue));
             let owner = assignment
                 .and_then(|assignment| assignment.queues.get(queue.0 as usize)?.0.clone());
-            let lag = row.max.since(offset.unwrap_or_default().max(row.min)) as u64;
+            let lag = row.max.since(stored.unwrap_or_default().offset.max(row.min)) as u64;
+            let offset = stored.map(|stored| stored.reported(row.max));
             GroupQueue { queue, offset, max_offset: row.max, lag, owner }
         });
         let noted = subscription.iter().flat_map(|subscription| &subscription.filters);

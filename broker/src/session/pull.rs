@@ -39,7 +39,8 @@ pub struct PullRequest {
     pub filter: Filter,
     /// A commit for this queue, which the pull does not wait for.
     pub commit: Option<Commit>,
-    /// Once this group is sought, answer `OffsetMoved` until a pull begins at its new offset.
+    /// Once this group is sought, answer `OffsetMoved` until a pull begins at its new offset. The same for a
+    /// pull from a place that was beyond the queue's end, however far the queue has grown since.
     pub follow_seeks_of: Option<GroupName>,
     /// The group whose `max_rate` applies, if neither of the two above names one.
     pub group: Option<GroupName>,
@@ -97,6 +98,7 @@ pub struct Pulled {
 struct Seen {
     topic: TopicId,
     stored: Range<Offset>,
+    /// The offset that this pull has to begin at, and then to report.
     sought: Option<Offset>,
     /// Where a group's consumer goes from beyond the end. It was there in a topic that has since been deleted, or
     /// restored from a backup, so the end is no more its place than any other.
@@ -157,11 +159,15 @@ impl Session {
             };
             if let Some(target) = sought {
                 // Only a pull from there shows that the consumer knows: this reply may be lost.
-                if target != request.offset {
+                if target == request.offset {
+                    Box::pin(self.note_seek_seen(&request, target)).await?;
+                    cursor = target;
+                } else if confirmed {
                     return Ok(answer(PullStatus::OffsetMoved, target, Vec::new()));
+                } else {
+                    self.barrier().await?;
+                    confirmed = true;
                 }
-                Box::pin(self.note_seek_seen(&request, target)).await?;
-                cursor = target;
                 continue;
             }
             match decide(&stored, cursor, Instant::now() < deadline, confirmed) {
@@ -248,11 +254,21 @@ impl Session {
         let topic = view.topic_with_queue(&request.topic, request.queue)?.id;
         let queue = view.queue(topic, request.queue);
         let offset = group.and_then(|group| view.offset(group, topic, request.queue));
-        let sought = offset.filter(|row| row.unseen_seek).map(|row| row.offset);
+        let sought = offset.and_then(|row| match row.unseen_seek || row.doubts(request.offset) {
+            true => Some(row.offset),
+            false => row.trusted_end.map(|_| request.offset),
+        });
         let kept = offset.map(|row| row.offset).filter(|it| (queue.min..=queue.max).contains(it));
         let is_past_the_end = request.offset > queue.max;
         let consumes = |group| is_past_the_end && view.members_of(group).next().is_some();
-        let fallback = group.is_some_and(consumes).then(|| kept.unwrap_or(queue.min));
+        let overshot = || {
+            let row = view.offset(request.group()?, topic, request.queue)?;
+            row.overshoot.map(|_| row.offset.max(queue.min))
+        };
+        let fallback = match group.is_some_and(consumes) {
+            true => Some(kept.unwrap_or(queue.min)),
+            false => is_past_the_end.then(overshot).flatten(),
+        };
         Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback, max_rate })
     }
 

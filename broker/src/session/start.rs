@@ -31,7 +31,8 @@ pub enum Start {
 impl Session {
     /// Where a group goes on in a queue. At first contact `start` is stored for all of the topic's queues.
     ///
-    /// A caller that gives none gets `None` then, and should commit the start that it chooses.
+    /// A caller that gives none gets `None` then, and should commit the start that it chooses. It is also told of
+    /// a commit beyond the queue's end, so its pulls must [follow seeks](crate::PullRequest::follow_seeks_of).
     pub async fn resume_offset(
         &self,
         group: &GroupName,
@@ -40,8 +41,10 @@ impl Session {
         start: Option<Start>,
     ) -> Result<Option<Offset>> {
         let look = |view: &View| {
-            let stored = self.stored_offset(view, group, topic, queue)?;
+            let reported = self.stored_offset(view, group, topic, queue)?;
             let row = view.topic(topic)?;
+            let place = view.offset(group, row.id, queue).map(|stored| stored.offset);
+            let stored = if start.is_some() { place } else { reported };
             let is_new = self.is_first_contact(view, group, row.id);
             let offset = stored.or((!is_new).then(|| view.queue(row.id, queue).min));
             Ok((row, offset, view.subscription(group, row.id).is_some()))

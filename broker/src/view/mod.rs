@@ -167,6 +167,15 @@ impl View {
         self.offsets.get(&(self.subscription(group, topic)?.id, queue)).copied()
     }
 
+    pub(crate) fn reported_offset(
+        &self,
+        group: &GroupName,
+        topic: TopicId,
+        queue: QueueId,
+    ) -> Option<Offset> {
+        self.offset(group, topic, queue).map(|row| row.reported(self.queue(topic, queue).max))
+    }
+
     pub(crate) fn member(&self, group: &GroupName, member: &MemberId) -> Option<&Member> {
         self.members.get(&(group.clone(), member.clone()))
     }

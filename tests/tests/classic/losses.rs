@@ -137,6 +137,30 @@ async fn a_consumer_reads_a_topic_made_anew_from_its_start_however_long_it_has_g
 }
 
 #[tokio::test]
+async fn a_commit_beyond_the_end_skips_nothing_once_the_queue_has_grown() -> Result<()> {
+    let (_cluster, mut client) = start().await?;
+    send(&mut client, "a", "").await?;
+    for offset in [1, 3] {
+        client.ok(UPDATE_OFFSET, fields(json!({"commitOffset": offset})), "").await?;
+    }
+    assert_eq!(client.ok(QUERY_OFFSET, fields(json!({})), "").await?.field("offset"), "3");
+    for body in ["b", "c", "d"] {
+        send(&mut client, body, "").await?;
+    }
+    // One consumer goes on from what it was told, and the next one asks anew.
+    client.ok(UPDATE_OFFSET, fields(json!({"commitOffset": 3})), "").await?;
+    assert_eq!(
+        next_offset(&pull(&mut client, json!({"queueOffset": 3})).await?),
+        (OFFSET_MOVED, "1")
+    );
+    assert_eq!(client.ok(QUERY_OFFSET, fields(json!({})), "").await?.field("offset"), "1");
+    assert_eq!(pull(&mut client, json!({"queueOffset": 1})).await?.messages(), ["b", "c", "d"]);
+    client.ok(UPDATE_OFFSET, fields(json!({"commitOffset": 4})), "").await?;
+    assert_eq!(client.ok(QUERY_OFFSET, fields(json!({})), "").await?.field("offset"), "4");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_consumer_is_left_to_choose_its_start_only_once() -> Result<()> {
     let (cluster, mut client) = start().await?;
     let http = cluster.node(1).http();

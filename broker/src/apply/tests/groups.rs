@@ -35,7 +35,12 @@ impl Rig {
             offset: Offset(offset),
             fence,
         })?;
-        Ok(self.view().offsets.values().next().unwrap().offset.0)
+        Ok(self.reported())
+    }
+
+    fn reported(&self) -> u64 {
+        let view = self.view();
+        view.reported_offset(&group(), view.topic(&topic()).unwrap().id, QueueId(0)).unwrap().0
     }
 
     fn seek(&mut self, offset: u64) {
@@ -95,6 +100,47 @@ fn a_classic_commit_is_dropped_until_a_pull_has_seen_the_seek() {
     assert_eq!(rig.commit(8, Fence::UnseenSeek), Ok(1));
     rig.run(Command::SawSeek { of: of(), queue: QueueId(0), offset: Offset(1) });
     assert_eq!(rig.commit(2, Fence::UnseenSeek), Ok(2));
+}
+
+#[test]
+fn a_commit_beyond_the_end_reads_back_and_skips_nothing() {
+    for (before, want) in [(None, 0), (Some(2), 2)] {
+        let mut rig = Rig::new();
+        rig.send(vec![parcel(); 3]);
+        before.inspect(|offset| rig.commit_to(*offset));
+        assert_eq!(rig.commit(12, Fence::None), Ok(12));
+        assert_eq!(rig.commit(10, Fence::UnseenSeek), Ok(10));
+        rig.send(vec![parcel(); 6]);
+        assert_eq!(rig.reported(), 10);
+        rig.send(vec![parcel()]);
+        assert_eq!(rig.reported(), want, "the queue has grown that far");
+        assert_eq!(rig.commit(10, Fence::UnseenSeek), Ok(want), "a classic consumer repeats it");
+
+        rig.now_ms += 100 * HOUR_MS;
+        rig.trim();
+        assert_eq!(rig.bounds(&topic(), 0), want..10, "retention waits for the group");
+        assert_eq!(rig.receive(1, leases::next())[0].message.offset, Offset(want));
+    }
+}
+
+#[test]
+fn a_classic_consumer_is_believed_again_once_it_has_come_back() {
+    let mut rig = Rig::new();
+    rig.send(vec![parcel(); 3]);
+    rig.commit(10, Fence::UnseenSeek).unwrap();
+    rig.send(vec![parcel(); 9]);
+    for (pulled_from, want) in [(4, 0), (3, 11)] {
+        rig.run(Command::SawSeek { of: of(), queue: QueueId(0), offset: Offset(pulled_from) });
+        assert_eq!(rig.commit(11, Fence::UnseenSeek), Ok(want));
+    }
+}
+
+#[test]
+fn a_seek_that_was_meant_for_a_deleted_topic_skips_nothing_of_the_new_one() {
+    let mut rig = Rig::new();
+    rig.send(vec![parcel(); 3]);
+    rig.seek(9);
+    assert_eq!(rig.reported(), 0);
 }
 
 #[test]

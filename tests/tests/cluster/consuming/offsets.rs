@@ -90,3 +90,30 @@ async fn bad_offsets_and_settings_change_nothing() -> Result<()> {
     assert_eq!(client.groups().await?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_commit_beyond_the_end_reads_back_everywhere_and_skips_nothing() -> Result<()> {
+    let (cluster, client) = start(3, 1).await?;
+    client.producer("t").send_all((0..3).map(numbered)).await?;
+    for offset in [1, 10] {
+        eventually("a commit is acked", || async {
+            Ok(client.commit_offset("g", "t", 0, offset).await?)
+        })
+        .await?;
+    }
+    for node in cluster.nodes() {
+        assert_eq!(support::client_of(node).await?.committed_offset("g", "t", 0).await?, Some(10));
+    }
+    cluster.leader().await?.kill();
+    assert_eq!(client.committed_offset("g", "t", 0).await?, Some(10));
+    assert_eq!(client.pull("t", 0, 10).group("g").await?.next_offset, 1);
+
+    client.producer("t").send_all((3..20).map(numbered)).await?;
+    let queue = client.group("g").await?.topics.remove(0).queues.remove(0);
+    assert_eq!((queue.offset, queue.lag), (Some(1), 19));
+    let consumed =
+        cluster.cli(&["consume", "t", "--group", "g", "--count", "19", "--json"]).output();
+    let consumed = String::from_utf8(holdfast_tests::in_time("it ends", consumed).await??.stdout)?;
+    assert_eq!(consumed.lines().count(), 19);
+    Ok(())
+}
