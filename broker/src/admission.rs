@@ -5,12 +5,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crate::{
-    AccessKey, Actor, Broker, Code, Result, Secret,
-    broker::Shared,
+use holdfast_model::{AccessKey, Code, Result, Secret};
+use holdfast_queue::{
+    Actor,
     command::{Command, UserChange},
-    presence::Report,
 };
+
+use crate::{Broker, broker::Shared, presence::Report};
 
 const FIRST_ADMINISTRATOR: &str = "admin";
 

@@ -2,6 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use holdfast_model::{GroupName, Result, TopicName};
+use holdfast_queue::{
+    command::{Command, Reply},
+    view::View,
+};
 use holdfast_raft::{Replica, Role, StartError};
 use holdfast_storage::Store;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -13,19 +18,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Account, Admission, Budget, Credentials, GroupName, Peer, Result, Session, Tab, TopicName,
+    Account, Admission, Budget, Credentials, Peer, Session, Tab,
     admission::UsersElsewhere,
-    apply::StateMachine,
-    command::{Command, Reply},
     duties::{self, Ageing},
     group_rates::GroupRates,
     hold::PullRequestHoldService,
     logins::Logins,
+    machine::{Audience, LogClock, Machine},
     metrics::{BudgetMetrics, LimitMetrics, Metrics},
     presence::{Presence, Report},
     session::{Checkers, LoggedRefusals, Receivers},
     tenants::Tenants,
-    view::{Publisher, View},
     writer::Writer,
 };
 
@@ -134,20 +137,25 @@ pub(crate) struct Shared {
     draining: CancellationToken,
     pub(crate) metrics: Metrics,
     view: Arc<RwLock<View>>,
+    log_clock: Arc<LogClock>,
     serving: watch::Receiver<bool>,
 }
 
 impl Broker {
     /// Starts the node's replica and its background work. Does not wait for a leader.
     pub async fn start(config: Config, store: Arc<Store>) -> Result<Self, StartError> {
-        let metrics = Metrics::default();
-        let publisher = Publisher::new(
-            Arc::new(PullRequestHoldService::new(config.max_held_pulls)),
-            metrics.clone(),
-        );
-        let Publisher { view, holds, group_changes, timers_changed, missed, tenants, .. } =
-            publisher.clone();
-        let machine = StateMachine::new(Arc::clone(&store), publisher);
+        let audience = Audience::new(config.max_held_pulls);
+        let Audience {
+            view,
+            log_clock,
+            holds,
+            group_changes,
+            timers_changed,
+            metrics,
+            missed,
+            tenants,
+        } = audience.clone();
+        let machine = Machine::new(Arc::clone(&store), audience);
         let (replica, proposer) =
             holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
         let (presence, group_rates) = (Arc::<Presence>::default(), Arc::<GroupRates>::default());
@@ -203,6 +211,7 @@ impl Broker {
             draining,
             metrics,
             view,
+            log_clock,
         });
         duties::start(&shared);
         Ok(Self(shared))
@@ -324,7 +333,7 @@ impl Shared {
 
     /// About what the next entry's time will be. Only a hint: apply decides what is due.
     pub(crate) fn now_ms(&self, view: &View) -> u64 {
-        self.replica.cluster_time_ms().max(view.extrapolated_time_ms())
+        self.replica.cluster_time_ms().max(self.log_clock.now_ms()).max(view.log_time_ms)
     }
 
     /// Long enough to wait out an election.

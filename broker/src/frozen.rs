@@ -10,11 +10,16 @@ use std::{
     time::Duration,
 };
 
+use holdfast_queue::{
+    command::{self, Command},
+    entry::Entry,
+    tables,
+};
 use holdfast_storage::{DataDir, FORMAT_VERSION, Options, Read, Store};
 
 use crate::{
-    apply::StateMachine, command::Command, entry::Entry, hold::PullRequestHoldService,
-    metrics::Metrics, tables, view::Publisher, *,
+    machine::{Audience, Machine},
+    *,
 };
 
 const DAY: Duration = Duration::from_hours(24);
@@ -299,9 +304,7 @@ fn entries_of_format_1_give_what_they_gave_then() {
 
         // The replica alone, since a broker would go on to write entries of its own.
         tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let publisher =
-                Publisher::new(Arc::new(PullRequestHoldService::new(1)), Metrics::default());
-            let machine = StateMachine::new(store.clone(), publisher);
+            let machine = Machine::new(store.clone(), Audience::new(1));
             let (replica, _) =
                 holdfast_raft::start(Default::default(), store.clone(), machine).await.unwrap();
             replica.serving().wait_for(|serving| *serving).await.unwrap();

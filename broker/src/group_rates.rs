@@ -3,13 +3,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use holdfast_model::{GroupName, text_hash};
 use parking_lot::Mutex;
 
-use crate::{
-    GroupName,
-    command::text_hash,
-    meter::{BURST, Meter},
-};
+use crate::meter::{BURST, Meter};
 
 /// A consumer that has used up the rate waits for at least this much of it, so that replies stay few.
 const STEP: Duration = Duration::from_millis(50);

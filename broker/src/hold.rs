@@ -17,6 +17,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use holdfast_model::{Code, Offset, QueueId, Result, TopicId};
 use holdfast_storage::Latency;
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -29,8 +30,7 @@ use tokio::{
 };
 
 use crate::{
-    Code, Offset, QueueId, Result, Tab,
-    ids::TopicId,
+    Tab,
     tenants::{Counted, Tenant},
 };
 

@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use holdfast_model::Stored;
+use holdfast_queue::view::{View, reached::KINDS};
 use holdfast_storage::Latency;
 use parking_lot::RwLock;
 use prometheus_client::{
@@ -11,10 +13,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    Budget, Lane, Stored,
-    view::{View, reached::KINDS},
-};
+use crate::{Budget, Lane};
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {

@@ -8,10 +8,11 @@ use std::{
 
 use bytes::Bytes;
 use dashmap::DashMap;
+use holdfast_model::{GroupName, MemberId, UserId, text_hash};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{GroupName, MemberId, command::text_hash, group_rates::Spent, ids::UserId};
+use crate::group_rates::Spent;
 
 /// How long a member may go with no node vouching for it.
 const GRACE: Duration = Duration::from_secs(3);

@@ -13,13 +13,10 @@ use std::{
 };
 
 use dashmap::DashMap;
+use holdfast_model::{Code, Result, UserId};
 use parking_lot::Mutex;
 
-use crate::{
-    Code, Result,
-    ids::UserId,
-    meter::{BURST, Meter},
-};
+use crate::meter::{BURST, Meter};
 
 /// Up to this far beyond the burst a sender is slowed, by a late ack. Beyond it, it is refused.
 const MAX_SLOWING: Duration = Duration::from_secs(1);

@@ -9,6 +9,11 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use holdfast_model::{Message, Result, TopicName, limits};
+use holdfast_queue::{
+    command::{Command, Reply},
+    entry::Draft,
+};
 use holdfast_raft::{ProposeError, Proposer, Replica};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -20,11 +25,9 @@ use tokio_util::{
 };
 
 use crate::{
-    Account, Error, Lane, Message, Result, Room, TopicName,
+    Account, Lane, Room,
     budget::SIZES,
-    command::{Command, Reply},
-    entry::Draft,
-    limits,
+    error::{no_leader, of_write},
     pace::{Pace, Trip},
     stragglers,
 };
@@ -117,12 +120,12 @@ impl Writer {
         let (reply, replied) = oneshot::channel();
         let caller = Caller { reply, room, _unanswered: self.unanswered.token() };
         let write = Write { topic, command, messages, bytes, deadline, caller };
-        let queued = self.queue.send(write).map_err(|_| ProposeError::Unavailable);
+        let queued = self.queue.send(write).map_err(|_| no_leader());
         async move {
             queued?;
             match time::timeout_at(deadline + LATE, replied).await {
                 Ok(Ok(reply)) => reply,
-                Ok(Err(_)) | Err(_) => Err(ProposeError::OutcomeUnknown.into()),
+                Ok(Err(_)) | Err(_) => Err(of_write(ProposeError::OutcomeUnknown)),
             }
         }
     }
@@ -157,7 +160,7 @@ impl Batch {
             for caller in callers {
                 _ = caller.reply.send(match &mut replies {
                     Ok(replies) => replies.next().expect("apply answers every command"),
-                    Err(error) => Err(Error::from(*error)),
+                    Err(error) => Err(of_write(*error)),
                 });
                 // A large entry is one request.
                 if let Some(replica) = if_large.take() {

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use bytes::Bytes;
-use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
@@ -55,43 +53,6 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// What a caller shows.
-#[derive(Clone, Default)]
-#[expect(missing_docs, reason = "the fields explain themselves")]
-pub enum Credentials {
-    /// Nothing.
-    #[default]
-    Anonymous,
-    /// The secret itself.
-    Secret { access_key: String, secret: Secret },
-    /// An HMAC-SHA1 of the parts of `signed`, joined, keyed with the secret: both RocketMQ schemes.
-    Signature { access_key: String, signed: Vec<Bytes>, signature: Vec<u8> },
-}
-
-impl Credentials {
-    pub(crate) fn access_key(&self) -> Option<&str> {
-        match self {
-            Self::Anonymous => None,
-            Self::Secret { access_key, .. } | Self::Signature { access_key, .. } => {
-                Some(access_key)
-            }
-        }
-    }
-
-    pub(crate) fn prove(&self, known: &Secret) -> bool {
-        match self {
-            Self::Anonymous => false,
-            Self::Secret { secret, .. } => secret == known,
-            Self::Signature { signed, signature, .. } => {
-                let mut mac = Hmac::<sha1::Sha1>::new_from_slice(known.0.as_bytes())
-                    .expect("HMAC takes any key");
-                signed.iter().for_each(|part| mac.update(part));
-                mac.verify_slice(signature).is_ok()
-            }
-        }
-    }
-}
-
 /// A kind of operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Right {
@@ -129,7 +90,8 @@ pub struct QuotaChange {
 }
 
 impl Quota {
-    pub(crate) fn changed(self, change: QuotaChange) -> Self {
+    /// With the parts that are given replaced.
+    pub fn changed(self, change: QuotaChange) -> Self {
         Self {
             messages_per_second: change.messages_per_second.unwrap_or(self.messages_per_second),
             bytes_per_second: change.bytes_per_second.unwrap_or(self.bytes_per_second),
@@ -139,7 +101,7 @@ impl Quota {
     }
 
     /// For how many microseconds a send uses up the user's rate.
-    pub(crate) fn cost_us(self, messages: usize, bytes: usize) -> u64 {
+    pub fn cost_us(self, messages: usize, bytes: usize) -> u64 {
         let cost = |amount: usize, rate| (amount as u64 * 1_000_000).checked_div(rate).unwrap_or(0);
         cost(messages, self.messages_per_second).max(cost(bytes, self.bytes_per_second))
     }
@@ -191,8 +153,8 @@ impl<'a> Need<'a> {
         Self { group: Some(group), ..self }
     }
 
-    /// Goes by names alone: [`View::allows`](crate::view::View::allows) has the last word.
-    pub(crate) fn is_met_by(&self, grants: &[Grant]) -> bool {
+    /// Goes by names alone: what the groups consume has the last word.
+    pub fn is_met_by(&self, grants: &[Grant]) -> bool {
         let only_monitors =
             !grants.is_empty() && grants.iter().all(|it| it.right == Right::Monitor);
         matches!(self, Self { right: None, topic: None, group: None }) && !only_monitors
@@ -200,7 +162,7 @@ impl<'a> Need<'a> {
     }
 
     /// The same, without the right that a group gives to its own topics.
-    pub(crate) fn is_met_by_name(&self, grants: &[Grant]) -> bool {
+    pub fn is_met_by_name(&self, grants: &[Grant]) -> bool {
         grants.iter().any(|grant| grant.meets(self, false))
     }
 }
@@ -225,12 +187,12 @@ impl fmt::Display for Need<'_> {
 
 impl Grant {
     /// The right to administer everything.
-    pub(crate) fn everything() -> Self {
+    pub fn everything() -> Self {
         Self { right: Right::Administer, topics: "*".into(), groups: "*".into() }
     }
 
     /// A group that is left open holds other teams' consumers and dead letters, so nothing is assumed.
-    pub(crate) fn check_new(&self) -> Result<()> {
+    pub fn check_new(&self) -> Result<()> {
         let needs_both = matches!(self.right, Right::Consume | Right::Administer);
         if needs_both && (self.topics.is_empty() || self.groups.is_empty()) {
             let fault = "a grant to consume or administer must name both its topics and its groups";
@@ -239,7 +201,8 @@ impl Grant {
         self.check()
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if a pattern could match no name.
+    pub fn check(&self) -> Result<()> {
         for pattern in [&self.topics, &self.groups] {
             if pattern.len() > limits::GROUP_NAME_BYTES
                 || !pattern.chars().all(|c| c == '*' || is_name_char(c))

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Existence, Filter, MemberId, QueueId, Result, TopicName, limits};
+use crate::{Code, Existence, Filter, MemberId, Offset, QueueId, Result, TopicName, limits};
 
 const MAX_RETRY_DELAYS: usize = 64;
 
@@ -36,7 +36,8 @@ impl Default for GroupSettings {
 }
 
 impl GroupSettings {
-    pub(crate) fn delay_after_ms(&self, attempts: u32) -> u64 {
+    /// The wait after this many failures.
+    pub fn delay_after_ms(&self, attempts: u32) -> u64 {
         self.retry_delays_ms[(attempts as usize).clamp(1, self.retry_delays_ms.len()) - 1]
     }
 }
@@ -53,7 +54,8 @@ pub struct GroupChange {
 }
 
 impl GroupChange {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if a value is out of range.
+    pub fn check(&self) -> Result<()> {
         if self.max_attempts == Some(0) {
             return Err(Code::InvalidArgument.because("max_attempts is 0; it must be at least 1"));
         }
@@ -69,7 +71,8 @@ impl GroupChange {
         delays.iter().try_for_each(|ms| check(ms).map(drop))
     }
 
-    pub(crate) fn applied_to(self, old: GroupSettings) -> GroupSettings {
+    /// With the settings that are given replaced.
+    pub fn applied_to(self, old: GroupSettings) -> GroupSettings {
         GroupSettings {
             fifo: self.fifo.unwrap_or(old.fifo),
             max_attempts: self.max_attempts.unwrap_or(old.max_attempts),
@@ -90,7 +93,7 @@ pub enum Fence {
     Generation(u64),
     /// A seek that no pull has followed yet: such a commit is dropped without an error. So is one from a place
     /// that was beyond the queue's end, until a pull has come back from there. For consumers
-    /// that learn of seeks through [`PullRequest::follow_seeks_of`](crate::PullRequest::follow_seeks_of).
+    /// that learn of seeks through their pulls.
     UnseenSeek,
     /// Any offset, and the absence of a group that has asked for one: such a commit is dropped without an
     /// error. It keeps the start that a consumer has chosen by itself.
@@ -128,7 +131,7 @@ impl FilterText {
     }
 
     /// Cut to about `bytes`, for showing. What is cut no longer equals any filter in use.
-    pub(crate) fn abridged(mut self, bytes: usize) -> Self {
+    pub fn abridged(mut self, bytes: usize) -> Self {
         if self.text.len() > bytes {
             self.text.truncate(self.text.floor_char_boundary(bytes));
             self.text.push('…');
@@ -182,20 +185,21 @@ pub struct Member {
 
 impl Member {
     /// The attribute in which the broker notes whose member it is.
-    pub(crate) const USER: &str = "user";
+    pub const USER: &str = "user";
 
-    pub(crate) fn user(&self) -> Option<&str> {
+    /// Whose it is, if users are told apart.
+    pub fn user(&self) -> Option<&str> {
         self.attributes.get(Self::USER).map(String::as_str)
     }
 
     /// A client that is connected to several nodes has a different address at each, which is no change.
-    pub(crate) fn is_described_by(&self, stored: &Self) -> bool {
+    pub fn is_described_by(&self, stored: &Self) -> bool {
         (self.protocol, &self.subscriptions, &self.attributes)
             == (stored.protocol, &stored.subscriptions, &stored.attributes)
     }
 
     /// As every node keeps it. Its filters are only shown and compared there, so long ones are cut.
-    pub(crate) fn for_the_record(mut self) -> Result<Self> {
+    pub fn for_the_record(mut self) -> Result<Self> {
         let topics = self.subscriptions.len();
         limits::check_size("the number of a member's topics", topics, limits::SUBSCRIPTIONS)?;
         let attributes = self.attributes.iter().map(|(name, value)| name.len() + value.len() + 1);
@@ -225,60 +229,30 @@ pub struct Assigned {
     pub generation: u64,
 }
 
-/// Shares queues evenly among `members`, and moves no more of them than that takes.
-pub(crate) fn share_queues<M: Ord + Clone>(owners: &[Option<M>], members: &[M]) -> Vec<Option<M>> {
-    let Some(share) = owners.len().checked_div(members.len()) else {
-        return vec![None; owners.len()];
-    };
-    let mut spare = owners.len() % members.len();
-    let mut counts: BTreeMap<&M, usize> = members.iter().map(|member| (member, 0)).collect();
-    let mut take = |member: &M, spare_too: bool| {
-        let Some(count) = counts.get_mut(member) else { return false };
-        let takes_spare = *count == share && spare_too && spare > 0;
-        let takes = *count < share || takes_spare;
-        spare -= usize::from(takes_spare);
-        *count += usize::from(takes);
-        takes
-    };
-    let mut shared: Vec<_> =
-        owners.iter().map(|owner| owner.clone().filter(|owner| take(owner, true))).collect();
-    for spare_too in [false, true] {
-        let mut takers = members.iter().peekable();
-        for owner in shared.iter_mut().filter(|owner| owner.is_none()) {
-            while takers.next_if(|member| !take(member, spare_too)).is_some() {}
-            *owner = takers.peek().map(|member| (*member).clone());
-        }
-    }
-    shared
+/// What a seek does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sought {
+    /// One for each queue.
+    pub moves: Vec<Move>,
+    /// The leases, waiting retries and replayed dead letters of those queues, which the group forgets. Of these,
+    /// it gets again only what the queues have from the new offsets on.
+    pub forgotten: u64,
+}
+
+/// What a seek does to one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Move {
+    /// The queue.
+    pub queue: QueueId,
+    /// The offset that was stored.
+    pub before: Option<Offset>,
+    /// The new one.
+    pub after: Offset,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_the_queues_that_must_move_do() {
-        for (case, before, members, want) in [
-            ("first member", "....", "a", "aaaa"),
-            ("second member", "aaaa", "ab", "aabb"),
-            ("third member", "aabb", "abc", "aabc"),
-            ("no change", "cbaa", "abc", "cbaa"),
-            ("one leaves", "aabc", "ac", "aacc"),
-            ("more members than queues", "bc", "abc", "bc"),
-            ("an idle member steps in", "bc", "ab", "ba"),
-            ("queues were added", "ab...", "ab", "ababa"),
-            ("all leave", "ab", "", ".."),
-        ] {
-            let owners: Vec<_> =
-                before.chars().map(|owner| (owner != '.').then_some(owner)).collect();
-            let shared = share_queues(&owners, &members.chars().collect::<Vec<_>>());
-            assert_eq!(
-                shared.iter().map(|owner| owner.unwrap_or('.')).collect::<String>(),
-                want,
-                "{case}"
-            );
-        }
-    }
 
     #[test]
     fn the_last_retry_delay_repeats() {

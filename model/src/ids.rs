@@ -1,14 +1,16 @@
-//! The broker's kinds of number, and the handles that it gives to clients. A handle is valid on every node.
+//! The kinds of number, and the handles that clients get. A handle is valid on every node.
 
 use std::{
     fmt::{self, Write},
     str::FromStr,
 };
 
-use holdfast_storage::{Key, SHARD};
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Error, Result, error::quoted, limits};
+use crate::{Code, Error, Key, Result, error::quoted, limits};
+
+/// The one Raft group that there is.
+pub const SHARD: u8 = 0;
 
 macro_rules! number {
     ($(#[$doc:meta])* $visibility:vis $name:ident($inner_visibility:vis $inner:ty)) => {
@@ -43,35 +45,37 @@ number!(
 );
 number!(
     /// Never used twice, so that a topic made again under an old name inherits nothing.
-    pub(crate) TopicId(pub(crate) u64)
+    pub TopicId(pub u64)
 );
 number!(
     /// One group's use of one topic.
-    pub(crate) SubscriptionId(pub(crate) u64)
+    pub SubscriptionId(pub u64)
 );
 number!(
     /// A subscription's set of leases. A seek starts a new one, which voids the old receipts.
-    pub(crate) LedgerId(pub(crate) u64)
+    pub LedgerId(pub u64)
 );
 
 number!(
     /// The hash of an access key, under which a user's usage is counted. 0 is nobody.
-    pub(crate) UserId(pub(crate) u64)
+    pub UserId(pub u64)
 );
 
 impl UserId {
-    pub(crate) fn of(access_key: &str) -> Self {
+    /// The id of the user with this access key.
+    pub fn of(access_key: &str) -> Self {
         Self(xxhash_rust::xxh3::xxh3_64(access_key.as_bytes()).max(1))
     }
 }
 
 impl Offset {
-    pub(crate) fn plus(self, messages: usize) -> Self {
+    /// The offset so many messages further on.
+    pub fn plus(self, messages: usize) -> Self {
         Self(self.0 + messages as u64)
     }
 
     /// How many messages lie between `earlier` and this; none if it is not earlier.
-    pub(crate) fn since(self, earlier: Self) -> usize {
+    pub fn since(self, earlier: Self) -> usize {
         usize::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(usize::MAX)
     }
 }
@@ -81,9 +85,10 @@ const ENTRY_BITS: u32 = 44;
 
 impl Locator {
     /// Sorts after every locator, to end a scan.
-    pub(crate) const LAST: Self = Self(u64::MAX);
+    pub const LAST: Self = Self(u64::MAX);
 
-    pub(crate) fn new(entry: u64, slot: u16) -> Self {
+    /// Panics if either number is out of range.
+    pub fn new(entry: u64, slot: u16) -> Self {
         assert!(
             entry >> ENTRY_BITS == 0 && slot >> SLOT_BITS == 0,
             "entry {entry} slot {slot} has no locator"
@@ -104,23 +109,26 @@ impl Locator {
         self.0.cast_signed()
     }
 
-    pub(crate) fn entry(self) -> u64 {
+    /// The index of its log entry.
+    pub fn entry(self) -> u64 {
         self.0 >> SLOT_BITS & ((1 << ENTRY_BITS) - 1)
     }
 
-    pub(crate) fn slot(self) -> u16 {
+    /// Its position in that entry.
+    pub fn slot(self) -> u16 {
         u16::try_from(self.0 & ((1 << SLOT_BITS) - 1)).expect("masked to 14 bits")
     }
 
     /// The id of a message that was sent without one. It needs no index to be found again.
-    pub(crate) fn message_id(self) -> String {
+    pub fn message_id(self) -> String {
         let digit = |position: u32| {
             char::from(b"0123456789ABCDEF"[(self.0 >> (position * 4) & 0xF) as usize])
         };
         (0..16).rev().map(digit).collect()
     }
 
-    pub(crate) fn from_message_id(id: &str) -> Option<Self> {
+    /// The inverse of [`message_id`](Self::message_id).
+    pub fn from_message_id(id: &str) -> Option<Self> {
         Self::from_i64(i64::from_str_radix(id, 16).ok()?)
     }
 }
@@ -132,16 +140,21 @@ pub struct TransactionId(pub Locator);
 /// Names a delayed message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecallHandle {
-    pub(crate) due_ms: u64,
-    pub(crate) locator: Locator,
+    /// When it is due.
+    pub due_ms: u64,
+    /// Where its bytes are.
+    pub locator: Locator,
 }
 
 /// Names one delivery of a leased message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
-    pub(crate) ledger: LedgerId,
-    pub(crate) lease: u64,
-    pub(crate) delivery: u64,
+    /// The set of leases that it is in.
+    pub ledger: LedgerId,
+    /// The number of the lease there.
+    pub lease: u64,
+    /// Tells this delivery from the others.
+    pub delivery: u64,
 }
 
 /// Writes a handle: a letter for its kind, its numbers in hex, and a checksum, so that a mangled one is
@@ -223,6 +236,11 @@ impl FromStr for Receipt {
             }
         }
     }
+}
+
+/// The hash that stands for an id, key or order key in commands and tables.
+pub fn text_hash(text: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
 }
 
 #[cfg(test)]

@@ -85,7 +85,8 @@ pub const fn decoded_bytes(messages: usize, values: usize) -> usize {
     512 * messages + 96 * values
 }
 
-pub(crate) fn check_size(what: &str, given: usize, limit: usize) -> Result<()> {
+/// Fails with `TooLarge`, naming `what`, if `given` is past `limit`.
+pub fn check_size(what: &str, given: usize, limit: usize) -> Result<()> {
     if given > limit {
         return Err(Code::TooLarge.because(format_args!("{what} is {given}; the limit is {limit}")));
     }
@@ -93,7 +94,7 @@ pub(crate) fn check_size(what: &str, given: usize, limit: usize) -> Result<()> {
 }
 
 /// Returns the duration in milliseconds, rounded up so that nothing happens early.
-pub(crate) fn check_duration(what: &str, given: Duration, limit: Duration) -> Result<u64> {
+pub fn check_duration(what: &str, given: Duration, limit: Duration) -> Result<u64> {
     if given > limit {
         let (given, limit) = (given.as_millis(), limit.as_millis());
         return Err(Code::InvalidArgument
@@ -102,7 +103,8 @@ pub(crate) fn check_duration(what: &str, given: Duration, limit: Duration) -> Re
     Ok(millis(given))
 }
 
-pub(crate) const fn millis(duration: Duration) -> u64 {
+/// A duration in milliseconds, rounded up so that nothing happens early.
+pub const fn millis(duration: Duration) -> u64 {
     duration
         .as_secs()
         .saturating_mul(1000)
@@ -110,7 +112,7 @@ pub(crate) const fn millis(duration: Duration) -> u64 {
 }
 
 /// A number of messages to return: at least one, and cut to the limit.
-pub(crate) fn check_max_messages(given: usize) -> Result<usize> {
+pub fn check_max_messages(given: usize) -> Result<usize> {
     match given {
         0 => {
             Err(Code::InvalidArgument

@@ -6,8 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Locator, Offset, QueueId, RecallHandle, Result, TopicName, TransactionId, command::text_hash,
-    limits,
+    Locator, Offset, QueueId, RecallHandle, Result, TopicName, TransactionId, limits, text_hash,
 };
 
 /// What a sender gives and a consumer gets. Empty text means "none".
@@ -44,7 +43,8 @@ impl Message {
         self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)
     }
 
-    pub(crate) fn retry_topic(&self) -> Option<TopicName> {
+    /// The topic that [`RETRY_TOPIC`](Self::RETRY_TOPIC) names.
+    pub fn retry_topic(&self) -> Option<TopicName> {
         TopicName::new(self.properties.get(Self::RETRY_TOPIC)?).ok()
     }
 
@@ -66,7 +66,8 @@ impl Message {
         marks.fold((0, id_bytes), |(count, bytes), mark| (count + 1, bytes + mark))
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if it is past a limit.
+    pub fn check(&self) -> Result<()> {
         let (marks, gained_bytes) = self.gained();
         limits::check_size("the body's size in bytes", self.body.len(), limits::BODY_BYTES)?;
         limits::check_size(
@@ -165,12 +166,13 @@ pub struct Stored {
 
 impl Stored {
     /// The topic whose data it is. A copy in a group's own topic names the one that it failed in.
-    pub(crate) fn origin(&self) -> TopicName {
+    pub fn origin(&self) -> TopicName {
         let named = self.sent_to.owner().and_then(|_| self.message.retry_topic());
         named.unwrap_or_else(|| self.sent_to.clone())
     }
 
-    pub(crate) fn order_key_hash(&self) -> Option<u64> {
+    /// The hash of its order key, if it has one.
+    pub fn order_key_hash(&self) -> Option<u64> {
         (!self.message.order_key.is_empty()).then(|| text_hash(&self.message.order_key))
     }
 }
@@ -187,4 +189,29 @@ pub enum Position {
     Time(u64),
     /// This offset, or the nearest that the queue has.
     Offset(Offset),
+}
+
+/// What shows that a message repeats an earlier one. The order of the variants is the on-disk format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Repeats {
+    /// Nothing does.
+    Never,
+    /// The same id and content, within the topic's window. For ids that are made for each call, or chosen.
+    ById,
+    /// The same, if the topic has `dedup_classic`. For ids that a client keeps on an object which it may send
+    /// again on purpose.
+    ByIdIfOptedIn,
+    /// The message is a dead letter of the one with this locator, and that has one which is still waiting.
+    OfDeadLetter(Locator),
+}
+
+/// Numbers a producer's requests, so that they are stored once each and in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Random, and used for one topic.
+    pub producer: u64,
+    /// Raised to give up a request, or after the producer has expired.
+    pub epoch: u32,
+    /// From 0 in each epoch.
+    pub number: u64,
 }

@@ -2,10 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use holdfast_storage::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Result, error::quoted, limits};
+use crate::{Code, Key, Result, error::quoted, limits};
 
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -91,7 +90,7 @@ fn check(
 
 impl GroupName {
     /// Sorts before every group, to start a scan.
-    pub(crate) fn lowest() -> Self {
+    pub fn lowest() -> Self {
         Self("".into())
     }
 
@@ -108,7 +107,7 @@ impl GroupName {
 
 impl TopicName {
     /// Sorts before every topic, to start a scan.
-    pub(crate) fn lowest() -> Self {
+    pub fn lowest() -> Self {
         Self("".into())
     }
 
@@ -129,14 +128,14 @@ impl TopicName {
     }
 
     /// The group whose dead letters this topic holds.
-    pub(crate) fn failed_by(&self) -> Option<GroupName> {
+    pub fn failed_by(&self) -> Option<GroupName> {
         GroupName::new(self.0.strip_prefix(DEAD_LETTER_PREFIX)?).ok()
     }
 }
 
 impl MemberId {
     /// Sorts before every member, to start a scan.
-    pub(crate) fn lowest() -> Self {
+    pub fn lowest() -> Self {
         Self("".into())
     }
 }

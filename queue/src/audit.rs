@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::AccessKey;
+use holdfast_model::AccessKey;
 
 /// Who made a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub(crate) fn new(
+    pub fn new(
         action: &str,
         target: impl ToString,
         old: &serde_json::Value,

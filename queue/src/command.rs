@@ -2,18 +2,20 @@
 
 use std::ops::Range;
 
+use holdfast_model::{
+    AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, LedgerId, Locator,
+    Member, MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result, Secret,
+    Sequence, Settlement, Sought, TopicChange, TopicId, TopicName, UserId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccessKey, Actor, Change, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings,
-    Locator, Member, MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Repeats,
-    Result, Secret, Settlement, Sought, TopicChange, TopicName, format1,
-    ids::{LedgerId, TopicId, UserId},
+    Actor, Change, format1,
     tables::{Leasable, Placement, RefusalRow},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Command {
+pub enum Command {
     /// Its topic and bodies are in the [entry](crate::entry) around it.
     Send(Send),
     PutTopicOfFormat1(format1::PutTopic),
@@ -113,7 +115,7 @@ pub(crate) enum Command {
     ExpireLeases {
         leases: Vec<(LedgerId, u64)>,
     },
-    TrimOfFormat1(format1::TrimTopics),
+    TrimOfFormat1(TrimTopics),
     ClearGrave {
         grave: u64,
     },
@@ -165,7 +167,7 @@ pub(crate) enum Command {
 
 impl Command {
     /// Without the wrappers that say whose it is.
-    pub(crate) fn bare(&self) -> &Self {
+    pub fn bare(&self) -> &Self {
         match self {
             Self::Paid(_, command) | Self::Audited(_, command) => command.bare(),
             bare => bare,
@@ -174,85 +176,77 @@ impl Command {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Payer {
-    pub(crate) user: UserId,
+pub struct Payer {
+    pub user: UserId,
     /// Whether the user gets only a share of what all share. One who administers everything does not.
-    pub(crate) has_share: bool,
+    pub has_share: bool,
     /// For how long the command uses up the user's rate.
-    pub(crate) cost_us: u64,
+    pub cost_us: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Trim {
-    pub(crate) topic: TopicName,
+pub struct Trim {
+    pub topic: TopicName,
     /// The groups that have been without a consumer for so long that they hold nothing back.
-    pub(crate) absent: Vec<GroupName>,
+    pub absent: Vec<GroupName>,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrimTopics(pub(super) Vec<TopicName>);
 
 /// Points dead letters at copies of their own, so that they no longer pin the messages sent along with them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct DetachLetters {
-    pub(crate) group: GroupName,
-    pub(crate) topic: TopicId,
+pub struct DetachLetters {
+    pub group: GroupName,
+    pub topic: TopicId,
     /// The runs that were copied, in order, each as its offsets.
-    pub(crate) runs: Vec<Range<Offset>>,
+    pub runs: Vec<Range<Offset>>,
     /// No letter before this needs a copy any more.
-    pub(crate) until: Offset,
+    pub until: Offset,
 }
 
 /// A group and a topic that it consumes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Consumption {
-    pub(crate) group: GroupName,
-    pub(crate) topic: TopicName,
+pub struct Consumption {
+    pub group: GroupName,
+    pub topic: TopicName,
 }
 
 impl Consumption {
-    pub(crate) fn new(group: &GroupName, topic: &TopicName) -> Self {
+    pub fn new(group: &GroupName, topic: &TopicName) -> Self {
         Self { group: group.clone(), topic: topic.clone() }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Send {
+pub struct Send {
     /// The queues to create the topic with, if it is missing and may be created.
-    pub(crate) create_with: Option<u32>,
-    pub(crate) sequence: Option<Sequence>,
-    pub(crate) repeats: Repeats,
-    pub(crate) parcels: Vec<Parcel>,
-}
-
-/// Numbers a producer's requests, so that they are stored once each and in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sequence {
-    /// Random, and used for one topic.
-    pub producer: u64,
-    /// Raised to give up a request, or after the producer has expired.
-    pub epoch: u32,
-    /// From 0 in each epoch.
-    pub number: u64,
+    pub create_with: Option<u32>,
+    pub sequence: Option<Sequence>,
+    pub repeats: Repeats,
+    pub parcels: Vec<Parcel>,
 }
 
 /// All that apply needs to know about one message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Parcel {
-    pub(crate) route: Route,
-    pub(crate) release: Release,
-    pub(crate) bytes: u64,
+pub struct Parcel {
+    pub route: Route,
+    pub release: Release,
+    pub bytes: u64,
     /// The hashes of its id and of its content, if it came with an id.
-    pub(crate) fingerprint: Option<(u64, u64)>,
-    pub(crate) key_hashes: Vec<u64>,
+    pub fingerprint: Option<(u64, u64)>,
+    pub key_hashes: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Route {
+pub enum Route {
     NextInTurn,
     Queue(QueueId),
     KeyHash(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Release {
+pub enum Release {
     Now,
     AfterMs(u64),
     AtMs(u64),
@@ -261,20 +255,20 @@ pub(crate) enum Release {
 
 /// What a node thinks that a receive can have. Other nodes may get there first, so apply grants what is left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Lease {
-    pub(crate) ledger: LedgerId,
-    pub(crate) max_messages: usize,
-    pub(crate) lease_ms: u64,
-    pub(crate) request: Option<u64>,
-    pub(crate) renewable: bool,
+pub struct Lease {
+    pub ledger: LedgerId,
+    pub max_messages: usize,
+    pub lease_ms: u64,
+    pub request: Option<u64>,
+    pub renewable: bool,
     /// Open leases that are due again, or that this same request was granted before.
-    pub(crate) again: Vec<u64>,
-    pub(crate) claims: Vec<Claim>,
+    pub again: Vec<u64>,
+    pub claims: Vec<Claim>,
 }
 
 /// New messages of one queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Claim {
+pub enum Claim {
     /// Whatever comes next: for a receive that needs to look at no message.
     Next(QueueId),
     /// In `from..to`, the filter matches `picks`, given with the hashes of their order keys.
@@ -283,15 +277,15 @@ pub(crate) enum Claim {
 
 /// Where a dead letter came from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Requeue {
-    pub(crate) topic: TopicName,
-    pub(crate) queue: QueueId,
-    pub(crate) offset: Offset,
-    pub(crate) key: Option<u64>,
+pub struct Requeue {
+    pub topic: TopicName,
+    pub queue: QueueId,
+    pub offset: Offset,
+    pub key: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum UserChange {
+pub enum UserChange {
     Create {
         secret: Secret,
         grants: Vec<Grant>,
@@ -313,7 +307,7 @@ pub(crate) enum UserChange {
 
 /// What apply tells the proposer. Each node hears from its own apply, so replies are never encoded.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Reply {
+pub enum Reply {
     Done,
     /// A duty has more to do.
     Unfinished,
@@ -333,13 +327,14 @@ pub(crate) enum Reply {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Granted {
-    pub(crate) message: Leasable,
-    pub(crate) receipt: Receipt,
-    pub(crate) attempt: u32,
+pub struct Granted {
+    pub message: Leasable,
+    pub receipt: Receipt,
+    pub attempt: u32,
 }
 
 /// Unwraps the one kind of reply that a command has.
+#[macro_export]
 macro_rules! expect_reply {
     ($reply:expr, $kind:ident) => {
         match $reply {
@@ -348,9 +343,4 @@ macro_rules! expect_reply {
         }
     };
 }
-pub(crate) use expect_reply;
-
-/// The hash that stands for an id, key or order key in commands and tables.
-pub(crate) fn text_hash(text: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
-}
+pub use expect_reply;

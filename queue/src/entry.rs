@@ -9,23 +9,24 @@
 //! its *slot*.
 
 use bytes::Bytes;
+use holdfast_model::{Locator, Message, TopicName};
 use holdfast_storage::{Error, Result};
 
-use crate::{Locator, Message, TopicName, command::Command, rules::FORMAT};
+use crate::{command::Command, rules::FORMAT};
 
 const WORD: usize = size_of::<u32>();
 const COUNT_BITS: u32 = 24;
 
 /// An entry that is being put together. It has either the messages of one topic, or other commands.
 #[derive(Default)]
-pub(crate) struct Draft {
-    pub(crate) topic: Option<TopicName>,
-    pub(crate) commands: Vec<Command>,
-    pub(crate) messages: Vec<Message>,
+pub struct Draft {
+    pub topic: Option<TopicName>,
+    pub commands: Vec<Command>,
+    pub messages: Vec<Message>,
 }
 
 impl Draft {
-    pub(crate) fn encode(&self) -> Bytes {
+    pub fn encode(&self) -> Bytes {
         let word = |number: usize| {
             u32::try_from(number).expect("an entry is far below 4 GiB").to_le_bytes()
         };
@@ -49,41 +50,41 @@ fn append(out: &mut Vec<u8>, value: &impl serde::Serialize) {
 }
 
 /// An encoded entry.
-pub(crate) struct Entry {
+pub struct Entry {
     index: u64,
     payload: Bytes,
     count: usize,
-    pub(crate) topic: Option<TopicName>,
+    pub topic: Option<TopicName>,
     commands_at: usize,
 }
 
 impl Entry {
-    pub(crate) fn parse(index: u64, payload: Bytes) -> Result<Self> {
+    pub fn parse(index: u64, payload: Bytes) -> Result<Self> {
         let count = word(&payload, 0)? & ((1 << COUNT_BITS) - 1);
         let rest = payload.get(start_of(&payload, count, count)?..).ok_or_else(malformed)?;
         let (topic, commands) = postcard::take_from_bytes(rest)?;
         Ok(Self { index, count, topic, commands_at: payload.len() - commands.len(), payload })
     }
 
-    pub(crate) fn index(&self) -> u64 {
+    pub fn index(&self) -> u64 {
         self.index
     }
 
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.payload.len()
     }
 
     /// Format 1 left the byte at zero.
-    pub(crate) fn format(&self) -> u8 {
+    pub fn format(&self) -> u8 {
         self.payload[WORD - 1].max(1)
     }
 
-    pub(crate) fn commands(&self) -> Result<Vec<Command>> {
+    pub fn commands(&self) -> Result<Vec<Command>> {
         Ok(postcard::from_bytes(&self.payload[self.commands_at..])?)
     }
 
     /// The topic that the message in `slot` was written for: a copy of a dead letter was sent to another.
-    pub(crate) fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
+    pub fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
         let mut end = 0;
         for command in self.commands()? {
             let (messages, topic) = match command.bare() {
@@ -103,16 +104,16 @@ impl Entry {
     }
 
     /// How many messages it has.
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.count
     }
 
-    pub(crate) fn has(&self, slot: u16) -> bool {
+    pub fn has(&self, slot: u16) -> bool {
         usize::from(slot) < self.count
     }
 
     /// The message in `slot`, whose body shares the entry's memory, and the topic that it was sent to.
-    pub(crate) fn message(&self, slot: u16) -> Result<(TopicName, Message)> {
+    pub fn message(&self, slot: u16) -> Result<(TopicName, Message)> {
         let topic = self.topic.clone().filter(|_| self.has(slot)).ok_or_else(malformed)?;
         let start = |slot| start_of(&self.payload, self.count, slot);
         let record = self
@@ -140,4 +141,9 @@ fn word(payload: &[u8], position: usize) -> Result<usize> {
 
 fn malformed() -> Error {
     Error::Bug("a log entry's payload is malformed".into())
+}
+
+/// A salvaged store keeps an entry that it lost with no payload. Readers pass over its offsets.
+pub fn is_lost(payload: &[u8]) -> bool {
+    payload.is_empty()
 }

@@ -5,14 +5,12 @@
 //! what they gave on the nodes that applied them then. So an entry names its format, and is applied by that
 //! format's [`Rules`]. The first entry of format 2 builds the tables that are new: see `apply::upgrade`.
 
+use holdfast_model::{
+    Existence, GroupChange, GroupName, Retention, TopicChange, TopicName, limits,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Existence, GroupChange, GroupName, Retention, TopicChange, TopicName,
-    command::{Command, Trim},
-    limits,
-    rules::{Rules, SharedLimits},
-};
+use crate::rules::{Rules, SharedLimits};
 
 pub(crate) const RULES: Rules = Rules {
     binds_producers: false,
@@ -27,7 +25,7 @@ pub(crate) const RULES: Rules = Rules {
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct PutTopic {
+pub struct PutTopic {
     topic: TopicName,
     queues: Option<u32>,
     retention_ms: Option<u64>,
@@ -36,7 +34,7 @@ pub(crate) struct PutTopic {
     must_exist: bool,
 }
 
-impl From<PutTopic> for Command {
+impl From<PutTopic> for (TopicName, TopicChange) {
     fn from(old: PutTopic) -> Self {
         let retention = old.retention_ms.map(|ms| match ms {
             limits::DEFAULT_RETENTION_MS => Retention::Default,
@@ -50,30 +48,21 @@ impl From<PutTopic> for Command {
             dedup_classic: None,
             existence: if old.must_exist { Existence::Present } else { Existence::Either },
         };
-        Self::PutTopic { topic: old.topic, change }
+        (old.topic, change)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct PutGroup {
+pub struct PutGroup {
     group: GroupName,
     fifo: Option<bool>,
     max_attempts: Option<u32>,
     retry_delays_ms: Option<Vec<u64>>,
 }
 
-impl From<PutGroup> for Command {
+impl From<PutGroup> for (GroupName, GroupChange) {
     fn from(PutGroup { group, fifo, max_attempts, retry_delays_ms }: PutGroup) -> Self {
         let change = GroupChange { fifo, max_attempts, retry_delays_ms, ..GroupChange::default() };
-        Self::PutGroup { group, change }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct TrimTopics(Vec<TopicName>);
-
-impl From<TrimTopics> for Command {
-    fn from(TrimTopics(topics): TrimTopics) -> Self {
-        Self::Trim(topics.into_iter().map(|topic| Trim { topic, absent: Vec::new() }).collect())
+        (group, change)
     }
 }

@@ -5,11 +5,10 @@ use std::{
     ops::Range,
 };
 
+use holdfast_model::{Offset, QueueId, TopicId, UserId};
 use holdfast_storage::{Read, Result};
 
 use crate::{
-    Offset, QueueId,
-    ids::{TopicId, UserId},
     read::runs_from,
     run_clock::RunClock,
     tables::{BlockedRow, QueueRow, Run, TopicRow},
@@ -17,14 +16,14 @@ use crate::{
 
 /// A topic's retention at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub struct Limits {
     /// What was stored before this is too old.
     cutoff_ms: u64,
     max_bytes: u64,
 }
 
 impl Limits {
-    pub(crate) fn of(topic: TopicRow, clock: &RunClock) -> Self {
+    pub fn of(topic: TopicRow, clock: &RunClock) -> Self {
         Self {
             cutoff_ms: if topic.retention_ms == 0 {
                 0
@@ -35,11 +34,11 @@ impl Limits {
         }
     }
 
-    pub(crate) fn is_too_old(self, stored_ms: u64) -> bool {
+    pub fn is_too_old(self, stored_ms: u64) -> bool {
         stored_ms < self.cutoff_ms
     }
 
-    pub(crate) fn excess_bytes(self, bytes: u64) -> u64 {
+    pub fn excess_bytes(self, bytes: u64) -> u64 {
         bytes.saturating_sub(self.max_bytes)
     }
 }
@@ -47,14 +46,14 @@ impl Limits {
 /// Tells which of the messages that wait behind order keys a limit set by a user has overtaken. They would else
 /// stay for as long as their key is stuck.
 #[derive(Clone)]
-pub(crate) struct Overtaken {
+pub struct Overtaken {
     oldest_kept: BTreeMap<QueueId, Offset>,
     by_age: Option<Limits>,
     by_size: bool,
 }
 
 impl Overtaken {
-    pub(crate) fn of(topic: TopicRow, clock: &RunClock, queues: &[(QueueId, QueueRow)]) -> Self {
+    pub fn of(topic: TopicRow, clock: &RunClock, queues: &[(QueueId, QueueRow)]) -> Self {
         let bytes: u64 = queues.iter().map(|(_, row)| row.bytes).sum();
         Self {
             oldest_kept: queues.iter().map(|(queue, row)| (*queue, row.min)).collect(),
@@ -64,11 +63,11 @@ impl Overtaken {
         }
     }
 
-    pub(crate) fn may_cover_any(&self) -> bool {
+    pub fn may_cover_any(&self) -> bool {
         self.by_size || self.by_age.is_some()
     }
 
-    pub(crate) fn covers(&self, BlockedRow { message, is_replay }: &BlockedRow) -> bool {
+    pub fn covers(&self, BlockedRow { message, is_replay }: &BlockedRow) -> bool {
         !is_replay
             && self.oldest_kept.get(&message.queue).is_some_and(|oldest| message.offset < *oldest)
             && (self.by_size
@@ -77,22 +76,22 @@ impl Overtaken {
 }
 
 /// The oldest messages of a queue, all of one run.
-pub(crate) struct Cut {
-    pub(crate) queue: QueueId,
-    pub(crate) offsets: Range<Offset>,
+pub struct Cut {
+    pub queue: QueueId,
+    pub offsets: Range<Offset>,
     /// The queue without them.
-    pub(crate) row: QueueRow,
+    pub row: QueueRow,
     /// The offset that the run is keyed by.
-    pub(crate) end: Offset,
-    pub(crate) entry: u64,
+    pub end: Offset,
+    pub entry: u64,
     /// The bytes freed, and whose they were.
-    pub(crate) freed: (UserId, u64),
+    pub freed: (UserId, u64),
     /// What is left of the run.
-    pub(crate) rest: Option<Run>,
+    pub rest: Option<Run>,
 }
 
 /// Takes a topic's oldest messages, whichever queue they are in, until it is within its limits.
-pub(crate) struct Cutter<F> {
+pub struct Cutter<F> {
     topic: TopicId,
     limits: Limits,
     /// The offset from which a queue's messages are kept however old they are.
@@ -105,7 +104,7 @@ pub(crate) struct Cutter<F> {
 }
 
 impl<F: Fn(QueueId) -> Offset> Cutter<F> {
-    pub(crate) fn new(
+    pub fn new(
         topic: TopicId,
         queues: Vec<(QueueId, QueueRow)>,
         limits: Limits,
@@ -124,7 +123,7 @@ impl<F: Fn(QueueId) -> Offset> Cutter<F> {
     }
 
     /// `state` may or may not show the cuts made so far.
-    pub(crate) fn next(&mut self, state: &impl Read) -> Result<Option<Cut>> {
+    pub fn next(&mut self, state: &impl Read) -> Result<Option<Cut>> {
         while let Some((oldest_ms, queue)) = self.by_age.pop_first() {
             let excess_bytes = self.limits.excess_bytes(self.bytes);
             let too_old = match self.limits.is_too_old(oldest_ms) {

@@ -1,39 +1,39 @@
 //! The decisions of apply that depend on the format of the entry.
 
 /// The format of the entries that this release writes.
-pub(crate) const FORMAT: u8 = 2;
+pub const FORMAT: u8 = 2;
 
 /// [`crate::format1`] says why the older values are kept.
 #[derive(Clone, Copy)]
-pub(crate) struct Rules {
+pub struct Rules {
     /// A producer id is refused on any topic but its first.
-    pub(crate) binds_producers: bool,
+    pub binds_producers: bool,
     /// Every message can be found by its id, also beside another with the same id and content.
-    pub(crate) indexes_each_copy: bool,
+    pub indexes_each_copy: bool,
     /// A group's contacts outlive their topics, and hold back the default retention.
-    pub(crate) tracks_groups: bool,
+    pub tracks_groups: bool,
     /// A message is among a group's retries and its dead letters once, and a letter goes only when told to.
-    pub(crate) tracks_letters: bool,
+    pub tracks_letters: bool,
     /// Each topic's delayed and half messages are counted, and halves are indexed by when to ask about them.
-    pub(crate) counts_pending: bool,
+    pub counts_pending: bool,
     /// Ages leave out the time for which the cluster did not run.
-    pub(crate) counts_running_time: bool,
+    pub counts_running_time: bool,
     /// A seek of some queues forgets the leases of those queues.
-    pub(crate) seeks_clear_their_queues: bool,
+    pub seeks_clear_their_queues: bool,
     /// A commit beyond a queue's end does not move its group.
-    pub(crate) keeps_offsets_in_queues: bool,
+    pub keeps_offsets_in_queues: bool,
     /// Limits that all groups or topics share. Today each has its own, so that none can starve the rest.
-    pub(crate) shared_limits: Option<SharedLimits>,
+    pub shared_limits: Option<SharedLimits>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct SharedLimits {
-    pub(crate) leases: u64,
-    pub(crate) halves: u64,
+pub struct SharedLimits {
+    pub leases: u64,
+    pub halves: u64,
 }
 
 impl Rules {
-    pub(crate) const CURRENT: Self = Self {
+    pub const CURRENT: Self = Self {
         binds_producers: true,
         indexes_each_copy: true,
         tracks_groups: true,

@@ -13,21 +13,21 @@ const SHORTEST_PAUSE_MS: u64 = 2000;
 const MAX_PAUSES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct RunClock {
+pub struct RunClock {
     /// The log time of the last report. Nothing ages beyond it.
-    pub(crate) as_of_ms: u64,
+    pub as_of_ms: u64,
     /// In log time, oldest first.
     pauses: Vec<Range<u64>>,
 }
 
 impl RunClock {
     /// The clock of a cluster that has never stopped.
-    pub(crate) fn unbroken(as_of_ms: u64) -> Self {
+    pub fn unbroken(as_of_ms: u64) -> Self {
         Self { as_of_ms, pauses: Vec::new() }
     }
 
     /// Whether the cluster has paused, if it ran for `ran_ms` between the last report and `now_ms`.
-    pub(crate) fn has_paused(&self, ran_ms: u64, now_ms: u64) -> bool {
+    pub fn has_paused(&self, ran_ms: u64, now_ms: u64) -> bool {
         self.lost_ms(ran_ms, now_ms) >= SHORTEST_PAUSE_MS
     }
 
@@ -36,7 +36,7 @@ impl RunClock {
     }
 
     /// The clock after a report. Nobody knows when the pause was, so it is put last, where it spares the most.
-    pub(crate) fn advanced(mut self, ran_ms: u64, now_ms: u64) -> Self {
+    pub fn advanced(mut self, ran_ms: u64, now_ms: u64) -> Self {
         if self.has_paused(ran_ms, now_ms) {
             self.pauses.push(now_ms - self.lost_ms(ran_ms, now_ms)..now_ms);
         }
@@ -52,7 +52,7 @@ impl RunClock {
     }
 
     /// The log time before which everything is more than `age_ms` old.
-    pub(crate) fn cutoff_ms(&self, age_ms: u64) -> u64 {
+    pub fn cutoff_ms(&self, age_ms: u64) -> u64 {
         let (mut end_ms, mut left_ms) = (self.as_of_ms, age_ms);
         for pause in self.pauses.iter().rev() {
             let Some(rest_ms) = left_ms.checked_sub(end_ms - pause.end) else { break };

@@ -4,22 +4,22 @@
 
 use std::{ops::Range, time::Duration};
 
+use holdfast_model::{
+    AccessKey, FilterText, Grant, GroupName, GroupSettings, LedgerId, Locator, Member, MemberId,
+    Offset, Pendings, QueueId, Quota, Retention, Secret, SubscriptionId, TopicChange, TopicId,
+    TopicName, UserId,
+    limits::{self, millis},
+    text_hash,
+};
 use holdfast_storage::{Expiring, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    AccessKey, AuditEvent, FilterText, Grant, GroupName, GroupSettings, Locator, Member, MemberId,
-    Offset, Pendings, QueueId, Quota, Retention, Secret, TopicChange, TopicName,
-    command::text_hash,
-    ids::{LedgerId, SubscriptionId, TopicId, UserId},
-    limits::{self, millis},
-    run_clock::RunClock,
-};
+use crate::{AuditEvent, run_clock::RunClock};
 
 macro_rules! tables {
     ($($(#[$doc:meta])* $id:literal $name:ident: $key:ty => $value:ty $(, expiring: $expiring:literal)?;)*) => {$(
         $(#[$doc])*
-        pub(crate) struct $name;
+        pub struct $name;
 
         impl Table for $name {
             const ID: u8 = $id;
@@ -28,9 +28,8 @@ macro_rules! tables {
             type Value = $value;
         }
     )*
-        /// Each table's name and rows.
-        #[cfg(test)]
-        pub(crate) fn dump(state: &impl holdfast_storage::Read) -> Vec<(&'static str, Vec<String>)> {
+        /// Each table's name and rows, for tests that compare stores. Panics if a row cannot be read.
+        pub fn dump(state: &impl holdfast_storage::Read) -> Vec<(&'static str, Vec<String>)> {
             vec![$((stringify!($name), {
                 let rows = state.scan::<$name>(.., usize::MAX).unwrap();
                 rows.iter().map(|row| format!("{row:?}")).collect()
@@ -110,55 +109,55 @@ tables! {
 }
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
-pub(crate) const NO_TOPIC: TopicId = TopicId(0);
+pub const NO_TOPIC: TopicId = TopicId(0);
 /// How long those rows count.
-pub(crate) const MEMORY_MS: u64 = millis(Duration::from_hours(1));
+pub const MEMORY_MS: u64 = millis(Duration::from_hours(1));
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TotalsRow {
+pub struct TotalsRow {
     /// The last id or generation given out.
-    pub(crate) last_id: u64,
-    pub(crate) topics: u64,
-    pub(crate) groups: u64,
-    pub(crate) halves: u64,
-    pub(crate) leases: u64,
+    pub last_id: u64,
+    pub topics: u64,
+    pub groups: u64,
+    pub halves: u64,
+    pub leases: u64,
     /// No timer is due before this, so a scan that starts here passes no tombstones.
-    pub(crate) next_timer_ms: Option<u64>,
+    pub next_timer_ms: Option<u64>,
     /// The format whose tables have been built; 0 for format 1.
-    pub(crate) format: u8,
+    pub format: u8,
     /// The number of the last audit event, and how many are kept.
-    pub(crate) last_event: u64,
-    pub(crate) events: u64,
+    pub last_event: u64,
+    pub events: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TopicRow {
-    pub(crate) id: TopicId,
-    pub(crate) shard: u8,
-    pub(crate) queues: u32,
+pub struct TopicRow {
+    pub id: TopicId,
+    pub shard: u8,
+    pub queues: u32,
     /// Order keys hash over the queues that the topic began with, so adding queues moves no key.
-    pub(crate) keyed_queues: u32,
+    pub keyed_queues: u32,
     /// 0: no limit.
-    pub(crate) retention_ms: u64,
+    pub retention_ms: u64,
     /// 0: no limit.
-    pub(crate) retention_bytes: u64,
-    pub(crate) dedup_window_ms: u64,
-    pub(crate) dedup_classic: bool,
+    pub retention_bytes: u64,
+    pub dedup_window_ms: u64,
+    pub dedup_classic: bool,
     /// A user has set the retention, to what happens to be the default's age.
-    pub(crate) default_age_by_choice: bool,
+    pub default_age_by_choice: bool,
 }
 
 impl TopicRow {
-    pub(crate) fn queue_ids(&self) -> impl Iterator<Item = QueueId> + Clone + use<> {
+    pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> + Clone + use<> {
         (0..self.queues).map(QueueId)
     }
 
     /// Whether its groups hold its retention back.
-    pub(crate) fn has_default_retention(&self) -> bool {
+    pub fn has_default_retention(&self) -> bool {
         self.retention_ms == limits::DEFAULT_RETENTION_MS && !self.default_age_by_choice
     }
 
-    pub(crate) fn changed(self, change: TopicChange) -> Self {
+    pub fn changed(self, change: TopicChange) -> Self {
         let (retention_ms, default_age_by_choice) = match change.retention {
             None => (self.retention_ms, self.default_age_by_choice),
             Some(Retention::Default) => (limits::DEFAULT_RETENTION_MS, false),
@@ -177,42 +176,38 @@ impl TopicRow {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct QueueRow {
-    pub(crate) min: Offset,
+pub struct QueueRow {
+    pub min: Offset,
     /// The next offset to be written.
-    pub(crate) max: Offset,
-    pub(crate) bytes: u64,
+    pub max: Offset,
+    pub bytes: u64,
     /// When the message at `min` was stored; `None` if the queue is empty.
-    pub(crate) oldest_ms: Option<u64>,
+    pub oldest_ms: Option<u64>,
 }
 
 /// Consecutive messages of one queue whose bodies are in one entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Run {
-    pub(crate) entry: u64,
-    pub(crate) stored_ms: u64,
-    pub(crate) bytes: u64,
+pub struct Run {
+    pub entry: u64,
+    pub stored_ms: u64,
+    pub bytes: u64,
     /// Never empty.
-    pub(crate) slots: Vec<u16>,
+    pub slots: Vec<u16>,
     /// Whose stored bytes they count as.
-    pub(crate) owner: UserId,
+    pub owner: UserId,
 }
 
 impl Run {
-    pub(crate) fn start(&self, end: Offset) -> Offset {
+    pub fn start(&self, end: Offset) -> Offset {
         Offset(end.0 - self.slots.len() as u64)
     }
 
-    pub(crate) fn mean_bytes(&self) -> u64 {
+    pub fn mean_bytes(&self) -> u64 {
         self.bytes / self.slots.len() as u64
     }
 
     /// The messages from `from` on, given the offset that the run is keyed by.
-    pub(crate) fn messages(
-        &self,
-        end: Offset,
-        from: Offset,
-    ) -> impl Iterator<Item = (Offset, Locator)> {
+    pub fn messages(&self, end: Offset, from: Offset) -> impl Iterator<Item = (Offset, Locator)> {
         let start = self.start(end);
         let slots = self.slots.iter().enumerate().skip(from.since(start));
         slots.map(move |(position, slot)| (start.plus(position), Locator::new(self.entry, *slot)))
@@ -221,153 +216,153 @@ impl Run {
 
 /// Where a message that has no offset yet will go.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Pending {
-    pub(crate) topic: TopicId,
-    pub(crate) queue: QueueId,
-    pub(crate) bytes: u64,
+pub struct Pending {
+    pub topic: TopicId,
+    pub queue: QueueId,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct TimerRow {
-    pub(crate) pending: Pending,
-    pub(crate) owner: UserId,
+pub struct TimerRow {
+    pub pending: Pending,
+    pub owner: UserId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct HalfRow {
-    pub(crate) pending: Pending,
-    pub(crate) topic: TopicName,
-    pub(crate) producer_group: String,
-    pub(crate) stored_ms: u64,
-    pub(crate) next_check_ms: u64,
-    pub(crate) checks: u32,
-    pub(crate) owner: UserId,
+pub struct HalfRow {
+    pub pending: Pending,
+    pub topic: TopicName,
+    pub producer_group: String,
+    pub stored_ms: u64,
+    pub next_check_ms: u64,
+    pub checks: u32,
+    pub owner: UserId,
 }
 
 impl HalfRow {
-    pub(crate) const LIFETIME_MS: u64 = millis(Duration::from_hours(72));
-    pub(crate) const CHECK_INTERVAL_MS: u64 = 30_000;
+    pub const LIFETIME_MS: u64 = millis(Duration::from_hours(72));
+    pub const CHECK_INTERVAL_MS: u64 = 30_000;
     const MAX_CHECKS: u32 = 15;
 
     /// The first part of the key in `Checks`: of the producer group, or of the topic if there is none.
-    pub(crate) fn scope(producer_group: &str, topic: &str) -> u64 {
+    pub fn scope(producer_group: &str, topic: &str) -> u64 {
         if producer_group.is_empty() { !text_hash(topic) } else { text_hash(producer_group) }
     }
 
-    pub(crate) fn check_key(&self, locator: Locator) -> (u64, u64, Locator) {
+    pub fn check_key(&self, locator: Locator) -> (u64, u64, Locator) {
         (Self::scope(&self.producer_group, self.topic.as_str()), self.next_check_ms, locator)
     }
 
     /// Whether its producers have had every chance, so that it is rolled back.
-    pub(crate) fn is_abandoned(&self, now_ms: u64, clock: &RunClock) -> bool {
+    pub fn is_abandoned(&self, now_ms: u64, clock: &RunClock) -> bool {
         self.checks >= Self::MAX_CHECKS && self.next_check_ms <= now_ms
             || self.stored_ms <= clock.cutoff_ms(Self::LIFETIME_MS)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SubscriptionRow {
-    pub(crate) id: SubscriptionId,
-    pub(crate) ledger: LedgerId,
-    pub(crate) topic: TopicName,
+pub struct SubscriptionRow {
+    pub id: SubscriptionId,
+    pub ledger: LedgerId,
+    pub topic: TopicName,
     /// The filters that receives have used lately, each with when it was last noted.
-    pub(crate) filters: Vec<(FilterText, u64)>,
+    pub filters: Vec<(FilterText, u64)>,
     /// Until this time a start position may still apply to the queues without an offset. From then on the
     /// group reads them from their beginning.
-    pub(crate) first_contact_until_ms: u64,
+    pub first_contact_until_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ContactRow {
+pub struct ContactRow {
     /// When the group last had a consumer of the topic, to the minute. A member counts without being noted here.
-    pub(crate) seen_ms: u64,
+    pub seen_ms: u64,
     /// The messages that retention took before the group had.
-    pub(crate) missed: u64,
+    pub missed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct RefusalRow {
-    pub(crate) reason: String,
+pub struct RefusalRow {
+    pub reason: String,
     /// The topic that the reason names.
-    pub(crate) topic: Option<TopicName>,
+    pub topic: Option<TopicName>,
     /// Whose consumer it was.
-    pub(crate) user: Option<AccessKey>,
-    pub(crate) at_ms: u64,
+    pub user: Option<AccessKey>,
+    pub at_ms: u64,
 }
 
 impl RefusalRow {
     /// For one group.
-    pub(crate) const KEPT: usize = 16;
+    pub const KEPT: usize = 16;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct OffsetRow {
+pub struct OffsetRow {
     /// The group's place, which is never beyond the queue's end.
-    pub(crate) offset: Offset,
+    pub offset: Offset,
     /// The latest generation that has written here.
-    pub(crate) generation: u64,
-    pub(crate) unseen_seek: bool,
+    pub generation: u64,
+    pub unseen_seek: bool,
     /// The last commit, if it lay beyond the queue's end.
-    pub(crate) overshoot: Option<Offset>,
+    pub overshoot: Option<Offset>,
     /// Where the queue ended when a consumer may have had a place beyond that, which it got from other messages.
     /// Kept until a pull shows that it has come back.
-    pub(crate) trusted_end: Option<Offset>,
+    pub trusted_end: Option<Offset>,
 }
 
 impl OffsetRow {
     /// What a reader of the offset is told. An overshoot reads back only while it is still beyond the queue's
     /// `end`, where nobody can go on from it and skip what has arrived since.
-    pub(crate) fn reported(&self, end: Offset) -> Offset {
+    pub fn reported(&self, end: Offset) -> Offset {
         self.overshoot.filter(|overshoot| *overshoot > end).unwrap_or(self.offset)
     }
 
     /// Whether a consumer may be at `offset` without having read what is before it.
-    pub(crate) fn doubts(&self, offset: Offset) -> bool {
+    pub fn doubts(&self, offset: Offset) -> bool {
         self.trusted_end.is_some_and(|end| offset > end.max(self.offset))
     }
 
-    pub(crate) fn moved_to(self, offset: Offset) -> Self {
+    pub fn moved_to(self, offset: Offset) -> Self {
         Self { offset, unseen_seek: false, overshoot: None, ..self }
     }
 
     /// After a commit of `offset` in a queue that ends before it, at `end`.
-    pub(crate) fn overshot(self, offset: Offset, end: Offset) -> Self {
+    pub fn overshot(self, offset: Offset, end: Offset) -> Self {
         Self { overshoot: Some(offset), trusted_end: self.trusted_end.or(Some(end)), ..self }
     }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct AssignmentRow {
+pub struct AssignmentRow {
     /// The latest generation below.
-    pub(crate) version: u64,
+    pub version: u64,
     /// For each queue, its owner and generation.
-    pub(crate) queues: Vec<(Option<MemberId>, u64)>,
+    pub queues: Vec<(Option<MemberId>, u64)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LockRow {
-    pub(crate) holder: MemberId,
-    pub(crate) until_ms: u64,
+pub struct LockRow {
+    pub holder: MemberId,
+    pub until_ms: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LedgerRow {
-    pub(crate) group: GroupName,
-    pub(crate) topic: TopicId,
-    pub(crate) next_lease: u64,
-    pub(crate) open: u64,
-    pub(crate) blocked: u64,
+pub struct LedgerRow {
+    pub group: GroupName,
+    pub topic: TopicId,
+    pub next_lease: u64,
+    pub open: u64,
+    pub blocked: u64,
     /// The queues whose next message would have to wait behind its order key, when no more may.
-    pub(crate) jammed: Vec<QueueId>,
+    pub jammed: Vec<QueueId>,
 }
 
 impl LedgerRow {
-    pub(crate) fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.open < limits::OPEN_LEASES
     }
 
     /// Why the group gets no new messages from some or all queues, if that is so.
-    pub(crate) fn limit_reached(&self, topic: &TopicName) -> Option<String> {
+    pub fn limit_reached(&self, topic: &TopicName) -> Option<String> {
         let (count, what) = match self.has_room() {
             false => (self.open, "that are leased or wait for a retry"),
             true if self.jammed.is_empty() => return None,
@@ -381,82 +376,82 @@ impl LedgerRow {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct BlockedRow {
-    pub(crate) message: Leasable,
+pub struct BlockedRow {
+    pub message: Leasable,
     /// A dead letter, which its topic's retention has no say in.
-    pub(crate) is_replay: bool,
+    pub is_replay: bool,
 }
 
 /// A message as a lease refers to it: complete, so that it outlives its queue's retention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Leasable {
-    pub(crate) locator: Locator,
-    pub(crate) queue: QueueId,
-    pub(crate) offset: Offset,
-    pub(crate) stored_ms: u64,
-    pub(crate) bytes: u64,
+pub struct Leasable {
+    pub locator: Locator,
+    pub queue: QueueId,
+    pub offset: Offset,
+    pub stored_ms: u64,
+    pub bytes: u64,
     /// The hash of its order key, in a FIFO group.
-    pub(crate) key: Option<u64>,
+    pub key: Option<u64>,
 }
 
 /// A message that a group has taken from its queue and not finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct LeaseRow {
-    pub(crate) message: Leasable,
+pub struct LeaseRow {
+    pub message: Leasable,
     /// Deliveries that count towards the group's limit.
-    pub(crate) attempts: u32,
+    pub attempts: u32,
     /// All deliveries. A receipt names one.
-    pub(crate) deliveries: u64,
+    pub deliveries: u64,
     /// When it may be delivered again.
-    pub(crate) visible_ms: u64,
+    pub visible_ms: u64,
     /// `None` while it waits for a consumer.
-    pub(crate) holder: Option<Holder>,
+    pub holder: Option<Holder>,
 }
 
 impl LeaseRow {
-    pub(crate) fn waiting(message: Leasable, attempts: u32, visible_ms: u64) -> Self {
+    pub fn waiting(message: Leasable, attempts: u32, visible_ms: u64) -> Self {
         Self { message, attempts, deliveries: 0, visible_ms, holder: None }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Holder {
+pub struct Holder {
     /// The hash of the receive's request id.
-    pub(crate) request: Option<u64>,
-    pub(crate) renewable: bool,
+    pub request: Option<u64>,
+    pub renewable: bool,
     /// If this lease lapses, the message becomes a dead letter.
-    pub(crate) last_attempt: bool,
+    pub last_attempt: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct UserRow {
-    pub(crate) secret: Secret,
-    pub(crate) grants: Vec<Grant>,
+pub struct UserRow {
+    pub secret: Secret,
+    pub grants: Vec<Grant>,
     /// The secret before the last rotation, and until when it counts.
-    pub(crate) previous: Option<(Secret, u64)>,
-    pub(crate) quota: Quota,
+    pub previous: Option<(Secret, u64)>,
+    pub quota: Quota,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct UsageRow {
-    pub(crate) stored_bytes: u64,
+pub struct UsageRow {
+    pub stored_bytes: u64,
     /// The cost of all of the user's sends, which tells every node how much of the rate the others have let in.
-    pub(crate) spent_us: u64,
-    pub(crate) footprint: Footprint,
+    pub spent_us: u64,
+    pub footprint: Footprint,
     /// In the audit trail.
-    pub(crate) events: u64,
+    pub events: u64,
 }
 
 /// What a user has created, of the things that every node keeps in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Footprint {
-    pub(crate) topics: u64,
-    pub(crate) groups: u64,
-    pub(crate) rows: u64,
+pub struct Footprint {
+    pub topics: u64,
+    pub groups: u64,
+    pub rows: u64,
 }
 
 impl Footprint {
-    pub(crate) fn combined(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+    pub fn combined(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
         Self {
             topics: by(self.topics, other.topics),
             groups: by(self.groups, other.groups),
@@ -465,7 +460,7 @@ impl Footprint {
     }
 
     /// Why a user who has this much may not add `more`. Nobody gets more than is left, so something always is.
-    pub(crate) fn excess(self, more: Self, totals: &TotalsRow) -> Option<String> {
+    pub fn excess(self, more: Self, totals: &TotalsRow) -> Option<String> {
         let named = [
             ("topics", self.topics, more.topics, totals.topics),
             ("groups", self.groups, more.groups, totals.groups),
@@ -490,7 +485,7 @@ impl Footprint {
 
 /// What is left to clear away, and from which key.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Grave {
+pub enum Grave {
     Runs(TopicId, QueueId, Offset),
     Timers(TopicId, u64, Locator),
     Halves(TopicId, Locator),
@@ -499,30 +494,30 @@ pub(crate) enum Grave {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct IdRow {
-    pub(crate) placement: Placement,
+pub struct IdRow {
+    pub placement: Placement,
     /// Fixed when stored, so that a longer window never brings back a row that some replica has dropped.
-    pub(crate) dedup_until_ms: u64,
+    pub dedup_until_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ProducerRow {
-    pub(crate) epoch: u32,
-    pub(crate) next: u64,
+pub struct ProducerRow {
+    pub epoch: u32,
+    pub next: u64,
     /// The hash of its topic's name; 0 if that is not known.
-    pub(crate) topic: u64,
+    pub topic: u64,
 }
 
 /// Where a sent message went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Placement {
-    pub(crate) locator: Locator,
-    pub(crate) queue: QueueId,
-    pub(crate) state: Placed,
+pub struct Placement {
+    pub locator: Locator,
+    pub queue: QueueId,
+    pub state: Placed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Placed {
+pub enum Placed {
     Queued(Offset),
     DueAt(u64),
     Half,

@@ -81,3 +81,12 @@ impl OpenError {
         }
     }
 }
+
+/// A failed read. The store has faulted and the node is about to stop, so the client should move on.
+impl From<Error> for holdfast_model::Error {
+    fn from(error: Error) -> Self {
+        tracing::error!(%error, "a read failed");
+        holdfast_model::Code::Unavailable
+            .because("this node cannot read its disk; try another node")
+    }
+}

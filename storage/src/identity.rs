@@ -8,8 +8,7 @@ use crate::{Error, Result, dir};
 
 /// The on-disk format that this release writes.
 pub const FORMAT_VERSION: u32 = 2;
-/// The only shard so far. Formats carry it so that more can be added without breaking them.
-pub const SHARD: u8 = 0;
+pub use holdfast_model::SHARD;
 
 const FILE: &str = "identity";
 

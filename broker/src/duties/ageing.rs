@@ -4,20 +4,18 @@
 
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use tokio::time::Instant;
-
-use super::TICK;
-use crate::{
-    Code, GroupName, Result, Role, TopicName,
-    broker::Shared,
+use holdfast_model::{Code, GroupName, Result, TopicName, limits::millis};
+use holdfast_queue::{
     command::Command,
-    limits::millis,
-    presence::Report,
     rules::FORMAT,
     run_clock::RunClock,
     view::{Holders, Overdue, View},
 };
+use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
+
+use super::TICK;
+use crate::{Role, broker::Shared, presence::Report};
 
 /// The most running time that a stop of all nodes can lose, which only keeps messages longer.
 const REPORT_INTERVAL_MS: u64 = millis(Duration::from_mins(5));

@@ -2,11 +2,13 @@
 
 use std::{ops::Bound, sync::Arc, time::Duration};
 
+use holdfast_model::{Locator, Result};
+use holdfast_queue::{command::Command, tables::Halves};
 use holdfast_storage::Read;
 use tokio::time::Instant;
 
 use super::{BATCH, ageing, rest_after};
-use crate::{Locator, Result, broker::Shared, command::Command, tables::Halves};
+use crate::broker::Shared;
 
 pub(super) async fn abandon(broker: Arc<Shared>) {
     // No half is before this, so a scan passes no tombstones there.

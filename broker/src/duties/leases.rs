@@ -2,20 +2,18 @@
 
 use std::{ops::Bound, sync::Arc, time::Duration};
 
-use holdfast_storage::{Read, Store};
-use tokio::time::{self, Instant};
-
-use super::{BATCH, rest_after};
-use crate::{
-    Result,
-    broker::Shared,
+use holdfast_model::{LedgerId, Result};
+use holdfast_queue::{
     command::{Command, Reply},
-    hold::HoldKey,
-    ids::LedgerId,
     retention::Overtaken,
     tables::{Blocked, Chains},
     view::Window,
 };
+use holdfast_storage::{Read, Store};
+use tokio::time::{self, Instant};
+
+use super::{BATCH, rest_after};
+use crate::{broker::Shared, hold::HoldKey};
 
 /// A ledger that has not changed for between one and two of these is dropped from memory.
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);

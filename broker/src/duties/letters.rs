@@ -5,20 +5,17 @@
 
 use std::{ops::Range, sync::Arc};
 
+use holdfast_model::{GroupName, Message, Offset, QueueId, TopicId, TopicName, limits};
+use holdfast_queue::{
+    command::{Command, DetachLetters},
+    entry::{Entry, is_lost},
+    read::runs_from,
+};
 use holdfast_storage::{Result, Store};
 use tokio::time;
 
 use super::TICK;
-use crate::{
-    GroupName, Message, Offset, QueueId, TopicName,
-    broker::Shared,
-    command::{Command, DetachLetters},
-    entry::Entry,
-    ids::TopicId,
-    limits,
-    read::runs_from,
-    salvage::is_lost,
-};
+use crate::broker::Shared;
 
 const RUNS_AT_ONCE: usize = 256;
 /// One round ends with the run that reaches either.

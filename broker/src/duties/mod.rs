@@ -8,16 +8,18 @@ mod letters;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use holdfast_queue::{
+    command::{Command, Reply},
+    tables::{Halves, MEMORY_MS, NO_TOPIC},
+    view::View,
+};
 use holdfast_storage::{Expiry, Read};
 use tokio::time::{self, Instant};
 
 pub(crate) use self::ageing::Ageing;
 use crate::{
     broker::Shared,
-    command::{Command, Reply},
     presence::{Absences, Report},
-    tables::{Halves, MEMORY_MS, NO_TOPIC},
-    view::View,
 };
 
 const TICK: Duration = Duration::from_millis(500);

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use super::Session;
-use crate::{
-    AccessKey, Change, Code, Grant, Need, Quota, QuotaChange, Result, Secret,
+use holdfast_model::{
+    AccessKey, Code, Grant, Need, Quota, QuotaChange, Result, Secret, UserId, limits,
+};
+use holdfast_queue::{
+    Change,
     command::{Command, UserChange},
-    ids::UserId,
-    limits,
     tables::UserRow,
     view::View,
 };
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::error::{of_backup, of_membership};
 
 /// A user, without the secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,7 +113,7 @@ impl Session {
         self.authorize_administrator().await?;
         let change =
             Change::new("node.add", id, &Value::Null, &json!({"peer_address": peer_address}));
-        self.broker.replica.add_node(id, peer_address).await?;
+        self.broker.replica.add_node(id, peer_address).await.map_err(of_membership)?;
         self.note(change).await;
         Ok(())
     }
@@ -126,7 +128,7 @@ impl Session {
         if let Some(change) = change.take_if(|_| id == self.broker.config.raft.node) {
             self.note(change).await;
         }
-        self.broker.replica.remove_node(id).await?;
+        self.broker.replica.remove_node(id).await.map_err(of_membership)?;
         if let Some(change) = change {
             self.note(change).await;
         }
@@ -138,7 +140,7 @@ impl Session {
         self.authorize_administrator().await?;
         let replica = &self.broker.replica;
         let old = json!({"leader": replica.leader()});
-        replica.transfer_leader(to).await?;
+        replica.transfer_leader(to).await.map_err(of_membership)?;
         let leader = to.or_else(|| replica.leader());
         let target = leader.map(|id| id.to_string()).unwrap_or_default();
         self.note(Change::new("leader.transfer", target, &old, &json!({"leader": leader}))).await;
@@ -148,7 +150,7 @@ impl Session {
     /// Starts a backup of everything, the users' secrets included.
     pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
         self.authorize_administrator().await?;
-        let backup = self.broker.replica.backup(self.deadline()).await?;
+        let backup = self.broker.replica.backup(self.deadline()).await.map_err(of_backup)?;
         self.note(Change::new(
             "cluster.backup",
             self.broker.config.raft.node,

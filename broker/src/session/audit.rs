@@ -1,9 +1,10 @@
 //! Reading the audit trail.
 
+use holdfast_model::{Need, Result, limits};
+use holdfast_queue::{AuditEvent, Change, tables::Audit};
 use holdfast_storage::Store;
 
 use super::Session;
-use crate::{AuditEvent, Change, Need, Result, limits, tables::Audit};
 
 const PAGE_ROWS: usize = 64;
 

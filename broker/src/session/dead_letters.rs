@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
-use holdfast_storage::Read;
-
-use super::{Repeats, SendRequest, Session};
-use crate::{
-    Code, Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Result, Stored, TopicName,
+use holdfast_model::{
+    Code, Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Repeats, Result, Stored,
+    TopicId, TopicName, limits,
+};
+use holdfast_queue::{
     command::{Command, Requeue, expect_reply},
-    ids::TopicId,
-    limits,
     read::Scan,
     tables::Origins,
     view::{Reach, View},
 };
+use holdfast_storage::Read;
+
+use super::{SendRequest, Session};
 
 /// The letters replayed in one call, so that one apply stays short.
 const REPLAY_MESSAGES: usize = 1024;

@@ -2,16 +2,18 @@
 
 use std::ops::RangeInclusive;
 
+use holdfast_model::{
+    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName,
+    limits, text_hash,
+};
+use holdfast_queue::{
+    read,
+    tables::{Ids, Keys},
+    view::View,
+};
 use holdfast_storage::{Read, Reader};
 
 use super::Session;
-use crate::{
-    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicName,
-    command::text_hash,
-    ids::TopicId,
-    limits, read,
-    tables::{Ids, Keys},
-};
 
 /// Rows of the key index that are read at once.
 const PAGE_ROWS: usize = 1024;
@@ -146,7 +148,7 @@ impl Session {
         self.current(|view| self.searchable_in(view, topic)).await
     }
 
-    fn searchable_in(&self, view: &crate::view::View, topic: &TopicName) -> Result<TopicId> {
+    fn searchable_in(&self, view: &View, topic: &TopicName) -> Result<TopicId> {
         self.permit(view, Need::CONSUME.on(topic))?;
         Ok(view.topic(topic)?.id)
     }

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::Session;
-use crate::{
+use holdfast_model::{
     Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, Member, MemberId, Need, Offset,
-    QueueId, Refusal, Result, TopicName,
+    QueueId, Result, TopicName,
+};
+use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
-    session::receive::FILTER_NOTE_MS,
     tables::TopicRow,
     view::{Reach, View},
 };
+
+use super::Session;
+use crate::{Refusal, session::receive::FILTER_NOTE_MS};
 
 /// A group's new place in a queue.
 #[derive(Clone, Debug)]

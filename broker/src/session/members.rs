@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use holdfast_model::{
+    AccessKey, Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId,
+    Result, TopicName, limits,
+};
+use holdfast_queue::{
+    command::{Command, Consumption, expect_reply},
+    view::View,
+};
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{
-    AccessKey, Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId,
-    Result, TopicName,
-    command::{Command, Consumption, expect_reply},
-    limits,
-    view::View,
-};
 
 /// A node that last knew of a quorum longer ago than this takes a barrier before it reports an assignment.
 const RECENT_CONTACT: Duration = Duration::from_millis(250);
@@ -223,7 +224,7 @@ fn assignment_of(
     view: &View,
     group: &GroupName,
     member: &MemberId,
-    topic: crate::ids::TopicId,
+    topic: holdfast_model::TopicId,
 ) -> Assignment {
     let Some(row) = view
         .subscription(group, topic)

@@ -26,6 +26,11 @@ mod transactions;
 
 use std::{sync::Arc, time::Duration};
 
+use holdfast_model::{Message, Need, Result};
+use holdfast_queue::{
+    command::{Command, Reply},
+    view::View,
+};
 use tokio::time::Instant;
 
 use self::rights::Caller;
@@ -38,21 +43,15 @@ pub use self::{
     pull::{PullRequest, PullStatus, Pulled},
     receive::{Delivery, ReceiveRequest},
     refusals::Refusal,
-    seek::{Move, SeekRequest, Sought},
-    send::{Repeats, SendRequest},
+    seek::SeekRequest,
+    send::SendRequest,
     start::Start,
     status::Backlog,
-    topics::{Loss, Pendings, Topic, stored_topics},
+    topics::Loss,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
 pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};
-use crate::{
-    Credentials, Message, Need, Peer, Result, Tab,
-    broker::Shared,
-    command::{Command, Reply},
-    error::no_leader,
-    view::View,
-};
+use crate::{Credentials, Peer, Tab, broker::Shared, error::no_leader};
 
 /// A caller's handle on the broker. Cheap to make and to clone.
 ///
@@ -97,7 +96,7 @@ impl Session {
             return Err(no_leader());
         }
         // Boxed, so that the many held pulls do not each carry room for it.
-        Box::pin(self.broker.replica.barrier(self.deadline())).await?;
+        Box::pin(self.broker.replica.barrier(self.deadline())).await.map_err(|_| no_leader())?;
         // So that a node which has just become ready does not refuse its first administrator.
         Box::pin(self.broker.found_administrator()).await
     }

@@ -2,20 +2,19 @@
 
 use std::{ops::Range, time::Duration};
 
+use holdfast_model::{
+    Filter, GroupName, Need, Offset, QueueId, Result, Stored, TopicId, TopicName, limits,
+};
+use holdfast_queue::{
+    command::{Command, Consumption},
+    read::{Scan, Scanned},
+    view::View,
+};
 use holdfast_storage::planted;
 use tokio::time::{self, Instant};
 
 use super::{Commit, Session};
-use crate::{
-    Filter, GroupName, Need, Offset, QueueId, Result, Stored, TopicName,
-    command::{Command, Consumption},
-    group_rates::Allowance,
-    hold::HoldKey,
-    ids::TopicId,
-    limits,
-    read::{Scan, Scanned},
-    view::View,
-};
+use crate::{group_rates::Allowance, hold::HoldKey};
 
 /// How long a pull waits when long polling is off. As in RocketMQ, nothing wakes it.
 const SHORT_POLL: Duration = Duration::from_secs(1);

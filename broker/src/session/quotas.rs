@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
+use holdfast_model::{Code, GroupName, Quota, Result, UserId};
+use holdfast_queue::view::View;
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{
-    Code, GroupName, Quota, Result, group_rates::Allowance, hold::Hold, ids::UserId, meter::BURST,
-    tenants::Counted, view::View,
-};
+use crate::{group_rates::Allowance, hold::Hold, meter::BURST, tenants::Counted};
 
 /// A refusal comes this late, or a client that sends again at once would cost more than one that is served.
 pub(super) const REFUSAL_DELAY: Duration = Duration::from_millis(100);

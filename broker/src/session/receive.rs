@@ -10,23 +10,22 @@ use std::{
 };
 
 use dashmap::DashMap;
+use holdfast_model::{
+    Code, Filter, FilterText, GroupName, LedgerId, MemberId, Need, Offset, Position, QueueId,
+    Receipt, Result, Settlement, Stored, TopicId, TopicName, limits, text_hash,
+};
+use holdfast_queue::{
+    command::{Claim, Command, Consumption, Granted, Lease, expect_reply},
+    read::Scan,
+    view::View,
+};
 use tokio::{
     sync::{Mutex, oneshot},
     time::{self, Instant},
 };
 
 use super::Session;
-use crate::{
-    Code, Filter, FilterText, GroupName, MemberId, Need, Offset, Position, QueueId, Receipt,
-    Result, Settlement, Start, Stored, TopicName,
-    command::{Claim, Command, Consumption, Granted, Lease, expect_reply, text_hash},
-    group_rates::Allowance,
-    hold::HoldKey,
-    ids::{LedgerId, TopicId},
-    limits,
-    read::Scan,
-    view::View,
-};
+use crate::{Start, group_rates::Allowance, hold::HoldKey};
 
 /// A filter that stays in use is noted in the log this often, for `GroupInfo`.
 pub(super) const FILTER_NOTE_MS: u64 = 30_000;

@@ -6,17 +6,12 @@ use std::{
     time::Duration,
 };
 
+use holdfast_model::{AccessKey, GroupName, Member, Need, TopicName, limits::millis, text_hash};
+use holdfast_queue::{command::Command, missing::no_such_topic, tables::RefusalRow, view::View};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Session;
-use crate::{
-    AccessKey, GroupName, Member, Need, TopicName,
-    command::{Command, text_hash},
-    limits::millis,
-    tables::RefusalRow,
-    view::{View, no_such_topic},
-};
 
 /// A refusal that goes on is noted in the log this often, and is shown for twice as long.
 const NOTE_INTERVAL_MS: u64 = millis(Duration::from_mins(2));

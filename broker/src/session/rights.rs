@@ -2,20 +2,19 @@
 
 use std::sync::{Arc, OnceLock};
 
+use holdfast_model::{
+    AccessKey, Code, Error, Grant, GroupName, Need, Result, Secret, Stored, TopicName, UserId,
+};
+use holdfast_queue::{
+    Actor,
+    command::{Command, Payer},
+    tables::UserRow,
+    view::{Reach, View},
+};
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{
-    AccessKey, Actor, Code, Credentials, Error, Grant, GroupName, Need, Peer, Result, Secret,
-    Stored, TopicName,
-    command::{Command, Payer},
-    error::no_leader,
-    ids::UserId,
-    logins::Guesser,
-    tables::UserRow,
-    tenants::Tenant,
-    view::{Reach, View},
-};
+use crate::{Credentials, Peer, error::no_leader, logins::Guesser, tenants::Tenant};
 
 pub(super) struct Caller {
     pub(super) credentials: Credentials,

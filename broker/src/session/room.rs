@@ -5,16 +5,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tokio::time::timeout;
-
-use super::Session;
-use crate::{
-    AccessKey, Code, Message, Need, Result, Stored, Tab,
-    budget::SIZES,
-    limits,
+use holdfast_model::{AccessKey, Code, Message, Need, Result, Stored, limits};
+use holdfast_queue::{
     read::{self, Scan, Scanned},
     tables::Leasable,
 };
+use tokio::time::timeout;
+
+use super::Session;
+use crate::{Tab, budget::SIZES};
 
 /// What a reply has for each message, and for each key or property, besides their own bytes.
 const MESSAGE_BYTES: usize = 256;

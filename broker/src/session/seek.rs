@@ -2,16 +2,17 @@
 
 use std::ops::Bound;
 
-use holdfast_storage::{Read, Store, Table};
-
-use super::Session;
-use crate::{
-    Code, GroupName, Need, Offset, Position, QueueId, Result, TopicName,
+use holdfast_model::{
+    Code, GroupName, LedgerId, Move, Need, Position, QueueId, Result, Sought, TopicName,
+};
+use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
-    ids::LedgerId,
     tables::{Blocked, Leases, TopicRow},
     view::View,
 };
+use holdfast_storage::{Read, Store, Table};
+
+use super::Session;
 
 const PAGE_ROWS: usize = 4096;
 
@@ -29,27 +30,6 @@ pub struct SeekRequest {
     /// Refuses a group that does not exist, and an offset that a queue does not have. Otherwise the group is
     /// created, and the nearest offset is taken.
     pub strict: bool,
-}
-
-/// What a seek does.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sought {
-    /// One for each queue.
-    pub moves: Vec<Move>,
-    /// The leases, waiting retries and replayed dead letters of those queues, which the group forgets. Of these,
-    /// it gets again only what the queues have from the new offsets on.
-    pub forgotten: u64,
-}
-
-/// What a seek does to one queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    /// The queue.
-    pub queue: QueueId,
-    /// The offset that was stored.
-    pub before: Option<Offset>,
-    /// The new one.
-    pub after: Offset,
 }
 
 impl Session {

@@ -3,20 +3,20 @@
 use std::time::{Duration, Instant};
 
 use futures::future::Either;
-use serde::{Deserialize, Serialize};
+use holdfast_model::{
+    Code, Error, Message, Need, Outcome, Outgoing, RecallHandle, Repeats, Result, Sent, Sequence,
+    TopicName, TransactionId, Visibility, limits, text_hash,
+};
+use holdfast_queue::{
+    command::{Command, Parcel, Release, Route, Send, expect_reply},
+    tables::{HalfRow, Placed, Placement},
+    view::View,
+};
 use tokio::time;
 
 use super::{
     Session,
     quotas::{Pass, REFUSAL_DELAY, Standing},
-};
-use crate::{
-    Code, Error, Locator, Message, Need, Outcome, Outgoing, RecallHandle, Result, Sent, Sequence,
-    TopicName, TransactionId, Visibility,
-    command::{Command, Parcel, Release, Route, Send, expect_reply, text_hash},
-    limits,
-    tables::{HalfRow, Placed, Placement},
-    view::View,
 };
 
 const DEFAULT_FIRST_CHECK: Duration = Duration::from_secs(6);
@@ -34,20 +34,6 @@ pub struct SendRequest {
     pub default_queues: u32,
     /// Which of the messages count as stored already.
     pub repeats: Repeats,
-}
-
-/// What shows that a message repeats an earlier one. The order of the variants is the on-disk format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Repeats {
-    /// Nothing does.
-    Never,
-    /// The same id and content, within the topic's window. For ids that are made for each call, or chosen.
-    ById,
-    /// The same, if the topic has `dedup_classic`. For ids that a client keeps on an object which it may send
-    /// again on purpose.
-    ByIdIfOptedIn,
-    /// The message is a dead letter of the one with this locator, and that has one which is still waiting.
-    OfDeadLetter(Locator),
 }
 
 /// What the view has to say about a send that is permitted.

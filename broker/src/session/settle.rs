@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use holdfast_model::{
+    Code, GroupName, LedgerId, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement,
+    TopicName, limits,
+};
+use holdfast_queue::{
+    command::{Command, Consumption, expect_reply},
+    view::View,
+};
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{
-    Code, GroupName, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName,
-    command::{Command, Consumption, expect_reply},
-    ids::LedgerId,
-    limits,
-    view::View,
-};
 
 const MAX_RENEWAL: Duration = Duration::from_hours(3);
 const RENEWAL_TICK: Duration = Duration::from_secs(1);

@@ -4,16 +4,17 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-
-use super::Session;
-use crate::{
-    FilterText, GroupName, Need, Offset, Position, QueueId, Result, TopicName,
-    command::{Command, Consumption},
-    ids::TopicId,
+use holdfast_model::{
+    FilterText, GroupName, Need, Offset, Position, QueueId, Result, TopicId, TopicName,
     limits::millis,
+};
+use holdfast_queue::{
+    command::{Command, Consumption},
     tables::TopicRow,
     view::View,
 };
+
+use super::Session;
 
 /// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
 /// quick start relies on it. An age does the same, and is the same on every node.

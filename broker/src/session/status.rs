@@ -1,10 +1,10 @@
 //! What operators watch. It comes from this node's view, so that it is there when no leader is.
 
+use holdfast_model::{AccessKey, GroupName, Need, Result};
+use holdfast_queue::view::{View, reached::Reached};
+
 use super::Session;
-use crate::{
-    AccessKey, Broker, Cluster, GroupName, Need, Result,
-    view::{View, reached::Reached},
-};
+use crate::{Broker, Cluster};
 
 /// Of the groups that hold a topic back, and likewise of the limits reached.
 const SHOWN: usize = 100;

@@ -1,75 +1,19 @@
 //! Creating, describing and deleting topics.
 
-use std::ops::Range;
-
-use holdfast_storage::Store;
-use serde::{Deserialize, Serialize};
-
-use super::Session;
-use crate::{
-    Code, Need, Offset, QueueId, Result, TopicChange, TopicName,
+use holdfast_model::{Code, Need, Offset, QueueId, Result, Topic, TopicChange, TopicName};
+use holdfast_queue::{
     command::Command,
     retention::{Cutter, Limits},
     tables::TopicRow,
-    view::View,
 };
+use holdfast_storage::Store;
+
+use super::Session;
 
 /// A preview gives up counting after this many runs, some seconds of reading.
 const PREVIEW_RUNS: usize = 1_000_000;
 /// What goes within this time goes at once, as far as whoever asks can tell.
 const PREVIEW_AHEAD_MS: u64 = 10_000;
-
-/// A topic's settings and extent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Topic {
-    /// Its name.
-    pub name: TopicName,
-    /// For each queue, from the oldest offset kept to the next one to be written.
-    pub queues: Vec<Range<Offset>>,
-    /// 0: no limit.
-    pub retention_ms: u64,
-    /// Whether that is the default, which also keeps what a group has not finished.
-    pub retention_default: bool,
-    /// 0: no limit.
-    pub retention_bytes: u64,
-    /// For how long a resend with the same id and content is stored once. 0: off.
-    pub dedup_window_ms: u64,
-    /// Whether that goes for classic RocketMQ sends too.
-    pub dedup_classic: bool,
-    /// The size of the messages kept, the pending ones included.
-    pub stored_bytes: u64,
-    /// The messages that have no offset yet.
-    pub pending: Pendings,
-}
-
-/// A topic's messages that have no offset yet. The order of the fields is the on-disk format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pendings {
-    /// Those that wait for their time.
-    pub delayed: u64,
-    /// Those that wait for their transaction.
-    pub half: u64,
-    /// The size of both.
-    pub bytes: u64,
-}
-
-impl Pendings {
-    pub(crate) fn add_delayed(&mut self, bytes: u64) {
-        (self.delayed, self.bytes) = (self.delayed + 1, self.bytes + bytes);
-    }
-
-    pub(crate) fn remove_delayed(&mut self, bytes: u64) {
-        (self.delayed, self.bytes) = (self.delayed - 1, self.bytes - bytes);
-    }
-
-    pub(crate) fn add_half(&mut self, bytes: u64) {
-        (self.half, self.bytes) = (self.half + 1, self.bytes + bytes);
-    }
-
-    pub(crate) fn remove_half(&mut self, bytes: u64) {
-        (self.half, self.bytes) = (self.half - 1, self.bytes - bytes);
-    }
-}
 
 /// What a change of a topic's retention would delete at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,7 +34,7 @@ impl Session {
         )
         .await?;
         let view = self.broker.view();
-        Ok(describe(&view, name, view.topic(name)?))
+        Ok(view.describe_topic(name, view.topic(name)?))
     }
 
     /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
@@ -124,7 +68,7 @@ impl Session {
     pub async fn topic(&self, name: &TopicName) -> Result<Topic> {
         self.current(|view| {
             self.permit(view, Need::ANY.on(name))?;
-            Ok(describe(view, name, view.topic(name)?))
+            Ok(view.describe_topic(name, view.topic(name)?))
         })
         .await
     }
@@ -162,7 +106,7 @@ impl Session {
                 .topics
                 .iter()
                 .filter(|(name, _)| self.permit(view, Need::ANY.on(name)).is_ok());
-            Ok(visible.map(|(name, row)| describe(view, name, *row)).collect())
+            Ok(visible.map(|(name, row)| view.describe_topic(name, *row)).collect())
         })
         .await
     }
@@ -174,12 +118,6 @@ impl Session {
             .await
             .map(drop)
     }
-}
-
-/// The topics in the store of a node that is not running, by name. Blocks.
-pub fn stored_topics(store: &Store) -> holdfast_storage::Result<Vec<Topic>> {
-    let view = View::load(&store.read())?;
-    Ok(view.topics.iter().map(|(name, topic)| describe(&view, name, *topic)).collect())
 }
 
 fn count_cuts(
@@ -194,20 +132,4 @@ fn count_cuts(
         }
     }
     Ok(Loss { messages, and_more: true })
-}
-
-fn describe(view: &View, name: &TopicName, topic: TopicRow) -> Topic {
-    let queues = topic.queue_ids().map(|queue| view.queue(topic.id, queue));
-    let pending = view.pending(topic.id);
-    Topic {
-        name: name.clone(),
-        queues: queues.clone().map(|queue| queue.min..queue.max).collect(),
-        retention_ms: topic.retention_ms,
-        retention_bytes: topic.retention_bytes,
-        dedup_window_ms: topic.dedup_window_ms,
-        retention_default: topic.has_default_retention(),
-        dedup_classic: topic.dedup_classic,
-        stored_bytes: queues.map(|queue| queue.bytes).sum::<u64>() + pending.bytes,
-        pending,
-    }
 }

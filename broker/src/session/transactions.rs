@@ -5,19 +5,19 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use holdfast_model::{Code, Locator, Message, Need, QueueId, Result, TopicName, TransactionId};
+use holdfast_queue::{
+    command::{Command, expect_reply},
+    missing::no_such_transaction,
+    tables::{Checks, HalfRow, Halves, NO_TOPIC, Verdicts},
+    view::View,
+};
 use holdfast_storage::{Read, Store};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::Session;
-use crate::{
-    Code, Locator, Message, Need, QueueId, Result, Room, TopicName, TransactionId,
-    broker::Shared,
-    command::{Command, expect_reply},
-    error::no_such_transaction,
-    tables::{Checks, HalfRow, Halves, NO_TOPIC, Verdicts},
-    view::View,
-};
+use crate::{Room, broker::Shared};
 
 /// Checks that may wait for one producer.
 const BACKLOG: usize = 64;

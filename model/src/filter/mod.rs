@@ -78,12 +78,12 @@ impl Filter {
     }
 
     /// Whether this is `*`, so that no message need be read to know that it matches.
-    pub(crate) fn matches_all(&self) -> bool {
+    pub fn matches_all(&self) -> bool {
         self.0.is_none()
     }
 
     /// About the most memory that it can take, compiled.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         match self.0.as_deref() {
             None => 0,
             Some(Rule::Tags(tags)) => 256 + tags.iter().map(|tag| 48 + tag.len()).sum::<usize>(),

@@ -1,14 +1,13 @@
 //! Keeps the audit trail. Apply writes an event in the same step as the change, so neither is without the other.
 
+use holdfast_model::{AccessKey, GroupName, Move, Sought, TopicName, UserId, limits};
 use holdfast_storage::{Read, Result};
 use serde_json::{Value, json};
 
 use super::{Applied, Apply};
 use crate::{
-    AccessKey, Actor, AuditEvent, Change, GroupName, Move, Sought, TopicName,
+    Actor, AuditEvent, Change,
     command::{Command, Reply, UserChange},
-    ids::UserId,
-    limits,
     tables::{Audit, AuditByUser, Groups, Topics, Users},
 };
 

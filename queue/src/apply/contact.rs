@@ -1,11 +1,11 @@
 //! What a group remembers of a topic's *name*. Invariant: while a topic exists, every group in its audience has
 //! a subscription to it. So a group that knew a name reads all that is ever stored under it.
 
+use holdfast_model::{GroupName, Offset, TopicName};
 use holdfast_storage::{Read, Result};
 
 use super::{Applied, Apply, usage::Item};
 use crate::{
-    GroupName, TopicName,
     command::{Consumption, Reply},
     tables::{
         Audiences, ContactRow, Contacts, Footprint, OffsetRow, Offsets, RefusalRow, Refusals,

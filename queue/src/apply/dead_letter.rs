@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
+use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::{Applied, Apply, lease::Ledger, reply};
 use crate::{
-    Code, GroupName, Locator, Offset, QueueId,
     command::{Consumption, DetachLetters, Reply, Requeue},
-    ids::TopicId,
     tables::{
         Detached, Homes, Leasable, LeaseRow, Letters, Origins, Pending, Replays, Run, Runs, Topics,
     },

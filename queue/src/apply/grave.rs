@@ -1,10 +1,10 @@
 //! Clears away what deleted things leave behind, a bounded number of rows at a time.
 
+use holdfast_model::{Locator, Offset, QueueId};
 use holdfast_storage::{Read, Table};
 
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
-    Locator, Offset, QueueId,
     command::Reply,
     tables::{Blocked, Chains, Grave, Graves, Halves, Leases, Runs, Timers},
 };

@@ -1,18 +1,19 @@
 //! Groups, their subscriptions and their offsets.
 
+use holdfast_model::{
+    Code, Existence, Fence, FilterText, GroupChange, GroupName, GroupSettings, LedgerId, Offset,
+    QueueId, SubscriptionId, TopicId, limits,
+};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
-    Code, Existence, Fence, FilterText, GroupChange, GroupName, GroupSettings, Offset, QueueId,
     command::{Consumption, Reply},
-    ids::{LedgerId, SubscriptionId, TopicId},
-    limits,
+    missing::no_such_group,
     tables::{
         Assignments, Footprint, Grave, Groups, LedgerRow, Ledgers, Locks, Members, OffsetRow,
         Offsets, SubscriptionRow, Subscriptions,
     },
-    view::no_such_group,
 };
 
 /// How many different filters a subscription remembers.

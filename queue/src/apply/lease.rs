@@ -5,14 +5,12 @@
 
 use std::collections::HashSet;
 
+use holdfast_model::{GroupSettings, LedgerId, Offset, QueueId, Receipt, SubscriptionId, limits};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply};
 use crate::{
-    GroupSettings, Offset, QueueId, Receipt,
     command::{Claim, Granted, Lease, Reply},
-    ids::{LedgerId, SubscriptionId},
-    limits,
     tables::{
         Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers,
         Offsets, Subscriptions,

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use holdfast_model::{GroupName, Member, MemberId, Protocol, QueueId, TopicName, limits};
 use holdfast_storage::Read;
 
-use super::{Applied, Apply, check_room, usage::Item};
+use super::{Applied, Apply, check_room, sharing::share_queues, usage::Item};
 use crate::{
-    GroupName, Member, MemberId, Protocol, QueueId, TopicName,
     command::{Consumption, Reply},
-    group::share_queues,
-    limits,
     tables::{
         AssignmentRow, Assignments, Footprint, LockRow, Locks, Members, Subscriptions, Topics,
     },

@@ -17,6 +17,7 @@ mod queue;
 mod seek;
 mod send;
 mod settle;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -25,52 +26,54 @@ mod upgrade;
 mod usage;
 mod user;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use holdfast_raft::{Committed, Machine};
-use holdfast_storage::{Changes, Read, Store, Txn};
+use bytes::Bytes;
+use holdfast_model::{Code, Error, Locator, TopicName, UserId};
+use holdfast_storage::{Read, Txn};
 
 use self::queue::Appends;
 use crate::{
-    Code, Error, Locator, TopicName,
-    command::{Command, Payer, Reply},
+    command::{Command, Payer, Reply, Trim, TrimTopics},
     entry::Entry,
     format1,
-    ids::UserId,
     rules::{FORMAT, Rules},
     run_clock::RunClock,
     tables::{Clock, Totals, TotalsRow, UsageRow},
-    view::Publisher,
-    writer::Replies,
 };
 
-pub(crate) struct StateMachine {
-    store: Arc<Store>,
-    publisher: Publisher,
-    /// The time of the last entry that is applied and not yet published.
-    time_ms: Option<u64>,
+/// Applies a log's entries, one after the other. Start a new one after a snapshot has replaced the state.
+#[derive(Default)]
+pub struct StateMachine {
     /// No timer has a lower key. It changes no result: it spares a scan the tombstones of the timers that
     /// have fired within the millisecond at which the totals point.
     timer_floor: (u64, Locator),
 }
 
-impl StateMachine {
-    pub(crate) fn new(store: Arc<Store>, publisher: Publisher) -> Self {
-        Self { store, publisher, time_ms: None, timer_floor: Default::default() }
-    }
+/// An entry's place in the log.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub index: u64,
+    pub time_ms: u64,
+    /// The time of the entry before it; 0 for the first.
+    pub previous_time_ms: u64,
 }
 
-impl Machine for StateMachine {
-    type Reply = Replies;
+/// What came of an entry, besides rows.
+pub struct Effects {
+    /// One for each command.
+    pub replies: Vec<holdfast_model::Result<Reply>>,
+    pub dead_letters: u64,
+}
 
-    fn apply(
+impl StateMachine {
+    pub fn apply(
         &mut self,
         txn: &mut Txn<'_>,
-        committed: Committed,
-    ) -> holdfast_storage::Result<Replies> {
-        let Committed { index, time_ms, previous_time_ms, payload } = committed;
-        self.time_ms = Some(time_ms);
-        self.publisher.holds.set_applying(true);
+        stamp: Stamp,
+        payload: Bytes,
+    ) -> holdfast_storage::Result<Effects> {
+        let Stamp { index, time_ms, previous_time_ms } = stamp;
         let (bytes, totals) = (payload.len(), txn.get::<Totals>(&())?.unwrap_or_default());
         let entry = Entry::parse(index, payload)?;
         // Pinned for the duration, so that whatever keeps one of its messages can add a pin.
@@ -102,19 +105,7 @@ impl Machine for StateMachine {
         if has_messages {
             apply.txn.unpin(index)?;
         }
-        self.publisher.metrics.dead_letters.inc_by(apply.dead_letters);
-        Ok(replies)
-    }
-
-    fn publish(&mut self, changes: Changes) -> holdfast_storage::Result<()> {
-        let published = self.publisher.publish(&changes, self.time_ms.take());
-        self.publisher.holds.set_applying(false);
-        published
-    }
-
-    fn reload(&mut self) -> holdfast_storage::Result<()> {
-        self.timer_floor = Default::default();
-        self.publisher.reload(&self.store.read())
+        Ok(Effects { replies, dead_letters: apply.dead_letters })
     }
 }
 
@@ -139,7 +130,7 @@ impl From<holdfast_storage::Error> for Stop {
 type Applied<T = Reply> = Result<T, Stop>;
 
 /// Separates what goes to the proposer from what stops the node.
-fn reply<T>(applied: Applied<T>) -> holdfast_storage::Result<crate::Result<T>> {
+fn reply<T>(applied: Applied<T>) -> holdfast_storage::Result<holdfast_model::Result<T>> {
     match applied {
         Ok(reply) => Ok(Ok(reply)),
         Err(Stop::Refused(error)) => Ok(Err(error)),
@@ -181,7 +172,7 @@ impl Apply<'_, '_> {
         &mut self,
         entry: &Entry,
         command: Command,
-    ) -> holdfast_storage::Result<crate::Result<Reply>> {
+    ) -> holdfast_storage::Result<holdfast_model::Result<Reply>> {
         // Sends share their runs. Any other command may read the queues, so it needs them written.
         if !matches!(command.bare(), Command::Send(_)) {
             self.flush_appends();
@@ -247,9 +238,20 @@ impl Apply<'_, '_> {
             }
             Command::Audited(actor, command) => self.audited(actor, *command, index, entry_topic),
             Command::Note(_) => Ok(Reply::Done),
-            Command::PutTopicOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
-            Command::PutGroupOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
-            Command::TrimOfFormat1(old) => self.dispatch(index, entry_topic, old.into()),
+            Command::PutTopicOfFormat1(old) => {
+                let (topic, change) = old.into();
+                self.put_topic(&topic, change)
+            }
+            Command::PutGroupOfFormat1(old) => {
+                let (group, change) = old.into();
+                self.put_group(&group, change)
+            }
+            Command::TrimOfFormat1(TrimTopics(topics)) => self.trim(
+                &topics
+                    .into_iter()
+                    .map(|topic| Trim { topic, absent: Vec::new() })
+                    .collect::<Vec<_>>(),
+            ),
         }
     }
 

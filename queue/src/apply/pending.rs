@@ -1,13 +1,12 @@
 //! Messages that have no offset yet: delayed ones and halves.
 
+use holdfast_model::{Code, Locator, Pendings, RecallHandle, TopicName, UserId};
 use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply};
 use crate::{
-    Code, Locator, Pendings, RecallHandle, TopicName,
     command::Reply,
-    error::no_such_transaction,
-    ids::UserId,
+    missing::no_such_transaction,
     tables::{
         Checks, HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, TimerRow, Timers,
         Turns, Verdicts,

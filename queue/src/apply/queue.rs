@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, btree_map};
 
+use holdfast_model::{Locator, Offset, QueueId, TopicId, UserId};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::Apply;
 use crate::{
-    Locator, Offset, QueueId,
-    ids::{TopicId, UserId},
     read::runs_from,
     tables::{Homes, Leasable, Pending, QueueRow, Queues, Run, Runs},
 };

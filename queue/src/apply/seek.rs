@@ -3,13 +3,12 @@
 
 use std::collections::BTreeSet;
 
+use holdfast_model::{LedgerId, Move, Offset, QueueId, Sought};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, lease::Ledger};
 use crate::{
-    Move, Offset, QueueId, Sought,
     command::{Consumption, Reply},
-    ids::LedgerId,
     tables::{
         Assignments, Blocked, BlockedRow, Chains, Leases, Ledgers, OffsetRow, Offsets,
         Subscriptions, Topics,

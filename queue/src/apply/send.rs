@@ -2,18 +2,21 @@
 
 use std::cmp::Ordering;
 
+use holdfast_model::{
+    Code, Locator, QueueId, Repeats, Result, Sequence, TopicName,
+    limits::{self, PRODUCER_WINDOW},
+    text_hash,
+};
 use holdfast_storage::{Expiring, Read, planted};
 
 use super::{Applied, Apply};
 use crate::{
-    Code, Locator, QueueId, Repeats, Result, Sequence, TopicName,
-    command::{Parcel, Release, Reply, Route, Send, text_hash},
-    limits::{self, PRODUCER_WINDOW},
+    command::{Parcel, Release, Reply, Route, Send},
+    missing::{check_queue, no_such_topic},
     tables::{
         Answers, HalfRow, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, PendingCounts, Placed,
         Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
     },
-    view::{check_queue, no_such_topic},
 };
 
 #[derive(Debug, PartialEq)]

@@ -1,13 +1,13 @@
 //! Ending leases: acks and retries.
 
+use holdfast_model::{
+    Code, GroupName, LedgerId, Offset, QueueId, Receipt, Settlement, TopicId, limits::millis,
+};
 use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply, lease::Ledger, reply};
 use crate::{
-    Code, GroupName, Offset, QueueId, Receipt, Settlement,
     command::{Consumption, Reply},
-    ids::{LedgerId, TopicId},
-    limits::millis,
     tables::{Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
 };
 

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
+use holdfast_model::{
+    Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicId, TopicName,
+    limits::{self, millis},
+};
 use holdfast_storage::{Read, SHARD};
 
 use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
-    Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicName,
     command::Reply,
-    ids::TopicId,
-    limits::{self, millis},
+    missing::{check_queue, no_such_topic},
     tables::{
         Detached, Footprint, Grave, PendingCounts, Queues, Replays, Subscriptions, TopicRow,
         Topics, Turns,
     },
-    view::{check_queue, no_such_topic},
 };
 
 const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);

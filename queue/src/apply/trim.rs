@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use holdfast_model::{GroupName, LedgerId, Offset, QueueId, TopicName};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
-    GroupName, Offset, QueueId, TopicName,
     command::{Reply, Trim},
-    ids::LedgerId,
     retention::{Cut, Cutter, Limits, Overtaken},
     run_clock::RunClock,
     tables::{

@@ -2,14 +2,11 @@
 
 use std::collections::btree_map::Entry;
 
+use holdfast_model::{Code, GroupName, MemberId, TopicName, UserId};
 use holdfast_storage::{Read, Result};
 
 use super::{Applied, Apply};
-use crate::{
-    Code, GroupName, MemberId, TopicName,
-    ids::UserId,
-    tables::{Charges, Footprint, UsageRow, Usages},
-};
+use crate::tables::{Charges, Footprint, UsageRow, Usages};
 
 /// Something that a user pays for while it exists.
 #[derive(Clone, Copy)]

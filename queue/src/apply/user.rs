@@ -1,12 +1,11 @@
 //! Users and their rights. Invariant: if there are users, one of them can administer everything.
 
+use holdfast_model::{AccessKey, Code, Grant, Need, Quota, Result, limits};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room};
 use crate::{
-    AccessKey, Code, Grant, Need, Quota, Result,
     command::{Reply, UserChange},
-    limits,
     tables::{UserRow, Users},
 };
 

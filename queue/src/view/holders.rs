@@ -5,11 +5,10 @@ use std::{
     time::Duration,
 };
 
+use holdfast_model::{GroupName, Offset, QueueId, TopicName, limits::millis};
+
 use super::View;
-use crate::{
-    GroupName, Offset, QueueId, TopicName, command::Trim, limits::millis, retention::Limits,
-    run_clock::RunClock, tables::TopicRow,
-};
+use crate::{command::Trim, retention::Limits, run_clock::RunClock, tables::TopicRow};
 
 /// A group with no consumer of a topic for this long holds nothing back.
 const ABSENCE_MS: u64 = millis(Duration::from_hours(30 * 24));
@@ -17,17 +16,17 @@ const ABSENCE_MS: u64 = millis(Duration::from_hours(30 * 24));
 const ABSENCE_WHEN_SHORT_MS: u64 = millis(Duration::from_hours(72));
 
 /// For each topic that keeps messages past their age, the groups that have yet to finish them.
-pub(crate) type Holders = BTreeMap<TopicName, BTreeSet<GroupName>>;
+pub type Holders = BTreeMap<TopicName, BTreeSet<GroupName>>;
 
 /// What is past its retention.
 #[derive(Default)]
-pub(crate) struct Overdue {
-    pub(crate) trims: Vec<Trim>,
-    pub(crate) holders: Holders,
+pub struct Overdue {
+    pub trims: Vec<Trim>,
+    pub holders: Holders,
 }
 
 impl View {
-    pub(crate) fn overdue(&self, clock: &RunClock, disks_are_short: bool) -> Overdue {
+    pub fn overdue(&self, clock: &RunClock, disks_are_short: bool) -> Overdue {
         let absence_ms = if disks_are_short { ABSENCE_WHEN_SHORT_MS } else { ABSENCE_MS };
         let mut overdue = Overdue::default();
         for (name, topic) in &self.topics {
@@ -55,12 +54,7 @@ impl View {
     }
 
     /// The offset from which a queue would be kept, whatever its age, if the topic had these settings.
-    pub(crate) fn held_from(
-        &self,
-        name: &TopicName,
-        topic: TopicRow,
-        clock: &RunClock,
-    ) -> Vec<Offset> {
+    pub fn held_from(&self, name: &TopicName, topic: TopicRow, clock: &RunClock) -> Vec<Offset> {
         let (present, _) = self.roll_call(name, topic, clock.cutoff_ms(ABSENCE_MS));
         let of_queue = |queue| {
             let offsets = present.iter().map(|group| self.progress(group, topic, queue));

@@ -6,13 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use holdfast_model::{LedgerId, Receipt};
 use holdfast_storage::{Read, Store};
 
-use crate::{
-    Receipt,
-    ids::LedgerId,
-    tables::{Holder, LeaseRow, Leases},
-};
+use crate::tables::{Holder, LeaseRow, Leases};
 
 const PAGE_ROWS: usize = 1024;
 const WINDOW_LEASES: usize = 16_384;
@@ -23,14 +20,14 @@ const IDLE_LEASES: usize = 16;
 const LOAD_INTERVAL_MS: u64 = 250;
 
 #[derive(Default)]
-pub(crate) struct LeaseIndex {
+pub struct LeaseIndex {
     windows: BTreeMap<LedgerId, Window>,
     size: usize,
 }
 
 /// What is known of one ledger.
 #[derive(Default)]
-pub(crate) struct Window {
+pub struct Window {
     leases: HashMap<u64, Summary>,
     /// Those that can be delivered again, and then those on their last attempt, by when they lapse.
     by_time: [BTreeSet<(u64, u64)>; 2],
@@ -68,7 +65,7 @@ impl Summary {
 
 impl Window {
     /// Blocks.
-    pub(crate) fn read(store: &Store, ledger: LedgerId) -> holdfast_storage::Result<Self> {
+    pub fn read(store: &Store, ledger: LedgerId) -> holdfast_storage::Result<Self> {
         let (mut window, mut from) = (Self::default(), 0);
         loop {
             let page =
@@ -165,7 +162,7 @@ impl LeaseIndex {
     }
 
     /// Empties the windows that have not changed since the last call.
-    pub(crate) fn drop_idle(&mut self) {
+    pub fn drop_idle(&mut self) {
         for window in self.windows.values_mut() {
             if std::mem::replace(&mut window.is_idle, true) && window.leases.len() > IDLE_LEASES {
                 self.size -= window.leases.len();
@@ -177,13 +174,7 @@ impl LeaseIndex {
 
     /// Whether a receive must have the window loaded: for what is due or, if it may be a repeat, for the leases
     /// that it was granted before. The latter is worth a load only if all `open` leases fit.
-    pub(crate) fn needs_load(
-        &self,
-        ledger: LedgerId,
-        open: u64,
-        may_repeat: bool,
-        now_ms: u64,
-    ) -> bool {
+    pub fn needs_load(&self, ledger: LedgerId, open: u64, may_repeat: bool, now_ms: u64) -> bool {
         self.windows.get(&ledger).is_some_and(|window| {
             let is_cold =
                 window.horizons != [None; 2] && window.is_idle && window.next_load_ms <= now_ms;
@@ -192,7 +183,7 @@ impl LeaseIndex {
     }
 
     /// The ledgers that may have a last attempt which has lapsed and is not in memory.
-    pub(crate) fn unseen_spent(&self, now_ms: u64) -> impl Iterator<Item = LedgerId> {
+    pub fn unseen_spent(&self, now_ms: u64) -> impl Iterator<Item = LedgerId> {
         self.windows
             .iter()
             .filter(move |(_, window)| window.needs_load(1, now_ms))
@@ -200,14 +191,14 @@ impl LeaseIndex {
     }
 
     /// Call it before reading the ledger's rows. False if another load is under way.
-    pub(crate) fn begin_load(&mut self, ledger: LedgerId, now_ms: u64) -> bool {
+    pub fn begin_load(&mut self, ledger: LedgerId, now_ms: u64) -> bool {
         let Some(window) = self.windows.get_mut(&ledger) else { return false };
         (window.next_load_ms, window.is_idle) = (now_ms + LOAD_INTERVAL_MS, false);
         window.loading.is_none() && window.loading.replace(Default::default()).is_none()
     }
 
     /// What has changed meanwhile is newer than what was `read`.
-    pub(crate) fn finish_load(&mut self, ledger: LedgerId, read: Window) {
+    pub fn finish_load(&mut self, ledger: LedgerId, read: Window) {
         let loading = self.windows.get_mut(&ledger).and_then(|window| window.loading.take());
         let Some((changed, mut horizons)) = loading else { return };
         horizons
@@ -224,11 +215,11 @@ impl LeaseIndex {
         });
     }
 
-    pub(crate) fn due(&self, ledger: LedgerId, now_ms: u64) -> impl Iterator<Item = u64> {
+    pub fn due(&self, ledger: LedgerId, now_ms: u64) -> impl Iterator<Item = u64> {
         self.windows.get(&ledger).into_iter().flat_map(move |window| window.due(0, now_ms))
     }
 
-    pub(crate) fn next_visible_ms(&self, ledger: LedgerId) -> Option<u64> {
+    pub fn next_visible_ms(&self, ledger: LedgerId) -> Option<u64> {
         let window = self.windows.get(&ledger)?;
         window.by_time[0]
             .first()
@@ -238,7 +229,7 @@ impl LeaseIndex {
             .min()
     }
 
-    pub(crate) fn granted_to(&self, ledger: LedgerId, request: u64) -> impl Iterator<Item = u64> {
+    pub fn granted_to(&self, ledger: LedgerId, request: u64) -> impl Iterator<Item = u64> {
         let granted = self
             .windows
             .get(&ledger)
@@ -247,14 +238,14 @@ impl LeaseIndex {
     }
 
     /// The leases whose last attempt has lapsed.
-    pub(crate) fn spent(&self, now_ms: u64) -> impl Iterator<Item = (LedgerId, u64)> {
+    pub fn spent(&self, now_ms: u64) -> impl Iterator<Item = (LedgerId, u64)> {
         self.windows
             .iter()
             .flat_map(move |(id, window)| window.due(1, now_ms).map(|number| (*id, number)))
     }
 
     /// False only if the lease is known to need no renewal.
-    pub(crate) fn may_be_renewable(&self, receipt: &Receipt) -> bool {
+    pub fn may_be_renewable(&self, receipt: &Receipt) -> bool {
         self.windows.get(&receipt.ledger).is_some_and(|window| {
             match window.leases.get(&receipt.lease) {
                 Some(lease) => {
@@ -267,7 +258,7 @@ impl LeaseIndex {
     }
 
     /// How many leases are in memory.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.size
     }
 }

@@ -3,19 +3,20 @@
 //! A group, and its retry and dead-letter topics, hold the data of the topics that it consumes. So the right to the
 //! group's name is not enough for whatever touches all of that.
 
+use holdfast_model::{Grant, GroupName, Need, Right, TopicName};
+
 use super::View;
-use crate::{Grant, GroupName, Need, Right, TopicName};
 
 /// To how many of a group's topics a user has a right. A group that has none is within anyone's reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub enum Reach {
     None,
     Some,
     All,
 }
 
 impl View {
-    pub(crate) fn allows(&self, grants: &[Grant], need: Need<'_>) -> bool {
+    pub fn allows(&self, grants: &[Grant], need: Need<'_>) -> bool {
         if !need.is_met_by(grants) {
             return false;
         }
@@ -43,7 +44,7 @@ impl View {
         }
     }
 
-    pub(crate) fn reach(&self, grants: &[Grant], right: Need<'_>, group: &GroupName) -> Reach {
+    pub fn reach(&self, grants: &[Grant], right: Need<'_>, group: &GroupName) -> Reach {
         let topics = self.contacts_of(group).map(|(topic, _)| topic);
         let (mut allowed, mut forbidden) = (false, false);
         for topic in topics.filter(|topic| topic.owner().as_ref() != Some(group)) {

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use holdfast_model::{AccessKey, GroupName, TopicName, UserId, limits};
+
 use super::View;
-use crate::{
-    AccessKey, GroupName, TopicName,
-    ids::UserId,
-    limits,
-    tables::{Footprint, UsageRow},
-};
+use crate::tables::{Footprint, UsageRow};
 
 /// The kinds of limit, as metrics name them.
-pub(crate) const KINDS: [&str; 8] = [
+pub const KINDS: [&str; 8] = [
     "topics",
     "groups",
     "users",
@@ -24,12 +21,12 @@ pub(crate) const KINDS: [&str; 8] = [
 
 /// A limit that was reached, and whom that concerns.
 #[derive(Default)]
-pub(crate) struct Reached<'a> {
-    pub(crate) kind: &'static str,
-    pub(crate) sentence: String,
-    pub(crate) topic: Option<&'a TopicName>,
-    pub(crate) group: Option<&'a GroupName>,
-    pub(crate) user: Option<&'a AccessKey>,
+pub struct Reached<'a> {
+    pub kind: &'static str,
+    pub sentence: String,
+    pub topic: Option<&'a TopicName>,
+    pub group: Option<&'a GroupName>,
+    pub user: Option<&'a AccessKey>,
 }
 
 fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
@@ -38,7 +35,7 @@ fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
 }
 
 impl View {
-    pub(crate) fn limits_reached(&self) -> Vec<Reached<'_>> {
+    pub fn limits_reached(&self) -> Vec<Reached<'_>> {
         let named = [
             ("topics", self.totals.topics),
             ("groups", self.totals.groups),

@@ -5,14 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Offset, QueueId, ids::TopicId, tables::Run};
+use holdfast_model::{Offset, QueueId, TopicId};
+
+use crate::tables::Run;
 
 const CAPACITY_BYTES: usize = 1 << 20;
 
 type RunKey = (TopicId, QueueId, Offset);
 
 #[derive(Default)]
-pub(crate) struct RecentRuns {
+pub struct RecentRuns {
     runs: BTreeMap<RunKey, Arc<Run>>,
     oldest_first: VecDeque<(RunKey, usize)>,
     bytes: usize,
@@ -33,12 +35,7 @@ impl RecentRuns {
     }
 
     /// Some of a queue's runs that end after `offset`, each with its end.
-    pub(crate) fn from(
-        &self,
-        topic: TopicId,
-        queue: QueueId,
-        offset: Offset,
-    ) -> Vec<(Offset, Arc<Run>)> {
+    pub fn from(&self, topic: TopicId, queue: QueueId, offset: Offset) -> Vec<(Offset, Arc<Run>)> {
         let later =
             self.runs.range((topic, queue, offset.plus(1))..=(topic, queue, Offset(u64::MAX)));
         later.take(16).map(|((_, _, end), run)| (*end, Arc::clone(run))).collect()

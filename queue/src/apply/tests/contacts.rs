@@ -1,7 +1,7 @@
 //! Where a group starts.
 
 use super::*;
-use crate::Fence;
+use holdfast_model::Fence;
 
 impl Rig {
     fn start_at_the_end(&mut self) {

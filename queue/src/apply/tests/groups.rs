@@ -1,10 +1,11 @@
 //! Offsets, assignments, locks and users.
 
-use super::*;
-use crate::{
+use holdfast_model::{
     AccessKey, Fence, Filter, FilterText, Grant, Member, MemberId, Protocol, Right, Secret,
-    command::UserChange,
 };
+
+use super::*;
+use crate::command::UserChange;
 
 fn member(id: &str) -> MemberId {
     MemberId::new(id).unwrap()

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use holdfast_model::{GroupChange, LedgerId, Settlement};
+
 use super::*;
 use crate::{
-    GroupChange, Settlement,
     command::{Claim, Granted, Lease, Requeue},
-    ids::LedgerId,
     view::Window,
 };
 
@@ -175,15 +175,14 @@ fn a_seek_voids_receipts_and_a_reload_finds_the_same_leases() {
     rig.run(Command::Seek { of: of(), targets: vec![(QueueId(0), Offset(1))], every_queue: true });
     assert_eq!(rig.settle(old[0], Settlement::Ack), Err(Code::StaleReceipt));
     assert_eq!(seen(&rig.receive(9, next())), [(1, 1)]);
-    rig.machine.reload().unwrap();
+    rig.view = crate::view::View::load(&rig.store.read()).unwrap();
     let ledger = rig.ledger();
     assert!(rig.view().leases.needs_load(ledger, 1, false, rig.now_ms));
     let window = Window::read(&rig.store, ledger).unwrap();
-    let mut view = rig.machine.publisher.view.write();
+    let view = &mut rig.view;
     assert!(view.leases.begin_load(ledger, rig.now_ms));
     view.leases.finish_load(ledger, window);
     assert_eq!(view.leases.next_visible_ms(ledger), Some(rig.now_ms + 101));
-    drop(view);
     rig.assert_no_leak();
 }
 

@@ -1,10 +1,12 @@
 //! Dead letters: each once, and kept until told otherwise.
 
+use holdfast_model::{GroupChange, Settlement};
+
 use super::{
     leases::{next, rig_with, seen},
     *,
 };
-use crate::{GroupChange, Settlement, command::Requeue};
+use crate::command::Requeue;
 
 fn hand_over(offset: u64, attempts: u32) -> Command {
     Command::Retry { of: of(), queue: QueueId(0), offset: Offset(offset), attempts }

@@ -1,7 +1,8 @@
 //! Sends, deduplication, timers, transactions and retention.
 
+use holdfast_model::{RecallHandle, Sequence};
+
 use super::*;
-use crate::{RecallHandle, Sequence};
 
 #[test]
 fn a_refused_send_stores_nothing_and_leaves_its_neighbours_their_slots() {
@@ -228,7 +229,7 @@ fn a_topic_made_again_inherits_nothing() {
         of: of(),
         queue: QueueId(0),
         offset: Offset(2),
-        fence: crate::Fence::None,
+        fence: holdfast_model::Fence::None,
     });
     rig.run(Command::DeleteTopic { topic: topic() });
     assert_eq!(offset_of(&rig.send(vec![identified()])[0]), 0);
@@ -260,7 +261,7 @@ fn a_classic_send_is_stored_every_time_unless_its_topic_opts_in() {
 fn a_producer_id_is_refused_on_a_second_topic() {
     let mut rig = Rig::new();
     let mut send = |topic: &str, number| {
-        let sequence = Some(crate::Sequence { producer: 7, epoch: 0, number });
+        let sequence = Some(holdfast_model::Sequence { producer: 7, epoch: 0, number });
         let commands = vec![Command::Send(Send { sequence, ..send_of(vec![parcel()]) })];
         let draft = Draft {
             topic: TopicName::new(topic).ok(),

@@ -9,24 +9,24 @@ mod retention;
 
 use std::sync::Arc;
 
-use holdfast_raft::{Committed, Machine};
+use holdfast_model::{
+    Code, GroupName, Message, Offset, QueueId, Repeats, Result, Retention, TopicChange, TopicName,
+};
 use holdfast_storage::{DataDir, Options, Read, Store};
 
-use super::StateMachine;
+use super::{Stamp, StateMachine};
 use crate::{
-    Code, GroupName, Message, Offset, QueueId, Repeats, Result, Retention, TopicChange, TopicName,
     command::{Command, Consumption, Parcel, Release, Reply, Route, Send, expect_reply},
     entry::Draft,
-    hold::PullRequestHoldService,
-    metrics::Metrics,
     tables::{PendingCounts, Placed, Placement, Queues, Runs},
-    view::{Holders, Overdue, Publisher, View},
+    view::{Holders, Overdue, View},
 };
 
 const HOUR_MS: u64 = 3_600_000;
 
 struct Rig {
     machine: StateMachine,
+    view: View,
     store: Arc<Store>,
     index: u64,
     now_ms: u64,
@@ -70,24 +70,18 @@ impl Rig {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
-        let publisher =
-            Publisher::new(Arc::new(PullRequestHoldService::new(1)), Metrics::default());
-        let machine = StateMachine::new(Arc::clone(&store), publisher);
-        Self { machine, store, index: 0, now_ms: 1_000_000, _dir: dir }
+        let (machine, view) = Default::default();
+        Self { machine, view, store, index: 0, now_ms: 1_000_000, _dir: dir }
     }
 
     fn apply(&mut self, draft: &Draft) -> Vec<Result<Reply>> {
         self.index += 1;
         let mut txn = self.store.txn();
-        let committed = Committed {
-            index: self.index,
-            time_ms: self.now_ms,
-            previous_time_ms: self.now_ms,
-            payload: draft.encode(),
-        };
-        let replies = self.machine.apply(&mut txn, committed).unwrap();
-        self.machine.publish(txn.commit().unwrap()).unwrap();
-        replies
+        let stamp =
+            Stamp { index: self.index, time_ms: self.now_ms, previous_time_ms: self.now_ms };
+        let effects = self.machine.apply(&mut txn, stamp, draft.encode()).unwrap();
+        self.view.update(&txn.commit().unwrap()).unwrap();
+        effects.replies
     }
 
     fn try_run(&mut self, command: Command) -> Result<Reply, Code> {
@@ -151,11 +145,11 @@ impl Rig {
 
     fn commit_to(&mut self, offset: u64) {
         let (queue, offset) = (QueueId(0), Offset(offset));
-        self.run(Command::Commit { of: of(), queue, offset, fence: crate::Fence::None });
+        self.run(Command::Commit { of: of(), queue, offset, fence: holdfast_model::Fence::None });
     }
 
-    fn view(&self) -> parking_lot::RwLockReadGuard<'_, View> {
-        self.machine.publisher.view.read()
+    fn view(&self) -> &View {
+        &self.view
     }
 
     fn bounds(&self, topic: &TopicName, queue: u32) -> std::ops::Range<u64> {

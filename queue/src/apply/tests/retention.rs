@@ -1,7 +1,8 @@
 //! What retention waits for, and what it counts.
 
+use holdfast_model::{FilterText, Member, MemberId, Protocol};
+
 use super::*;
-use crate::{FilterText, Member, MemberId, Protocol};
 
 /// Ten messages, of which the group has finished four.
 fn rig_with_a_slow_group() -> Rig {

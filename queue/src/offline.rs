@@ -1,24 +1,19 @@
-//! What the entries that a salvage lost, or could not place, mean in messages.
+//! What the store of a stopped node holds, and what the entries that a salvage lost mean in messages.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
+use holdfast_model::{Message, Offset, QueueId, Topic, TopicName};
 use holdfast_storage::{Read, Result, Store};
 
 use crate::{
-    Message, Offset, QueueId, TopicName,
     entry::Entry,
     read::runs_from,
-    stored_topics,
     tables::{Halves, Timers, Topics},
+    view::View,
 };
 
 const RUNS_AT_ONCE: usize = 4096;
-
-/// A salvaged store keeps an entry that it lost with no payload. Readers pass over its offsets.
-pub(crate) fn is_lost(payload: &[u8]) -> bool {
-    payload.is_empty()
-}
 
 /// The messages that were in some entries.
 #[derive(Debug, Default)]
@@ -70,4 +65,10 @@ pub fn messages_in(index: u64, payload: Bytes) -> Result<Vec<(TopicName, Message
     }
     let entry = Entry::parse(index, payload)?;
     (0..).take_while(|slot| entry.has(*slot)).map(|slot| entry.message(slot)).collect()
+}
+
+/// The topics in the store of a node that is not running, by name. Blocks.
+pub fn stored_topics(store: &Store) -> Result<Vec<Topic>> {
+    let view = View::load(&store.read())?;
+    Ok(view.topics.iter().map(|(name, topic)| view.describe_topic(name, *topic)).collect())
 }

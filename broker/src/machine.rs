@@ -1,0 +1,154 @@
+//! Where Raft meets the queue's state machine: applies each committed entry, brings the view up to date, and then
+//! wakes whoever waits on what changed.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use holdfast_model::{AccessKey, GroupName, TopicName, limits::millis};
+use holdfast_queue::{
+    AuditEvent, Change, Stamp, StateMachine,
+    view::{News, View, Wakeups},
+};
+use holdfast_raft::Committed;
+use holdfast_storage::{Changes, Result, Store, Txn};
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    sync::{Notify, broadcast},
+    time::Instant,
+};
+
+use crate::{
+    hold::{HoldKey, PullRequestHoldService},
+    metrics::Metrics,
+    tenants::Tenants,
+    writer::Replies,
+};
+
+pub(crate) struct Machine {
+    store: Arc<Store>,
+    state: StateMachine,
+    audience: Audience,
+    /// The time of the last entry that is applied and not yet published.
+    time_ms: Option<u64>,
+}
+
+/// All that hears of what is applied.
+#[derive(Clone)]
+pub(crate) struct Audience {
+    /// Under one lock, so that a reader sees the state between two batches of entries.
+    pub(crate) view: Arc<RwLock<View>>,
+    pub(crate) log_clock: Arc<LogClock>,
+    pub(crate) holds: Arc<PullRequestHoldService>,
+    pub(crate) group_changes: broadcast::Sender<GroupName>,
+    /// Signalled when the next timer's due time changes.
+    pub(crate) timers_changed: Arc<Notify>,
+    pub(crate) metrics: Metrics,
+    pub(crate) tenants: Arc<Tenants>,
+    /// What retention has taken unread since that was last logged.
+    pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
+}
+
+/// Log time, had it run on since the last entry. It corrects a node whose own clock is behind.
+#[derive(Default)]
+pub(crate) struct LogClock(Mutex<Option<(u64, Instant)>>);
+
+impl LogClock {
+    pub(crate) fn now_ms(&self) -> u64 {
+        self.0.lock().map_or(0, |(time_ms, at)| time_ms + millis(at.elapsed()).saturating_sub(1))
+    }
+}
+
+impl Machine {
+    pub(crate) fn new(store: Arc<Store>, audience: Audience) -> Self {
+        Self { store, state: StateMachine::default(), audience, time_ms: None }
+    }
+}
+
+impl holdfast_raft::Machine for Machine {
+    type Reply = Replies;
+
+    fn apply(&mut self, txn: &mut Txn<'_>, committed: Committed) -> Result<Replies> {
+        let Committed { index, time_ms, previous_time_ms, payload } = committed;
+        self.time_ms = Some(time_ms);
+        self.audience.holds.set_applying(true);
+        let effects = self.state.apply(txn, Stamp { index, time_ms, previous_time_ms }, payload)?;
+        self.audience.metrics.dead_letters.inc_by(effects.dead_letters);
+        Ok(effects.replies)
+    }
+
+    fn publish(&mut self, changes: Changes) -> Result<()> {
+        let mut view = self.audience.view.write();
+        if let Some(time_ms) = self.time_ms.take() {
+            view.log_time_ms = time_ms;
+            *self.audience.log_clock.0.lock() = Some((time_ms, Instant::now()));
+        }
+        let news = view.update(&changes)?;
+        drop(view);
+        self.audience.tell(news);
+        self.audience.holds.set_applying(false);
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Result<()> {
+        self.state = StateMachine::default();
+        let fresh = View::load(&self.store.read())?;
+        let wakeups = self.audience.view.write().replace(fresh);
+        self.audience.wake(wakeups);
+        Ok(())
+    }
+}
+
+impl Audience {
+    pub(crate) fn new(max_held_pulls: usize) -> Self {
+        let (view, log_clock, timers_changed, metrics, missed, tenants) = Default::default();
+        let holds = Arc::new(PullRequestHoldService::new(max_held_pulls));
+        Self {
+            view,
+            log_clock,
+            holds,
+            group_changes: broadcast::Sender::new(256),
+            timers_changed,
+            metrics,
+            missed,
+            tenants,
+        }
+    }
+
+    fn tell(&self, News { wakeups, stored, missed, spent_us, events, has_lost_its_users }: News) {
+        self.metrics.stored_messages.inc_by(stored.0);
+        self.metrics.stored_bytes.inc_by(stored.1);
+        self.wake(wakeups);
+        for (user, spent_us) in spent_us {
+            self.tenants.of(user).rate.spend(Duration::from_micros(spent_us));
+        }
+        for (key, messages) in missed {
+            *self.missed.lock().entry(key).or_default() += messages;
+        }
+        events.into_iter().for_each(log_event);
+        if has_lost_its_users {
+            tracing::warn!(
+                "the last user was deleted, so this cluster no longer asks for credentials"
+            );
+        }
+    }
+
+    fn wake(&self, Wakeups { grown, sought, topics, groups, timers, everyone }: Wakeups) {
+        for (topic, queue, max_offset) in grown {
+            self.holds.notify(HoldKey::Queue(topic, queue), max_offset);
+        }
+        sought.into_iter().for_each(|(topic, queue)| self.holds.wake(HoldKey::Queue(topic, queue)));
+        topics.into_iter().for_each(|topic| self.holds.wake(HoldKey::Topic(topic)));
+        groups.into_iter().for_each(|group| _ = self.group_changes.send(group));
+        if timers {
+            self.timers_changed.notify_one();
+        }
+        if everyone {
+            self.holds.wake_all();
+        }
+    }
+}
+
+fn log_event(AuditEvent { number, actor, change, .. }: AuditEvent) {
+    let user = actor.user.as_ref().map_or("", AccessKey::as_str);
+    let Change { action, target, old, new } = change;
+    tracing::info!(number, user, address = actor.address, action, target, %old, %new, "audit");
+}

@@ -1,0 +1,154 @@
+//! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
+//! a blocking thread, a few at a time. What is kept across a wait is copied out, so that it keeps no whole entry alive.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicId, TopicName,
+};
+use holdfast_queue::{
+    entry::{Entry, is_lost},
+    read::{SKIPS_IN_MEMORY, SKIPS_ON_DISK, Scan, Scanned, detached, home_of, runs_from},
+    tables::Letters,
+};
+use holdfast_storage::{Read, Store};
+
+use crate::{Tab, broker::Shared, error::no_leader};
+
+type StoreResult<T> = holdfast_storage::Result<T>;
+
+impl Shared {
+    pub(crate) async fn on_disk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = Arc::clone(&self.store);
+        let task =
+            tokio::task::spawn_blocking(move || read(&store).map_err(|error| store.fail(error)));
+        // The task is cancelled only when the runtime stops.
+        Ok(task.await.map_err(|_| no_leader())??)
+    }
+
+    /// [`on_disk`](Self::on_disk), for what reads whole entries. The room lasts until the caller has the result.
+    pub(crate) async fn read_log<T: Send + 'static>(
+        &self,
+        tab: &Tab,
+        read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let room = tab.scratch_to_read().await?;
+        Ok(self.on_disk(move |store| Ok((read(store)?, room))).await?.0)
+    }
+
+    /// The messages share their entries, so encode or drop them without waiting.
+    pub(crate) async fn scan(&self, scan: Scan, tab: &Tab) -> Result<Scanned> {
+        self.scan_and_keep(scan, tab, |_, message| message).await
+    }
+
+    async fn scan_and_keep(
+        &self,
+        scan: Scan,
+        tab: &Tab,
+        keep: fn(&Entry, Message) -> Message,
+    ) -> Result<Scanned> {
+        let (topic, queue) = (scan.topic, scan.queue);
+        let recent = |offset| Ok(self.view().recent_runs.from(topic, queue, offset));
+        let cached = |index| Ok(self.store.cached_payload(index));
+        let in_memory = scan.run(SKIPS_IN_MEMORY, recent, cached, keep)?;
+        if in_memory.next > scan.offsets.start || scan.offsets.is_empty() {
+            // A search may call again at once, and must not keep the worker to itself.
+            if in_memory.messages.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            return Ok(in_memory);
+        }
+        self.read_log(tab, move |store| {
+            let stored = |offset| {
+                let runs =
+                    runs_from(&store.read(), topic, queue, offset, scan.max_messages.clamp(4, 32))?;
+                Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
+            };
+            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index), keep)
+        })
+        .await
+    }
+
+    /// A committed entry, unless it is gone.
+    pub(crate) async fn entry(&self, index: u64, tab: &Tab) -> Result<Option<Entry>> {
+        let payload = match self.store.cached_payload(index) {
+            Some(payload) => Some(payload),
+            None => self.read_log(tab, move |store| store.payload(index)).await?,
+        };
+        let payload = payload.filter(|it| !is_lost(it));
+        Ok(payload.map(|payload| Entry::parse(index, payload)).transpose()?)
+    }
+
+    /// What `look` makes of the entry of a locator that a client gave.
+    async fn look_into<T: Send + 'static>(
+        &self,
+        locator: Locator,
+        look: impl FnOnce(&Entry) -> StoreResult<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.read_log(&self.own_tab(), move |store| {
+            // Only a pinned entry is known to be committed, and to be the same on every node.
+            let is_pinned = store.read().is_pinned(locator.entry())?;
+            let payload = if is_pinned { store.payload(locator.entry())? } else { None };
+            let payload = payload.filter(|it| !is_lost(it));
+            let entry =
+                payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;
+            entry.filter(|entry| entry.has(locator.slot())).as_ref().map(look).transpose()
+        })
+        .await
+    }
+
+    /// The message at a locator that a client gave, with the topic that it was sent to.
+    pub(crate) async fn read_message(
+        &self,
+        locator: Locator,
+    ) -> Result<Option<(TopicName, Message)>> {
+        self.look_into(locator, move |entry| {
+            let (sent_to, message) = entry.message(locator.slot())?;
+            Ok((sent_to, detached(entry, message)))
+        })
+        .await
+    }
+
+    /// The topic that a locator's message was stored for, if it is kept.
+    pub(crate) async fn home_topic(&self, locator: Locator) -> Result<Option<TopicName>> {
+        Ok(self.look_into(locator, move |entry| entry.stored_for(locator.slot())).await?.flatten())
+    }
+
+    /// The queue and offset that a locator has in a topic, if any.
+    pub(crate) async fn place_of(
+        &self,
+        topic: TopicId,
+        locator: Locator,
+    ) -> Result<Option<(QueueId, Offset)>> {
+        self.on_disk(move |store| {
+            let state = store.read();
+            Ok(match home_of(&state, topic, locator)? {
+                Some((queue, offset, _)) => Some((queue, offset)),
+                // A dead letter is still known by the locator that it failed with.
+                None => state.get::<Letters>(&(topic, locator))?.map(|row| (QueueId(0), row.value)),
+            })
+        })
+        .await
+    }
+
+    /// The message at a locator, if it is in one of the topic's queues.
+    pub(crate) async fn locate(
+        &self,
+        topic: TopicId,
+        locator: Locator,
+        tab: &Tab,
+    ) -> Result<Option<Stored>> {
+        let Some((queue, offset)) = self.place_of(topic, locator).await? else { return Ok(None) };
+        let scan = Scan {
+            topic,
+            queue,
+            offsets: offset..offset.plus(1),
+            max_messages: 1,
+            filter: Filter::default(),
+        };
+        Ok(self.scan_and_keep(scan, tab, detached).await?.messages.pop())
+    }
+}

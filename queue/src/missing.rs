@@ -1,0 +1,24 @@
+//! The refusals that apply and the view both give.
+
+use holdfast_model::{Code, Error, GroupName, QueueId, Result, TopicName};
+
+pub fn no_such_topic(name: &TopicName) -> Error {
+    Code::TopicNotFound.because(format_args!("there is no topic {name}"))
+}
+
+pub fn no_such_group(name: &GroupName) -> Error {
+    Code::GroupNotFound.because(format_args!("there is no group {name}"))
+}
+
+pub fn check_queue(name: &TopicName, queues: u32, QueueId(queue): QueueId) -> Result<()> {
+    if queue >= queues {
+        let last = queues - 1;
+        return Err(Code::QueueNotFound
+            .because(format_args!("topic {name} has queues 0 to {last}, not {queue}")));
+    }
+    Ok(())
+}
+
+pub fn no_such_transaction() -> Error {
+    Code::NotFound.because("there is no such transaction, or it ended over an hour ago")
+}

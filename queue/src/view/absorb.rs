@@ -1,0 +1,202 @@
+//! Brings the view up to date with what apply has written, and tells what that means for those who wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_model::{GroupName, Offset, QueueId, TopicId, TopicName, UserId};
+use holdfast_storage::{Changes, Read, Reader, Result, Table};
+
+use super::View;
+use crate::{
+    AuditEvent,
+    tables::{
+        Assignments, Audiences, Audit, Clock, Contacts, Detached, Graves, Groups, Leases, Ledgers,
+        Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs, Subscriptions, Topics,
+        Totals, Usages, Users,
+    },
+};
+
+type Rows<T> = Vec<(<T as Table>::Key, Option<<T as Table>::Value>)>;
+
+/// Rows to take in: those that a batch changed, or all that there are.
+trait Source {
+    fn rows<T: Table>(&self) -> Result<Rows<T>>;
+}
+
+impl Source for Changes {
+    fn rows<T: Table>(&self) -> Result<Rows<T>> {
+        Changes::rows::<T>(self).collect()
+    }
+}
+
+impl Source for Reader<'_> {
+    fn rows<T: Table>(&self) -> Result<Rows<T>> {
+        Ok(self
+            .scan::<T>(.., usize::MAX)?
+            .into_iter()
+            .map(|(key, value)| (key, Some(value)))
+            .collect())
+    }
+}
+
+/// Who should look at the view again.
+#[derive(Default)]
+pub struct Wakeups {
+    /// The pulls of these queues, that wait for an offset below this one.
+    pub grown: Vec<(TopicId, QueueId, Offset)>,
+    /// All pulls of these queues.
+    pub sought: BTreeSet<(TopicId, QueueId)>,
+    /// The receives of these topics.
+    pub topics: BTreeSet<TopicId>,
+    /// The members of these groups.
+    pub groups: BTreeSet<GroupName>,
+    /// Whoever fires the timers.
+    pub timers: bool,
+    pub everyone: bool,
+}
+
+/// What a batch of entries did.
+#[derive(Default)]
+pub struct News {
+    pub wakeups: Wakeups,
+    /// The messages that took an offset, and their bytes.
+    pub stored: (u64, u64),
+    /// What retention took before a group had read it.
+    pub missed: Vec<((GroupName, TopicName), u64)>,
+    /// The microseconds of their send rates that users spent.
+    pub spent_us: Vec<(UserId, u64)>,
+    pub events: Vec<AuditEvent>,
+    pub has_lost_its_users: bool,
+}
+
+impl View {
+    pub fn load(state: &Reader<'_>) -> Result<Self> {
+        let mut view = Self::default();
+        view.absorb(state)?;
+        for (id, _) in view.ledgers.iter().filter(|(_, ledger)| ledger.open > 0) {
+            view.leases.start_cold(*id);
+        }
+        Ok(view)
+    }
+
+    /// Replaces all of the view, after a snapshot has replaced the state.
+    pub fn replace(&mut self, fresh: Self) -> Wakeups {
+        let stale = std::mem::replace(self, fresh);
+        let members = stale.members.keys().chain(self.members.keys());
+        let groups = members.map(|(group, _)| group.clone()).collect();
+        Wakeups { groups, timers: true, everyone: true, ..Wakeups::default() }
+    }
+
+    /// Takes in a batch that has been committed.
+    pub fn update(&mut self, changes: &Changes) -> Result<News> {
+        let mut news = News::default();
+        for ((topic, queue, end), run) in Source::rows::<Runs>(changes)? {
+            // The others were shortened or deleted by retention.
+            if let Some(run) = run.filter(|_| end > self.queue(topic, queue).max) {
+                news.stored = (news.stored.0 + run.slots.len() as u64, news.stored.1 + run.bytes);
+                self.recent_runs.push((topic, queue, end), run);
+            }
+        }
+        for (key, contact) in Source::rows::<Contacts>(changes)? {
+            let before = self.contacts.get(&key).map_or(0, |before| before.missed);
+            news.missed.extend(
+                contact.filter(|it| it.missed > before).map(|it| (key, it.missed - before)),
+            );
+        }
+        for (user, usage) in Source::rows::<Usages>(changes)? {
+            let before = self.usage(user).spent_us;
+            news.spent_us.extend(
+                usage.filter(|it| it.spent_us > before).map(|it| (user, it.spent_us - before)),
+            );
+        }
+        news.events =
+            Source::rows::<Audit>(changes)?.into_iter().filter_map(|(_, event)| event).collect();
+        let had_users = !self.users.is_empty();
+        news.wakeups = self.absorb(changes)?;
+        self.absorb_leases(changes)?;
+        news.has_lost_its_users = had_users && self.users.is_empty();
+        Ok(news)
+    }
+
+    fn absorb(&mut self, source: &impl Source) -> Result<Wakeups> {
+        let mut wake = Wakeups::default();
+        if let Some(((), Some(totals))) = source.rows::<Totals>()?.pop() {
+            wake.timers = totals.next_timer_ms != self.totals.next_timer_ms;
+            self.totals = totals;
+        }
+        if let Some(((), Some(clock))) = source.rows::<Clock>()?.pop() {
+            self.clock = clock;
+        }
+        // A deleted topic or a changed right may end any pull.
+        mirror::<Topics>(source, &mut self.topics, |_, topic| wake.everyone |= topic.is_none())?;
+        mirror::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
+        mirror::<Queues>(source, &mut self.queues, |(topic, queue), row| {
+            wake.grown.extend(row.map(|row| (*topic, *queue, row.max)));
+            wake.topics.insert(*topic);
+        })?;
+        mirror::<Members>(source, &mut self.members, |(group, _), _| {
+            _ = wake.groups.insert(group.clone())
+        })?;
+        self.absorb_consumption(source, &mut wake)?;
+        mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
+        mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
+        mirror::<Usages>(source, &mut self.usages, |_, _| {})?;
+        mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
+        mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
+        mirror::<Contacts>(source, &mut self.contacts, |_, _| {})?;
+        mirror::<Audiences>(source, &mut self.audiences, |_, _| {})?;
+        mirror::<PendingCounts>(source, &mut self.pending, |_, _| {})?;
+        mirror::<Refusals>(source, &mut self.refusals, |_, _| {})?;
+        mirror::<Detached>(source, &mut self.detached, |_, _| {})?;
+        Ok(wake)
+    }
+
+    /// Apply writes a subscription's row whenever it is sought or assigned anew, and a ledger's whenever one of
+    /// its leases changes, so those rows tell whom to wake.
+    fn absorb_consumption(&mut self, source: &impl Source, wake: &mut Wakeups) -> Result<()> {
+        let mut touched = BTreeMap::new();
+        mirror::<Subscriptions>(source, &mut self.subscriptions, |(group, topic), row| {
+            touched.extend(row.map(|row| (row.id, *topic)));
+            wake.topics.insert(*topic);
+            wake.groups.insert(group.clone());
+        })?;
+        mirror::<Offsets>(source, &mut self.offsets, |(subscription, queue), row| {
+            let sought =
+                touched.get(subscription).filter(|_| row.is_some_and(|row| row.unseen_seek));
+            wake.sought.extend(sought.map(|topic| (*topic, *queue)));
+        })?;
+        mirror::<Ledgers>(source, &mut self.ledgers, |_, row| {
+            wake.topics.extend(row.map(|row| row.topic))
+        })
+    }
+
+    /// Call it after [`absorb`](Self::absorb).
+    fn absorb_leases(&mut self, changes: &Changes) -> Result<()> {
+        for (key @ (ledger, _), row) in Source::rows::<Leases>(changes)? {
+            if self.ledgers.contains_key(&ledger) {
+                self.leases.set(key, row);
+            }
+        }
+        for (ledger, row) in Source::rows::<Ledgers>(changes)? {
+            if row.is_none_or(|row| row.open == 0) {
+                self.leases.forget(ledger);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Copies a table's rows into `map`, showing each to `observe`.
+fn mirror<T: Table<Key: Ord>>(
+    source: &impl Source,
+    map: &mut BTreeMap<T::Key, T::Value>,
+    mut observe: impl FnMut(&T::Key, Option<&T::Value>),
+) -> Result<()> {
+    for (key, value) in source.rows::<T>()? {
+        observe(&key, value.as_ref());
+        match value {
+            Some(value) => map.insert(key, value),
+            None => map.remove(&key),
+        };
+    }
+    Ok(())
+}
