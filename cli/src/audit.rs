@@ -4,13 +4,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use holdfast_client::proto::{AuditEvent, ListAuditEventsRequest};
+use holdfast_node::{json, parse};
 use serde_json::{Value, json};
 
-use super::{
-    Connection,
+use crate::{
+    connection::Connection,
     output::{self, row},
 };
-use crate::{json, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

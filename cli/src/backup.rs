@@ -9,14 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use holdfast_node::{config, json};
 use holdfast_raft::{BackupHeader, BackupReader, offline};
 use holdfast_storage::{DataDir, Options};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Connection, output};
-use crate::{json, serve};
+use crate::{connection::Connection, output};
 
 /// In the place of a file's name.
 const STANDARD_STREAM: &str = "-";
@@ -94,7 +94,7 @@ async fn download(connection: &Connection, path: &Path) -> Result<()> {
 }
 
 /// Reads a whole backup, and checks it.
-pub(super) fn verify(path: &Path) -> Result<BackupHeader> {
+pub(crate) fn verify(path: &Path) -> Result<BackupHeader> {
     open(path, "verifying")?.verify().with_context(|| path.display().to_string())
 }
 
@@ -122,21 +122,21 @@ pub(crate) struct Restore {
     /// A file that `holdfast backup` wrote, or - for standard input
     file: PathBuf,
     /// The data directory to create
-    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR", default_value = serve::DEFAULT_DATA_DIR)]
+    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR", default_value = config::DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     /// The node that it is for
-    #[arg(long, env = "HOLDFAST_ID", value_name = "N", default_value = "1", value_parser = serve::node_id)]
+    #[arg(long, env = "HOLDFAST_ID", value_name = "N", default_value = "1", value_parser = config::node_id)]
     id: u32,
     /// The new cluster's peer ports, as for `serve`. The other nodes join by starting empty
-    #[arg(long, env = "HOLDFAST_PEERS", value_name = "ID=HOST:PORT,...", value_parser = serve::peers)]
-    peers: Option<serve::Peers>,
+    #[arg(long, env = "HOLDFAST_PEERS", value_name = "ID=HOST:PORT,...", value_parser = config::peers)]
+    peers: Option<config::Peers>,
 }
 
 impl Restore {
     pub(crate) fn run(self) -> Result<()> {
         let Self { file, data_dir, id, peers } = self;
         let peers = peers.unwrap_or_default();
-        serve::check_peers(&peers, id).map_err(anyhow::Error::msg)?;
+        config::check_peers(&peers, id).map_err(anyhow::Error::msg)?;
         let backup = open(&file, "restoring")?;
         let time = json::time(backup.header().time_ms);
         let fill = |store: &_| offline::restore(store, backup, &peers.into_iter().collect());

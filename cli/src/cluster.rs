@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_client::{Builder, proto::Cluster};
+use holdfast_node::{json, parse};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Confirmation, Connection,
+use crate::{
+    connection::Connection,
     output::{self, row},
+    shell::Confirmation,
 };
-use crate::{json, parse};
 
 const HEALTH_POLL: Duration = Duration::from_millis(100);
 
@@ -107,13 +108,13 @@ fn labelled(label: &str, sentences: &[String]) -> String {
     sentences.iter().map(|it| output::line(format_args!("{label}: {it}"))).collect()
 }
 
-pub(super) struct Health {
-    pub(super) problems: Vec<String>,
+pub(crate) struct Health {
+    pub(crate) problems: Vec<String>,
     warnings: Vec<String>,
 }
 
 /// Waits until the cluster has no problems, or for `wait`.
-pub(super) async fn await_health(client: Builder, wait: Duration) -> Health {
+pub(crate) async fn await_health(client: Builder, wait: Duration) -> Health {
     let start = Instant::now();
     loop {
         let status = async { client.clone().connect().await?.cluster().await }.await;

@@ -1,12 +1,14 @@
 //! The flags that every client command takes.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fmt::Display, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use holdfast_client::{Builder, Client, Code, Tls, proto::parse_cluster_id};
+use holdfast_node::parse;
+use serde::Serialize;
 
-use crate::parse;
+use crate::output;
 
 /// The nodes of `holdfast dev`. The first is also that of a bare `holdfast serve`.
 const DEFAULT_SERVERS: &str = "127.0.0.1:9876,127.0.0.1:9886,127.0.0.1:9896";
@@ -28,7 +30,7 @@ pub(crate) struct Connection {
     /// Give up on a request after this long
     #[arg(long, global = true, env = "HOLDFAST_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "15s", value_parser = parse::duration)]
-    pub(super) timeout: Duration,
+    pub(crate) timeout: Duration,
     /// The user to act as
     #[arg(long, global = true, env = "HOLDFAST_ACCESS_KEY", value_name = "KEY")]
     access_key: Option<String>,
@@ -82,5 +84,25 @@ impl Connection {
             None => return Ok(builder),
         };
         Ok(builder.tls(self.tls_server_name.iter().fold(tls, Tls::server_name)))
+    }
+}
+
+impl Connection {
+    /// Prints `value` with `--json`, and else what `text` makes of it.
+    pub(crate) fn show<T, J: Serialize>(
+        &self,
+        value: T,
+        json: impl FnOnce(T) -> J,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        output::write(
+            if self.json { serde_json::to_string(&json(value))? + "\n" } else { text(&value) }
+                .as_bytes(),
+        )
+    }
+
+    /// Reports a change that has no reply.
+    pub(crate) fn done(&self, what: impl Display) -> Result<()> {
+        self.show((), |()| serde_json::json!({}), |()| output::line(what))
     }
 }

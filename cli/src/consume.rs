@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::StreamExt;
 use holdfast_client::{CancellationToken, Consumer, Follow, Position, StoredMessage};
+use holdfast_node::parse;
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
-use super::{Connection, output, pull::FilterFlags, stop_signal};
-use crate::parse;
+use crate::{connection::Connection, output, pull::FilterFlags, shell::stop_signal};
 
 /// The most messages in one write to standard output.
 const WRITE_MESSAGES: usize = 256;

@@ -7,13 +7,14 @@ use holdfast_client::{
     Client,
     proto::{DropDeadLettersResponse, ReplayDeadLettersResponse},
 };
+use holdfast_node::json;
 use tokio::time::sleep;
 
-use super::{
-    Confirmation, Connection,
+use crate::{
+    connection::Connection,
     output::{self, count, row},
+    shell::Confirmation,
 };
-use crate::json;
 
 /// The most that the broker replays in one call.
 const REPLAY_BATCH: u32 = 1024;
@@ -21,7 +22,7 @@ const REPLAY_BATCH: u32 = 1024;
 const PACED_CALLS: u32 = 10;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     /// List the dead letters that have not been replayed or dropped, oldest first
     List {
         /// The group
@@ -57,7 +58,7 @@ pub(super) enum Verb {
 }
 
 impl Verb {
-    pub(super) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+    pub(crate) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         match self {
             Self::List { group, offset, max } => {
                 list(client, connection, &group, offset, max).await

@@ -17,10 +17,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
+use crate::{
     cluster::await_health,
     output::{self, row},
-    stop_signal,
+    shell::stop_signal,
 };
 
 const NODES: [u16; 3] = [1, 2, 3];

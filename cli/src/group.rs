@@ -5,13 +5,15 @@ use holdfast_client::{
     Client, Position,
     proto::{Group, GroupInfo, GroupTopic, PutGroupRequest, SeekRequest},
 };
+use holdfast_node::{json, parse};
 use serde_json::json;
 
-use super::{
-    Confirmation, Connection, dead_letters, lease,
+use crate::{
+    connection::Connection,
+    dead_letters, lease,
     output::{self, optional, row},
+    shell::Confirmation,
 };
-use crate::{json, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -100,7 +102,7 @@ impl Args {
                     .await;
                 show(
                     &connection,
-                    created.map_err(|error| super::pointing_to_update(error, "group"))?,
+                    created.map_err(|error| crate::shell::pointing_to_update(error, "group"))?,
                 )
             }
             Verb::Update(settings) => {

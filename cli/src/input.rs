@@ -4,15 +4,14 @@ use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdfast_client::proto::{self, OutgoingMessage};
-
-use crate::json;
+use holdfast_node::json;
 
 /// Room for the largest body even when JSON spells each of its bytes as `\u0000`.
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     /// Each line is a body
     Lines,
     /// Each line is a message object, as `consume --json` prints them
@@ -20,7 +19,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    pub(super) fn message(self, line: Vec<u8>) -> Result<OutgoingMessage> {
+    pub(crate) fn message(self, line: Vec<u8>) -> Result<OutgoingMessage> {
         match self {
             Self::Lines => {
                 let message = Some(proto::Message { body: line.into(), ..Default::default() });
@@ -34,7 +33,7 @@ impl Format {
 }
 
 /// The lines that are not blank, each with its number, and without byte order mark or line ending.
-pub(super) fn lines(mut input: impl BufRead) -> impl Iterator<Item = (u64, Result<Vec<u8>>)> {
+pub(crate) fn lines(mut input: impl BufRead) -> impl Iterator<Item = (u64, Result<Vec<u8>>)> {
     (1..)
         .map_while(move |number| Some((number, next_line(&mut input, number == 1).transpose()?)))
         .filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()))

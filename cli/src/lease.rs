@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_client::{Client, Lease, proto::Delivery};
+use holdfast_node::{json, parse};
 use serde_json::json;
 
-use super::{
-    Connection,
+use crate::{
+    connection::Connection,
     output::{self, row},
     pull::{BatchFlags, FilterFlags},
 };
-use crate::{json, parse};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     /// Lease messages once, and print them with their receipts
     Receive {
         /// The group
@@ -56,14 +56,14 @@ pub(super) enum Verb {
 }
 
 #[derive(clap::Args)]
-pub(super) struct LeaseTime {
+pub(crate) struct LeaseTime {
     /// Hide the messages from the rest of the group for this long from now
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse::duration)]
     lease: Duration,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Receipts {
+pub(crate) struct Receipts {
     /// The group
     group: String,
     /// The receipts that `receive` printed
@@ -72,7 +72,7 @@ pub(super) struct Receipts {
 }
 
 impl Verb {
-    pub(super) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+    pub(crate) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let results = match self {
             Self::Receive { group, topic, time, batch, filter } => {
                 let receive = client

@@ -2,12 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use holdfast_node::config::LogFormat;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::config::LogFormat;
-
-pub(super) fn start(format: LogFormat, level: LevelFilter) {
+pub(crate) fn start(format: LogFormat, level: LevelFilter) {
     // openraft reports each failed call to a dead peer as an error, many times a second. What matters of
     // that, the replica says once in its own words.
     let openraft = match level {

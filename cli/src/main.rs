@@ -1,62 +1,81 @@
-//! The `holdfast` binary: a node, and the command line that talks to one.
+//! The `holdfast` binary: a node, and the command line that talks to one. Each command prints tables for people, or
+//! with `--json` the shapes of the HTTP API.
 
 mod allocator;
+mod audit;
+mod backup;
 mod bench;
-mod cli;
-mod json;
-mod parse;
+mod cluster;
+mod connection;
+mod consume;
+mod dead_letters;
+mod dev;
+mod group;
+mod input;
+mod lease;
+mod logs;
+mod manual;
+mod message;
+mod offline;
+mod output;
+mod produce;
+mod pull;
+mod salvage;
 mod serve;
+mod shell;
+mod topic;
+mod user;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cli::block_on;
+use crate::shell::block_on;
 
 /// A RocketMQ-compatible message broker on a Raft log
 #[derive(Parser)]
 #[command(name = "holdfast", version, after_help = "Exit status: 0 done, 1 failed, 2 wrong usage.")]
 enum Command {
     /// Run one node
-    Serve(serve::Args),
+    Serve(holdfast_node::config::Args),
     /// Run three local nodes until Ctrl-C
-    Dev(cli::dev::Args),
+    Dev(dev::Args),
     /// Create, list, change and delete topics
-    Topic(cli::topic::Args),
+    Topic(topic::Args),
     /// Send a message, or each line of standard input
-    Produce(cli::produce::Args),
+    Produce(produce::Args),
     /// Read one queue from an offset, once
-    Pull(cli::pull::Args),
+    Pull(pull::Args),
     /// Print a topic's messages as they come
-    Consume(cli::consume::Args),
+    Consume(consume::Args),
     /// Find messages, recall delayed ones, and end transactions
-    Message(cli::message::Args),
+    Message(message::Args),
     /// Manage consumer groups, their leases and their dead letters
-    Group(cli::group::Args),
+    Group(group::Args),
     /// Show the cluster, and change its nodes and leader
-    Cluster(cli::cluster::Args),
+    Cluster(cluster::Args),
     /// Manage users, their rights and their quotas
-    User(cli::user::Args),
+    User(user::Args),
     /// List who changed what, newest first
-    Audit(cli::audit::Args),
+    Audit(audit::Args),
     /// Copy a live cluster's data into one file
-    Backup(cli::backup::Backup),
+    Backup(backup::Backup),
     /// Make the first node of a new cluster from a backup
-    Restore(cli::backup::Restore),
+    Restore(backup::Restore),
     /// Verify and summarise a stopped node's directory, or a backup
-    Inspect(cli::offline::Inspect),
+    Inspect(offline::Inspect),
     /// Carry on from one survivor when a majority is lost for good
-    Recover(cli::offline::Recover),
+    Recover(offline::Recover),
     /// Set a stopped node's store aside, so that its peers refill it
-    Rejoin(cli::offline::Rejoin),
+    Rejoin(offline::Rejoin),
     /// Rebuild a damaged store from what is whole in it, and say what is not
-    Salvage(cli::salvage::Args),
+    Salvage(salvage::Args),
     /// Measure a cluster's throughput, latency and failover
     Bench(bench::Bench),
     /// Print a shell's completion script
-    Completions(cli::manual::Completions),
+    Completions(manual::Completions),
     /// Print the manual page, or write one for each command
-    Man(cli::manual::Man),
+    Man(manual::Man),
 }
 
 fn main() -> ExitCode {
@@ -83,5 +102,5 @@ fn main() -> ExitCode {
         Command::Completions(args) => args.run(Command::command()),
         Command::Man(args) => args.run(Command::command()),
     };
-    cli::exit_code(result)
+    shell::exit_code(result)
 }

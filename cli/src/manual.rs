@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use clap::Command;
 
-use super::output;
+use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Completions {

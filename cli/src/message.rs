@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use holdfast_client::Position;
+use holdfast_node::{json, parse};
 use serde_json::json;
 
-use super::{Connection, output};
-use crate::{json, parse};
+use crate::{connection::Connection, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

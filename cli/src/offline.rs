@@ -7,18 +7,19 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use holdfast_node::{config, json};
 use holdfast_raft::{NEWEST_FORMAT, TooOld, offline};
 use holdfast_storage::{DataDir, Options, Store};
 use serde_json::{Value, json};
 
-use super::{
-    Confirmation, backup,
+use crate::{
+    backup,
     output::{self, row},
+    shell::Confirmation,
 };
-use crate::{json, serve};
 
 /// Opens a directory that holds data, and checks all of it.
-pub(super) fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary)> {
+pub(crate) fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary)> {
     let identity = DataDir::identity(path)?;
     let identity =
         identity.with_context(|| format!("{} holds no Holdfast data", path.display()))?;
@@ -32,7 +33,7 @@ pub(super) fn open_verified(path: &Path) -> Result<(Arc<Store>, offline::Summary
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
     /// A stopped node's data directory, or a backup file: - for standard input
-    #[arg(default_value = serve::DEFAULT_DATA_DIR)]
+    #[arg(default_value = config::DEFAULT_DATA_DIR)]
     path: PathBuf,
     /// Print JSON, for scripts
     #[arg(long)]

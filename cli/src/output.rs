@@ -10,11 +10,8 @@ use std::{
 
 use anyhow::Result;
 use holdfast_client::StoredMessage;
-use serde::Serialize;
+use holdfast_node::json;
 use tabwriter::TabWriter;
-
-use super::Connection;
-use crate::json;
 
 /// How much of a body a table shows.
 const BODY_CHARS: usize = 80;
@@ -22,27 +19,7 @@ const BODY_CHARS: usize = 80;
 /// The reader of standard output has gone.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
-pub(super) struct Closed;
-
-impl Connection {
-    /// Prints `value` with `--json`, and else what `text` makes of it.
-    pub(super) fn show<T, J: Serialize>(
-        &self,
-        value: T,
-        json: impl FnOnce(T) -> J,
-        text: impl FnOnce(&T) -> String,
-    ) -> Result<()> {
-        write(
-            if self.json { serde_json::to_string(&json(value))? + "\n" } else { text(&value) }
-                .as_bytes(),
-        )
-    }
-
-    /// Reports a change that has no reply.
-    pub(super) fn done(&self, what: impl Display) -> Result<()> {
-        self.show((), |()| serde_json::json!({}), |()| line(what))
-    }
-}
+pub(crate) struct Closed;
 
 pub(crate) fn write(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -53,13 +30,13 @@ pub(crate) fn write(bytes: &[u8]) -> Result<()> {
 }
 
 /// Tells the user something on standard error, which keeps it out of pipes.
-pub(super) fn note(text: impl Display) {
+pub(crate) fn note(text: impl Display) {
     let lines: String = text.to_string().lines().map(line).collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 
 /// Appends a message as one line: its JSON, or its body. A pipe gets the body's very bytes.
-pub(super) fn append_message(
+pub(crate) fn append_message(
     buffer: &mut Vec<u8>,
     message: StoredMessage,
     as_json: bool,
@@ -77,7 +54,7 @@ pub(super) fn append_message(
 }
 
 /// The text, with control characters and those that reorder a line spelt out.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
@@ -89,7 +66,7 @@ pub(super) fn printable(text: &str) -> String {
     shown
 }
 
-pub(super) fn line(text: impl Display) -> String {
+pub(crate) fn line(text: impl Display) -> String {
     printable(&text.to_string()) + "\n"
 }
 
@@ -97,15 +74,15 @@ pub(super) fn line(text: impl Display) -> String {
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
-pub(super) use row;
+pub(crate) use row;
 
 /// Aligned columns under the words of `header`.
-pub(super) fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(crate) fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     columns(std::iter::once(header.split(' ').map(str::to_owned).collect()).chain(rows))
 }
 
 /// Aligned columns. An empty cell shows a dash.
-pub(super) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let cell = |text: &String| if text.is_empty() { "-".into() } else { printable(text) };
     let text: String = rows
         .into_iter()
@@ -117,9 +94,9 @@ pub(super) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 }
 
 /// The header of [`message_row`].
-pub(super) const MESSAGE_HEADER: &str = "QUEUE OFFSET STORED TAG KEYS BODY";
+pub(crate) const MESSAGE_HEADER: &str = "QUEUE OFFSET STORED TAG KEYS BODY";
 
-pub(super) fn message_row(message: &StoredMessage) -> Vec<String> {
+pub(crate) fn message_row(message: &StoredMessage) -> Vec<String> {
     let content = message.content();
     let body = match std::str::from_utf8(&content.body) {
         Ok(text) => match text.char_indices().nth(BODY_CHARS) {
@@ -138,16 +115,16 @@ pub(super) fn message_row(message: &StoredMessage) -> Vec<String> {
     ]
 }
 
-pub(super) fn optional(value: Option<impl Display>) -> String {
+pub(crate) fn optional(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub(super) fn duration(millis: u64) -> String {
+pub(crate) fn duration(millis: u64) -> String {
     humantime::format_duration(Duration::from_millis(millis)).to_string().replace(' ', "")
 }
 
 /// `1 message`, `2 messages`.
-pub(super) fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

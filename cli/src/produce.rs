@@ -7,14 +7,14 @@ use holdfast_client::{
     Code, Pending, Producer, SendResult,
     proto::{OutgoingMessage, Transactional, outgoing_message::Visibility},
 };
+use holdfast_node::{json, parse};
 use tokio::sync::mpsc;
 
-use super::{
-    Connection,
+use crate::{
+    connection::Connection,
     input::{self, Format},
     output::{self, count},
 };
-use crate::{json, parse};
 
 /// The most lines that are sent and not yet answered.
 const IN_FLIGHT: usize = 4096;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holdfast_client::{Filter, PullResponse};
+use holdfast_node::{json, parse};
 
-use super::{Connection, output};
-use crate::{json, parse};
+use crate::{connection::Connection, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,17 +27,17 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
-pub(super) struct BatchFlags {
+pub(crate) struct BatchFlags {
     /// How long to wait for a message, up to 60s. 0 answers at once
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = parse::duration)]
-    pub(super) wait: Duration,
+    pub(crate) wait: Duration,
     /// The most messages to return
     #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) max: u32,
+    pub(crate) max: u32,
 }
 
 #[derive(clap::Args)]
-pub(super) struct FilterFlags {
+pub(crate) struct FilterFlags {
     /// Only messages with one of these tags, such as 'paid || shipped'
     #[arg(long, value_name = "EXPR", conflicts_with = "sql")]
     tag: Option<String>,

@@ -12,18 +12,18 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use holdfast_broker::{LostMessages, Message};
 use holdfast_client::proto;
+use holdfast_node::{config, json};
 use holdfast_raft::{
     offline,
     salvage::{self, Losses},
 };
 use holdfast_storage::{DataDir, Error, OpenError, Options, Wreck};
 
-use super::{
-    Confirmation,
+use crate::{
     offline::open_verified,
     output::{self, row},
+    shell::Confirmation,
 };
-use crate::{json, serve};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
     /// The node's id, for a store that has lost the record of it
-    #[arg(long, env = "HOLDFAST_ID", default_value = "1", value_parser = serve::node_id)]
+    #[arg(long, env = "HOLDFAST_ID", default_value = "1", value_parser = config::node_id)]
     id: u32,
     #[command(flatten)]
     confirmation: Confirmation,

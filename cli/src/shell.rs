@@ -1,24 +1,4 @@
-//! The client commands. Each prints tables for people, or with `--json` the shapes of the HTTP API.
-
-pub(crate) mod audit;
-pub(crate) mod backup;
-pub(crate) mod cluster;
-mod connection;
-pub(crate) mod consume;
-mod dead_letters;
-pub(crate) mod dev;
-pub(crate) mod group;
-mod input;
-mod lease;
-pub(crate) mod manual;
-pub(crate) mod message;
-pub(crate) mod offline;
-pub(crate) mod output;
-pub(crate) mod produce;
-pub(crate) mod pull;
-pub(crate) mod salvage;
-pub(crate) mod topic;
-pub(crate) mod user;
+//! How a command meets its process and its terminal: the runtime, signals, questions and the exit code.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -30,7 +10,7 @@ use holdfast_client::CancellationToken;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-pub(crate) use self::connection::Connection;
+use crate::output;
 
 /// Runs a client command, with the client's warnings on standard error.
 pub(crate) fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
@@ -78,7 +58,7 @@ pub(crate) fn stop_signal() -> Result<CancellationToken> {
 }
 
 /// Adds to the refusal of a `create` what to do about it.
-fn pointing_to_update(error: holdfast_client::Error, noun: &str) -> anyhow::Error {
+pub(crate) fn pointing_to_update(error: holdfast_client::Error, noun: &str) -> anyhow::Error {
     match error.code() {
         holdfast_client::Code::Conflict => {
             anyhow::anyhow!("{error}; `holdfast {noun} update` changes it")
@@ -89,15 +69,15 @@ fn pointing_to_update(error: holdfast_client::Error, noun: &str) -> anyhow::Erro
 
 /// The flag of the commands that destroy something.
 #[derive(clap::Args)]
-struct Confirmation {
+pub(crate) struct Confirmation {
     /// Do not ask first
     #[arg(short, long)]
-    force: bool,
+    pub(crate) force: bool,
 }
 
 impl Confirmation {
     /// Asks leave to do `deed`. Without a terminal it fails, rather than hang a script.
-    fn ask(&self, deed: &str) -> Result<()> {
+    pub(crate) fn ask(&self, deed: &str) -> Result<()> {
         if self.force {
             return Ok(());
         }

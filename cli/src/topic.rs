@@ -8,13 +8,14 @@ use holdfast_client::{
     Client,
     proto::{PutTopicRequest, Topic},
 };
+use holdfast_node::{json, parse};
 use serde_json::json;
 
-use super::{
-    Confirmation, Connection,
+use crate::{
+    connection::Connection,
     output::{self, row},
+    shell::Confirmation,
 };
-use crate::{json, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -109,7 +110,7 @@ impl Args {
                 client
                     .put_topic(request)
                     .await
-                    .map_err(|error| super::pointing_to_update(error, "topic"))?
+                    .map_err(|error| crate::shell::pointing_to_update(error, "topic"))?
             }
             Verb::Update { settings, confirmation } => {
                 update(&client, settings.into(), &confirmation).await?

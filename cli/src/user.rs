@@ -6,16 +6,17 @@ use anyhow::{Result, ensure};
 use clap::error::ErrorKind;
 use holdfast_broker::{AccessKey, Secret};
 use holdfast_client::proto::{self, CreateUserResponse, Grant, Quota, SetQuotaRequest, User};
+use holdfast_node::{
+    config::DEFAULT_DATA_DIR,
+    json::{self, Right},
+    parse, recovery,
+};
 use serde_json::json;
 
-use super::{
-    Confirmation, Connection,
-    output::{self, row},
-};
 use crate::{
-    json::{self, Right},
-    parse,
-    serve::{DEFAULT_DATA_DIR, recovery},
+    connection::Connection,
+    output::{self, row},
+    shell::Confirmation,
 };
 
 #[derive(clap::Args)]

@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use super::config::{Settings, host_of, is_wildcard};
+use crate::config::{Settings, host_of, is_wildcard};
 
 /// One address for each listener, given the addresses that they were bound to.
-pub(super) fn addresses(settings: &Settings, bound: &[SocketAddr]) -> Vec<String> {
+pub(crate) fn addresses(settings: &Settings, bound: &[SocketAddr]) -> Vec<String> {
     let given = settings.advertise();
     if !given.is_empty() {
         return given;

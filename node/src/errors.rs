@@ -4,7 +4,7 @@ use holdfast_broker::Code;
 use http::StatusCode as Http;
 use tonic::Code as Grpc;
 
-pub(super) fn statuses(code: Code) -> (Http, Grpc) {
+pub(crate) fn statuses(code: Code) -> (Http, Grpc) {
     match code {
         Code::InvalidArgument | Code::InvalidName | Code::InvalidFilter | Code::InvalidReceipt => {
             (Http::BAD_REQUEST, Grpc::InvalidArgument)

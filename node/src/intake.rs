@@ -20,7 +20,7 @@ const PASS_OVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Of a gRPC message: a flag, and its length.
 const PREFIX_BYTES: usize = 5;
 
-pub(super) struct Intake {
+pub(crate) struct Intake {
     body: Incoming,
     /// What has been taken from `body` and not yet used.
     chunk: Bytes,
@@ -32,26 +32,26 @@ pub(super) struct Intake {
 
 /// What stands before a gRPC message.
 #[derive(Clone, Copy)]
-pub(super) struct Prefix(pub(super) [u8; PREFIX_BYTES]);
+pub(crate) struct Prefix(pub(crate) [u8; PREFIX_BYTES]);
 
 impl Prefix {
-    pub(super) fn length(self) -> usize {
+    pub(crate) fn length(self) -> usize {
         let [_, length @ ..] = self.0;
         u32::from_be_bytes(length) as usize
     }
 }
 
 impl Intake {
-    pub(super) fn new(body: Incoming, window: usize) -> Self {
+    pub(crate) fn new(body: Incoming, window: usize) -> Self {
         Self { body, chunk: Bytes::new(), window, unread: 0 }
     }
 
-    pub(super) fn window(&self) -> usize {
+    pub(crate) fn window(&self) -> usize {
         self.window
     }
 
     /// The whole body of an HTTP request.
-    pub(super) async fn whole(&mut self, session: &Session) -> Result<Bytes> {
+    pub(crate) async fn whole(&mut self, session: &Session) -> Result<Bytes> {
         let announced = self.body.size_hint().exact();
         let announced = announced.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
         let mut bytes = Vec::new();
@@ -69,7 +69,7 @@ impl Intake {
     }
 
     /// Waits for as long as it takes until a stream has more. False at its end.
-    pub(super) async fn has_more(&mut self) -> Result<bool> {
+    pub(crate) async fn has_more(&mut self) -> Result<bool> {
         while self.chunk.is_empty() {
             let Some(frame) = self.body.frame().await else { return Ok(false) };
             let broken = |error| invalid(format_args!("the body broke off: {error}"));
@@ -79,7 +79,7 @@ impl Intake {
     }
 
     /// `None` at the end of the call.
-    pub(super) async fn prefix(&mut self, limit: usize, tab: &Tab) -> Result<Option<Prefix>> {
+    pub(crate) async fn prefix(&mut self, limit: usize, tab: &Tab) -> Result<Option<Prefix>> {
         let mut bytes = Vec::new();
         self.fill(&mut bytes, PREFIX_BYTES, tab).await?;
         if bytes.is_empty() {
@@ -92,14 +92,14 @@ impl Intake {
     }
 
     /// The message that [`prefix`](Self::prefix) has announced.
-    pub(super) async fn message(&mut self, session: &Session) -> Result<Bytes> {
+    pub(crate) async fn message(&mut self, session: &Session) -> Result<Bytes> {
         self.make_room(session, self.unread, 0).await?;
         session.tab().uploaded(self.unread);
         self.paid_message(session.tab()).await
     }
 
     /// The same, for a caller that has seen to its room.
-    pub(super) async fn paid_message(&mut self, tab: &Tab) -> Result<Bytes> {
+    pub(crate) async fn paid_message(&mut self, tab: &Tab) -> Result<Bytes> {
         let mut bytes = Vec::with_capacity(self.unread);
         let filled = self.fill(&mut bytes, self.unread, tab).await;
         self.unread -= bytes.len();
@@ -107,13 +107,13 @@ impl Intake {
     }
 
     /// Reads, and does not keep, the rest of a message that was refused.
-    pub(super) async fn pass_over_message(&mut self, tab: &Tab) -> Result<()> {
+    pub(crate) async fn pass_over_message(&mut self, tab: &Tab) -> Result<()> {
         self.pass_over(self.unread, tab).await
     }
 
     /// The same for a whole body, while the refusal goes out: many clients read no reply until they have sent
     /// everything, and would see only a broken pipe.
-    pub(super) fn pass_over_body(mut self, tab: OpenTab) {
+    pub(crate) fn pass_over_body(mut self, tab: OpenTab) {
         if tab.admit(0).is_ok() {
             tokio::spawn(async move { self.pass_over(usize::MAX, &tab).await });
         }
@@ -155,7 +155,7 @@ impl Intake {
 }
 
 /// Waits for room to decode a body of `bytes` that will grow by `growth`. A small one needs none.
-pub(super) async fn unpack(tab: &Tab, bytes: usize, growth: usize) -> Result<()> {
+pub(crate) async fn unpack(tab: &Tab, bytes: usize, growth: usize) -> Result<()> {
     if bytes.max(growth) > UNCOUNTED_BYTES {
         tab.unpack(growth).await?;
     }

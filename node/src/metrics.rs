@@ -11,21 +11,21 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{native::role_name, net::Causes};
+use crate::{native::role_name, net::Causes};
 
-pub(super) const PREFIX: &str = "holdfast";
+pub(crate) const PREFIX: &str = "holdfast";
 /// Beyond this many, the groups with the least backlog get no series.
 const GROUPS_SHOWN: usize = 1000;
 
-pub(super) struct Metrics {
-    pub(super) connections: Gauge,
-    pub(super) dropped: Causes,
+pub(crate) struct Metrics {
+    pub(crate) connections: Gauge,
+    pub(crate) dropped: Causes,
     /// By code, of which there are few.
     failures: Family<[(&'static str, String); 1], Counter>,
 }
 
 impl Metrics {
-    pub(super) fn new(registry: &mut Registry) -> Self {
+    pub(crate) fn new(registry: &mut Registry) -> Self {
         let (connections, dropped, failures) = Default::default();
         let metrics = Self { connections, dropped, failures };
         // A gauge, since readers of the older text format know no `info` type.
@@ -46,7 +46,7 @@ impl Metrics {
         metrics
     }
 
-    pub(super) fn count_failure<B>(&self, response: &Response<B>) {
+    pub(crate) fn count_failure<B>(&self, response: &Response<B>) {
         if let Some(code) =
             response.headers().get(ERROR_CODE_KEY).and_then(|code| code.to_str().ok())
         {
@@ -56,7 +56,7 @@ impl Metrics {
 }
 
 /// The lasting metrics, then those whose series come and go with nodes and groups.
-pub(super) fn encode(
+pub(crate) fn encode(
     lasting: &Registry,
     broker: &Broker,
     mut backlogs: Vec<Backlog>,

@@ -7,7 +7,7 @@ use holdfast_proto::v1::Position;
 use jiff::{Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
 /// Reads `500ms`, `1.5s`, `72h` or `1h 30m`.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     // The library would take `5M` for five months, which a user who meant minutes would not notice.
     if text.ends_with('M') {
@@ -18,13 +18,13 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// [`duration`], in milliseconds. Rounded up, since 0 often means "no limit".
-pub(crate) fn millis(text: &str) -> Result<u64, String> {
+pub fn millis(text: &str) -> Result<u64, String> {
     let millis = duration(text)?.as_nanos().div_ceil(1_000_000);
     millis.try_into().map_err(|_| format!("{text:?} is too long"))
 }
 
 /// Reads `4096`, `10GB` (powers of 1,000) or `1.5 GiB` (powers of 1,024), in bytes.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     match text.parse::<ByteSize>() {
         Ok(ByteSize(u64::MAX)) => Err(format!("{text:?} is too large")),
@@ -34,7 +34,7 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
 }
 
 /// Reads a time or a bare date, in milliseconds since the Unix epoch. Without a zone it is local.
-pub(crate) fn time(text: &str) -> Result<u64, String> {
+pub fn time(text: &str) -> Result<u64, String> {
     time_in(text.trim(), TimeZone::system())
 }
 
@@ -51,7 +51,7 @@ fn time_in(text: &str, local: TimeZone) -> Result<u64, String> {
 }
 
 /// Reads `earliest`, `latest` or a [`time`].
-pub(crate) fn position(text: &str) -> Result<Position, String> {
+pub fn position(text: &str) -> Result<Position, String> {
     match text.trim().to_lowercase().as_str() {
         "earliest" => Ok(Position::EARLIEST),
         "latest" => Ok(Position::LATEST),
@@ -62,12 +62,12 @@ pub(crate) fn position(text: &str) -> Result<Position, String> {
 }
 
 /// The items of a list. Semicolons separate too, as in RocketMQ's address lists.
-pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Checks the form `host:port`, where an IPv6 host stands in brackets.
-pub(crate) fn address(text: &str) -> Result<String, String> {
+pub fn address(text: &str) -> Result<String, String> {
     let text = text.trim();
     let authority = text.parse::<http::uri::Authority>().ok().filter(|_| !text.contains('@'));
     match authority {
@@ -77,14 +77,14 @@ pub(crate) fn address(text: &str) -> Result<String, String> {
 }
 
 /// Reads a [`list`] of one [`address`] or more.
-pub(crate) fn addresses(text: &str) -> Result<Vec<String>, String> {
+pub fn addresses(text: &str) -> Result<Vec<String>, String> {
     let addresses: Vec<_> =
         list(text).flat_map(str::split_whitespace).map(address).collect::<Result<_, _>>()?;
     if addresses.is_empty() { Err("no address is given".into()) } else { Ok(addresses) }
 }
 
 /// The known word that `word` is most likely a misspelling of.
-pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Bounded, since the word may come from a stranger.
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let scored = known.into_iter().map(|candidate| (strsim::jaro(&word, candidate), candidate));
@@ -95,7 +95,7 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 }
 
 /// Rewrites serde's "unknown field" message to name the nearest right key. Others pass unchanged.
-pub(crate) fn with_nearest_key(message: &str) -> String {
+pub fn with_nearest_key(message: &str) -> String {
     let suggestion = || {
         let (key, known) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected ")?;
         let nearest = nearest(key, known.split('`').skip(1).step_by(2))?;

@@ -17,10 +17,11 @@ const FILE: &str = "recover-user";
 const POLL: Duration = Duration::from_millis(500);
 
 /// A request that a node has yet to take.
-pub(crate) struct Request(PathBuf);
+pub struct Request(PathBuf);
 
 impl Request {
-    pub(crate) fn leave(data_dir: &Path, user: &AccessKey, secret: &Secret) -> Result<Self> {
+    /// Asks the node in `data_dir` to make `user` an administrator with this secret.
+    pub fn leave(data_dir: &Path, user: &AccessKey, secret: &Secret) -> Result<Self> {
         let store = fs::metadata(data_dir.join("shard-0"))
             .with_context(|| format!("{data_dir:?} is not a node's directory: give --data-dir"))?;
         let write = || -> io::Result<()> {
@@ -36,7 +37,8 @@ impl Request {
         Ok(Self(data_dir.join(FILE)))
     }
 
-    pub(crate) async fn taken(&self) {
+    /// Returns once the node has done so.
+    pub async fn taken(&self) {
         while self.0.exists() {
             sleep(POLL / 10).await;
         }
@@ -44,7 +46,7 @@ impl Request {
 }
 
 /// Runs for the life of the node.
-pub(super) async fn watch(broker: Broker, data_dir: PathBuf) {
+pub(crate) async fn watch(broker: Broker, data_dir: PathBuf) {
     let (path, mut last_complaint) = (data_dir.join(FILE), String::new());
     loop {
         sleep(POLL).await;

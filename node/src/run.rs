@@ -1,82 +1,60 @@
-//! `holdfast serve`: one node, from its start to its stop.
-//!
-//! ```text
-//! client port ─► net (TLS? which protocol?) ─┬► http ─┬► native ─► broker
-//!                                            ├► grpc ─┘             ▲
-//!                                            └► RocketMQ's two ─────┘
-//! ```
-
-mod advertise;
-mod config;
-mod console;
-mod errors;
-mod grpc;
-mod http;
-mod intake;
-mod logs;
-mod metrics;
-mod native;
-mod net;
-pub(crate) mod recovery;
-mod store;
-mod tls;
+//! One node, from its start to its stop.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use holdfast_broker::{Admission, Broker};
+use holdfast_raft::PeerTls;
 use holdfast_rocketmq::Remoting;
 use holdfast_storage::Error as Fault;
 use prometheus_client::registry::Registry;
-use tokio::{
-    runtime::{Handle, Runtime},
-    sync::oneshot,
-    time::timeout,
-};
+use tokio::{runtime::Handle, sync::oneshot, time::timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use self::config::{Args, DEFAULT_DATA_DIR, Peers, check_peers, node_id, peers};
-use self::{
+use crate::{
+    advertise,
     config::Settings,
-    metrics::Metrics,
+    grpc, http,
+    metrics::{self, Metrics},
     net::{Frontends, Guard, Ports, Watcher},
+    recovery, store, tls,
 };
-use crate::cli::stop_signal;
 
 /// How long a stopping node still takes the requests that clients had already sent.
 const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long it then waits for its last replies to be read.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
-pub(crate) fn run(args: Args) -> Result<()> {
-    let settings = args.settings().unwrap_or_else(|usage| usage.exit());
-    logs::start(settings.log_format, settings.log_level);
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (clients, raft) = (runtime("clients", cores)?, runtime("raft", cores.div_ceil(4))?);
-    let outcome = clients.block_on(serve(&settings, raft.handle()));
-    clients.shutdown_timeout(LAST_REPLIES);
-    raft.shutdown_timeout(LAST_REPLIES);
-    outcome
+/// What the files that the settings name hold.
+struct Secrets {
+    client_tls: TlsAcceptor,
+    peer_tls: Option<PeerTls>,
+    expiries: tls::Expiries,
+    admission: Admission,
 }
 
-fn runtime(name: &str, workers: usize) -> std::io::Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .thread_name(name)
-        .worker_threads(workers)
-        .max_blocking_threads(64)
-        .enable_all()
-        .build()
-}
-
-async fn serve(settings: &Settings, raft_runtime: &Handle) -> Result<()> {
-    let expiries = tls::Expiries::default();
-    let client_tls = tls::for_clients(settings, &expiries)?;
-    let peer_tls = tls::for_peers(settings, &expiries)?;
-    let admission = settings.admission()?;
-    if settings.check {
-        return settings.print();
+impl Secrets {
+    fn read(settings: &Settings) -> Result<Self> {
+        let expiries = tls::Expiries::default();
+        let client_tls = tls::for_clients(settings, &expiries)?;
+        let peer_tls = tls::for_peers(settings, &expiries)?;
+        Ok(Self { client_tls, peer_tls, expiries, admission: settings.admission()? })
     }
-    let signalled = stop_signal()?;
+}
+
+/// Fails if a node could not start from the files that the settings name. Opens no port and no store.
+pub async fn check(settings: &Settings) -> Result<()> {
+    Secrets::read(settings).map(drop)
+}
+
+/// Runs a node until `signalled` is cancelled, or it fails. Raft's tasks go to `raft_runtime`.
+pub async fn serve(
+    settings: &Settings,
+    raft_runtime: &Handle,
+    signalled: CancellationToken,
+) -> Result<()> {
+    let Secrets { client_tls, peer_tls, expiries, admission } = Secrets::read(settings)?;
     let ports = Ports::bind(&settings.listen(), settings.window()).await?;
     let bound = ports.addresses()?;
     let store = store::open(settings)?;

@@ -5,14 +5,14 @@ use std::{os::unix::process::CommandExt, process::Command, sync::Arc};
 use anyhow::{Error, Result, anyhow};
 use holdfast_storage::{DataDir, OpenError, Options, Store};
 
-use super::config::Settings;
+use crate::config::Settings;
 
 /// Whether other nodes hold what this one does, so that it can be refilled.
 fn has_copies(settings: &Settings) -> bool {
     settings.peers().len() > 1
 }
 
-pub(super) fn open(settings: &Settings) -> Result<Arc<Store>> {
+pub(crate) fn open(settings: &Settings) -> Result<Arc<Store>> {
     let dir = DataDir::lock(&settings.data_dir)?;
     let open = || dir.open(settings.id, &Options { memory_bytes: settings.memory() });
     match open() {
@@ -32,7 +32,7 @@ pub(super) fn open(settings: &Settings) -> Result<Arc<Store>> {
 }
 
 /// Acts on damage that was found after the store had opened. Returns only if there is no repair.
-pub(super) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> Error {
+pub(crate) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> Error {
     if !has_copies(settings) {
         return beyond_repair(damage);
     }
@@ -41,7 +41,7 @@ pub(super) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> E
 }
 
 /// Every replica may hit the same bug, so a node that gave up its store over one could take the last copy with it.
-pub(super) fn halted(bug: &dyn std::error::Error) -> Error {
+pub(crate) fn halted(bug: &dyn std::error::Error) -> Error {
     anyhow!(
         "{bug}. The store passes its checksums, so this is a bug in Holdfast and the files are left as they \
          are. Only if the other nodes serve, `holdfast rejoin` has them refill this one"

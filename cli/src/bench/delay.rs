@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use futures::{StreamExt, stream};
 use holdfast_client::Message;
+use holdfast_node::parse;
 
 use super::{
     Stage,
@@ -14,7 +15,6 @@ use super::{
     report::Report,
     window::{FOREVER, Window},
 };
-use crate::parse;
 
 const IN_FLIGHT: usize = 4096;
 /// How long after they are due to wait for more messages before calling them missing.

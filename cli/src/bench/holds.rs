@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use holdfast_client::{Client, Message, PullStatus};
+use holdfast_node::parse;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 
 use super::{Stage, report::Report};
-use crate::parse;
 
 const QUEUES: u32 = 1000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

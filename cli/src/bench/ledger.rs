@@ -8,10 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use holdfast_client::StoredMessage;
+use holdfast_node::parse;
 use rand::Rng;
 
 use super::{report::Report, window::Window};
-use crate::parse;
 
 const NUMBER_BYTES: usize = size_of::<u64>();
 const MAX_BODY_BYTES: usize = 4 << 20;

@@ -20,7 +20,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use self::{report::Report, stage::Stage};
-use crate::cli::Connection;
+use crate::connection::Connection;
 
 #[derive(Args)]
 pub(crate) struct Bench {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, value_parser};
 use holdfast_client::Message;
+use holdfast_node::parse;
 use tokio::time::sleep;
 
 use super::{Stage, report::Report};
-use crate::parse;
 
 #[derive(Debug, Args)]
 pub(super) struct Quiet {

@@ -8,7 +8,7 @@ use holdfast_client::{Client, proto::Topic};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::interrupt::Interrupt;
-use crate::cli::Connection;
+use crate::connection::Connection;
 
 const ADMIN_CALLS_AT_ONCE: usize = 32;
 

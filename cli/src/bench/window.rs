@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use holdfast_node::parse;
 use tokio::time::sleep_until;
 
 use super::Stage;
-use crate::parse;
 
 /// Far enough to mean "never", and near enough to add to any instant.
 pub(super) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

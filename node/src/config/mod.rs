@@ -18,15 +18,16 @@ use holdfast_raft::PeerTls;
 use tracing::level_filters::LevelFilter;
 
 use self::values::{Addresses, Hosts};
-pub(crate) use self::values::{Peers, check_peers, node_id, peers};
-pub(super) use self::values::{host_of, is_wildcard};
+pub use self::values::{Peers, check_peers, node_id, peers};
+pub(crate) use self::values::{host_of, is_wildcard};
 use crate::parse;
 
-pub(crate) const DEFAULT_DATA_DIR: &str = "holdfast-data";
+/// Where a node keeps its data unless told otherwise.
+pub const DEFAULT_DATA_DIR: &str = "holdfast-data";
 
 /// The arguments of `holdfast serve`, before the config file is read.
 #[derive(Clone, Debug)]
-pub(crate) struct Args(ArgMatches);
+pub struct Args(ArgMatches);
 
 impl clap::Args for Args {
     fn augment_args(command: Command) -> Command {
@@ -54,7 +55,7 @@ impl FromArgMatches for Args {
 
 impl Args {
     /// Fills what flags and variables left open from the config file, and checks the whole.
-    pub(super) fn settings(&self) -> Result<Settings, clap::Error> {
+    pub fn settings(&self) -> Result<Settings, clap::Error> {
         let wrong = |cause| clap::Error::raw(ErrorKind::ValueValidation, format!("{cause}\n"));
         let mut values = match self.0.get_one::<PathBuf>("config") {
             Some(path) => file::read(path).map_err(wrong)?,
@@ -102,18 +103,19 @@ trait With: Sized {
 
 impl With for clap::Arg {}
 
+/// One node's settings.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
-pub(super) struct Settings {
+pub struct Settings {
     /// A TOML file whose keys are the names of these flags
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Check the settings and the files that they name, and exit
     #[arg(long, with = switch, default_value = "false", hide_default_value = true)]
-    pub(super) check: bool,
+    pub check: bool,
     /// Where the node keeps its data
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    pub(super) data_dir: PathBuf,
+    pub(crate) data_dir: PathBuf,
     /// Where to listen for clients of every protocol; may be repeated
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = parse::addresses)]
     listen: Vec<Addresses>,
@@ -123,7 +125,7 @@ pub(super) struct Settings {
 
     /// This node's number in the cluster
     #[arg(long, help_heading = "Cluster", value_name = "N", default_value = "1", value_parser = values::node_id)]
-    pub(super) id: u32,
+    pub(crate) id: u32,
     /// The peer ports of all nodes, this one included; without it the node runs alone
     #[arg(long, help_heading = "Cluster", value_name = "ID=HOST:PORT,...", value_parser = values::peers)]
     peers: Vec<Peers>,
@@ -132,32 +134,32 @@ pub(super) struct Settings {
     cluster_id: Option<u64>,
     /// Where to listen for peers, if not on this node's entry in --peers
     #[arg(long, help_heading = "Cluster", value_name = "HOST:PORT", value_parser = parse::address)]
-    pub(super) peer_listen: Option<String>,
+    pub(crate) peer_listen: Option<String>,
     /// The Raft heartbeat; election timeouts scale with it
     #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "50ms", value_parser = parse::duration)]
-    pub(super) heartbeat: Duration,
+    pub(crate) heartbeat: Duration,
     /// How long a stopping node serves on while classic RocketMQ clients move to other nodes; 35s covers them all
     #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "3s", value_parser = parse::duration)]
-    pub(super) drain: Duration,
+    pub(crate) drain: Duration,
     /// The most bytes a second sent to a node that catches up by snapshot
     #[arg(long, help_heading = "Cluster", value_name = "SIZE", default_value = "128MiB", value_parser = parse::size)]
-    pub(super) snapshot_rate: u64,
+    pub(crate) snapshot_rate: u64,
 
     /// Wake a held pull as soon as a message arrives; false looks again after 1 s
     #[arg(long, help_heading = "Broker", with = switch, default_value = "true")]
-    pub(super) long_polling: bool,
+    pub(crate) long_polling: bool,
     /// Let a send create its topic
     #[arg(long, help_heading = "Broker", with = switch, default_value = "true")]
-    pub(super) auto_create_topics: bool,
+    pub(crate) auto_create_topics: bool,
     /// The most pulls held at once [default: what --memory allows]
     #[arg(long, help_heading = "Broker", value_name = "N")]
-    pub(super) max_held_pulls: Option<usize>,
+    pub(crate) max_held_pulls: Option<usize>,
     /// The most that clients can make the node hold; it sizes the caches too [default: 256MiB, or half of a container's limit if less]
     #[arg(long, help_heading = "Broker", value_name = "SIZE", value_parser = memory::parse)]
     memory: Option<usize>,
     /// Free disk space below which sends are refused [default: 5% of the disk, from 128MiB to 1GiB]
     #[arg(long, help_heading = "Broker", value_name = "SIZE", value_parser = parse::size)]
-    pub(super) disk_reserve: Option<u64>,
+    pub(crate) disk_reserve: Option<u64>,
 
     /// While there is no user, create the administrator `admin` with the secret in this file
     #[arg(long, help_heading = "Security", value_name = "FILE")]
@@ -167,31 +169,31 @@ pub(super) struct Settings {
     allow_anonymous: bool,
     /// The PEM certificate chain shown to clients; read again when it changes [default: self-signed]
     #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) tls_cert: Option<PathBuf>,
+    pub(crate) tls_cert: Option<PathBuf>,
     /// The PEM private key of --tls-cert
     #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) tls_key: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
     /// Refuse clients that do not use TLS
     #[arg(long, help_heading = "Security", with = switch, default_value = "false", hide_default_value = true)]
-    pub(super) require_tls: bool,
+    pub(crate) require_tls: bool,
     /// Further DNS names by which HTTP clients may call this node; `*` allows all
     #[arg(long, help_heading = "Security", value_name = "NAME,...", value_parser = values::hosts)]
     allowed_hosts: Vec<Hosts>,
     /// A secret of 32 characters or more, the same on all nodes, by which peers know each other over TLS; to change it, give two: the first is used, and both are trusted
     #[arg(long, help_heading = "Security", value_name = "FILE,...", value_delimiter = ',')]
-    pub(super) cluster_key_file: Vec<PathBuf>,
+    pub(crate) cluster_key_file: Vec<PathBuf>,
     /// Instead of a cluster key: the PEM certificates of the authority that signs all peers
     #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) peer_tls_ca: Option<PathBuf>,
+    pub(crate) peer_tls_ca: Option<PathBuf>,
     /// This node's PEM certificate chain for peers, valid for its host in --peers; read again when it changes
     #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) peer_tls_cert: Option<PathBuf>,
+    pub(crate) peer_tls_cert: Option<PathBuf>,
     /// The PEM private key of --peer-tls-cert
     #[arg(long, help_heading = "Security", value_name = "FILE")]
-    pub(super) peer_tls_key: Option<PathBuf>,
+    pub(crate) peer_tls_key: Option<PathBuf>,
     /// Open the peer port beyond loopback with neither: whoever reaches it can read and change everything
     #[arg(long, help_heading = "Security", with = switch, default_value = "false", hide_default_value = true)]
-    pub(super) insecure_peers: bool,
+    pub(crate) insecure_peers: bool,
 
     /// How log lines are written to standard error
     #[arg(
@@ -201,33 +203,35 @@ pub(super) struct Settings {
         default_value = "text",
         ignore_case = true
     )]
-    pub(super) log_format: LogFormat,
+    pub log_format: LogFormat,
     /// error, warn, info, debug or trace
     #[arg(long, help_heading = "Logs", value_name = "LEVEL", default_value = "info")]
-    pub(super) log_level: LevelFilter,
+    pub log_level: LevelFilter,
 }
 
+/// How log lines are written.
 #[derive(Clone, Copy, Debug, ValueEnum)]
-pub(super) enum LogFormat {
+#[expect(missing_docs, reason = "clap would show them")]
+pub enum LogFormat {
     Text,
     Json,
 }
 
 impl Settings {
-    pub(super) fn listen(&self) -> Vec<String> {
+    pub(crate) fn listen(&self) -> Vec<String> {
         self.listen.concat()
     }
 
     /// Empty, or one for each of [`listen`](Self::listen).
-    pub(super) fn advertise(&self) -> Vec<String> {
+    pub(crate) fn advertise(&self) -> Vec<String> {
         self.advertise.concat()
     }
 
-    pub(super) fn peers(&self) -> std::collections::BTreeMap<u32, String> {
+    pub(crate) fn peers(&self) -> std::collections::BTreeMap<u32, String> {
         self.peers.concat().into_iter().collect()
     }
 
-    pub(super) fn admission(&self) -> anyhow::Result<Admission> {
+    pub(crate) fn admission(&self) -> anyhow::Result<Admission> {
         let Some(file) = &self.admin_secret_file else {
             return Ok(if self.allow_anonymous {
                 Admission::Anonymous
@@ -241,29 +245,29 @@ impl Settings {
             .with_context(|| format!("cannot use admin secret file {file:?}"))
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         self.memory.unwrap_or_else(memory::default_budget)
     }
 
     /// A number of pulls that is asked for outright gets its room, unless `--memory` is given too.
-    pub(super) fn more_memory_for_holds(&self) -> usize {
+    pub(crate) fn more_memory_for_holds(&self) -> usize {
         self.max_held_pulls.filter(|_| self.memory.is_none()).map_or(0, memory::for_holds)
     }
 
     /// How much a client may send ahead of what the node has taken, on a connection or an HTTP/2 stream.
-    pub(super) fn window(&self) -> usize {
+    pub(crate) fn window(&self) -> usize {
         (self.memory() / 2048).clamp(64 << 10, 4 << 20)
     }
 
     /// Every host name that the operator has tied to this node.
-    pub(super) fn own_hosts(&self) -> Vec<String> {
+    pub(crate) fn own_hosts(&self) -> Vec<String> {
         let addresses =
             [self.listen(), self.advertise(), self.peers().into_values().collect()].concat();
         let hosts = addresses.iter().map(|address| host_of(address).to_lowercase());
         hosts.chain(self.allowed_hosts.concat()).collect()
     }
 
-    pub(super) fn replica(
+    pub(crate) fn replica(
         &self,
         client_addresses: Vec<String>,
         tls: Option<PeerTls>,
@@ -284,8 +288,8 @@ impl Settings {
         }
     }
 
-    /// Shows the settings that are most often the cause of a surprise.
-    pub(super) fn print(&self) -> anyhow::Result<()> {
+    /// The settings that are most often the cause of a surprise.
+    pub fn summary(&self) -> String {
         let Self { id, data_dir, heartbeat, long_polling, auto_create_topics, require_tls, .. } =
             self;
         let (listen, advertise, peers) = (self.listen(), self.advertise(), self.peers());
@@ -293,14 +297,13 @@ impl Settings {
         let Self { allow_anonymous, admin_secret_file, .. } = self;
         let admin_secret_file =
             admin_secret_file.as_ref().map_or("none".into(), |file| format!("{file:?}"));
-        let text = format!(
+        format!(
             "The settings are valid.\n\
              id: {id}\ndata-dir: {data_dir:?}\nlisten: {listen:?}\nadvertise: {advertise:?}\npeers: {peers:?}\n\
              heartbeat: {heartbeat:?}\nmemory: {memory}\nlong-polling: {long_polling}\n\
              auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}\n\
              allow-anonymous: {allow_anonymous}\nadmin-secret-file: {admin_secret_file}\n"
-        );
-        crate::cli::output::write(text.as_bytes())
+        )
     }
 
     /// Checks what no single flag can.

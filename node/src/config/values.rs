@@ -7,15 +7,18 @@ use crate::parse;
 // Aliases, so that clap takes each list for one value of a flag that may be repeated.
 pub(super) type Addresses = Vec<String>;
 pub(super) type Hosts = Vec<String>;
-pub(crate) type Peers = Vec<(u32, String)>;
+/// Each node's id and peer address.
+pub type Peers = Vec<(u32, String)>;
 
-pub(crate) fn node_id(text: &str) -> Result<u32, String> {
+/// Reads a node's id.
+pub fn node_id(text: &str) -> Result<u32, String> {
     let id = text.trim().parse().ok().filter(|id| *id > 0);
     id.ok_or_else(|| format!("{text:?} is not a node id: a whole number from 1"))
 }
 
 /// Reads `1=host:port,2=host:port`.
-pub(crate) fn peers(text: &str) -> Result<Peers, String> {
+/// Reads the value of `--peers`.
+pub fn peers(text: &str) -> Result<Peers, String> {
     let entry = |entry: &str| match entry.split_once('=') {
         Some((id, address)) => Ok((node_id(id)?, parse::address(address)?)),
         None => Err(format!("{entry:?} is not id=host:port, such as 1=10.0.0.1:9877")),
@@ -24,7 +27,7 @@ pub(crate) fn peers(text: &str) -> Result<Peers, String> {
     if peers.is_empty() { Err("no peer is given".into()) } else { Ok(peers) }
 }
 
-pub(crate) fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
+pub fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
     for (position, (id, address)) in peers.iter().enumerate() {
         for (earlier_id, earlier_address) in &peers[..position] {
             if id == earlier_id {

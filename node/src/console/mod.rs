@@ -13,7 +13,7 @@ macro_rules! files {
     };
 }
 
-pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
         "image/svg+xml": "logo.svg";
         "text/css": "style.css";

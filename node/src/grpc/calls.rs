@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use prost::Message as _;
 
 use super::status;
-use crate::serve::intake::{self, Intake};
+use crate::intake::{self, Intake};
 
 const ROCKETMQ: &str = "/apache.rocketmq.v2.";
 /// How many times its bytes a request other than a send is taken to have once it is decoded.

@@ -1,4 +1,4 @@
-//! The gRPC services: each call of `holdfast.v1` goes to the [native operation](super::native) of its name.
+//! The gRPC services: each call of `holdfast.v1` goes to the [native operation](crate::native) of its name.
 
 mod calls;
 mod send_stream;
@@ -18,10 +18,10 @@ use tonic::{Request, Response, Status, Streaming, metadata::MetadataValue, servi
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::calls::SendRequests;
-pub(super) use self::calls::{Method, trailers};
-use super::{errors::statuses, native::Native};
+pub(crate) use self::calls::{Method, trailers};
+use crate::{errors::statuses, native::Native};
 
-pub(super) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
+pub(crate) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::Result<Router> {
     let services = Services { broker: broker.clone(), stopping: stopping.clone() };
     let (reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(report_health(reporter, broker.replica().serving()));
@@ -63,7 +63,7 @@ async fn report_health(reporter: HealthReporter, mut serving: watch::Receiver<bo
     }
 }
 
-pub(super) fn status(Error { code, message }: Error) -> Status {
+pub(crate) fn status(Error { code, message }: Error) -> Status {
     let mut status = Status::new(statuses(code).1, message);
     status.metadata_mut().insert(ERROR_CODE_KEY, MetadataValue::from_static(code.as_str()));
     status

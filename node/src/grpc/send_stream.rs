@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{calls::decoded_bytes, status};
-use crate::serve::{intake::Intake, native::Native};
+use crate::{intake::Intake, native::Native};
 
 /// The sends of one stream that may be under way. Beyond that, HTTP/2's flow control holds the sender back.
 const IN_FLIGHT: usize = 64;

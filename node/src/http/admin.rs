@@ -9,7 +9,7 @@ use super::{
     extract::{Body, Path},
     list, reply,
 };
-use crate::{json, serve::native::Native};
+use crate::{json, native::Native};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

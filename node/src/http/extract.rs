@@ -10,11 +10,7 @@ use http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::{Failure, Shared, failure::invalid};
-use crate::{
-    json,
-    parse::with_nearest_key,
-    serve::{intake, native::Native},
-};
+use crate::{intake, json, native::Native, parse::with_nearest_key};
 
 impl FromRequestParts<Shared> for Native {
     type Rejection = Failure;

@@ -9,7 +9,7 @@ use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use serde_json::json;
 
-use crate::serve::errors::statuses;
+use crate::errors::statuses;
 
 pub(crate) struct Failure {
     pub(super) status: StatusCode,

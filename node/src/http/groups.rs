@@ -12,7 +12,7 @@ use super::{
     reply,
     values::{Place, filter},
 };
-use crate::{json, serve::native::Native};
+use crate::{json, native::Native};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

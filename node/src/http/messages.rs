@@ -15,7 +15,7 @@ use super::{
     list, reply,
     values::{Place, filter, max_messages},
 };
-use crate::{json, serve::native::Native};
+use crate::{json, native::Native};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,4 +1,4 @@
-//! The HTTP API: JSON in and out around the [native operations](super::native). `openapi.json` describes it.
+//! The HTTP API: JSON in and out around the [native operations](crate::native). `openapi.json` describes it.
 
 mod admin;
 mod extract;
@@ -23,7 +23,7 @@ use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::failure::Failure;
+pub(crate) use self::failure::Failure;
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -98,11 +98,11 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
     ]
 }
 
-pub(super) fn router(broker: Broker, registry: Registry, stopping: CancellationToken) -> Router {
+pub(crate) fn router(broker: Broker, registry: Registry, stopping: CancellationToken) -> Router {
     let state = State { broker, registry, stopping };
     let router = routes()
         .into_iter()
-        .fold(super::console::router(), |router, (path, methods)| router.route(path, methods));
+        .fold(crate::console::router(), |router, (path, methods)| router.route(path, methods));
     router
         .fallback(no_such_path)
         .method_not_allowed_fallback(no_such_method)
@@ -122,7 +122,7 @@ async fn no_such_method(method: Method) -> Failure {
 
 /// Lets `%DLQ%billing` stand in a path as it is written. Neither prefix is a valid escape, so nothing else
 /// could be meant.
-pub(super) fn with_literal_system_topics<B>(mut request: Request<B>) -> Request<B> {
+pub(crate) fn with_literal_system_topics<B>(mut request: Request<B>) -> Request<B> {
     let is_literal = |segment: &str| segment.starts_with("%DLQ%") || segment.starts_with("%RETRY%");
     let uri = request.uri();
     if uri.path().split('/').any(is_literal) {
@@ -138,7 +138,7 @@ pub(super) fn with_literal_system_topics<B>(mut request: Request<B>) -> Request<
 }
 
 /// What a message takes in a reply. JSON writes a control character as six bytes.
-pub(super) fn encoded_size(message: &Message) -> usize {
+pub(crate) fn encoded_size(message: &Message) -> usize {
     let escaped = |text: &[u8]| -> usize {
         let control = text.iter().filter(|byte| **byte < b' ').count();
         5 * control + text.iter().filter(|byte| matches!(byte, b'"' | b'\\')).count()

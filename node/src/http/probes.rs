@@ -6,7 +6,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::json;
 
 use super::{Reply, Shared, reply};
-use crate::serve::{metrics, native::Native};
+use crate::{metrics, native::Native};
 
 pub(super) async fn alive() -> Reply {
     reply(json!({"status": "alive"}))

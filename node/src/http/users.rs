@@ -11,7 +11,7 @@ use super::{
     list, reply,
     values::{max_messages, time},
 };
-use crate::{json, serve::native::Native};
+use crate::{json, native::Native};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::each;
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Topic {
+pub struct Topic {
     name: String,
     queues: Vec<Queue>,
     retention_ms: u64,
@@ -54,7 +54,7 @@ struct Pending {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Queue {
+pub struct Queue {
     queue: u32,
     min_offset: u64,
     max_offset: u64,
@@ -68,7 +68,7 @@ impl From<proto::topic::Queue> for Queue {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Cluster {
+pub struct Cluster {
     cluster_id: Option<String>,
     node: u32,
     leader: Option<u32>,
@@ -96,7 +96,7 @@ impl From<proto::Cluster> for Cluster {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Node {
+pub struct Node {
     id: u32,
     role: String,
     address: String,

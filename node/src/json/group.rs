@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Message, each, time};
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Group {
+pub struct Group {
     name: String,
     fifo: bool,
     max_attempts: u32,
@@ -22,7 +22,7 @@ impl From<proto::Group> for Group {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct GroupInfo {
+pub struct GroupInfo {
     #[serde(flatten)]
     group: Group,
     members: Vec<Member>,
@@ -47,7 +47,7 @@ impl From<proto::GroupInfo> for GroupInfo {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     reason: String,
     at: String,
 }
@@ -59,7 +59,7 @@ impl From<proto::Refusal> for Refusal {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Member {
+pub struct Member {
     id: String,
     protocol: String,
     address: String,
@@ -74,7 +74,7 @@ impl From<proto::GroupMember> for Member {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct GroupTopic {
+pub struct GroupTopic {
     topic: String,
     queues: Vec<GroupQueue>,
     unacked: u64,
@@ -91,7 +91,7 @@ impl From<proto::GroupTopic> for GroupTopic {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct GroupQueue {
+pub struct GroupQueue {
     queue: u32,
     offset: Option<u64>,
     max_offset: u64,
@@ -108,7 +108,7 @@ impl From<proto::GroupQueue> for GroupQueue {
 
 /// What a seek did.
 #[derive(Debug, Serialize)]
-pub(crate) struct Sought {
+pub struct Sought {
     moves: Vec<Move>,
     forgotten: u64,
 }
@@ -121,7 +121,7 @@ impl From<proto::SeekResponse> for Sought {
 
 /// What a seek did in one queue.
 #[derive(Debug, Serialize)]
-pub(crate) struct Move {
+pub struct Move {
     queue: u32,
     before: Option<u64>,
     after: u64,
@@ -136,7 +136,7 @@ impl From<proto::seek_response::Move> for Move {
 
 /// A leased message.
 #[derive(Debug, Serialize)]
-pub(crate) struct Delivery {
+pub struct Delivery {
     #[serde(flatten)]
     message: Message,
     receipt: String,
@@ -151,7 +151,7 @@ impl From<proto::Delivery> for Delivery {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct DeadLetter {
+pub struct DeadLetter {
     topic: String,
     #[serde(flatten)]
     message: Message,
@@ -165,7 +165,7 @@ impl From<proto::list_dead_letters_response::DeadLetter> for DeadLetter {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Replayed {
+pub struct Replayed {
     replayed: u32,
     remaining: u64,
 }
@@ -178,7 +178,7 @@ impl From<proto::ReplayDeadLettersResponse> for Replayed {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Dropped {
+pub struct Dropped {
     dropped: u64,
     remaining: u64,
 }

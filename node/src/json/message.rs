@@ -12,7 +12,7 @@ use super::{each, time};
 /// A message to be sent. `null` is the same as an absent key.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a message object")]
-pub(crate) struct NewMessage {
+pub struct NewMessage {
     body: Option<String>,
     body_base64: Option<String>,
     id: Option<String>,
@@ -95,7 +95,7 @@ impl TryFrom<NewMessage> for proto::OutgoingMessage {
 
 /// What the producer sent.
 #[derive(Debug, Serialize)]
-pub(crate) struct Content {
+pub struct Content {
     id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<String>,
@@ -123,7 +123,7 @@ impl From<proto::Message> for Content {
 
 /// A stored message.
 #[derive(Debug, Serialize)]
-pub(crate) struct Message {
+pub struct Message {
     queue: u32,
     offset: u64,
     stored_at: String,
@@ -146,12 +146,12 @@ impl From<proto::StoredMessage> for Message {
 
 /// `{"messages": [...]}`: the reply to a look-up or a receive.
 #[derive(Debug, Serialize)]
-pub(crate) struct Messages<T> {
-    pub(crate) messages: Vec<T>,
+pub struct Messages<T> {
+    pub messages: Vec<T>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct PullReply {
+pub struct PullReply {
     status: &'static str,
     next_offset: u64,
     min_offset: u64,
@@ -167,7 +167,7 @@ impl From<proto::PullResponse> for PullReply {
     }
 }
 
-pub(crate) fn pull_status(status: PullStatus) -> &'static str {
+pub fn pull_status(status: PullStatus) -> &'static str {
     match status {
         PullStatus::Found => "found",
         PullStatus::NoNewMessage => "no_new_message",
@@ -178,7 +178,7 @@ pub(crate) fn pull_status(status: PullStatus) -> &'static str {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct SendResult {
+pub struct SendResult {
     id: String,
     queue: u32,
     offset: Option<u64>,

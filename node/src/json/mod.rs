@@ -1,5 +1,7 @@
 //! The JSON shapes that the HTTP API and the CLI share, as conversions from and to the gRPC types.
 
+#![expect(missing_docs, reason = "as in the `.proto` files")]
+
 mod admin;
 mod group;
 mod message;
@@ -8,12 +10,12 @@ mod user;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::{admin::*, group::*, message::*, user::*};
+pub use self::{admin::*, group::*, message::*, user::*};
 use crate::parse::with_nearest_key;
 
 /// Reads one JSON object, after any byte order mark. An error names the key at fault, and for a
 /// misspelt one the nearest right one.
-pub(crate) fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
+pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     // Serde would also fill a struct from an array, field by field.
     if !text.trim_ascii_start().starts_with(b"{") {
@@ -42,13 +44,13 @@ fn describe(error: &serde_json::Error) -> String {
 }
 
 /// Milliseconds since the Unix epoch, in RFC 3339.
-pub(crate) fn time(millis: u64) -> String {
+pub fn time(millis: u64) -> String {
     let time =
         i64::try_from(millis).ok().and_then(|millis| Timestamp::from_millisecond(millis).ok());
     format!("{:.3}", time.unwrap_or(Timestamp::MAX))
 }
 
 /// Converts each item of a list.
-pub(crate) fn each<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
+pub fn each<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
     items.into_iter().map(B::from).collect()
 }

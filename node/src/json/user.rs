@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{each, time};
 
 #[derive(Debug, Serialize)]
-pub(crate) struct User {
+pub struct User {
     access_key: String,
     grants: Vec<Grant>,
     quota: Quota,
@@ -39,7 +39,7 @@ impl From<proto::User> for User {
 
 /// The one reply that shows a secret.
 #[derive(Debug, Serialize)]
-pub(crate) struct NewUser {
+pub struct NewUser {
     #[serde(flatten)]
     user: User,
     secret: String,
@@ -54,7 +54,7 @@ impl From<proto::CreateUserResponse> for NewUser {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Grant {
+pub struct Grant {
     right: Right,
     #[serde(default)]
     topics: String,
@@ -64,7 +64,7 @@ pub(crate) struct Grant {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Right {
+pub enum Right {
     /// Send messages
     Produce,
     /// Read messages
@@ -111,7 +111,7 @@ impl From<Right> for proto::Right {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct AuditEvent {
+pub struct AuditEvent {
     number: u64,
     at: String,
     user: String,

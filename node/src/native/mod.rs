@@ -16,11 +16,11 @@ use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
 use holdfast_rocketmq::Connection;
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 
-pub(super) use self::admin::role_name;
+pub(crate) use self::admin::role_name;
 
 /// The operations, for one caller.
 #[derive(Clone)]
-pub(super) struct Native {
+pub(crate) struct Native {
     broker: Broker,
     session: Session,
     /// Which of the node's listeners the caller came through.
@@ -30,7 +30,7 @@ pub(super) struct Native {
 
 impl Native {
     /// Checks nothing yet: each operation checks the credentials against what it needs.
-    pub(super) fn for_request(broker: &Broker, extensions: &Extensions) -> Self {
+    pub(crate) fn for_request(broker: &Broker, extensions: &Extensions) -> Self {
         let marked = extensions.get().zip(extensions.get::<Session>());
         let (&Connection { listener, peer, .. }, session) =
             marked.expect("the listener marks each request");
@@ -38,15 +38,15 @@ impl Native {
     }
 
     /// The same caller, for another request of a stream.
-    pub(super) fn on(&self, tab: &Tab) -> Self {
+    pub(crate) fn on(&self, tab: &Tab) -> Self {
         Self { session: self.session.clone().on(tab), ..self.clone() }
     }
 
-    pub(super) fn session(&self) -> &Session {
+    pub(crate) fn session(&self) -> &Session {
         &self.session
     }
 
-    pub(super) fn backlogs(&self) -> Vec<Backlog> {
+    pub(crate) fn backlogs(&self) -> Vec<Backlog> {
         self.session.backlogs()
     }
 
@@ -56,7 +56,7 @@ impl Native {
 }
 
 /// Refuses a request that names another cluster than this node's.
-pub(super) fn check_cluster(broker: &Broker, headers: &HeaderMap) -> Result<()> {
+pub(crate) fn check_cluster(broker: &Broker, headers: &HeaderMap) -> Result<()> {
     let Some(meant) = headers.get(CLUSTER_ID_KEY) else { return Ok(()) };
     let meant = parse_cluster_id(&String::from_utf8_lossy(meant.as_bytes()))
         .map_err(|cause| Code::InvalidArgument.because(cause))?;
@@ -69,7 +69,7 @@ pub(super) fn check_cluster(broker: &Broker, headers: &HeaderMap) -> Result<()> 
     }
 }
 
-pub(super) fn credentials(headers: &HeaderMap) -> Credentials {
+pub(crate) fn credentials(headers: &HeaderMap) -> Credentials {
     headers.get(AUTHORIZATION).and_then(basic_credentials).unwrap_or_default()
 }
 

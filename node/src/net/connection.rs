@@ -29,7 +29,7 @@ use super::{
     socket::{Growing, Socket},
     watch::Watch,
 };
-use crate::serve::metrics::Metrics;
+use crate::metrics::Metrics;
 
 /// What a connection costs, with the kernel's part, and what HTTP/2 and TLS add to that.
 pub(super) const BYTES: usize = 24 << 10;

@@ -11,7 +11,7 @@ use http::{
     header::{HOST, ORIGIN},
 };
 
-use crate::serve::config::host_of;
+use crate::config::host_of;
 
 /// No stranger can register a name under these.
 const PRIVATE_SUFFIXES: [&str; 3] = [".localhost", ".internal", ".cluster.local"];

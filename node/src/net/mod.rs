@@ -21,7 +21,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-pub(super) use self::{
+pub(crate) use self::{
     connection::Frontends,
     guard::Guard,
     watch::{Causes, Watcher},
@@ -36,13 +36,13 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Ports that are bound, and not yet answered.
-pub(super) struct Ports {
+pub(crate) struct Ports {
     listeners: Vec<TcpListener>,
     max_connections: usize,
 }
 
 impl Ports {
-    pub(super) async fn bind(addresses: &[String], window: usize) -> Result<Self> {
+    pub(crate) async fn bind(addresses: &[String], window: usize) -> Result<Self> {
         let mut listeners = Vec::new();
         for address in addresses {
             listeners.push(
@@ -54,12 +54,12 @@ impl Ports {
         Ok(Self { listeners, max_connections: descriptors::for_clients() })
     }
 
-    pub(super) fn addresses(&self) -> Result<Vec<SocketAddr>> {
+    pub(crate) fn addresses(&self) -> Result<Vec<SocketAddr>> {
         self.listeners.iter().map(|listener| Ok(listener.local_addr()?)).collect()
     }
 
     /// Serves until the front ends are told to stop. The tracker is done once the last connection has ended.
-    pub(super) fn open(self, frontends: Frontends, tls: TlsAcceptor) -> TaskTracker {
+    pub(crate) fn open(self, frontends: Frontends, tls: TlsAcceptor) -> TaskTracker {
         let door = Door {
             frontends: Arc::new(frontends),
             tls,

@@ -11,7 +11,7 @@ use holdfast_broker::{Full, OpenTab, Room, STEP_BYTES};
 use hyper::body::{Body, Frame, SizeHint};
 
 use super::watch::{Unread, Watch};
-use crate::serve::grpc::{self, Method};
+use crate::grpc::{self, Method};
 
 /// What tonic's buffer for a stream's replies starts with.
 const FIRST_BUFFER_BYTES: usize = 8 << 10;

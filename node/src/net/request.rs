@@ -18,7 +18,7 @@ use hyper::body::{Body as _, Incoming};
 use tower::Service;
 
 use super::{Frontends, reply::Reply, watch::Watch};
-use crate::serve::{grpc::Method, http as rest, intake::Intake, native};
+use crate::{grpc::Method, http as rest, intake::Intake, native};
 
 /// What an open request costs besides its head: its stream, its task and its session.
 const REQUEST_BYTES: usize = 6 << 10;
@@ -93,7 +93,7 @@ impl Link {
         };
         if let Err(error) = self.check(&request, method.is_some()) {
             return Err(Box::new(match method {
-                Some(_) => crate::serve::grpc::status(error).into_http(),
+                Some(_) => crate::grpc::status(error).into_http(),
                 None => rest::Failure::from(error).into_response(),
             }));
         }

@@ -22,14 +22,14 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use self::certificate::{Certificate, read_authorities};
-use super::config::Settings;
+use crate::config::Settings;
 
 /// When the certificates in use expire, in seconds since the Unix epoch.
 #[derive(Clone, Default)]
-pub(super) struct Expiries(Family<[(&'static str, &'static str); 1], Gauge>);
+pub(crate) struct Expiries(Family<[(&'static str, &'static str); 1], Gauge>);
 
 impl Expiries {
-    pub(super) fn register(self, registry: &mut Registry) {
+    pub(crate) fn register(self, registry: &mut Registry) {
         let help = "When a certificate that this node uses expires";
         registry.register("certificate_expiry_timestamp_seconds", help, self.0);
     }
@@ -39,7 +39,7 @@ impl Expiries {
     }
 }
 
-pub(super) fn for_clients(settings: &Settings, expiries: &Expiries) -> Result<TlsAcceptor> {
+pub(crate) fn for_clients(settings: &Settings, expiries: &Expiries) -> Result<TlsAcceptor> {
     let expiry = expiries.of("client");
     let certificate = match (&settings.tls_cert, &settings.tls_key) {
         (Some(chain), Some(key)) => Certificate::from_files(chain, key, expiry)?,
@@ -59,7 +59,7 @@ pub(super) fn for_clients(settings: &Settings, expiries: &Expiries) -> Result<Tl
 }
 
 /// Fails if the peer port would be open to strangers, and the operator has not said that it may.
-pub(super) fn for_peers(settings: &Settings, expiries: &Expiries) -> Result<Option<PeerTls>> {
+pub(crate) fn for_peers(settings: &Settings, expiries: &Expiries) -> Result<Option<PeerTls>> {
     let issue = |file| {
         cluster_key::issue(&certificate::read(file)?)
             .with_context(|| format!("cannot use cluster key file {file:?}"))
