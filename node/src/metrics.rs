@@ -11,11 +11,13 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{native::role_name, net::Causes};
+use crate::native::role_name;
 
 pub(crate) const PREFIX: &str = "holdfast";
 /// Beyond this many, the groups with the least backlog get no series.
 const GROUPS_SHOWN: usize = 1000;
+
+pub(crate) type Causes = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(crate) struct Metrics {
     pub(crate) connections: Gauge,

@@ -104,7 +104,7 @@ impl Entry {
     }
 
     /// How many messages it has.
-    pub fn len(&self) -> usize {
+    pub fn messages(&self) -> usize {
         self.count
     }
 

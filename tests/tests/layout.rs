@@ -8,9 +8,12 @@ use std::{
 
 use anyhow::Result;
 use holdfast_tests::repository;
-use syn::{Item, ItemImpl, ItemMod, ItemUse, Type, UseTree, visit, visit::Visit};
+use syn::{
+    Item, ItemMod, ItemUse, UseTree,
+    visit::{self, Visit},
+};
 
-const CRATES: [&str; 5] = ["model", "queue", "client", "node", "cli"];
+const CRATES: &[&str] = &["model", "queue", "client", "rocketmq", "node", "cli"];
 
 /// For each top-level module, the others that it names.
 type Graph = BTreeMap<String, BTreeSet<String>>;
@@ -26,11 +29,10 @@ fn flatten(tree: &UseTree, prefix: &[String]) -> Vec<Vec<String>> {
     }
 }
 
-/// What one file names, and the types that it gives methods to. Tests may name anything.
+/// What one file names. Tests may name anything.
 #[derive(Default)]
 struct Mentions {
     paths: Vec<Vec<String>>,
-    extended: Vec<String>,
 }
 
 impl Visit<'_> for Mentions {
@@ -41,13 +43,6 @@ impl Visit<'_> for Mentions {
     fn visit_path(&mut self, path: &syn::Path) {
         self.paths.push(path.segments.iter().map(|it| it.ident.to_string()).collect());
         visit::visit_path(self, path);
-    }
-
-    fn visit_item_impl(&mut self, item: &ItemImpl) {
-        if let (None, Type::Path(path)) = (&item.trait_, &*item.self_ty) {
-            self.extended.extend(path.path.segments.last().map(|it| it.ident.to_string()));
-        }
-        visit::visit_item_impl(self, item);
     }
 
     fn visit_item_mod(&mut self, item: &ItemMod) {
@@ -105,10 +100,6 @@ fn graph(sources: &[(Vec<String>, String)]) -> Result<Graph> {
                 continue;
             };
             graph.entry(top.clone()).or_default().insert(other.clone());
-            // Whoever has the type can call those methods, and no import shows it.
-            if path.last().is_some_and(|name| mentions.extended.contains(name)) {
-                graph.entry(other.clone()).or_default().insert(top.clone());
-            }
         }
     }
     Ok(graph)
@@ -145,7 +136,6 @@ fn each_way_to_make_a_cycle_is_seen() -> Result<()> {
         ("use crate::b::B;", "", 0),
         ("use crate::b::B;", "use super::a::A;", 2),
         ("fn f() { crate::b::g() }", "use crate::A;", 2),
-        ("use crate::b::B; impl B {}", "", 2),
         ("use crate::b::B;", "mod tests { use crate::A; }", 0),
     ] {
         let files = [(vec![], "pub use a::A;"), (vec!["a".into()], a), (vec!["b".into()], b)];

@@ -74,7 +74,8 @@ fn copy(store: &Store, group: GroupName, topic: TopicId, offsets: Range<Offset>)
             continue;
         }
         let (entry_bytes, entry) = (payload.len(), Entry::parse(run.entry, payload)?);
-        let is_own = entry.topic.as_ref() == Some(&own_topic) || entry.len() == run.slots.len();
+        let is_own =
+            entry.topic.as_ref() == Some(&own_topic) || entry.messages() == run.slots.len();
         if !is_own && run.bytes < entry_bytes as u64 / 2 {
             let fits = copies.messages.len() + run.slots.len() <= limits::REQUEST_MESSAGES;
             if !fits || copies.sent_to.is_some() && copies.sent_to != entry.topic {

@@ -27,6 +27,7 @@ pub fn peers(text: &str) -> Result<Peers, String> {
     if peers.is_empty() { Err("no peer is given".into()) } else { Ok(peers) }
 }
 
+/// Fails if an id or an address is given twice, or this node's is missing.
 pub fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
     for (position, (id, address)) in peers.iter().enumerate() {
         for (earlier_id, earlier_address) in &peers[..position] {

@@ -21,11 +21,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::{
-    connection::Frontends,
-    guard::Guard,
-    watch::{Causes, Watcher},
-};
+pub(crate) use self::{connection::Frontends, guard::Guard, watch::Watcher};
 
 /// Deep enough for every client of a dead node to arrive at once. The system may cut it.
 const BACKLOG: u32 = 4096;

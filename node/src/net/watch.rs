@@ -12,12 +12,13 @@ use std::{
 
 use holdfast_broker::{Account, Budget, Lane, Room, STEP_BYTES, STEP_TIME};
 use parking_lot::Mutex;
-use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{
     sync::Notify,
     time::{self, Instant, MissedTickBehavior},
 };
 use tokio_util::sync::CancellationToken;
+
+use crate::metrics::Causes;
 
 /// Time is counted in looks, so that a pause of this node is not held against its clients.
 const LOOK: Duration = Duration::from_millis(250);
@@ -30,8 +31,6 @@ const LEAST_IDLE: Duration = Duration::from_millis(250);
 /// How long a new connection waits for idle ones to be closed.
 const DOOR_PATIENCE: Duration = Duration::from_secs(2);
 const DOOR_RETRY: Duration = Duration::from_millis(10);
-
-pub(crate) type Causes = Family<[(&'static str, &'static str); 1], Counter>;
 
 /// Watches all of a node's client connections.
 pub(crate) struct Watcher {

@@ -1,7 +1,7 @@
 //! What a group remembers of a topic's *name*. Invariant: while a topic exists, every group in its audience has
 //! a subscription to it. So a group that knew a name reads all that is ever stored under it.
 
-use holdfast_model::{GroupName, Offset, TopicName};
+use holdfast_model::{GroupName, TopicName};
 use holdfast_storage::{Read, Result};
 
 use super::{Applied, Apply, usage::Item};
