@@ -109,7 +109,7 @@ impl Config {
             election_timeout_min: beat * 5,
             election_timeout_max: beat * 7,
             enable_pre_vote: Some(true),
-            // A restored leader may have lost its unsynced tail, and would give new entries the same ids.
+            // A restarted leader would stand at once, without a pre-vote, and depose its successor.
             enable_leader_restore: Some(planted("leader-restore")),
             // A leader that can send but not hear must fall silent now and then, or nobody replaces it.
             quorum_loss_probe_interval: Some(beat * 20),
@@ -117,7 +117,7 @@ impl Config {
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
             max_payload_entries: 1024,
-            backoff: "10ms 20ms ...100ms".into(),
+            backoff: Some("10ms 20ms ...100ms".into()),
             ..Default::default()
         };
         config.validate().map_err(|error| StartError::Config(error.to_string()))

@@ -24,7 +24,9 @@ impl RaftTypeConfig for Types {
     /// Ordered by term and then by node, so that two candidates in one term do not split the vote.
     type LeaderId = impls::leader_id_adv::LeaderId<u64, MemberId>;
     type Vote = impls::Vote<Self::LeaderId>;
-    type Payload = EntryPayload<Command, MemberId, Member>;
+    type Membership = Membership;
+    type MembershipEdit = openraft::ChangeMembers<MemberId, Member>;
+    type Payload = EntryPayload<Command, Membership>;
     type Entry = impls::Entry<Self::LeaderId, Self::Payload>;
     type Responder<T: Send + 'static> = Callback<T>;
     type Batch<T: Send + 'static> = impls::InlineBatch<T>;

@@ -135,8 +135,10 @@ async fn enrol(core: &Core, view: &View, id: MemberId, record: Member) -> Outcom
     let format = core.applied.borrow().format;
     TooOld::check(format, record.newest_format)
         .map_err(|error| Refused(format!("node {}: {error}", id.node)))?;
-    let superseded =
-        view.membership().learner_ids().filter(|learner| learner.node == id.node && *learner != id);
+    let superseded = view
+        .membership()
+        .non_write_voter_ids()
+        .filter(|learner| learner.node == id.node && *learner != id);
     let address = record.peer_address.clone();
     // The node's former disk gets the record too, so that a node has one address.
     let disks = view.membership().voter_ids().filter(|voter| voter.node == id.node).chain([id]);
@@ -165,7 +167,8 @@ async fn remove(core: &Core, node: u32) -> Outcome {
         // The caller asks again, and finds the next leader.
         return transfer(core, None).await.and(Err(Unavailable));
     }
-    let learners = view.membership().learner_ids().filter(|learner| learner.node == node).collect();
+    let learners =
+        view.membership().non_write_voter_ids().filter(|learner| learner.node == node).collect();
     let steps = vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::ReplaceAllVoters(voters)];
     commit(core, &view, ChangeMembers::Batch(steps)).await?;
     tracing::info!(node, "removed a member");

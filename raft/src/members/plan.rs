@@ -15,8 +15,12 @@ pub(crate) fn has_quorum(configs: &[Voters], count: impl Fn(MemberId) -> bool) -
 
 /// One member for each node. While a node's new disk is catching up, that is the one.
 pub(crate) fn by_node(membership: &Membership) -> BTreeMap<u32, (MemberId, &Member)> {
-    let oldest_first =
-        membership.get_joint_config().iter().flatten().copied().chain(membership.learner_ids());
+    let oldest_first = membership
+        .get_joint_config()
+        .iter()
+        .flatten()
+        .copied()
+        .chain(membership.non_write_voter_ids());
     oldest_first.filter_map(|id| Some((id.node, (id, membership.get_node(&id)?)))).collect()
 }
 
@@ -34,7 +38,8 @@ pub(super) fn next_voters(
     let promoted = |learner: MemberId| -> Voters {
         voters.iter().copied().filter(|voter| voter.node != learner.node).chain([learner]).collect()
     };
-    let ready = membership.learner_ids().filter(|learner| caught_up(*learner) && answers(*learner));
+    let ready =
+        membership.non_write_voter_ids().filter(|learner| caught_up(*learner) && answers(*learner));
     ready.map(promoted).find(|next| has_quorum(std::slice::from_ref(next), &answers))
 }
 

@@ -14,7 +14,6 @@ use holdfast_storage::planted;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::connect::connect;
 use super::frame::{Link, invalid};
@@ -54,8 +53,6 @@ pub(super) struct Appender {
     core: Arc<Core>,
     target: MemberId,
     purpose: Purpose,
-    /// A task of its own, since openraft gives a heartbeat less time than a handshake may need.
-    dialing: Option<AbortOnDropHandle<io::Result<Link>>>,
     pipe: Option<Pipe>,
 }
 
@@ -71,7 +68,7 @@ struct Pipe {
 
 impl Appender {
     pub(super) fn new(core: Arc<Core>, target: MemberId, purpose: Purpose) -> Self {
-        Self { core, target, purpose, dialing: None, pipe: None }
+        Self { core, target, purpose, pipe: None }
     }
 
     pub(super) fn stream<S>(
@@ -107,14 +104,8 @@ impl Appender {
         }
         // openraft backs off inside the request stream, so dialling before polling it would spin.
         let Some(first) = next_request(requests).await else { return Ok(()) };
-        let dialing = self.dialing.get_or_insert_with(|| {
-            let (core, to, purpose) =
-                (self.core.clone(), Callee::Member(self.target), self.purpose);
-            AbortOnDropHandle::new(tokio::spawn(async move { connect(&core, to, purpose).await }))
-        });
-        let dialed = dialing.await;
-        self.dialing = None;
-        let (link, progress) = (dialed??, Instant::now());
+        let link = connect(&self.core, Callee::Member(self.target), self.purpose).await?;
+        let progress = Instant::now();
         let mut pipe =
             Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
         pipe.push(first, &self.core, self.purpose)?;
@@ -258,17 +249,7 @@ async fn append(
     core: &Core,
     request: AppendEntriesRequest<Types>,
 ) -> io::Result<(LeaderId, StreamAppendResult<Types>)> {
-    use openraft::raft::AppendEntriesResponse as Response;
-
-    let (leader, prev) = (request.vote.leader_id, request.prev_log_id);
-    let last = request.entries.last().map(|entry| entry.log_id).or(prev);
-    let result = match core.raft().append_entries(request).await.map_err(io::Error::other)? {
-        Response::Success => Ok(last),
-        Response::PartialSuccess(matched) => Ok(matched),
-        Response::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote)),
-        Response::Conflict => Err(StreamAppendError::Conflict(
-            prev.ok_or_else(|| invalid("a conflict with nothing"))?,
-        )),
-    };
-    Ok((leader, result))
+    let leader = request.vote.leader_id;
+    let result = core.raft().append_entries(request).await.map_err(io::Error::other)?;
+    Ok((leader, result.map_err(StreamAppendError::from)))
 }

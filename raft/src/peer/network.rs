@@ -3,18 +3,17 @@
 use std::io;
 use std::sync::Arc;
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::append::Appender;
 use super::calls::{Ballot, Request, call};
@@ -36,6 +35,7 @@ impl Network {
         Peer {
             core: self.0.clone(),
             target,
+            purpose,
             appender: Appender::new(self.0.clone(), target, purpose),
         }
     }
@@ -56,19 +56,8 @@ impl openraft::RaftNetworkFactory<Types> for Network {
 pub(crate) struct Peer {
     core: Arc<Core>,
     target: MemberId,
+    purpose: Purpose,
     appender: Appender,
-}
-
-impl Peer {
-    /// The call outlives openraft's patience, which a handshake alone may use up. Its answer then comes too
-    /// late, but it leaves a connection on which the next round is quick.
-    async fn canvass(&self, request: Request) -> Rpc<VoteResponse<Types>> {
-        let (target, (reply, answer)) = (self.target, oneshot::channel());
-        self.core.spawn(|core| async move {
-            let _ = reply.send(ask_for_vote(&core, target, &request).await);
-        });
-        answer.await.map_err(io::Error::other).flatten().map_err(unreachable)
-    }
 }
 
 async fn ask_for_vote(
@@ -96,7 +85,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.canvass(Request::Vote(request)).await
+        ask_for_vote(&self.core, self.target, &Request::Vote(request)).await.map_err(unreachable)
     }
 
     async fn pre_vote(
@@ -104,7 +93,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.canvass(Request::PreVote(request)).await
+        ask_for_vote(&self.core, self.target, &Request::PreVote(request)).await.map_err(unreachable)
     }
 }
 
@@ -113,12 +102,36 @@ impl NetStreamAppend<Types> for Peer {
         &'s mut self,
         requests: S,
         _option: RPCOption,
-    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<AppendResult<Types>>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        std::future::ready(Ok(self.appender.stream(requests).map_err(unreachable).boxed())).boxed()
+        let results = match self.purpose {
+            Purpose::Heartbeats => {
+                let beats = repeated(self.core.clone(), requests).boxed();
+                self.appender.stream(beats).take(1).left_stream()
+            }
+            _ => self.appender.stream(requests).right_stream(),
+        };
+        let results = results.map_ok(|result| result.map_err(Into::into)).map_err(unreachable);
+        std::future::ready(Ok(results.boxed())).boxed()
     }
+}
+
+/// openraft sends no heartbeat while the last is unanswered, and an answer waits for the follower's disk. So a leader
+/// that has a quorum repeats it meanwhile, or a slow disk would look like a silent leader.
+fn repeated(
+    core: Arc<Core>,
+    mut heartbeat: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    let repeats = |beat| {
+        stream::unfold((core, beat), async |(core, beat): (Arc<Core>, AppendEntriesRequest<_>)| {
+            sleep(core.config.heartbeat).await;
+            core.in_contact().then(|| (beat.clone(), (core, beat)))
+        })
+    };
+    let first = heartbeat.next().now_or_never().flatten();
+    stream::iter(first.clone()).chain(stream::iter(first.map(repeats)).flatten())
 }
 
 impl NetTransferLeader<Types> for Peer {

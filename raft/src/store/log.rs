@@ -44,7 +44,7 @@ impl LogStore {
         let LogState { last_purged_log_id: purged, last_log_id: last } = self.state()?;
         let first = purged.next_index();
         if first < last.next_index() && self.store.entries(first..first + 1, 0)?.is_empty() {
-            return Err(self.store.fail(Error::Bug(format!("log entry {first} is missing"))));
+            return Err(self.missing(first));
         }
         if applied.index() > last.index() {
             let (applied, last) = (applied.next_index(), last.next_index());
@@ -96,23 +96,18 @@ impl LogStore {
             .map_err(|error| self.store.fail(error))
     }
 
-    /// Reads entries that Raft knows to exist, so that a gap among them is a fault.
-    async fn read_known(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
-        let entries = self.read(indexes.clone(), BATCH_BYTES).await?;
-        let present = entries
-            .iter()
-            .zip(indexes.clone())
-            .take_while(|(entry, index)| entry.log_id.index == *index);
-        let missing = indexes.start + present.count() as u64;
-        match entries.last() {
-            Some(last)
-                if last.log_id.index >= missing && self.visible(missing..).start == missing =>
-            {
-                Err(self.store.fail(Error::Bug(format!("log entry {missing} is missing"))))
-            }
-            // A former leader's replication may still be reading what has just been purged or truncated.
-            _ => Ok(entries.into_iter().take_while(|entry| entry.log_id.index < missing).collect()),
+    /// Reads a batch from the start of `indexes`. It is empty only beyond the end of the log: a gap is a fault.
+    async fn read_unbroken(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        let mut entries = self.read(indexes.clone(), BATCH_BYTES).await?;
+        if entries.is_empty() && !indexes.is_empty() {
+            entries = self.read(indexes.start..u64::MAX, 0).await?;
         }
+        let gap = (indexes.start..).zip(&entries).find(|(index, it)| it.log_id.index != *index);
+        gap.map_or(Ok(()), |(index, _)| Err(self.missing(index))).map(|()| entries)
+    }
+
+    fn missing(&self, index: u64) -> Error {
+        self.store.fail(Error::Bug(format!("log entry {index} is missing")))
     }
 
     async fn write_meta(&self, name: &'static str, value: Vec<u8>) -> io::Result<()> {
@@ -130,19 +125,22 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        Ok(self.read_known(start..end).await?)
+        // openraft neither purges nor truncates what its replication may still read.
+        match self.read_unbroken(start..end).await? {
+            entries if entries.is_empty() && start < end => Err(self.missing(start).into()),
+            entries => Ok(entries),
+        }
     }
 
+    /// Only apply reads this way, and openraft holds all that is committed in memory before it applies any. So the
+    /// payloads are left out, and the state machine fetches each in turn.
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let batches = stream::try_unfold((self.visible(range), &*self), |(rest, log)| async move {
-            let entries = log.read_known(rest.clone()).await?;
-            if entries.is_empty() && !rest.is_empty() {
-                // openraft would count the rest as applied. Only a later entry shows that this is a gap.
-                log.read_known(rest.start..u64::MAX).await?;
-            }
+            let mut entries = log.read_unbroken(rest.clone()).await?;
+            entries.iter_mut().for_each(|entry| drop(take_payload(entry)));
             let next = entries.last().map(|last| (last.log_id.index + 1..rest.end, log));
             io::Result::Ok(next.map(|next| (stream::iter(entries.into_iter().map(Ok)), next)))
         });

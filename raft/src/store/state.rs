@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
-use holdfast_storage::{Result, Staged, Txn};
+use holdfast_storage::{Error, Result, Staged, Txn};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, RaftTypeConfig};
@@ -95,8 +95,12 @@ impl Applier {
 
     fn apply(&mut self, entries: Vec<Entry>) -> Result<Result<(), TooOld>> {
         let store = self.core.store.clone();
-        let mut txn = store.txn();
+        let (mut txn, mut bytes) = (store.txn(), 0);
         for Entry { log_id, payload } in entries {
+            if bytes >= BATCH_BYTES {
+                self.commit(std::mem::replace(&mut txn, store.txn()))?;
+                bytes = 0;
+            }
             self.note_era(&mut txn, log_id, &payload);
             match payload {
                 EntryPayload::Blank => {}
@@ -113,16 +117,23 @@ impl Applier {
                     txn.write_at_commit();
                     self.progress.format = self.progress.format.max(format);
                 }
-                EntryPayload::Normal(Command::Run { proposal, time_ms }) => {
+                EntryPayload::Normal(Command::Run { mut proposal, time_ms }) => {
+                    let missing = || Error::Bug(format!("log entry {} is missing", log_id.index));
+                    proposal.payload = store.payload(log_id.index)?.ok_or_else(missing)?;
+                    bytes += proposal.payload.len();
                     self.run(&mut txn, log_id.index, proposal, time_ms)?;
                 }
             }
             self.progress.applied = Some(log_id);
         }
+        self.commit(txn).map(Ok)
+    }
+
+    fn commit(&mut self, mut txn: Txn<'_>) -> Result<()> {
         txn.put::<Progress>(&(), &self.progress);
         self.machine.publish(txn.commit()?)?;
         self.release();
-        Ok(Ok(()))
+        Ok(())
     }
 
     fn note_era(
@@ -211,15 +222,11 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
         while let Some(next) = entries.try_next().await? {
-            if let EntryPayload::Normal(Command::Run { proposal, .. }) = &next.0.payload {
-                bytes += proposal.payload.len();
-            }
             batch.push(next);
-            if bytes >= BATCH_BYTES || batch.len() >= BATCH_ENTRIES {
+            if batch.len() >= BATCH_ENTRIES {
                 self.apply_batch(std::mem::take(&mut batch)).await?;
-                bytes = 0;
             }
         }
         if batch.is_empty() { Ok(()) } else { self.apply_batch(batch).await }

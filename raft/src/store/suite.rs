@@ -107,3 +107,13 @@ async fn apply_never_passes_over_a_missing_entry() {
     let read: io::Result<Vec<_>> = log.entries_stream(0..3).await.try_collect().await;
     assert_eq!(read.unwrap_err().to_string(), "internal error: log entry 2 is missing");
 }
+
+#[tokio::test]
+async fn replication_is_never_told_that_a_range_is_empty() {
+    let (_dir, mut log, _) = OnDisk.build().await.unwrap();
+    let leader = LeaderId { term: 1, node_id: Default::default() };
+    log.blocking_append([Entry::new_blank(LogId::new(leader, 0))]).await.unwrap();
+    assert_eq!(log.limited_get_log_entries(0, 3).await.unwrap().len(), 1);
+    let beyond = log.limited_get_log_entries(1, 3).await;
+    assert_eq!(beyond.unwrap_err().to_string(), "internal error: log entry 1 is missing");
+}
