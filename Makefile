@@ -3,6 +3,7 @@ export CARGO
 
 # The tests run the binary that was built with them, so that nothing is compiled twice.
 DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
+PLANTED = $(abspath $(or $(CARGO_TARGET_DIR),target))/planted
 WITH_DOCKER = HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-docker
 OR_SKIP = || [ $$? = 77 ]
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
@@ -50,6 +51,7 @@ test: lint fault-tools ## Run every check and test, as CI does
 
 quick: setup ## Run the format check and the unit tests alone
 	$(CARGO) fmt --all --check
+	scripts/plant --check
 	$(CARGO) test --locked --workspace --lib --bins
 
 lint: stock-clients ## Run the format check, the linters and rustdoc
@@ -58,6 +60,7 @@ lint: stock-clients ## Run the format check, the linters and rustdoc
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SHELL_SCRIPTS)
 	@for lint in $(wildcard tests/stock/*/lint); do echo $$lint; $$lint || exit; done
 	scripts/lint-console
+	scripts/plant --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' $(CARGO) doc --locked --workspace --no-deps
 
@@ -68,10 +71,9 @@ bench: setup ## Measure Holdfast beside its peers; for options, BENCH=--help
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-bench $(BENCH)
 
 jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs are caught (slow)
-	$(CARGO) build --locked --workspace --bins --features holdfast/planted-bugs
-	cp $(DEBUG_BINARY) $(DEBUG_BINARY)-planted
 	$(CARGO) build --locked --workspace --bins
-	$(DEBUG_BINARY)-jepsen planted --binary $(DEBUG_BINARY)-planted
+	scripts/plant --bin holdfast
+	$(DEBUG_BINARY)-jepsen planted --binary $(PLANTED)/debug/holdfast
 	$(DEBUG_BINARY)-jepsen matrix
 
 dist: setup ## Build a release archive in target/dist

@@ -52,7 +52,7 @@ pub(crate) struct RunOptions {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "heartbeat", "binary", "plant"])]
     pub(crate) compose: Option<PathBuf>,
 
-    /// Turn on a bug, in a binary that was built with the feature `planted-bugs`
+    /// Turn on a bug, in a binary that `scripts/plant` has built
     #[arg(long, value_name = "BUG")]
     pub(crate) plant: Option<Bug>,
 }

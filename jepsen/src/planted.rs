@@ -1,4 +1,4 @@
-//! Tests the harness itself, against bugs that the cargo feature `planted-bugs` builds into a node.
+//! Tests the harness itself, against the bugs that `scripts/plant` builds into a node.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -25,8 +25,6 @@ pub(crate) enum Bug {
     NoFsync,
     /// Acknowledge before a quorum has the write
     NoQuorum,
-    /// Let a restarted leader carry on in its term
-    LeaderRestore,
     /// Let a node carry on with an old copy of its store
     TrustOldCopy,
     /// Store every resend again
@@ -49,10 +47,6 @@ impl Bug {
         match self {
             Self::NoFsync => ("--faults power", &[Kind::Lost, Kind::OffsetConflict]),
             Self::NoQuorum => ("--faults partition", &[Kind::Lost, Kind::OffsetConflict]),
-            Self::LeaderRestore => (
-                "--faults quick-reboot --heartbeat 200ms",
-                &[Kind::OffsetConflict, Kind::ReplicasDiffer],
-            ),
             Self::TrustOldCopy => ("--faults old-copy", &[Kind::CopyAccepted]),
             Self::NoDedup => ("--faults kill", &[Kind::Duplicated]),
             Self::NoFollowerWake => ("--faults pause", &[Kind::MissedWakeUp]),
@@ -63,7 +57,7 @@ impl Bug {
 
 #[derive(Debug, Args)]
 pub(crate) struct PlantedOptions {
-    /// A binary that was built with the feature `planted-bugs`
+    /// A binary that `scripts/plant` has built
     #[arg(long, value_name = "PATH")]
     binary: PathBuf,
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdfast_storage::planted;
 use openraft::SnapshotPolicy;
 use tokio::runtime::Handle;
 
@@ -110,7 +109,7 @@ impl Config {
             election_timeout_max: beat * 7,
             enable_pre_vote: Some(true),
             // A restarted leader would stand at once, without a pre-vote, and depose its successor.
-            enable_leader_restore: Some(planted("leader-restore")),
+            enable_leader_restore: Some(false),
             // A leader that can send but not hear must fall silent now and then, or nobody replaces it.
             quorum_loss_probe_interval: Some(beat * 20),
             // Only retention purges the log: see `maintenance`.

@@ -24,7 +24,6 @@ use crate::{
     db::{self, Db},
     format1,
     mark::SyncMark,
-    planted,
     wal::{Survey, writes::Stamp},
 };
 
@@ -84,11 +83,11 @@ impl Journal {
     /// Makes every write so far durable.
     pub(crate) fn sync(&self) -> Result<()> {
         let (written, began) = (self.db.rocks.latest_sequence_number(), Instant::now());
-        self.db.check(self.db.rocks.flush_wal(!planted("no-fsync")))?;
+        self.db.check(self.db.rocks.flush_wal(true))?;
         self.fsyncs.observe_since(began);
         // After a failed fsync the kernel forgets the lost pages, so a later one may falsely succeed.
         self.db.healthy()?;
-        if !planted("no-fsync") && self.synced.fetch_max(written, Relaxed) < written {
+        if self.synced.fetch_max(written, Relaxed) < written {
             self.confirmed.set(&(self.disk, written));
         }
         Ok(())

@@ -10,7 +10,6 @@ use holdfast_queue::{
     read::{Scan, Scanned},
     view::View,
 };
-use holdfast_storage::planted;
 use tokio::time::{self, Instant};
 
 use super::{Commit, Session};
@@ -139,7 +138,7 @@ impl Session {
         if let Some(commit) = &request.commit {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
-        let (mut cursor, mut confirmed) = (request.offset, planted("stale-offset-moved"));
+        let (mut cursor, mut confirmed) = (request.offset, false);
         let (mut hold, mut parked) =
             (self.broker.holds.hold(&self.tab, request.filter.size()), None);
         loop {
@@ -217,9 +216,6 @@ impl Session {
                     hold.admit()?;
                     match parked.take() {
                         _ if !long_polling => time::sleep_until(deadline).await,
-                        _ if planted("no-follower-wake") && !self.broker.replica.is_leader() => {
-                            time::sleep_until(deadline).await
-                        }
                         // Register, then look again: a message may have landed since, and its wake-up gone by.
                         None => {
                             parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor)?)

@@ -7,7 +7,7 @@ use holdfast_model::{
     limits::{self, PRODUCER_WINDOW},
     text_hash,
 };
-use holdfast_storage::{Expiring, Read, planted};
+use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply};
 use crate::{
@@ -64,7 +64,6 @@ impl Apply<'_, '_> {
         self.next_slot += send.parcels.len();
         let topic_hash = if self.rules.binds_producers { text_hash(name.as_str()) } else { 0 };
         if let Some(sequence) = send.sequence
-            && !planted("no-dedup")
             && let Some(placements) = self.repeated(sequence, topic_hash)?
         {
             return Ok(Reply::Placed(placements.into_iter().map(|first| (first, true)).collect()));
@@ -183,8 +182,7 @@ impl Apply<'_, '_> {
             };
             return Ok(letter.map(queued));
         }
-        let is_matched = is_matched(topic, repeats) && !planted("no-dedup");
-        let Some((id, content)) = parcel.fingerprint.filter(|_| is_matched) else {
+        let Some((id, content)) = parcel.fingerprint.filter(|_| is_matched(topic, repeats)) else {
             return Ok(None);
         };
         let earlier = self.txn.get::<Ids>(&(topic.id, id, content))?.map(|row| row.value);

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::OnceLock;
 
-use holdfast_storage::{Note, Result, Store, planted};
+use holdfast_storage::{Note, Result, Store};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -122,7 +122,7 @@ impl Memory {
     pub(crate) fn answer_to(&self, cluster: Option<ClusterId>, from: u32, heard: &Marks) {
         let mark = heard.of.get(&self.me).filter(|_| cluster.is_none() || cluster == heard.cluster);
         let lack = mark.and_then(|mark| self.found.lock().lacks(mark));
-        if let Some(lack) = lack.filter(|_| !is_blind()) {
+        if let Some(lack) = lack {
             self.withdraw(format!("node {from} knows that {lack}"));
         }
     }
@@ -155,7 +155,7 @@ impl Memory {
     }
 
     pub(crate) fn tip(&self) -> Option<Tip> {
-        self.tip.lock().filter(|_| !is_blind())
+        *self.tip.lock()
     }
 
     pub(crate) fn applied(&self, cluster: Option<ClusterId>, tip: Tip) {
@@ -184,11 +184,6 @@ impl Memory {
         };
         parted.iter().filter(still).map(|(member, _)| *member).collect()
     }
-}
-
-/// The planted bugs that lose data must get as far as the fault harness's own checks.
-fn is_blind() -> bool {
-    ["trust-old-copy", "no-fsync", "no-quorum", "leader-restore"].into_iter().any(planted)
 }
 
 fn of_cluster<T>(cluster: Option<ClusterId>, stored: Option<(Option<ClusterId>, T)>) -> Option<T> {

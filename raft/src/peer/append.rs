@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use futures::stream::FuturesOrdered;
 use futures::{Stream, StreamExt};
-use holdfast_storage::planted;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
@@ -150,12 +149,7 @@ impl Appender {
                 }
                 request = next_request(requests), if has_room && requests.is_some() => {
                     if let Some(request) = request {
-                        let last = request.entries.last().map(|entry| entry.log_id);
                         pipe.push(request, &self.core, self.purpose)?;
-                        if planted("no-quorum") && last.is_some() {
-                            pipe.orphans = pipe.unanswered.len();
-                            return Ok(Some(Ok(last)));
-                        }
                     }
                 }
                 () = sleep_until(pipe.progress + self.core.config.stall_timeout()), if !pipe.unanswered.is_empty() => {
