@@ -36,7 +36,7 @@ enum Verb {
     },
     /// Change the settings that are given
     Update(Settings),
-    /// Move a group in a topic. It forgets its leases and waiting retries in the queues that move
+    /// Move a group in a topic. It forgets its leases and waiting retries in the queues that move, if those still have the messages
     Seek(Seek),
     /// Delete a group, with its offsets and leases
     Delete {
@@ -164,6 +164,10 @@ impl Seek {
                 let messages = output::count(sought.forgotten, "unacked message");
                 text +=
                     &format!("the group {verb} {messages}: leases, waiting retries and replays\n");
+            }
+            if sought.kept > 0 {
+                let messages = output::count(sought.kept, "unacked message");
+                text += &format!("the group keeps {messages} that the queues no longer have\n");
             }
             text + if dry_run { "dry run: nothing was moved\n" } else { "" }
         })

@@ -6,7 +6,7 @@ use clap::builder::BoolishValueParser;
 use holdfast_broker::Retention;
 use holdfast_client::{
     Client,
-    proto::{PutTopicRequest, Topic},
+    proto::{PutTopicRequest, Topic, TopicLoss},
 };
 use holdfast_node::{json, parse};
 use serde_json::json;
@@ -121,7 +121,8 @@ impl Args {
                 return connection.show(client.topics().await?, as_json, |topics| list(topics));
             }
             Verb::Delete { topic, confirmation } => {
-                let messages = all_messages(&client.topic(&topic).await?);
+                let loss = client.preview_topic_deletion(&topic).await?;
+                let messages = all_messages(&client.topic(&topic).await?, loss);
                 confirmation.ask(&format!("delete the topic {topic} and its {messages}"))?;
                 client.delete_topic(&topic).await?;
                 return connection
@@ -138,12 +139,7 @@ async fn update(
     confirmation: &Confirmation,
 ) -> Result<Topic> {
     let loss = client.preview_topic_change(request.clone()).await?;
-    let or_more = if loss.and_more { "more than " } else { "" };
-    let doomed = format!(
-        "{or_more}{} of the topic {}",
-        output::count(loss.messages, "message"),
-        request.name
-    );
+    let doomed = format!("{} of the topic {}", counted(loss), request.name);
     if loss.messages > 0 {
         confirmation.ask(&format!("delete {doomed}"))?;
     }
@@ -197,11 +193,21 @@ fn pending(topic: &Topic) -> u64 {
     topic.pending.map_or(0, |pending| pending.delayed + pending.half)
 }
 
-fn all_messages(topic: &Topic) -> String {
-    let all = output::count(messages(topic) + pending(topic), "message");
-    match topic.pending.filter(|_| pending(topic) > 0) {
-        Some(pending) => format!("{all} ({} delayed, {} half)", pending.delayed, pending.half),
-        None => all,
+fn counted(loss: TopicLoss) -> String {
+    let or_more = if loss.and_more { "more than " } else { "" };
+    format!("{or_more}{}", output::count(loss.messages, "message"))
+}
+
+fn all_messages(topic: &Topic, loss: TopicLoss) -> String {
+    let pending = topic.pending.filter(|_| pending(topic) > 0);
+    let kinds = [
+        pending.map(|it| format!("{} delayed, {} half", it.delayed, it.half)),
+        (loss.unacked > 0).then(|| format!("{} left only as retries or replays", loss.unacked)),
+    ];
+    let kinds: Vec<_> = kinds.into_iter().flatten().collect();
+    match kinds.is_empty() {
+        true => counted(loss),
+        false => format!("{} ({})", counted(loss), kinds.join(", ")),
     }
 }
 

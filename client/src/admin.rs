@@ -41,6 +41,11 @@ impl Client {
         Ok(rpc!(self, Read, admin.list_topics(ListTopicsRequest {}))?.topics)
     }
 
+    /// How many messages [`Client::delete_topic`] would delete.
+    pub async fn preview_topic_deletion(&self, name: &str) -> Result<TopicLoss> {
+        rpc!(self, Read, admin.preview_topic_deletion(DeleteTopicRequest { name: name.into() }))
+    }
+
     /// Deletes a topic and its messages.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         rpc!(self, Once, admin.delete_topic(DeleteTopicRequest { name: name.into() })).map(drop)

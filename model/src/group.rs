@@ -237,6 +237,8 @@ pub struct Sought {
     /// The leases, waiting retries and replayed dead letters of those queues, which the group forgets. Of these,
     /// it gets again only what the queues have from the new offsets on.
     pub forgotten: u64,
+    /// Those that it keeps and will still get, since the queues no longer have them.
+    pub kept: u64,
 }
 
 /// What a seek does to one queue.

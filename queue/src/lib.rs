@@ -27,6 +27,7 @@ pub mod retention;
 pub mod rules;
 pub mod run_clock;
 pub mod tables;
+pub mod unacked;
 pub mod view;
 
 pub use apply::{Effects, Stamp, StateMachine};

@@ -67,7 +67,7 @@ impl Overtaken {
         self.by_size || self.by_age.is_some()
     }
 
-    pub fn covers(&self, BlockedRow { message, is_replay }: &BlockedRow) -> bool {
+    pub fn covers(&self, BlockedRow { message, is_replay, .. }: &BlockedRow) -> bool {
         !is_replay
             && self.oldest_kept.get(&message.queue).is_some_and(|oldest| message.offset < *oldest)
             && (self.by_size
@@ -88,6 +88,13 @@ pub struct Cut {
     pub freed: (UserId, u64),
     /// What is left of the run.
     pub rest: Option<Run>,
+}
+
+/// A message that is about to enter a queue.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub at_ms: u64,
+    pub bytes: u64,
 }
 
 /// Takes a topic's oldest messages, whichever queue they are in, until it is within its limits.
@@ -120,6 +127,21 @@ impl<F: Fn(QueueId) -> Offset> Cutter<F> {
             by_age: queues.iter().filter_map(|(id, row)| Some((row.oldest_ms?, *id))).collect(),
             queues: queues.into_iter().map(|(id, row)| (id, (row, VecDeque::new()))).collect(),
         }
+    }
+
+    /// Makes room for these too.
+    pub fn expect(&mut self, arrivals: &[Arrival]) {
+        self.bytes += arrivals.iter().map(|it| it.bytes).sum::<u64>();
+    }
+
+    /// How many of the [expected](Self::expect) would go themselves. Call it after the last cut.
+    pub fn cuts_among(mut self, arrivals: &[Arrival]) -> u64 {
+        let cut = arrivals.iter().take_while(|it| {
+            let goes = self.limits.excess_bytes(self.bytes) > 0 || self.limits.is_too_old(it.at_ms);
+            self.bytes = self.bytes.saturating_sub(it.bytes);
+            goes
+        });
+        cut.count() as u64
     }
 
     /// `state` may or may not show the cuts made so far.

@@ -18,7 +18,7 @@ pub struct Rules {
     pub counts_pending: bool,
     /// Ages leave out the time for which the cluster did not run.
     pub counts_running_time: bool,
-    /// A seek of some queues forgets the leases of those queues.
+    /// A seek of some queues forgets the leases of those queues, and no seek forgets a message's last copy.
     pub seeks_clear_their_queues: bool,
     /// A commit beyond a queue's end does not move its group.
     pub keeps_offsets_in_queues: bool,

@@ -380,6 +380,8 @@ pub struct BlockedRow {
     pub message: Leasable,
     /// A dead letter, which its topic's retention has no say in.
     pub is_replay: bool,
+    /// As in a lease.
+    pub is_stray: bool,
 }
 
 /// A message as a lease refers to it: complete, so that it outlives its queue's retention.
@@ -406,11 +408,13 @@ pub struct LeaseRow {
     pub visible_ms: u64,
     /// `None` while it waits for a consumer.
     pub holder: Option<Holder>,
+    /// A replayed dead letter that its queue was not known to have. Another message may be at its offset.
+    pub is_stray: bool,
 }
 
 impl LeaseRow {
     pub fn waiting(message: Leasable, attempts: u32, visible_ms: u64) -> Self {
-        Self { message, attempts, deliveries: 0, visible_ms, holder: None }
+        Self { message, attempts, deliveries: 0, visible_ms, holder: None, is_stray: false }
     }
 }
 

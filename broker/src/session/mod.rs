@@ -10,6 +10,7 @@ mod dead_letters;
 mod find;
 mod groups;
 mod members;
+mod preview;
 mod pull;
 mod quotas;
 mod receive;
@@ -40,6 +41,7 @@ pub use self::{
     dead_letters::LettersTaken,
     groups::{Commit, GroupInfo, GroupQueue, GroupTopic},
     members::Assignment,
+    preview::Loss,
     pull::{PullRequest, PullStatus, Pulled},
     receive::{Delivery, ReceiveRequest},
     refusals::Refusal,
@@ -47,7 +49,6 @@ pub use self::{
     send::SendRequest,
     start::Start,
     status::Backlog,
-    topics::Loss,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
 pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};

@@ -1,20 +1,14 @@
 //! Moving a group to another place in a topic.
 
-use std::ops::Bound;
-
-use holdfast_model::{
-    Code, GroupName, LedgerId, Move, Need, Position, QueueId, Result, Sought, TopicName,
-};
+use holdfast_model::{Code, GroupName, Move, Need, Position, QueueId, Result, Sought, TopicName};
 use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
-    tables::{Blocked, Leases, TopicRow},
+    tables::TopicRow,
+    unacked::Moving,
     view::View,
 };
-use holdfast_storage::{Read, Store, Table};
 
 use super::Session;
-
-const PAGE_ROWS: usize = 4096;
 
 /// See [`Session::seek`].
 #[derive(Clone, Debug)]
@@ -36,19 +30,17 @@ impl Session {
     /// What [`seek`](Self::seek) would do.
     pub async fn plan_seek(&self, request: &SeekRequest) -> Result<Sought> {
         let (topic, moves) = self.moves(request).await?;
-        let ledger = {
+        let (ledger, moving) = {
             let view = self.broker.view();
-            let id = view.subscription(&request.group, topic.id).map(|row| row.ledger);
-            id.and_then(|id| view.ledgers.get(&id).map(|row| (id, row.open + row.blocked)))
+            let queues = moves.iter().map(|it| (it.queue, view.queue(topic.id, it.queue)));
+            let moving = Moving { queues: queues.collect(), every_queue: request.queue.is_none() };
+            (view.subscription(&request.group, topic.id).map(|row| row.ledger), moving)
         };
-        let forgotten = match (ledger, request.queue) {
-            (None, _) => 0,
-            (Some((_, unacked)), None) => unacked,
-            (Some((ledger, _)), Some(queue)) => {
-                self.broker.on_disk(move |store| unacked_in(store, ledger, queue)).await?
-            }
+        let (forgotten, kept) = match ledger {
+            Some(id) => self.broker.on_disk(move |store| moving.count(&store.read(), id)).await?,
+            None => (0, 0),
         };
-        Ok(Sought { moves, forgotten })
+        Ok(Sought { moves, forgotten, kept })
     }
 
     /// Moves a group in one queue or in all. Running consumers follow.
@@ -101,27 +93,5 @@ fn check_offset(view: &View, topic: TopicRow, queue: QueueId, position: Position
             )))
         }
         _ => Ok(()),
-    }
-}
-
-fn unacked_in(store: &Store, ledger: LedgerId, queue: QueueId) -> holdfast_storage::Result<u64> {
-    let leases =
-        count::<Leases>(store, (ledger, 0), (ledger, u64::MAX), |it| it.message.queue == queue);
-    let last = (ledger, u64::MAX, u64::MAX);
-    Ok(leases? + count::<Blocked>(store, (ledger, 0, 0), last, |it| it.message.queue == queue)?)
-}
-
-fn count<T: Table<Key: Copy>>(
-    store: &Store,
-    first: T::Key,
-    last: T::Key,
-    counts: impl Fn(&T::Value) -> bool,
-) -> holdfast_storage::Result<u64> {
-    let (mut from, mut total) = (Bound::Included(first), 0);
-    loop {
-        let page = store.read().scan::<T>((from, Bound::Included(last)), PAGE_ROWS)?;
-        let Some((end, _)) = page.last() else { return Ok(total) };
-        from = Bound::Excluded(*end);
-        total += page.iter().filter(|(_, row)| counts(row)).count() as u64;
     }
 }

@@ -1,28 +1,9 @@
 //! Creating, describing and deleting topics.
 
-use holdfast_model::{Code, Need, Offset, QueueId, Result, Topic, TopicChange, TopicName};
-use holdfast_queue::{
-    command::Command,
-    retention::{Cutter, Limits},
-    tables::TopicRow,
-};
-use holdfast_storage::Store;
+use holdfast_model::{Code, Need, Result, Topic, TopicChange, TopicName};
+use holdfast_queue::command::Command;
 
 use super::Session;
-
-/// A preview gives up counting after this many runs, some seconds of reading.
-const PREVIEW_RUNS: usize = 1_000_000;
-/// What goes within this time goes at once, as far as whoever asks can tell.
-const PREVIEW_AHEAD_MS: u64 = 10_000;
-
-/// What a change of a topic's retention would delete at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Loss {
-    /// The number of messages.
-    pub messages: u64,
-    /// There are more, too many to count.
-    pub and_more: bool,
-}
 
 impl Session {
     /// Creates a topic, or changes the settings that are given. Safe to repeat.
@@ -35,33 +16,6 @@ impl Session {
         .await?;
         let view = self.broker.view();
         Ok(view.describe_topic(name, view.topic(name)?))
-    }
-
-    /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
-    pub async fn preview_topic_change(
-        &self,
-        name: &TopicName,
-        change: TopicChange,
-    ) -> Result<Loss> {
-        change.check(name)?;
-        let cutters = self.current(|view| {
-            self.permit(view, Need::ADMINISTER.on(name))?;
-            let (known, now) = (view.topic(name)?, self.broker.run_clock(view));
-            let soon = now.clone().advanced(PREVIEW_AHEAD_MS, now.as_of_ms + PREVIEW_AHEAD_MS);
-            Ok([known, TopicRow { queues: known.queues, ..known.changed(change) }].map(|topic| {
-                let held_from = view.held_from(name, topic, &soon);
-                let held_from = move |queue: QueueId| held_from[queue.0 as usize];
-                let queues = view.queues_of(topic.id).map(|(queue, row)| (queue, *row)).collect();
-                Cutter::new(topic.id, queues, Limits::of(topic, &soon), held_from, 64)
-            }))
-        });
-        let [unchanged, changed] = cutters.await?;
-        self.broker
-            .on_disk(move |store| {
-                let (anyway, all) = (count_cuts(store, unchanged)?, count_cuts(store, changed)?);
-                Ok(Loss { messages: all.messages.saturating_sub(anyway.messages), ..all })
-            })
-            .await
     }
 
     /// Describes a topic, with everything acknowledged so far.
@@ -118,18 +72,4 @@ impl Session {
             .await
             .map(drop)
     }
-}
-
-fn count_cuts(
-    store: &Store,
-    mut cutter: Cutter<impl Fn(QueueId) -> Offset>,
-) -> holdfast_storage::Result<Loss> {
-    let mut messages = 0;
-    for _ in 0..PREVIEW_RUNS {
-        match cutter.next(&store.read())? {
-            Some(cut) => messages += cut.offsets.end.0 - cut.offsets.start.0,
-            None => return Ok(Loss { messages, and_more: false }),
-        }
-    }
-    Ok(Loss { messages, and_more: true })
 }

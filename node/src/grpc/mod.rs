@@ -155,6 +155,7 @@ service! {
     Admin {
         put_topic(PutTopicRequest) -> Topic;
         preview_topic_change(PutTopicRequest) -> TopicLoss;
+        preview_topic_deletion(DeleteTopicRequest) -> TopicLoss;
         get_topic(GetTopicRequest) -> Topic;
         list_topics(ListTopicsRequest) -> ListTopicsResponse;
         delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;

@@ -60,6 +60,12 @@ pub(super) async fn preview_topic_change(
     reply(serde_json::json!({"messages": loss.messages, "and_more": loss.and_more}))
 }
 
+pub(super) async fn preview_topic_deletion(api: Native, Path(name): Path<String>) -> Reply {
+    let proto::TopicLoss { messages, unacked, and_more } =
+        api.preview_topic_deletion(proto::DeleteTopicRequest { name }).await?;
+    reply(serde_json::json!({"messages": messages, "unacked": unacked, "and_more": and_more}))
+}
+
 pub(super) async fn topic(api: Native, Path(name): Path<String>) -> Reply {
     reply(json::Topic::from(api.get_topic(proto::GetTopicRequest { name }).await?))
 }

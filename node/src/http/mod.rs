@@ -71,6 +71,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
                 .delete(admin::delete_topic),
         ),
         ("/v1/topics/{topic}/preview", post(admin::preview_topic_change)),
+        ("/v1/topics/{topic}/preview-deletion", get(admin::preview_topic_deletion)),
         ("/v1/topics/{topic}/messages", get(messages::find).post(messages::send)),
         ("/v1/topics/{topic}/queues/{queue}/messages", get(messages::pull)),
         ("/v1/topics/{topic}/queues/{queue}/offset", get(messages::find_offset)),

@@ -111,11 +111,12 @@ impl From<proto::GroupQueue> for GroupQueue {
 pub struct Sought {
     moves: Vec<Move>,
     forgotten: u64,
+    kept: u64,
 }
 
 impl From<proto::SeekResponse> for Sought {
-    fn from(proto::SeekResponse { moves, forgotten }: proto::SeekResponse) -> Self {
-        Self { moves: each(moves), forgotten }
+    fn from(proto::SeekResponse { moves, forgotten, kept }: proto::SeekResponse) -> Self {
+        Self { moves: each(moves), forgotten, kept }
     }
 }
 

@@ -21,8 +21,14 @@ impl Native {
         request: proto::PutTopicRequest,
     ) -> Result<proto::TopicLoss> {
         let (name, change) = topic_change(request)?;
-        let Loss { messages, and_more } = self.session.preview_topic_change(&name, change).await?;
-        Ok(proto::TopicLoss { messages, and_more })
+        self.session.preview_topic_change(&name, change).await.map(loss)
+    }
+
+    pub(crate) async fn preview_topic_deletion(
+        &self,
+        request: proto::DeleteTopicRequest,
+    ) -> Result<proto::TopicLoss> {
+        self.session.preview_topic_deletion(&TopicName::new(&request.name)?).await.map(loss)
     }
 
     pub(crate) async fn get_topic(&self, request: proto::GetTopicRequest) -> Result<proto::Topic> {
@@ -145,6 +151,10 @@ fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName, TopicChan
         existence: convert::existence(request.must_exist, request.create_only)?,
     };
     Ok((TopicName::new(&request.name)?, change))
+}
+
+fn loss(Loss { messages, unacked, and_more }: Loss) -> proto::TopicLoss {
+    proto::TopicLoss { messages, unacked, and_more }
 }
 
 fn topic(topic: Topic) -> proto::Topic {

@@ -89,7 +89,7 @@ impl Native {
         let (group, topic) = (GroupName::new(&request.group)?, TopicName::new(&request.topic)?);
         let (queue, position) = (request.queue.map(QueueId), convert::position(request.position));
         let seek = SeekRequest { group, topic, queue, position, strict: request.strict };
-        let Sought { moves, forgotten } = if request.dry_run {
+        let Sought { moves, forgotten, kept } = if request.dry_run {
             self.session.plan_seek(&seek).await?
         } else {
             self.session.seek(&seek).await?
@@ -99,7 +99,7 @@ impl Native {
             before: moved.before.map(|offset| offset.0),
             after: moved.after.0,
         });
-        Ok(proto::SeekResponse { moves: moves.collect(), forgotten })
+        Ok(proto::SeekResponse { moves: moves.collect(), forgotten, kept })
     }
 
     pub(crate) async fn heartbeat(

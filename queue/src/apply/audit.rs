@@ -51,7 +51,7 @@ impl Subject {
         };
         match (self, reply) {
             (Self::Outside(change), _) => Some(change),
-            (Self::Offsets(group, topic), Reply::Sought(Sought { moves, forgotten })) => {
+            (Self::Offsets(group, topic), Reply::Sought(Sought { moves, forgotten, .. })) => {
                 let offsets = |side: fn(&Move) -> Value| -> Value {
                     moves.iter().map(|it| (it.queue.0.to_string(), side(it))).collect()
                 };

@@ -11,6 +11,7 @@ use crate::{
     tables::{
         Detached, Homes, Leasable, LeaseRow, Letters, Origins, Pending, Replays, Run, Runs, Topics,
     },
+    unacked::Unacked,
 };
 
 const QUEUE: QueueId = QueueId(0);
@@ -83,7 +84,9 @@ impl Apply<'_, '_> {
             let Some(message) = self.messages(topic, QUEUE, from.plus(replayed), 1)?.pop() else {
                 break;
             };
-            match reply(letter.map_or(Ok(()), |origin| self.requeue(group, message, origin)))? {
+            match reply(
+                letter.map_or(Ok(()), |origin| self.requeue(group, topic, message, origin)),
+            )? {
                 Ok(()) => replayed += 1,
                 Err(refusal) if replayed == 0 => return Err(refusal.into()),
                 Err(_) => break,
@@ -93,7 +96,13 @@ impl Apply<'_, '_> {
         Ok(Reply::Letters(replayed))
     }
 
-    fn requeue(&mut self, group: &GroupName, letter: Leasable, origin: Requeue) -> Applied<()> {
+    fn requeue(
+        &mut self,
+        group: &GroupName,
+        letters: TopicId,
+        letter: Leasable,
+        origin: Requeue,
+    ) -> Applied<()> {
         let topic = match self.txn.get::<Topics>(&origin.topic)? {
             Some(topic) => topic,
             None if !self.rules.tracks_letters => return Ok(()),
@@ -110,7 +119,16 @@ impl Apply<'_, '_> {
         self.check_room_for_lease(&ledger)?;
         let message =
             Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
-        self.take(&mut ledger, message, 0, self.now_ms)?;
+        let is_original = match self.messages(topic.id, origin.queue, origin.offset, 1)?.pop() {
+            // A letter that has been detached has a locator of its own.
+            Some(queued) => {
+                queued.locator == letter.locator
+                    || self.waiting_letter(letters, queued.locator)? == Some(letter.offset)
+            }
+            None => false,
+        };
+        let is_stray = !is_original && self.rules.tracks_letters;
+        self.take(&mut ledger, Unacked { message, is_stray }, 0, self.now_ms)?;
         self.save_ledger(&ledger);
         Ok(())
     }

@@ -15,6 +15,7 @@ use crate::{
         Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers,
         Offsets, Subscriptions,
     },
+    unacked::Unacked,
 };
 
 /// A ledger that is being changed, with its group's settings.
@@ -132,7 +133,9 @@ impl Apply<'_, '_> {
                 next = message.offset;
                 break;
             }
-            if let Some(message) = self.line_up(ledger, message, false)? {
+            if let Some(message) =
+                self.line_up(ledger, Unacked { message, is_stray: false }, false)?
+            {
                 let waiting = LeaseRow::waiting(message, 0, self.now_ms);
                 let lease = self.delivered(ledger, waiting, grant.request);
                 let number = self.open_lease(ledger, &lease);
@@ -213,13 +216,14 @@ impl Apply<'_, '_> {
     pub(super) fn take(
         &mut self,
         ledger: &mut Ledger,
-        message: Leasable,
+        unacked: Unacked,
         attempts: u32,
         visible_ms: u64,
     ) -> Applied<()> {
         // Only a replayed letter has an order key here.
-        if let Some(message) = self.line_up(ledger, message, self.rules.tracks_letters)? {
-            self.open_lease(ledger, &LeaseRow::waiting(message, attempts, visible_ms));
+        if let Some(message) = self.line_up(ledger, unacked, self.rules.tracks_letters)? {
+            let waiting = LeaseRow::waiting(message, attempts, visible_ms);
+            self.open_lease(ledger, &LeaseRow { is_stray: unacked.is_stray, ..waiting });
         }
         Ok(())
     }
@@ -228,7 +232,7 @@ impl Apply<'_, '_> {
     fn line_up(
         &mut self,
         ledger: &mut Ledger,
-        message: Leasable,
+        Unacked { message, is_stray }: Unacked,
         is_replay: bool,
     ) -> Applied<Option<Leasable>> {
         let message = Leasable { key: message.key.filter(|_| ledger.settings.fifo), ..message };
@@ -242,7 +246,7 @@ impl Apply<'_, '_> {
             if let Some(chain) = chain {
                 self.txn.insert::<Blocked>(
                     &(ledger.id, key, chain.end),
-                    &BlockedRow { message, is_replay },
+                    &BlockedRow { message, is_replay, is_stray },
                 );
                 ledger.row.blocked += 1;
                 return Ok(None);
@@ -295,7 +299,8 @@ impl Apply<'_, '_> {
                 self.txn.delete::<Blocked>(&(ledger.id, key, chain.start));
                 self.txn.put::<Chains>(&(ledger.id, key), &(chain.start + 1..chain.end));
                 ledger.row.blocked -= 1;
-                self.open_lease(ledger, &LeaseRow::waiting(next.message, 0, self.now_ms));
+                let waiting = LeaseRow::waiting(next.message, 0, self.now_ms);
+                self.open_lease(ledger, &LeaseRow { is_stray: next.is_stray, ..waiting });
             }
             None => self.txn.delete::<Chains>(&(ledger.id, key)),
         }

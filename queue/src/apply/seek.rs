@@ -1,7 +1,5 @@
 //! Moving a group. What it had taken from the queues that move, and not finished, is forgotten: from the new
-//! offsets on it comes again, once.
-
-use std::collections::BTreeSet;
+//! offsets on it comes again, once. A message that its queue no longer has is kept, since no seek could bring it back.
 
 use holdfast_model::{LedgerId, Move, Offset, QueueId, Sought};
 use holdfast_storage::Read;
@@ -9,10 +7,8 @@ use holdfast_storage::Read;
 use super::{Applied, Apply, lease::Ledger};
 use crate::{
     command::{Consumption, Reply},
-    tables::{
-        Assignments, Blocked, BlockedRow, Chains, Leases, Ledgers, OffsetRow, Offsets,
-        Subscriptions, Topics,
-    },
+    tables::{Assignments, Blocked, Chains, Leases, OffsetRow, Offsets, Subscriptions, Topics},
+    unacked::Moving,
 };
 
 impl Apply<'_, '_> {
@@ -22,19 +18,21 @@ impl Apply<'_, '_> {
         targets: Vec<(QueueId, Offset)>,
         every_queue: bool,
     ) -> Applied {
-        let queues: BTreeSet<_> = targets.iter().map(|(queue, _)| *queue).collect();
-        let topic = self.topic_with_queues(&of.topic, queues.iter().copied())?;
+        let queues = targets.iter().map(|(queue, _)| *queue);
+        let topic = self.topic_with_queues(&of.topic, queues.clone())?;
         let mut subscription = self.placed_subscription(of, topic.id)?;
-        let forgotten = if every_queue {
-            let ledger = self.txn.get::<Ledgers>(&subscription.ledger)?;
+        let queues = queues.map(|queue| Ok((queue, self.queue(topic.id, queue)?)));
+        let moving = Moving { queues: queues.collect::<Applied<_>>()?, every_queue };
+        let (mut forgotten, mut kept) = (0, 0);
+        if self.rules.seeks_clear_their_queues {
+            (forgotten, kept) = moving.count(self.txn, subscription.ledger)?;
+        }
+        if every_queue && kept == 0 {
             self.close_ledger(subscription.ledger)?;
             subscription.ledger = self.open_ledger(&of.group, topic.id);
-            ledger.map_or(0, |ledger| ledger.open + ledger.blocked)
         } else if self.rules.seeks_clear_their_queues {
-            self.forget_leases(subscription.ledger, &queues)?
-        } else {
-            0
-        };
+            self.forget_leases(subscription.ledger, &moving)?;
+        }
         self.txn.put::<Subscriptions>(&(of.group.clone(), topic.id), &subscription);
         let (generation, mut assignment) =
             (self.next_id(), self.txn.get::<Assignments>(&subscription.id)?);
@@ -58,41 +56,34 @@ impl Apply<'_, '_> {
             assignment.version = generation;
             self.txn.put::<Assignments>(&subscription.id, &assignment);
         }
-        Ok(Reply::Sought(Sought { moves, forgotten }))
+        Ok(Reply::Sought(Sought { moves, forgotten, kept }))
     }
 
-    /// Returns how many messages that was.
-    fn forget_leases(&mut self, id: LedgerId, queues: &BTreeSet<QueueId>) -> Applied<u64> {
-        let Some(mut ledger) = self.ledger(id)? else { return Ok(0) };
-        let before = ledger.row.open + ledger.row.blocked;
+    fn forget_leases(&mut self, id: LedgerId, moving: &Moving) -> Applied<()> {
+        let Some(mut ledger) = self.ledger(id)? else { return Ok(()) };
         // The blocked go first, or one of them would be leased in the place of the one before it.
         for ((_, key), _) in self.txn.scan_prefix::<Chains>(&id, usize::MAX)? {
-            self.thin_chain(&mut ledger, key, queues)?;
+            self.thin_chain(&mut ledger, key, moving)?;
         }
         for ((_, number), lease) in self.txn.scan_prefix::<Leases>(&id, usize::MAX)? {
-            if queues.contains(&lease.message.queue) {
+            if moving.forgets(lease.unacked()) {
                 self.finish(&mut ledger, number, &lease)?;
             }
         }
         ledger.row.jammed.clear();
         self.save_ledger(&ledger);
-        Ok(before - ledger.row.open - ledger.row.blocked)
+        Ok(())
     }
 
-    /// Drops the messages of `queues` from behind an order key, and closes the gaps.
-    fn thin_chain(
-        &mut self,
-        ledger: &mut Ledger,
-        key: u64,
-        queues: &BTreeSet<QueueId>,
-    ) -> Applied<()> {
+    /// Drops what is forgotten from behind an order key, and closes the gaps.
+    fn thin_chain(&mut self, ledger: &mut Ledger, key: u64, moving: &Moving) -> Applied<()> {
         let blocked = self.txn.scan_prefix::<Blocked>(&(ledger.id, key), usize::MAX)?;
         let Some(((_, _, first), _)) = blocked.first() else { return Ok(()) };
         let mut kept = *first..*first;
-        for (place, row @ BlockedRow { message, .. }) in &blocked {
+        for (place, row) in &blocked {
             self.txn.delete::<Blocked>(place);
-            if queues.contains(&message.queue) {
-                self.txn.unpin(message.locator.entry())?;
+            if moving.forgets(row.unacked()) {
+                self.txn.unpin(row.message.locator.entry())?;
                 ledger.row.blocked -= 1;
             } else {
                 self.txn.put::<Blocked>(&(ledger.id, key, kept.end), row);

@@ -9,6 +9,7 @@ use super::{Applied, Apply, lease::Ledger, reply};
 use crate::{
     command::{Consumption, Reply},
     tables::{Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
+    unacked::Unacked,
 };
 
 impl Apply<'_, '_> {
@@ -154,7 +155,7 @@ impl Apply<'_, '_> {
                 self.txn.put::<Handovers>(&handover, &number);
             }
             let visible_ms = self.after(ledger.settings.delay_after_ms(attempts));
-            self.take(&mut ledger, message, attempts, visible_ms)?;
+            self.take(&mut ledger, Unacked { message, is_stray: false }, attempts, visible_ms)?;
             self.save_ledger(&ledger);
         }
         Ok(Reply::Done)

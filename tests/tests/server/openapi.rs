@@ -59,6 +59,7 @@ impl Tour {
             self.example("findMessages").await?["messages"]
         );
         assert_eq!(self.example("findOffset").await?["offset"], 1);
+        assert_eq!(self.example("previewTopicDeletion").await?["messages"], 1);
 
         let delayed =
             self.send(json!({"id": "later", "body_base64": "/w==", "delay_ms": 600_000})).await?;

@@ -129,9 +129,10 @@ function seek(url, topic) {
     const planned = target();
     if (planned === "") return show(preview);
     const outcome = await call("POST", `${url}/seek`, { topic, to: planned, dry_run: true }).then(
-      ({ moves, forgotten }) => [
+      ({ moves, forgotten, kept }) => [
         table(columns, moves),
         forgotten > 0 && h("p", { class: "note" }, `${plural(forgotten, "unacked message")} will be dropped.`),
+        kept > 0 && h("p", { class: "note" }, `${plural(kept, "unacked message")} in no queue any more will stay.`),
       ],
       problem,
     );

@@ -100,7 +100,7 @@ function remove(url, name) {
     null,
     "This deletes ",
     h("b", null, name),
-    " with all its messages, pending ones too, for good.",
+    " with all its messages, pending ones and retries too, for good.",
   );
   ask("Delete this topic?", warning, {
     label: "Delete topic",

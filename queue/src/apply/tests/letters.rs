@@ -82,3 +82,26 @@ fn a_letter_whose_topic_is_gone_is_refused_and_kept() {
     assert_eq!(rig.run(replay_from(0)), Reply::Letters(1));
     rig.assert_no_leak();
 }
+
+#[test]
+fn a_seek_forgets_only_what_the_queue_still_has() {
+    for every_queue in [true, false] {
+        let mut rig = rig_with(1, GroupChange::default());
+        rig.run(hand_over(0, 1));
+        rig.now_ms += HOUR_MS;
+        rig.send(vec![parcel(); 2]);
+        rig.run(hand_over(1, 1));
+        rig.run(hand_over(2, 99));
+        let origin = Requeue { topic: topic(), queue: QueueId(0), offset: Offset(2), key: None };
+        rig.run(Command::Replay { group: group(), from: Offset(0), letters: vec![Some(origin)] });
+        let retention = Some(Retention::Millis(HOUR_MS / 2));
+        rig.put_topic(TopicChange { retention, ..TopicChange::default() });
+        rig.trim();
+
+        let seek = Command::Seek { of: of(), targets: vec![(QueueId(0), Offset(2))], every_queue };
+        let sought = expect_reply!(rig.run(seek), Sought);
+        assert_eq!((sought.forgotten, sought.kept), (2, 1));
+        assert_eq!(seen(&rig.receive(9, next())), [(0, 2), (2, 1)]);
+        rig.assert_no_leak();
+    }
+}

@@ -14,7 +14,8 @@ async fn a_group_goes_on_after_exactly_what_it_printed() -> Result<()> {
     );
     assert_eq!(run(&cluster, "consume t --group g --count 20").await?.ok()?, lines(30..50));
 
-    let moves = json!({"forgotten": 0, "moves": [{"queue": 0, "before": 50, "after": 10}]});
+    let moves =
+        json!({"forgotten": 0, "kept": 0, "moves": [{"queue": 0, "before": 50, "after": 10}]});
     assert_eq!(json(&cluster, "group seek g t --offset 10 --dry-run").await?, moves);
     assert_eq!(json(&cluster, "group seek g t --offset 10").await?, moves);
     assert_eq!(run(&cluster, "consume t --group g --count 1").await?.ok()?, "10\n");

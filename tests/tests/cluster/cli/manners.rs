@@ -60,6 +60,50 @@ async fn pending_messages_are_counted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_change_counts_the_delayed_messages_that_are_about_to_be_due() -> Result<()> {
+    let cluster = start().await?;
+    pipe(&cluster, "produce t", lines(100..200)).await?.ok()?;
+    pipe(&cluster, "produce t --delay 1h", lines(100..150)).await?.ok()?;
+    pipe(&cluster, "produce t --delay 9s", lines(1000..2000)).await?.ok()?;
+    // 125 of the last fit.
+    run(&cluster, "topic update t --retention-size 500")
+        .await?
+        .assert_fails(1, "delete 975 messages");
+    run(&cluster, "topic update t --retention-size 5000").await?.ok().map(drop)
+}
+
+#[tokio::test]
+async fn messages_that_are_left_only_as_replays_are_counted_and_outlive_a_seek() -> Result<()> {
+    let cluster = start().await?;
+    let http = cluster.node(1).http();
+    pipe(&cluster, "produce t", lines(0..5)).await?.ok()?;
+    for offset in 0..5 {
+        let failed = json!({"topic": "t", "queue": 0, "offset": offset, "attempts": 99});
+        http.post("/v1/groups/g/retry", &failed).await?.ok()?;
+    }
+    for words in ["topic delete t --force", "topic create t --queues 1", "group dlq replay g"] {
+        run(&cluster, words).await?.ok()?;
+    }
+    let only_replays = "(5 left only as retries or replays)";
+    run(&cluster, "topic delete t").await?.assert_fails(1, &format!("5 messages {only_replays}"));
+    // Other messages now have their offsets.
+    pipe(&cluster, "produce t", lines(10..17)).await?.ok()?;
+    run(&cluster, "topic delete t").await?.assert_fails(1, &format!("12 messages {only_replays}"));
+
+    for scope in [" --dry-run", " --queue 0", ""] {
+        let sought = json(&cluster, &format!("group seek g t --to latest{scope}")).await?;
+        assert_eq!([&sought["forgotten"], &sought["kept"]], [0, 5]);
+    }
+    let received = json(&cluster, "group receive g t --max 9").await?;
+    let messages = received["messages"].as_array().context("it lists messages")?;
+    assert_eq!(
+        messages.iter().map(|it| &it["body"]).collect::<Vec<_>>(),
+        ["0", "1", "2", "3", "4"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn produce_tells_of_a_new_topic_and_of_repeats() -> Result<()> {
     let cluster = start().await?;
     assert_eq!(run(&cluster, "produce ordres x").await?.stderr, "created the topic ordres\n");
