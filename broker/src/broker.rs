@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Account, Admission, Budget, Credentials, Peer, Session, Tab,
+    Account, Admission, Budget, Connection, Credentials, Session, Tab,
     admission::UsersElsewhere,
     duties::{self, Ageing},
     group_rates::GroupRates,
@@ -218,13 +218,22 @@ impl Broker {
     }
 
     /// A handle for one request, which takes its memory on `tab`. The credentials are checked by each operation.
-    pub fn session_on(&self, tab: &Tab, peer: &Peer, credentials: Credentials) -> Session {
-        Session::new(Arc::clone(&self.0), peer.clone(), credentials, tab.clone())
+    pub fn session_on(
+        &self,
+        tab: &Tab,
+        connection: &Connection,
+        credentials: Credentials,
+    ) -> Session {
+        Session::new(Arc::clone(&self.0), connection.clone(), credentials, tab.clone())
     }
 
     /// A handle for a caller in this process.
     pub fn session(&self, credentials: Credentials) -> Session {
-        self.session_on(&self.0.own_tab(), &Peer::new(([127, 0, 0, 1], 0).into()), credentials)
+        self.session_on(
+            &self.0.own_tab(),
+            &Connection::new(0, ([127, 0, 0, 1], 0).into()),
+            credentials,
+        )
     }
 
     /// The memory that front ends share out among their connections.

@@ -49,4 +49,4 @@ pub use session::{
     GroupTopic, LettersTaken, Loss, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,
     SeekRequest, SendRequest, Session, Start, TransactionCheck, TransactionChecks, User,
 };
-pub use tenants::Peer;
+pub use tenants::Connection;

@@ -109,19 +109,20 @@ impl Tenants {
 
 /// A client's connection. It counts against the quota of each user who uses it, until every clone is dropped.
 #[derive(Clone)]
-pub struct Peer {
-    address: SocketAddr,
+pub struct Connection {
+    /// Which of the node's listeners accepted it. Routes name each node's address for the same listener.
+    pub listener: usize,
+    /// The client's address.
+    pub peer: SocketAddr,
+    /// Whether the client chose TLS.
+    pub tls: bool,
     seats: Arc<Mutex<Vec<(UserId, Counted)>>>,
 }
 
-impl Peer {
-    /// A connection from this address.
-    pub fn new(address: SocketAddr) -> Self {
-        Self { address, seats: Arc::default() }
-    }
-
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.address
+impl Connection {
+    /// One that has just been accepted.
+    pub fn new(listener: usize, peer: SocketAddr) -> Self {
+        Self { listener, peer, tls: false, seats: Arc::default() }
     }
 
     /// Whether the last secret that was shown here for the user was right.
@@ -176,8 +177,8 @@ mod tests {
     fn connections_count_here_and_elsewhere_until_they_close() {
         let (tenants, user) = (Tenants::default(), UserId::of("shop"));
         let connect = || {
-            let peer = Peer::new(([127, 0, 0, 1], 1).into());
-            peer.seat(&tenants, user, 2).map(|_| peer)
+            let connection = Connection::new(0, ([127, 0, 0, 1], 1).into());
+            connection.seat(&tenants, user, 2).map(|_| connection)
         };
         tenants.hear([(user, 1)].into_iter());
         let first = connect().unwrap();

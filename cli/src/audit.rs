@@ -3,9 +3,10 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use holdfast_broker::limits;
 use holdfast_client::proto::{AuditEvent, ListAuditEventsRequest};
 use holdfast_node::{json, parse};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     connection::Connection,
@@ -36,7 +37,7 @@ pub(crate) struct Args {
 fn since(text: &str) -> Result<u64, String> {
     let Ok(ago) = parse::duration(text) else { return parse::time(text) };
     let then = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(ago);
-    Ok(then.as_millis().try_into().unwrap_or(u64::MAX))
+    Ok(limits::millis(then))
 }
 
 impl Args {
@@ -60,8 +61,7 @@ impl Args {
             request.max_events = request.max_events.saturating_sub(page.len().try_into()?);
             events.extend(page);
         }
-        let as_json = |events| json!({ "events": json::each::<_, json::AuditEvent>(events) });
-        connection.show(events, as_json, |events| {
+        connection.show(events, json::AuditEvents::from, |events| {
             let rows = events.iter().map(|it| {
                 row![json::time(it.at_ms), it.user, it.address, it.action, it.target, change(it)]
             });

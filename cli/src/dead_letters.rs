@@ -119,16 +119,12 @@ async fn list(
         offset = last.offset + 1;
         letters.extend(page);
     }
-    connection.show(
-        letters,
-        |letters| json::Messages::<json::DeadLetter> { messages: json::each(letters) },
-        |letters| {
-            let rows = letters.iter().filter_map(|it| {
-                Some([row![it.topic], output::message_row(it.message.as_ref()?)].concat())
-            });
-            output::table(&format!("TOPIC {}", output::MESSAGE_HEADER), rows)
-        },
-    )
+    connection.show(letters, json::DeadLetters::from, |letters| {
+        let rows = letters.iter().filter_map(|it| {
+            Some([row![it.topic], output::message_row(it.message.as_ref()?)].concat())
+        });
+        output::table(&format!("TOPIC {}", output::MESSAGE_HEADER), rows)
+    })
 }
 
 async fn replay(

@@ -6,7 +6,6 @@ use holdfast_client::{
     proto::{Group, GroupInfo, GroupTopic, PutGroupRequest, SeekRequest},
 };
 use holdfast_node::{json, parse};
-use serde_json::json;
 
 use crate::{
     connection::Connection,
@@ -110,9 +109,7 @@ impl Args {
                 show(&connection, client.put_group(request).await?)
             }
             Verb::List => {
-                let as_json =
-                    |groups| json!({ "groups": json::each::<_, json::GroupInfo>(groups) });
-                connection.show(client.groups().await?, as_json, |groups| list(groups))
+                connection.show(client.groups().await?, json::Groups::from, |groups| list(groups))
             }
             Verb::Info { group } => {
                 connection.show(client.group(&group).await?, json::GroupInfo::from, describe)

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_client::{Client, Lease, proto::Delivery};
+use holdfast_client::{
+    Client, Lease,
+    proto::{self, Delivery},
+};
 use holdfast_node::{json, parse};
-use serde_json::json;
 
 use crate::{
     connection::Connection,
@@ -103,9 +105,7 @@ fn show_leases(connection: &Connection, leases: Vec<Lease>) -> Result<()> {
     };
     connection.show(
         leases,
-        |leases| json::Messages::<json::Delivery> {
-            messages: leases.into_iter().map(as_json).collect(),
-        },
+        |leases| json::Deliveries { messages: leases.into_iter().map(as_json).collect() },
         |leases| {
             let rows = leases.iter().map(|it| {
                 [row![it.receipt, it.attempt], output::message_row(&it.message)].concat()
@@ -116,15 +116,16 @@ fn show_leases(connection: &Connection, leases: Vec<Lease>) -> Result<()> {
 }
 
 fn show_results(connection: &Connection, results: &[holdfast_client::Result<()>]) -> Result<()> {
-    let as_json = |result: &holdfast_client::Result<()>| match result {
-        Ok(()) => json!({ "ok": true }),
-        Err(error) => {
-            json!({ "ok": false, "error": { "code": error.code().as_str(), "message": error.message() } })
-        }
+    let as_json = |result: &holdfast_client::Result<()>| {
+        let error = result.as_ref().err();
+        error.map(|error| proto::Error {
+            code: error.code().to_string(),
+            message: error.message().into(),
+        })
     };
     let shown = connection.show(
         results,
-        |results| json!({ "results": results.iter().map(as_json).collect::<Vec<_>>() }),
+        |results| json::Settlements::from(results.iter().map(as_json).collect::<Vec<_>>()),
         |results| {
             results
                 .iter()

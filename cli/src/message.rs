@@ -75,13 +75,9 @@ impl Args {
                     None => client.find_by_key(&topic, &key.unwrap_or_default(), max).await?,
                 };
                 ensure!(!found.is_empty(), "no such message is stored in {topic}");
-                connection.show(
-                    found,
-                    |found| json::Messages::<json::Message> { messages: json::each(found) },
-                    |found| {
-                        output::table(output::MESSAGE_HEADER, found.iter().map(output::message_row))
-                    },
-                )
+                connection.show(found, json::Messages::from, |found| {
+                    output::table(output::MESSAGE_HEADER, found.iter().map(output::message_row))
+                })
             }
             Verb::Offset { topic, queue, at } => {
                 let offset = client.find_offset(&topic, queue, at).await?;

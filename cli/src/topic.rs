@@ -9,7 +9,6 @@ use holdfast_client::{
     proto::{PutTopicRequest, Topic, TopicLoss},
 };
 use holdfast_node::{json, parse};
-use serde_json::json;
 
 use crate::{
     connection::Connection,
@@ -117,8 +116,8 @@ impl Args {
             }
             Verb::Info { topic } => client.topic(&topic).await?,
             Verb::List => {
-                let as_json = |topics| json!({ "topics": json::each::<_, json::Topic>(topics) });
-                return connection.show(client.topics().await?, as_json, |topics| list(topics));
+                return connection
+                    .show(client.topics().await?, json::Topics::from, |topics| list(topics));
             }
             Verb::Delete { topic, confirmation } => {
                 let loss = client.preview_topic_deletion(&topic).await?;

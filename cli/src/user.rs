@@ -147,8 +147,8 @@ impl Args {
             }
             Verb::Recover { user, data_dir } => return recover(&connection, &user, data_dir).await,
             Verb::List => {
-                let as_json = |users| json!({ "users": json::each::<_, json::User>(users) });
-                return connection.show(client.await?.users().await?, as_json, |users| list(users));
+                return connection
+                    .show(client.await?.users().await?, json::Users::from, |users| list(users));
             }
             Verb::Grant(it) if it.leaves_a_pattern_open() => {
                 let fault = "a grant to consume or administer needs both --topics and --groups; '*' stands for all\n";

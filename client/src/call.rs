@@ -2,15 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use holdfast_model::limits;
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Response, Status};
 
 use crate::{Code, Error, Result, nodes::Nodes, transport::Node};
-
-/// The wait of a pull or a receive that names none.
-pub(crate) const DEFAULT_WAIT: Duration = Duration::from_secs(15);
-/// Nodes hold no call for longer.
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// A handle to a cluster. Clones are cheap, and share their connections.
 #[derive(Clone, Debug)]
@@ -52,7 +48,7 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let wait_end = Instant::now() + wait.min(MAX_WAIT);
+        let wait_end = Instant::now() + wait.min(limits::WAIT);
         let deadline = wait_end + self.timeout;
         let mut patience =
             if effect == Effect::Once { self.timeout } else { self.nodes.patience() };

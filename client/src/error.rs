@@ -60,58 +60,7 @@ macro_rules! codes {
     };
 }
 
-codes! {
-    /// A value is malformed or out of range.
-    InvalidArgument = "invalid_argument",
-    /// A name is empty, too long, or has a character that is not allowed.
-    InvalidName = "invalid_name",
-    /// A tag or SQL expression does not parse.
-    InvalidFilter = "invalid_filter",
-    /// A receipt is malformed, or belongs to another group.
-    InvalidReceipt = "invalid_receipt",
-    /// A message or request is over a size limit.
-    TooLarge = "too_large",
-    /// There is no such topic.
-    TopicNotFound = "topic_not_found",
-    /// The topic has no such queue.
-    QueueNotFound = "queue_not_found",
-    /// There is no such group.
-    GroupNotFound = "group_not_found",
-    /// There is no such user.
-    UserNotFound = "user_not_found",
-    /// There is no such message, transaction or node.
-    NotFound = "not_found",
-    /// The request contradicts the present state.
-    Conflict = "conflict",
-    /// A limit or a quota is used up.
-    LimitReached = "limit_reached",
-    /// The queue has changed hands, or the group was moved.
-    StaleGeneration = "stale_generation",
-    /// The message has been delivered again since.
-    StaleReceipt = "stale_receipt",
-    /// A producer's request came before the one ahead of it.
-    SequenceGap = "sequence_gap",
-    /// The cluster has forgotten a producer that was silent for too long.
-    ProducerExpired = "producer_expired",
-    /// The credentials are missing or wrong.
-    Unauthenticated = "unauthenticated",
-    /// The user lacks the right.
-    Forbidden = "forbidden",
-    /// The node holds as many pulls as it may.
-    TooManyHolds = "too_many_holds",
-    /// The node has more work waiting than it may.
-    Overloaded = "overloaded",
-    /// The user is over its send rate, or too many logins have failed.
-    RateLimited = "rate_limited",
-    /// No node with a leader could be reached in time.
-    Unavailable = "unavailable",
-    /// The code of [`Error::OutcomeUnknown`].
-    OutcomeUnknown = "outcome_unknown",
-    /// The cluster is out of disk space.
-    DiskFull = "disk_full",
-    /// The addresses lead to different clusters, or to another than the client is pinned to.
-    WrongCluster = "wrong_cluster",
-}
+holdfast_model::with_codes!(codes);
 
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use holdfast_model::limits::{DEFAULT_WAIT, millis};
 
 use crate::{
     Client, Filter, Position, Result, StoredMessage,
-    call::{DEFAULT_WAIT, Effect, rpc},
-    millis,
+    call::{Effect, rpc},
     proto::{
         Delivery, ReceiveRequest, SettleRequest,
         settle_request::{Ack, Action, Extend, Nack, Release},

@@ -61,8 +61,3 @@ pub use pull::Pull;
 /// Stops a [`Consumer`].
 pub use tokio_util::sync::CancellationToken;
 pub use transaction::{Check, Transactions, Verdict};
-
-/// A duration as the API carries it. Rounded up, so that a delay is never cut short.
-fn millis(duration: std::time::Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}

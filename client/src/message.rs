@@ -3,11 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use holdfast_model::limits::millis;
 
-use crate::{
-    millis,
-    proto::{self, OutgoingMessage, outgoing_message::Visibility},
-};
+use crate::proto::{self, OutgoingMessage, outgoing_message::Visibility};
 
 /// A message to be sent: `Message::new("body").tag("paid").key("order-17")`.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use holdfast_model::limits::{DEFAULT_WAIT, millis};
 
 use crate::{
     Client, Filter, Position, PullResponse, Result, StoredMessage,
-    call::{DEFAULT_WAIT, Effect, rpc},
-    millis,
+    call::{Effect, rpc},
     proto::{
         FindMessagesRequest, FindOffsetRequest, PullRequest, RidingCommit,
         find_messages_request::By,

@@ -2,12 +2,12 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use holdfast_model::limits::millis;
 use tokio::time::sleep;
 
 use crate::{
     Client, Code, Error, Message, Producer, Result,
     call::{Backoff, rpc},
-    millis,
     proto::{
         self, CheckTransactionsRequest, EndTransactionRequest, Transactional,
         outgoing_message::Visibility,

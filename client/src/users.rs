@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use holdfast_model::limits::millis;
+
 use crate::{
     Client, Result,
     call::rpc,
-    millis,
     proto::{
         AuditEvent, CreateUserRequest, CreateUserResponse, DeleteUserRequest, Grant,
         GrantRightRequest, ListAuditEventsRequest, ListUsersRequest, RevokeRightRequest,

@@ -21,15 +21,12 @@ pub struct GroupSettings {
     pub max_rate: u64,
 }
 
-/// RocketMQ's.
 impl Default for GroupSettings {
     fn default() -> Self {
-        let seconds =
-            [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
         Self {
             fifo: false,
             max_attempts: 17,
-            retry_delays_ms: seconds.map(|seconds| seconds * 1000).into(),
+            retry_delays_ms: limits::DELAY_LADDER_SECONDS.map(|seconds| seconds * 1000).into(),
             max_rate: 0,
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use holdfast_broker::limits;
 use holdfast_proto::v1::Position;
 use jiff::{Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
@@ -19,8 +20,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// [`duration`], in milliseconds. Rounded up, since 0 often means "no limit".
 pub fn millis(text: &str) -> Result<u64, String> {
-    let millis = duration(text)?.as_nanos().div_ceil(1_000_000);
-    millis.try_into().map_err(|_| format!("{text:?} is too long"))
+    let millis = Some(limits::millis(duration(text)?)).filter(|millis| *millis < u64::MAX);
+    millis.ok_or_else(|| format!("{text:?} is too long"))
 }
 
 /// Reads `4096`, `10GB` (powers of 1,000) or `1.5 GiB` (powers of 1,024), in bytes.

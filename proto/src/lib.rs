@@ -33,14 +33,14 @@ pub mod v1 {
     }
 
     /// The largest encoded request or reply: a 16 MiB send, with room for its framing.
-    pub const MAX_ENCODED_BYTES: usize = 17 << 20;
+    pub const MAX_ENCODED_BYTES: usize = holdfast_model::limits::REQUEST_BYTES + (1 << 20);
 
     /// A request with more messages than this is refused before it is decoded. No valid send comes near.
-    pub const MAX_OBJECTS: usize = 1 << 16;
+    pub const MAX_OBJECTS: usize = 4 * holdfast_model::limits::REQUEST_MESSAGES;
 
     /// The most fields, keys and properties of all of a request's messages together, also counted before
     /// decoding. A send within the other limits can reach this: 16,384 messages have room for 32 each.
-    pub const MAX_VALUES: usize = 1 << 19;
+    pub const MAX_VALUES: usize = holdfast_model::limits::REQUEST_VALUES;
 }
 
 /// RocketMQ 5's protocol, `apache.rocketmq.v2`.

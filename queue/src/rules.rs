@@ -3,7 +3,7 @@
 /// The format of the entries that this release writes.
 pub const FORMAT: u8 = 2;
 
-/// [`crate::format1`] says why the older values are kept.
+/// `format1.rs` says why the older values are kept.
 #[derive(Clone, Copy)]
 pub struct Rules {
     /// A producer id is refused on any topic but its first.

@@ -52,7 +52,7 @@ pub use self::{
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
 pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};
-use crate::{Credentials, Peer, Tab, broker::Shared, error::no_leader};
+use crate::{Connection, Credentials, Tab, broker::Shared, error::no_leader};
 
 /// A caller's handle on the broker. Cheap to make and to clone.
 ///
@@ -67,9 +67,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(broker: Arc<Shared>, peer: Peer, credentials: Credentials, tab: Tab) -> Self {
+    pub(crate) fn new(
+        broker: Arc<Shared>,
+        connection: Connection,
+        credentials: Credentials,
+        tab: Tab,
+    ) -> Self {
         let timeout = broker.write_timeout();
-        let caller = Arc::new(Caller::new(peer, credentials));
+        let caller = Arc::new(Caller::new(connection, credentials));
         Self { broker, caller, timeout, tab, encoded_size: Message::size }
     }
 

@@ -14,11 +14,11 @@ use holdfast_queue::{
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{Credentials, Peer, error::no_leader, logins::Guesser, tenants::Tenant};
+use crate::{Connection, Credentials, error::no_leader, logins::Guesser, tenants::Tenant};
 
 pub(super) struct Caller {
     pub(super) credentials: Credentials,
-    peer: Peer,
+    connection: Connection,
     /// The secret that the credentials were seen to prove, so that a large request is hashed once.
     proven: OnceLock<Secret>,
     seat: OnceLock<Seat>,
@@ -34,9 +34,9 @@ pub(super) struct Seat {
 }
 
 impl Caller {
-    pub(super) fn new(peer: Peer, credentials: Credentials) -> Self {
+    pub(super) fn new(connection: Connection, credentials: Credentials) -> Self {
         let (proven, seat, failure) = Default::default();
-        Self { credentials, peer, proven, seat, failure }
+        Self { credentials, connection, proven, seat, failure }
     }
 }
 
@@ -49,7 +49,7 @@ impl Session {
     /// Fails for a caller that this node turns away for lack of users. For what needs no credentials.
     pub fn check_admitted(&self) -> Result<()> {
         let has_users = !self.broker.view().users.is_empty();
-        match self.broker.admit_anonymous(self.caller.peer.address().ip()) {
+        match self.broker.admit_anonymous(self.caller.connection.peer.ip()) {
             Err(error) if !has_users && error.code == Code::Forbidden => Err(error),
             _ => Ok(()),
         }
@@ -112,9 +112,9 @@ impl Session {
 
     /// The caller's user; `None` if there are no users, and it gets in without.
     pub(super) fn authenticate<'v>(&self, view: &'v View) -> Result<Option<&'v UserRow>> {
-        let Caller { credentials, peer, proven, seat, .. } = &*self.caller;
+        let Caller { credentials, connection, proven, seat, .. } = &*self.caller;
         if view.users.is_empty() {
-            return self.broker.admit_anonymous(peer.address().ip()).map(|()| None);
+            return self.broker.admit_anonymous(connection.peer.ip()).map(|()| None);
         }
         let Some(access_key) = credentials.access_key() else {
             return Err(Code::Unauthenticated
@@ -132,7 +132,7 @@ impl Session {
         }
         let (name, user) = known.expect("only a user has secrets");
         if seat.get().is_none() {
-            let tenant = peer.seat(&self.broker.tenants, id, user.quota.connections);
+            let tenant = connection.seat(&self.broker.tenants, id, user.quota.connections);
             let tenant =
                 tenant.inspect_err(|_| self.broker.metrics.count_refusal("connections"))?;
             let payer = Payer {
@@ -150,10 +150,13 @@ impl Session {
         user: UserId,
         mut secrets: impl Iterator<Item = &'v Secret>,
     ) -> Result<()> {
-        let Caller { credentials, peer, proven, failure, .. } = &*self.caller;
-        let (logins, who) = (&self.broker.logins, Guesser::new(peer.address().ip(), user));
+        let Caller { credentials, connection, proven, failure, .. } = &*self.caller;
+        let (logins, who) = (&self.broker.logins, Guesser::new(connection.peer.ip(), user));
         // A connection that has shown the secret is not shut out by a guesser at the same address.
-        if failure.get().is_none() && !peer.has_seat(user) && !logins.may_try(who, Instant::now()) {
+        if failure.get().is_none()
+            && !connection.has_seat(user)
+            && !logins.may_try(who, Instant::now())
+        {
             return Err(Code::RateLimited
                 .because("too many logins from this address have failed; try again later"));
         }
@@ -162,11 +165,11 @@ impl Session {
             return Ok(());
         }
         failure.get_or_init(|| {
-            peer.unseat(user);
+            connection.unseat(user);
             self.broker.metrics.failed_logins.inc();
             let (answer_at, is_news) = logins.fail(who, Instant::now());
             if is_news {
-                let address = peer.address().ip();
+                let address = connection.peer.ip();
                 tracing::warn!(%address, "logins keep failing, and are now answered slowly");
             }
             answer_at
@@ -201,7 +204,7 @@ impl Session {
 
     pub(super) fn audited(&self, command: Command) -> Command {
         let (user, address) =
-            (self.seat().map(|seat| seat.name.clone()), self.caller.peer.address());
+            (self.seat().map(|seat| seat.name.clone()), self.caller.connection.peer);
         let address = std::net::SocketAddr::new(address.ip().to_canonical(), address.port());
         Command::Audited(Actor { user, address: address.to_string() }, Box::new(command))
     }

@@ -26,7 +26,27 @@ impl Session {
         receipts: Vec<Receipt>,
         settlement: Settlement,
     ) -> Result<Vec<Result<()>>> {
+        self.settle_some(group, receipts.into_iter().map(Ok), settlement).await
+    }
+
+    /// The same, for receipts as clients give them. One that does not parse fails alone.
+    pub async fn settle_given(
+        &self,
+        group: &GroupName,
+        receipts: &[impl AsRef<str> + Sync],
+        settlement: Settlement,
+    ) -> Result<Vec<Result<()>>> {
+        self.settle_some(group, receipts.iter().map(parse), settlement).await
+    }
+
+    async fn settle_some(
+        &self,
+        group: &GroupName,
+        receipts: impl ExactSizeIterator<Item = Result<Receipt>>,
+        settlement: Settlement,
+    ) -> Result<Vec<Result<()>>> {
         limits::check_size("the number of receipts", receipts.len(), limits::REPLY_MESSAGES)?;
+        let mut receipts: Vec<_> = receipts.collect();
         match settlement {
             Settlement::Nack(Some(delay)) | Settlement::Release(delay) => {
                 limits::check_duration("the delay", delay, limits::DELAY)?;
@@ -42,18 +62,23 @@ impl Session {
             _ => self.current(|view| self.permit_settling(view, group, &receipts)).await?,
         };
         // These stay out of the log: by the time of apply, one could name a ledger that nobody has checked.
-        let is_known = |receipt: &Receipt| !unknown.contains(&receipt.ledger);
-        let known = receipts.iter().copied().filter(is_known).collect();
-        let settle = Command::Settle { group: group.clone(), receipts: known, settlement };
-        let reply = self.submit(settle).await?;
+        for receipt in receipts
+            .iter_mut()
+            .filter(|it| it.as_ref().is_ok_and(|it| unknown.contains(&it.ledger)))
+        {
+            let fault =
+                "the receipt is stale: the group was moved or deleted, or the topic deleted";
+            *receipt = Err(Code::StaleReceipt.because(fault));
+        }
+        let known = receipts.iter().flatten().copied().collect();
+        let reply = self
+            .submit(Command::Settle { group: group.clone(), receipts: known, settlement })
+            .await?;
         let mut settled = expect_reply!(reply, Settled).into_iter();
-        let results = receipts.iter().map(|receipt| match is_known(receipt) {
-            true => settled.next().expect("apply answers each receipt"),
-            false => Err(Code::StaleReceipt.because(
-                "the receipt is stale: the group was moved or deleted, or the topic deleted",
-            )),
-        });
-        Ok(results.collect())
+        Ok(receipts
+            .into_iter()
+            .map(|it| it.and_then(|_| settled.next().expect("apply answers each receipt")))
+            .collect())
     }
 
     /// Receipts can be guessed, so the caller needs the right to each one's topic too. Returns the ledgers
@@ -62,14 +87,14 @@ impl Session {
         &self,
         view: &View,
         group: &GroupName,
-        receipts: &[Receipt],
+        receipts: &[Result<Receipt>],
     ) -> Result<BTreeSet<LedgerId>> {
         self.permit(view, Need::CONSUME.within(group))?;
         let mut unknown = BTreeSet::new();
         if view.users.is_empty() {
             return Ok(unknown);
         }
-        for id in receipts.iter().map(|receipt| receipt.ledger).collect::<BTreeSet<_>>() {
+        for id in receipts.iter().flatten().map(|receipt| receipt.ledger).collect::<BTreeSet<_>>() {
             let ledger = view.ledgers.get(&id);
             // Apply refuses the receipts of another group.
             if ledger.is_some_and(|ledger| ledger.group != *group) {
@@ -136,4 +161,8 @@ impl Session {
             time::sleep(RENEWAL_TICK).await;
         }
     }
+}
+
+fn parse(receipt: &impl AsRef<str>) -> Result<Receipt> {
+    receipt.as_ref().parse()
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use holdfast_broker::limits;
 use holdfast_client::StoredMessage;
 use holdfast_node::parse;
 use rand::Rng;
@@ -14,20 +15,19 @@ use rand::Rng;
 use super::{report::Report, window::Window};
 
 const NUMBER_BYTES: usize = size_of::<u64>();
-const MAX_BODY_BYTES: usize = 4 << 20;
 /// Rates over time are counted in steps of this length.
 const STEP: Duration = Duration::from_millis(100);
 
 pub(super) fn body_size(text: &str) -> Result<usize, String> {
     let size = usize::try_from(parse::size(text)?).ok();
-    size.filter(|size| (NUMBER_BYTES..=MAX_BODY_BYTES).contains(size))
+    size.filter(|size| (NUMBER_BYTES..=limits::BODY_BYTES).contains(size))
         .ok_or_else(|| format!("a body takes from {NUMBER_BYTES} bytes to 4 MiB"))
 }
 
 /// Random bytes that start with their number.
 pub(super) fn body(number: u64, size: usize) -> Bytes {
     static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let mut noise = vec![0; 2 * MAX_BODY_BYTES];
+        let mut noise = vec![0; 2 * limits::BODY_BYTES];
         rand::rng().fill_bytes(&mut noise);
         noise
     });

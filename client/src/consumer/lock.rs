@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use holdfast_model::limits::millis;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Consumer;
 use crate::{
     Result,
     call::{Backoff, persist, rpc},
-    millis,
     proto::{LockQueuesRequest, UnlockQueuesRequest},
 };
 

@@ -10,6 +10,7 @@ mod window;
 
 use std::{collections::VecDeque, sync::Arc};
 
+use holdfast_model::limits;
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{Notify, Semaphore};
@@ -27,8 +28,6 @@ use crate::{
 const BUFFER_BYTES: u32 = 32 << 20;
 /// Counted for each message on top of its encoding, so that empty ones are bounded too.
 const MESSAGE_OVERHEAD_BYTES: usize = 64;
-const MAX_REQUEST_BYTES: usize = 16 << 20;
-const MAX_REQUEST_MESSAGES: usize = 16_384;
 
 /// Sends messages to one topic. Clones are cheap, and share one order and one pipeline.
 ///
@@ -126,8 +125,9 @@ impl Producer {
 fn cost(messages: &[OutgoingMessage]) -> Result<u32> {
     let (count, bytes) =
         (messages.len(), messages.iter().map(OutgoingMessage::encoded_len).sum::<usize>());
-    if count > MAX_REQUEST_MESSAGES || bytes > MAX_REQUEST_BYTES {
-        let limit = format!("the limits are {MAX_REQUEST_MESSAGES} and {MAX_REQUEST_BYTES}");
+    if count > limits::REQUEST_MESSAGES || bytes > limits::REQUEST_BYTES {
+        let limit =
+            format!("the limits are {} and {}", limits::REQUEST_MESSAGES, limits::REQUEST_BYTES);
         return Err(Error::new(
             Code::TooLarge,
             format!("the request has {count} messages and {bytes} bytes; {limit}"),

@@ -16,7 +16,6 @@ use prost::Message as _;
 use super::status;
 use crate::intake::{self, Intake};
 
-const ROCKETMQ: &str = "/apache.rocketmq.v2.";
 /// How many times its bytes a request other than a send is taken to have once it is decoded.
 const GROWTH: usize = 16;
 /// The buffers of a stream that stays open.
@@ -70,7 +69,7 @@ impl Method {
             (_, "/holdfast.v1.Admin") => 256 << 10,
             _ => 1 << 20,
         };
-        Self { kind, limit, is_rocketmq: path.starts_with(ROCKETMQ) }
+        Self { kind, limit, is_rocketmq: holdfast_rocketmq::grpc::serves(path) }
     }
 
     pub(crate) fn is_endless(self) -> bool {

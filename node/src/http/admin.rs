@@ -2,25 +2,33 @@
 
 use holdfast_proto::v1 as proto;
 use http::Method;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Reply, done,
     extract::{Body, Path},
-    list, reply,
+    reply,
 };
 use crate::{json, native::Native};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TopicSettings {
+    /// Can grow, never shrink.
     queues: Option<u32>,
+    /// 0: no limit.
     retention_ms: Option<u64>,
+    /// Returns to the default retention. Excludes `retention_ms`.
     #[serde(default)]
     retention_default: bool,
+    /// 0: no limit.
     retention_bytes: Option<u64>,
+    /// 0: off.
     dedup_window_ms: Option<u64>,
+    /// Apply the deduplication window to classic RocketMQ sends too.
     dedup_classic: Option<bool>,
+    /// Fail rather than change a topic that exists.
     #[serde(default)]
     create_only: bool,
 }
@@ -47,42 +55,61 @@ pub(super) async fn put_topic(
     method: Method,
     Path(name): Path<String>,
     Body(body): Body<TopicSettings>,
-) -> Reply {
-    reply(json::Topic::from(api.put_topic(body.request(name, method == Method::PATCH)).await?))
+) -> Reply<json::Topic> {
+    reply(api.put_topic(body.request(name, method == Method::PATCH)).await?)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Loss {
+    messages: u64,
+    /// There are more, too many to count.
+    and_more: bool,
 }
 
 pub(super) async fn preview_topic_change(
     api: Native,
     Path(name): Path<String>,
     Body(body): Body<TopicSettings>,
-) -> Reply {
+) -> Reply<Loss> {
     let loss = api.preview_topic_change(body.request(name, false)).await?;
-    reply(serde_json::json!({"messages": loss.messages, "and_more": loss.and_more}))
+    reply(Loss { messages: loss.messages, and_more: loss.and_more })
 }
 
-pub(super) async fn preview_topic_deletion(api: Native, Path(name): Path<String>) -> Reply {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Deletion {
+    messages: u64,
+    /// Those that are in no queue any more, and that a group has yet to finish.
+    unacked: u64,
+    /// There are more, too many to count.
+    and_more: bool,
+}
+
+pub(super) async fn preview_topic_deletion(
+    api: Native,
+    Path(name): Path<String>,
+) -> Reply<Deletion> {
     let proto::TopicLoss { messages, unacked, and_more } =
         api.preview_topic_deletion(proto::DeleteTopicRequest { name }).await?;
-    reply(serde_json::json!({"messages": messages, "unacked": unacked, "and_more": and_more}))
+    reply(Deletion { messages, unacked, and_more })
 }
 
-pub(super) async fn topic(api: Native, Path(name): Path<String>) -> Reply {
-    reply(json::Topic::from(api.get_topic(proto::GetTopicRequest { name }).await?))
+pub(super) async fn topic(api: Native, Path(name): Path<String>) -> Reply<json::Topic> {
+    reply(api.get_topic(proto::GetTopicRequest { name }).await?)
 }
 
-pub(super) async fn topics(api: Native) -> Reply {
-    list::<json::Topic>("topics", api.list_topics(proto::ListTopicsRequest {}).await?.topics)
+pub(super) async fn topics(api: Native) -> Reply<json::Topics> {
+    reply(api.list_topics(proto::ListTopicsRequest {}).await?.topics)
 }
 
 pub(super) async fn delete_topic(api: Native, Path(name): Path<String>) -> Reply {
     done(api.delete_topic(proto::DeleteTopicRequest { name }).await?)
 }
 
-pub(super) async fn cluster(api: Native) -> Reply {
-    reply(json::Cluster::from(api.get_cluster(proto::GetClusterRequest {}).await?))
+pub(super) async fn cluster(api: Native) -> Reply<json::Cluster> {
+    reply(api.get_cluster(proto::GetClusterRequest {}).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewNode {
     peer_address: String,
@@ -100,9 +127,10 @@ pub(super) async fn remove_node(api: Native, Path(id): Path<u32>) -> Reply {
     done(api.remove_node(proto::RemoveNodeRequest { id }).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Transfer {
+    /// Absent: the follower that is furthest ahead.
     to: Option<u32>,
 }
 

@@ -1,6 +1,6 @@
 //! Reads the parts of a request. Unlike axum's own extractors, these fail with the API's error reply.
 
-use std::error::Error;
+use std::{error::Error, marker::PhantomData};
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use bytes::Bytes;
@@ -46,35 +46,36 @@ impl<T: DeserializeOwned> FromRequestParts<Shared> for Query<T> {
     }
 }
 
-/// A body that the listener has read whole. Decoding it waits for room.
-pub(super) struct RawBody {
+/// A body that the listener has read whole. Decoding it, as bytes or as the JSON of a `T`, waits for room.
+pub(super) struct RawBody<T> {
     bytes: Bytes,
     tab: Tab,
+    json: PhantomData<fn() -> T>,
 }
 
-impl FromRequest<Shared> for RawBody {
+impl<T> FromRequest<Shared> for RawBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &Shared) -> Result<Self, Failure> {
         let session = request.extensions().get::<Session>();
         let tab = session.expect("the listener marks each request").tab().clone();
         let bytes = axum::body::to_bytes(request.into_body(), usize::MAX).await;
-        Ok(Self { bytes: bytes.map_err(invalid)?, tab })
+        Ok(Self { bytes: bytes.map_err(invalid)?, tab, json: PhantomData })
     }
 }
 
-impl RawBody {
+impl<T: DeserializeOwned> RawBody<T> {
     pub(super) async fn bytes(self) -> Result<Bytes, Failure> {
         intake::unpack(&self.tab, self.bytes.len(), 0).await?;
         Ok(self.bytes)
     }
 
     /// Reads JSON, whatever the content type, and hands it to `convert`. An empty body stands for `{}`.
-    pub(super) async fn json<T: DeserializeOwned, U>(
+    pub(super) async fn json<U>(
         self,
         convert: impl FnOnce(T) -> Result<U, Failure>,
     ) -> Result<U, Failure> {
-        let Self { bytes, tab } = self;
+        let Self { bytes, tab, .. } = self;
         let (objects, values) = sized(bytes.len(), || count_json(&bytes));
         if objects > MAX_OBJECTS || values > MAX_VALUES {
             let cause = format_args!(

@@ -7,13 +7,19 @@ use axum::{
 use holdfast_broker::{Code, Error};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::errors::statuses;
+use crate::{errors::statuses, json};
 
 pub(crate) struct Failure {
     pub(super) status: StatusCode,
     pub(super) error: Error,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Refusal {
+    error: json::Error,
 }
 
 impl From<Error> for Failure {
@@ -25,7 +31,7 @@ impl From<Error> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let Self { status, error: Error { code, message } } = self;
-        let body = Json(json!({"error": {"code": code.as_str(), "message": message}}));
+        let body = Json(Refusal { error: json::Error { code: code.as_str().into(), message } });
         let mut response = (status, [(ERROR_CODE_KEY, code.as_str())], body).into_response();
         if status == StatusCode::TOO_MANY_REQUESTS {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));

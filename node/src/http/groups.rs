@@ -2,25 +2,28 @@
 
 use holdfast_broker::Code;
 use holdfast_proto::v1 as proto;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Reply, done,
     extract::{Body, Path},
     failure::invalid,
     reply,
-    values::{Place, filter},
+    values::{Offset, Place, filter},
 };
 use crate::{json, native::Native};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Settings {
     fifo: Option<bool>,
     max_attempts: Option<u32>,
+    /// The last one repeats.
     retry_delays_ms: Option<Vec<u64>>,
+    /// Messages delivered in a second. 0: no limit.
     max_rate: Option<u64>,
+    /// Fail rather than change a group that exists.
     #[serde(default)]
     create_only: bool,
 }
@@ -29,7 +32,7 @@ pub(super) async fn put(
     api: Native,
     Path(name): Path<String>,
     Body(body): Body<Settings>,
-) -> Reply {
+) -> Reply<json::Group> {
     let Settings { fifo, max_attempts, retry_delays_ms, max_rate, create_only } = body;
     if retry_delays_ms.as_ref().is_some_and(Vec::is_empty) {
         return Err(invalid("retry_delays_ms needs at least one delay"));
@@ -43,18 +46,15 @@ pub(super) async fn put(
         create_only,
         must_exist: false,
     };
-    reply(json::Group::from(api.put_group(request).await?))
+    reply(api.put_group(request).await?)
 }
 
-pub(super) async fn info(api: Native, Path(name): Path<String>) -> Reply {
-    reply(json::GroupInfo::from(api.get_group(proto::GetGroupRequest { name }).await?))
+pub(super) async fn info(api: Native, Path(name): Path<String>) -> Reply<json::GroupInfo> {
+    reply(api.get_group(proto::GetGroupRequest { name }).await?)
 }
 
-pub(super) async fn list(api: Native) -> Reply {
-    super::list::<json::GroupInfo>(
-        "groups",
-        api.list_groups(proto::ListGroupsRequest {}).await?.groups,
-    )
+pub(super) async fn list(api: Native) -> Reply<json::Groups> {
+    reply(api.list_groups(proto::ListGroupsRequest {}).await?.groups)
 }
 
 pub(super) async fn delete(api: Native, Path(name): Path<String>) -> Reply {
@@ -63,18 +63,19 @@ pub(super) async fn delete(api: Native, Path(name): Path<String>) -> Reply {
 
 type OffsetPath = Path<(String, String, u32)>;
 
-pub(super) async fn offset(api: Native, Path((group, topic, queue)): OffsetPath) -> Reply {
+pub(super) async fn offset(api: Native, Path((group, topic, queue)): OffsetPath) -> Reply<Offset> {
     let stored =
         api.get_offset(proto::GetOffsetRequest { group, topic, queue, start: None }).await?.offset;
     let offset = stored
         .ok_or_else(|| Code::NotFound.because("the group has stored no offset for this queue"))?;
-    reply(json!({"offset": offset}))
+    reply(Offset { offset })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Commit {
     offset: u64,
+    /// From the member's assignment. Absent: the last write wins.
     generation: Option<u64>,
 }
 
@@ -82,58 +83,77 @@ pub(super) async fn commit(
     api: Native,
     Path((group, topic, queue)): OffsetPath,
     Body(body): Body<Commit>,
-) -> Reply {
+) -> Reply<Offset> {
     let Commit { offset, generation } = body;
     api.commit_offset(proto::CommitOffsetRequest { group, topic, queue, offset, generation })
         .await?;
-    reply(json!({"offset": offset}))
+    reply(Offset { offset })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Seek {
     topic: String,
+    /// Absent: every queue.
     queue: Option<u32>,
     to: Place,
     #[serde(default)]
     dry_run: bool,
+    /// Refuse a group that does not exist, and an offset that a queue does not have.
     #[serde(default)]
     strict: bool,
 }
 
-pub(super) async fn seek(api: Native, Path(group): Path<String>, Body(body): Body<Seek>) -> Reply {
+pub(super) async fn seek(
+    api: Native,
+    Path(group): Path<String>,
+    Body(body): Body<Seek>,
+) -> Reply<json::Sought> {
     let Seek { topic, queue, to, dry_run, strict } = body;
     let request =
         proto::SeekRequest { group, topic, queue, position: Some(to.position()?), dry_run, strict };
-    reply(json::Sought::from(api.seek(request).await?))
+    reply(api.seek(request).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Heartbeat {
     member: String,
     topic: String,
+    /// Tags joined by `||`, or `*`.
     tag: Option<String>,
+    /// SQL92 over properties. Not together with `tag`.
     sql: Option<String>,
+    /// While this is still current, the call is held for up to 1 s.
     known_version: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Assignment {
+    version: u64,
+    queues: Vec<Assigned>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Assigned {
+    queue: u32,
+    generation: u64,
 }
 
 pub(super) async fn heartbeat(
     api: Native,
     Path(group): Path<String>,
     Body(body): Body<Heartbeat>,
-) -> Reply {
+) -> Reply<Assignment> {
     let Heartbeat { member, topic, tag, sql, known_version } = body;
     let request =
         proto::HeartbeatRequest { group, member, topic, filter: filter(tag, sql)?, known_version };
     let proto::HeartbeatResponse { version, queues } = api.heartbeat(request).await?;
-    let queues = queues
-        .iter()
-        .map(|assigned| json!({"queue": assigned.queue, "generation": assigned.generation}));
-    reply(json!({"version": version, "queues": queues.collect::<Vec<_>>()}))
+    let queues = queues.iter().map(|it| Assigned { queue: it.queue, generation: it.generation });
+    reply(Assignment { version, queues: queues.collect() })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Leave {
     member: String,
@@ -147,7 +167,7 @@ pub(super) async fn leave(
     done(api.leave(proto::LeaveRequest { group, member }).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Lock {
     member: String,
@@ -156,15 +176,24 @@ pub(super) struct Lock {
     duration_ms: u64,
 }
 
-pub(super) async fn lock(api: Native, Path(group): Path<String>, Body(body): Body<Lock>) -> Reply {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Locked {
+    locked: Vec<u32>,
+}
+
+pub(super) async fn lock(
+    api: Native,
+    Path(group): Path<String>,
+    Body(body): Body<Lock>,
+) -> Reply<Locked> {
     let Lock { member, topic, queues, duration_ms } = body;
     let locks = api
         .lock_queues(proto::LockQueuesRequest { group, member, topic, queues, duration_ms })
         .await?;
-    reply(json!({"locked": locks.locked}))
+    reply(Locked { locked: locks.locked })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Unlock {
     member: String,

@@ -4,28 +4,35 @@ use holdfast_proto::v1::{
     self as proto,
     settle_request::{self, Action},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{
     Reply, done,
     extract::{Body, Path, Query},
-    list, reply,
+    reply,
     values::{Place, filter, max_messages},
 };
 use crate::{json, native::Native};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Receive {
     topic: String,
+    /// 32 unless given.
     max: Option<u32>,
+    /// 15,000 unless given; 0 answers at once. Cut to 60,000.
     wait_ms: Option<u64>,
+    /// 30,000 unless given.
     lease_ms: Option<u64>,
+    /// Tags joined by `||`, or `*`.
     tag: Option<String>,
+    /// SQL92 over properties. Not together with `tag`.
     sql: Option<String>,
+    /// Where a group that is new to the topic starts: `earliest` unless given.
     from: Option<Place>,
     retries_only: Option<bool>,
+    /// Repeated after a failure, returns the leases that the lost reply carried.
     request_id: Option<String>,
 }
 
@@ -33,7 +40,7 @@ pub(super) async fn receive(
     api: Native,
     Path(group): Path<String>,
     Body(body): Body<Receive>,
-) -> Reply {
+) -> Reply<json::Deliveries> {
     let request = proto::ReceiveRequest {
         group,
         topic: body.topic,
@@ -45,10 +52,10 @@ pub(super) async fn receive(
         retries_only: body.retries_only.unwrap_or_default(),
         request_id: body.request_id.unwrap_or_default(),
     };
-    list::<json::Delivery>("messages", api.receive(request).await?.deliveries)
+    reply(api.receive(request).await?.deliveries)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Ack {
     receipts: Vec<String>,
@@ -58,18 +65,23 @@ pub(super) async fn ack(
     api: Native,
     Path(group): Path<String>,
     Body(Ack { receipts }): Body<Ack>,
-) -> Reply {
+) -> Reply<json::Settlements> {
     settle(api, group, receipts, Action::Ack(settle_request::Ack {})).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Nack {
     receipts: Vec<String>,
+    /// How long they stay hidden. Absent: the group's delay after a nack, and 0 after a release.
     delay_ms: Option<u64>,
 }
 
-pub(super) async fn nack(api: Native, Path(group): Path<String>, Body(body): Body<Nack>) -> Reply {
+pub(super) async fn nack(
+    api: Native,
+    Path(group): Path<String>,
+    Body(body): Body<Nack>,
+) -> Reply<json::Settlements> {
     settle(
         api,
         group,
@@ -79,7 +91,7 @@ pub(super) async fn nack(api: Native, Path(group): Path<String>, Body(body): Bod
     .await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Extend {
     receipts: Vec<String>,
@@ -90,7 +102,7 @@ pub(super) async fn extend(
     api: Native,
     Path(group): Path<String>,
     Body(body): Body<Extend>,
-) -> Reply {
+) -> Reply<json::Settlements> {
     settle(
         api,
         group,
@@ -104,29 +116,29 @@ pub(super) async fn release(
     api: Native,
     Path(group): Path<String>,
     Body(body): Body<Nack>,
-) -> Reply {
+) -> Reply<json::Settlements> {
     let release = settle_request::Release { delay_ms: body.delay_ms.unwrap_or(0) };
     settle(api, group, body.receipts, Action::Release(release)).await
 }
 
-async fn settle(api: Native, group: String, receipts: Vec<String>, action: Action) -> Reply {
+async fn settle(
+    api: Native,
+    group: String,
+    receipts: Vec<String>,
+    action: Action,
+) -> Reply<json::Settlements> {
     let settled =
         api.settle(proto::SettleRequest { group, receipts, action: Some(action) }).await?;
-    let results = settled.results.into_iter().map(|result| match result.error {
-        None => json!({"ok": true}),
-        Some(proto::Error { code, message }) => {
-            json!({"ok": false, "error": {"code": code, "message": message}})
-        }
-    });
-    reply(json!({"results": results.collect::<Vec<_>>()}))
+    reply(settled.results.into_iter().map(|result| result.error).collect::<Vec<_>>())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Retry {
     topic: String,
     queue: u32,
     offset: u64,
+    /// At the group's limit it becomes a dead letter.
     attempts: u32,
 }
 
@@ -139,11 +151,12 @@ pub(super) async fn retry(
     done(api.retry(proto::RetryRequest { group, topic, queue, offset, attempts }).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Page {
     #[serde(default)]
     offset: u64,
+    /// 32 unless given.
     max: Option<u32>,
 }
 
@@ -151,14 +164,15 @@ pub(super) async fn dead_letters(
     api: Native,
     Path(group): Path<String>,
     Query(Page { offset, max }): Query<Page>,
-) -> Reply {
+) -> Reply<json::DeadLetters> {
     let request = proto::ListDeadLettersRequest { group, offset, max_messages: max_messages(max)? };
-    list::<json::DeadLetter>("messages", api.list_dead_letters(request).await?.dead_letters)
+    reply(api.list_dead_letters(request).await?.dead_letters)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Replay {
+    /// 32 unless given.
     max: Option<u32>,
 }
 
@@ -166,14 +180,15 @@ pub(super) async fn replay(
     api: Native,
     Path(group): Path<String>,
     Body(Replay { max }): Body<Replay>,
-) -> Reply {
+) -> Reply<json::Replayed> {
     let request = proto::ReplayDeadLettersRequest { group, max_messages: max_messages(max)? };
-    reply(json::Replayed::from(api.replay_dead_letters(request).await?))
+    reply(api.replay_dead_letters(request).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Dropping {
+    /// The offset of the first letter to keep.
     before_offset: u64,
 }
 
@@ -181,7 +196,7 @@ pub(super) async fn drop_letters(
     api: Native,
     Path(group): Path<String>,
     Body(Dropping { before_offset }): Body<Dropping>,
-) -> Reply {
+) -> Reply<json::Dropped> {
     let request = proto::DropDeadLettersRequest { group, before_offset };
-    reply(json::Dropped::from(api.drop_dead_letters(request).await?))
+    reply(api.drop_dead_letters(request).await?)
 }

@@ -5,26 +5,26 @@ use std::time::Duration;
 use futures::StreamExt;
 use holdfast_broker::{Code, limits};
 use holdfast_proto::v1::{self as proto, find_messages_request::By, outgoing_message::Visibility};
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Failure, Reply, done,
     extract::{Body, Path, Query, RawBody},
     failure::invalid,
-    list, reply,
-    values::{Place, filter, max_messages},
+    reply,
+    values::{Offset, Place, filter, max_messages},
 };
 use crate::{json, native::Native};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Send {
+pub(super) struct Send {
     messages: Vec<json::NewMessage>,
 }
 
 /// With `raw=true` the body is one message's bytes, and the rest of that message stands here.
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize, PartialEq, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SendQuery {
     #[serde(default)]
@@ -38,7 +38,7 @@ pub(super) struct SendQuery {
 }
 
 impl SendQuery {
-    async fn messages(self, body: RawBody) -> Result<Vec<proto::OutgoingMessage>, Failure> {
+    async fn messages(self, body: RawBody<Send>) -> Result<Vec<proto::OutgoingMessage>, Failure> {
         if self.raw {
             let message = proto::Message {
                 id: self.id.unwrap_or_default(),
@@ -69,22 +69,27 @@ pub(super) async fn send(
     api: Native,
     Path(topic): Path<String>,
     Query(query): Query<SendQuery>,
-    body: RawBody,
-) -> Reply {
+    body: RawBody<Send>,
+) -> Reply<json::SendResults> {
     let messages = query.messages(body).await?;
     let sent = api.send(proto::SendRequest { topic, messages, sequence: None }).await?;
-    list::<json::SendResult>("results", sent.results)
+    reply(sent.results)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Pull {
     #[serde(default)]
     offset: u64,
+    /// 32 unless given.
     max: Option<u32>,
+    /// 15,000 unless given; 0 answers at once. Cut to 60,000.
     wait_ms: Option<u64>,
+    /// Tags joined by `||`, or `*`.
     tag: Option<String>,
+    /// SQL92 over properties. Not together with `tag`.
     sql: Option<String>,
+    /// The group whose `max_rate` applies.
     group: Option<String>,
 }
 
@@ -92,7 +97,7 @@ pub(super) async fn pull(
     api: Native,
     Path((topic, queue)): Path<(String, u32)>,
     Query(query): Query<Pull>,
-) -> Reply {
+) -> Reply<json::PullReply> {
     let Pull { offset, max, wait_ms, tag, sql, group } = query;
     let (max_messages, filter) = (max_messages(max)?, filter(tag, sql)?);
     let request = proto::PullRequest {
@@ -105,14 +110,15 @@ pub(super) async fn pull(
         commit: None,
         group,
     };
-    reply(json::PullReply::from(api.pull(request).await?))
+    reply(api.pull(request).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Find {
     id: Option<String>,
     key: Option<String>,
+    /// 32 unless given.
     max: Option<u32>,
 }
 
@@ -120,16 +126,16 @@ pub(super) async fn find(
     api: Native,
     Path(topic): Path<String>,
     Query(Find { id, key, max }): Query<Find>,
-) -> Reply {
+) -> Reply<json::Messages> {
     let by = id.map(By::Id).xor(key.map(By::Key));
     let by =
         by.ok_or_else(|| invalid("give either id or key; to read a queue, use queues/Q/messages"))?;
     let request =
         proto::FindMessagesRequest { topic, by: Some(by), max_messages: max_messages(max)? };
-    list::<json::Message>("messages", api.find_messages(request).await?.messages)
+    reply(api.find_messages(request).await?.messages)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FindOffset {
     at: Place,
@@ -139,7 +145,7 @@ pub(super) async fn find_offset(
     api: Native,
     Path((topic, queue)): Path<(String, u32)>,
     Query(query): Query<FindOffset>,
-) -> Reply {
+) -> Reply<Offset> {
     let found = api
         .find_offset(proto::FindOffsetRequest {
             topic,
@@ -147,21 +153,26 @@ pub(super) async fn find_offset(
             position: Some(query.at.position()?),
         })
         .await?;
-    reply(json!({"offset": found.offset}))
+    reply(Offset { offset: found.offset })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Recall {
     recall_handle: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Recalled {
+    id: String,
 }
 
 pub(super) async fn recall(
     api: Native,
     Path(topic): Path<String>,
     Body(Recall { recall_handle }): Body<Recall>,
-) -> Reply {
-    reply(json!({"id": api.recall(proto::RecallRequest { topic, recall_handle }).await?.id}))
+) -> Reply<Recalled> {
+    reply(Recalled { id: api.recall(proto::RecallRequest { topic, recall_handle }).await?.id })
 }
 
 pub(super) async fn end_transaction<const COMMIT: bool>(
@@ -174,10 +185,11 @@ pub(super) async fn end_transaction<const COMMIT: bool>(
     )
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Checks {
     producer_group: Option<String>,
+    /// 15,000 unless given; 0 answers at once. Cut to 60,000.
     wait_ms: Option<u64>,
 }
 
@@ -186,7 +198,7 @@ pub(super) async fn transaction_checks(
     api: Native,
     Path(topic): Path<String>,
     Body(body): Body<Checks>,
-) -> Reply {
+) -> Reply<json::Checks> {
     let request = proto::CheckTransactionsRequest {
         topic,
         producer_group: body.producer_group.unwrap_or_default(),
@@ -196,10 +208,5 @@ pub(super) async fn transaction_checks(
     let mut batches =
         api.check_transactions(request).await?.ready_chunks(limits::DEFAULT_MAX_MESSAGES);
     let batch = tokio::time::timeout(wait, batches.next()).await.ok().flatten().unwrap_or_default();
-    let checks =
-        batch.into_iter().map(|proto::TransactionCheck { transaction_id, message, topic }| {
-            let message = json::Content::from(message.unwrap_or_default());
-            json!({"transaction_id": transaction_id, "topic": topic, "message": message})
-        });
-    reply(json!({"checks": checks.collect::<Vec<_>>()}))
+    reply(batch)
 }

@@ -1,4 +1,4 @@
-//! The HTTP API: JSON in and out around the [native operations](crate::native). `openapi.json` describes it.
+//! The HTTP API: JSON in and out around the [native operations](crate::native). `routes.rs` lists it.
 
 mod admin;
 mod extract;
@@ -6,28 +6,24 @@ mod failure;
 mod groups;
 mod leases;
 mod messages;
+mod openapi;
 mod probes;
+mod routes;
 mod users;
 mod values;
 
 use std::sync::Arc;
 
-use axum::{
-    Json, Router,
-    response::{IntoResponse, Response},
-    routing::{MethodRouter, delete, get, post, put},
-};
+use axum::{Json, Router};
 use holdfast_broker::{Broker, Code, Message};
-use http::{Method, Request, StatusCode, Uri, header::CONTENT_TYPE};
+use http::{Method, Request, StatusCode, Uri};
 use prometheus_client::registry::Registry;
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::failure::Failure;
+use crate::json;
 
-const OPENAPI: &str = include_str!("openapi.json");
-
-type Reply = Result<Response, Failure>;
+type Reply<T = json::Empty> = Result<Json<T>, Failure>;
 
 #[derive(Clone)]
 struct Shared(Arc<State>);
@@ -46,64 +42,11 @@ impl std::ops::Deref for Shared {
     }
 }
 
-fn routes() -> Vec<(&'static str, MethodRouter<Shared>)> {
-    vec![
-        ("/healthz", get(probes::alive)),
-        ("/readyz", get(probes::ready)),
-        ("/metrics", get(probes::metrics)),
-        ("/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], OPENAPI))),
-        ("/v1/cluster", get(admin::cluster)),
-        ("/v1/cluster/nodes/{node}", put(admin::add_node).delete(admin::remove_node)),
-        ("/v1/cluster/transfer-leader", post(admin::transfer_leader)),
-        ("/v1/users", get(users::users).post(users::create_user)),
-        ("/v1/users/{access_key}", delete(users::delete_user)),
-        ("/v1/users/{access_key}/grant", post(users::grant)),
-        ("/v1/users/{access_key}/revoke", post(users::revoke)),
-        ("/v1/users/{access_key}/rotate", post(users::rotate)),
-        ("/v1/users/{access_key}/quota", put(users::quota)),
-        ("/v1/audit", get(users::audit)),
-        ("/v1/topics", get(admin::topics)),
-        (
-            "/v1/topics/{topic}",
-            get(admin::topic)
-                .put(admin::put_topic)
-                .patch(admin::put_topic)
-                .delete(admin::delete_topic),
-        ),
-        ("/v1/topics/{topic}/preview", post(admin::preview_topic_change)),
-        ("/v1/topics/{topic}/preview-deletion", get(admin::preview_topic_deletion)),
-        ("/v1/topics/{topic}/messages", get(messages::find).post(messages::send)),
-        ("/v1/topics/{topic}/queues/{queue}/messages", get(messages::pull)),
-        ("/v1/topics/{topic}/queues/{queue}/offset", get(messages::find_offset)),
-        ("/v1/topics/{topic}/recall", post(messages::recall)),
-        ("/v1/topics/{topic}/transaction-checks", post(messages::transaction_checks)),
-        ("/v1/transactions/{transaction_id}/commit", post(messages::end_transaction::<true>)),
-        ("/v1/transactions/{transaction_id}/rollback", post(messages::end_transaction::<false>)),
-        ("/v1/groups", get(groups::list)),
-        ("/v1/groups/{group}", get(groups::info).put(groups::put).delete(groups::delete)),
-        ("/v1/groups/{group}/offsets/{topic}/{queue}", get(groups::offset).put(groups::commit)),
-        ("/v1/groups/{group}/seek", post(groups::seek)),
-        ("/v1/groups/{group}/heartbeat", post(groups::heartbeat)),
-        ("/v1/groups/{group}/leave", post(groups::leave)),
-        ("/v1/groups/{group}/lock", post(groups::lock)),
-        ("/v1/groups/{group}/unlock", post(groups::unlock)),
-        ("/v1/groups/{group}/receive", post(leases::receive)),
-        ("/v1/groups/{group}/ack", post(leases::ack)),
-        ("/v1/groups/{group}/nack", post(leases::nack)),
-        ("/v1/groups/{group}/extend", post(leases::extend)),
-        ("/v1/groups/{group}/release", post(leases::release)),
-        ("/v1/groups/{group}/retry", post(leases::retry)),
-        ("/v1/groups/{group}/dead-letters", get(leases::dead_letters)),
-        ("/v1/groups/{group}/dead-letters/replay", post(leases::replay)),
-        ("/v1/groups/{group}/dead-letters/drop", post(leases::drop_letters)),
-    ]
-}
-
 pub(crate) fn router(broker: Broker, registry: Registry, stopping: CancellationToken) -> Router {
     let state = State { broker, registry, stopping };
-    let router = routes()
-        .into_iter()
-        .fold(crate::console::router(), |router, (path, methods)| router.route(path, methods));
+    let operations = routes::sections().into_iter().flat_map(|(_, operations)| operations);
+    let router =
+        operations.fold(crate::console::router(), |router, it| router.route(it.path, it.router));
     router
         .fallback(no_such_path)
         .method_not_allowed_fallback(no_such_method)
@@ -152,33 +95,11 @@ pub(crate) fn encoded_size(message: &Message) -> usize {
     message.size() + in_body + texts.map(|text| escaped(text.as_bytes())).sum::<usize>()
 }
 
-fn reply(body: impl Serialize) -> Reply {
-    Ok(Json(body).into_response())
-}
-
-/// `{"name": [...]}`, with each item converted to `T`.
-fn list<T: Serialize>(name: &'static str, items: Vec<impl Into<T>>) -> Reply {
-    let items: Vec<T> = items.into_iter().map(Into::into).collect();
-    reply(std::collections::BTreeMap::from([(name, items)]))
+fn reply<T>(body: impl Into<T>) -> Reply<T> {
+    Ok(Json(body.into()))
 }
 
 /// The reply of an operation that has nothing to tell.
 fn done<T>(_: T) -> Reply {
-    reply(serde_json::json!({}))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    /// The cluster tests hold the methods and the shapes against a running node.
-    #[test]
-    fn the_description_has_every_path() {
-        let description: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
-        let described: BTreeSet<_> =
-            description["paths"].as_object().unwrap().keys().map(String::as_str).collect();
-        assert_eq!(described, routes().into_iter().map(|(path, _)| path).collect());
-    }
+    Ok(Json(json::Empty {}))
 }

@@ -1,18 +1,31 @@
 //! What supervisors and monitors ask for. None of it needs credentials or a leader.
 
-use axum::{extract::State, response::IntoResponse};
+use axum::{
+    extract::State,
+    response::{IntoResponse, Response},
+};
 use holdfast_broker::Code;
 use http::header::CONTENT_TYPE;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::{Reply, Shared, reply};
+use super::{
+    Failure, Reply, Shared,
+    openapi::{Draft, Part},
+    reply,
+};
 use crate::{metrics, native::Native};
 
-pub(super) async fn alive() -> Reply {
-    reply(json!({"status": "alive"}))
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Status {
+    status: &'static str,
 }
 
-pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
+pub(super) async fn alive() -> Reply<Status> {
+    reply(Status { status: "alive" })
+}
+
+pub(super) async fn ready(State(shared): State<Shared>) -> Reply<Status> {
     if shared.stopping.is_cancelled() || shared.broker.is_draining() {
         return Err(Code::Unavailable.because("this node is stopping").into());
     }
@@ -22,10 +35,25 @@ pub(super) async fn ready(State(shared): State<Shared>) -> Reply {
             .because("this node has no leader, or has not caught up")
             .into());
     }
-    reply(json!({"status": "ready"}))
+    reply(Status { status: "ready" })
 }
 
-pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Reply {
+pub(super) struct Scrape(String);
+
+impl IntoResponse for Scrape {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], self.0)
+            .into_response()
+    }
+}
+
+impl Part for Scrape {
+    fn describe(draft: &mut Draft<'_>) {
+        draft.reply::<String>("200", "application/openmetrics-text");
+    }
+}
+
+pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Result<Scrape, Failure> {
     api.session().check_admitted()?;
     // Some collectors read the store.
     let encoded = tokio::task::spawn_blocking(move || {
@@ -36,6 +64,5 @@ pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Reply 
         .ok()
         .flatten()
         .ok_or_else(|| Code::Unavailable.because("cannot gather the metrics"))?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
-        .into_response())
+    Ok(Scrape(text))
 }

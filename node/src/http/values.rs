@@ -1,7 +1,8 @@
 //! Values that several requests share.
 
 use holdfast_proto::v1::{Filter, Position};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Failure, failure::invalid};
 use crate::parse;
@@ -27,8 +28,8 @@ pub(super) fn time(text: &str) -> Result<u64, Failure> {
     parse::time(text).map_err(invalid)
 }
 
-/// A place in a queue.
-#[derive(Deserialize)]
+/// An offset, an RFC 3339 time, `earliest` or `latest`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected an offset, an RFC 3339 time, \"earliest\" or \"latest\"")]
 pub(super) enum Place {
     Offset(u64),
@@ -48,4 +49,9 @@ impl Place {
             },
         }
     }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Offset {
+    pub(super) offset: u64,
 }

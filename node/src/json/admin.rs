@@ -1,19 +1,22 @@
 //! Topics and the cluster.
 
 use holdfast_proto::v1 as proto;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::each;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Topic {
     name: String,
     queues: Vec<Queue>,
     retention_ms: u64,
+    /// 72 hours, and then until every group has finished a message.
     retention_default: bool,
     retention_bytes: u64,
     dedup_window_ms: u64,
     dedup_classic: bool,
+    /// Includes the pending messages.
     stored_bytes: u64,
     pending: Pending,
 }
@@ -46,17 +49,18 @@ impl From<proto::Topic> for Topic {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct Pending {
     delayed: u64,
     half: u64,
     bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Queue {
     queue: u32,
     min_offset: u64,
+    /// The next offset to be written.
     max_offset: u64,
 }
 
@@ -67,14 +71,16 @@ impl From<proto::topic::Queue> for Queue {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Cluster {
+    /// 16 hex digits. Null until the node has joined.
     cluster_id: Option<String>,
     node: u32,
     leader: Option<u32>,
     term: u64,
     held_pulls: u64,
     nodes: Vec<Node>,
+    /// Empty when the cluster is healthy.
     problems: Vec<String>,
     warnings: Vec<String>,
 }
@@ -95,13 +101,14 @@ impl From<proto::Cluster> for Cluster {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Node {
     id: u32,
     role: String,
     address: String,
     peer_address: String,
     reachable: bool,
+    /// Log entries that it has yet to apply.
     lag: u64,
     held_pulls: u64,
     version: String,

@@ -1,16 +1,18 @@
 //! Consumer groups, their leases and their dead letters.
 
 use holdfast_proto::v1 as proto;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Message, each, time};
+use super::{Error, Message, each, time};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Group {
     name: String,
     fifo: bool,
     max_attempts: u32,
     retry_delays_ms: Vec<u64>,
+    /// Messages delivered in a second. 0: no limit.
     max_rate: u64,
 }
 
@@ -21,13 +23,14 @@ impl From<proto::Group> for Group {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GroupInfo {
     #[serde(flatten)]
     group: Group,
     members: Vec<Member>,
     topics: Vec<GroupTopic>,
     dead_letters: u64,
+    /// Messages that retention deleted before the group had read them.
     missed: u64,
     refusals: Vec<Refusal>,
 }
@@ -46,7 +49,7 @@ impl From<proto::GroupInfo> for GroupInfo {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Refusal {
     reason: String,
     at: String,
@@ -58,7 +61,7 @@ impl From<proto::Refusal> for Refusal {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Member {
     id: String,
     protocol: String,
@@ -73,7 +76,7 @@ impl From<proto::GroupMember> for Member {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GroupTopic {
     topic: String,
     queues: Vec<GroupQueue>,
@@ -90,7 +93,7 @@ impl From<proto::GroupTopic> for GroupTopic {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GroupQueue {
     queue: u32,
     offset: Option<u64>,
@@ -107,10 +110,12 @@ impl From<proto::GroupQueue> for GroupQueue {
 }
 
 /// What a seek did.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Sought {
     moves: Vec<Move>,
+    /// Leases, waiting retries and replayed dead letters.
     forgotten: u64,
+    /// Those that stay, since the queues no longer have them.
     kept: u64,
 }
 
@@ -121,7 +126,7 @@ impl From<proto::SeekResponse> for Sought {
 }
 
 /// What a seek did in one queue.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Move {
     queue: u32,
     before: Option<u64>,
@@ -136,11 +141,12 @@ impl From<proto::seek_response::Move> for Move {
 }
 
 /// A leased message.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Delivery {
     #[serde(flatten)]
     message: Message,
     receipt: String,
+    /// From 1.
     attempt: u32,
 }
 
@@ -151,8 +157,9 @@ impl From<proto::Delivery> for Delivery {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct DeadLetter {
+    /// Where it was first sent.
     topic: String,
     #[serde(flatten)]
     message: Message,
@@ -165,7 +172,7 @@ impl From<proto::list_dead_letters_response::DeadLetter> for DeadLetter {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Replayed {
     replayed: u32,
     remaining: u64,
@@ -178,7 +185,7 @@ impl From<proto::ReplayDeadLettersResponse> for Replayed {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Dropped {
     dropped: u64,
     remaining: u64,
@@ -188,5 +195,22 @@ impl From<proto::DropDeadLettersResponse> for Dropped {
     fn from(value: proto::DropDeadLettersResponse) -> Self {
         let proto::DropDeadLettersResponse { dropped, remaining } = value;
         Self { dropped, remaining }
+    }
+}
+
+/// What became of one receipt.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Settled {
+    ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Error>,
+}
+
+impl From<Option<proto::Error>> for Settled {
+    fn from(error: Option<proto::Error>) -> Self {
+        Self {
+            ok: error.is_none(),
+            error: error.map(|proto::Error { code, message }| Error { code, message }),
+        }
     }
 }

@@ -5,16 +5,20 @@ use std::collections::BTreeMap;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use holdfast_proto::v1::{self as proto, PullStatus, outgoing_message::Visibility};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{each, time};
 
 /// A message to be sent. `null` is the same as an absent key.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a message object")]
 pub struct NewMessage {
+    /// The body, if it is UTF-8.
     body: Option<String>,
+    /// The body otherwise.
     body_base64: Option<String>,
+    /// A resend with the same id and content is stored once.
     id: Option<String>,
     queue: Option<u32>,
     tag: Option<String>,
@@ -26,19 +30,24 @@ pub struct NewMessage {
     transactional: Option<Transactional>,
     // What replies add is ignored, so that a message that was read can be sent again as it is.
     #[serde(rename = "offset")]
+    #[schemars(with = "Option<serde_json::Value>", description = "Ignored.")]
     _offset: Option<IgnoredAny>,
     #[serde(rename = "stored_at")]
+    #[schemars(with = "Option<serde_json::Value>", description = "Ignored.")]
     _stored_at: Option<IgnoredAny>,
     #[serde(rename = "receipt")]
+    #[schemars(with = "Option<serde_json::Value>", description = "Ignored.")]
     _receipt: Option<IgnoredAny>,
     #[serde(rename = "attempt")]
+    #[schemars(with = "Option<serde_json::Value>", description = "Ignored.")]
     _attempt: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 struct Transactional {
     producer_group: Option<String>,
+    /// 6,000 unless given.
     first_check_ms: Option<u64>,
 }
 
@@ -94,11 +103,13 @@ impl TryFrom<NewMessage> for proto::OutgoingMessage {
 }
 
 /// What the producer sent.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Content {
     id: String,
+    /// The body, if it is UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<String>,
+    /// The body otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_base64: Option<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -122,7 +133,7 @@ impl From<proto::Message> for Content {
 }
 
 /// A stored message.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Message {
     queue: u32,
     offset: u64,
@@ -144,14 +155,25 @@ impl From<proto::StoredMessage> for Message {
     }
 }
 
-/// `{"messages": [...]}`: the reply to a look-up or a receive.
-#[derive(Debug, Serialize)]
-pub struct Messages<T> {
-    pub messages: Vec<T>,
+/// A question about an undecided transaction.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Check {
+    transaction_id: String,
+    topic: String,
+    message: Content,
 }
 
-#[derive(Debug, Serialize)]
+impl From<proto::TransactionCheck> for Check {
+    fn from(
+        proto::TransactionCheck { transaction_id, message, topic }: proto::TransactionCheck,
+    ) -> Self {
+        Self { transaction_id, topic, message: message.unwrap_or_default().into() }
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct PullReply {
+    #[schemars(extend("enum" = ["found", "no_new_message", "no_matched_message", "offset_moved"]))]
     status: &'static str,
     next_offset: u64,
     min_offset: u64,
@@ -177,15 +199,17 @@ pub fn pull_status(status: PullStatus) -> &'static str {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SendResult {
     id: String,
     queue: u32,
+    /// Null for a delayed or half message.
     offset: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     recall_handle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     transaction_id: Option<String>,
+    /// Present if nothing new was stored.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     duplicate: bool,
 }

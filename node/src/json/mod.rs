@@ -7,11 +7,54 @@ mod group;
 mod message;
 mod user;
 
+use holdfast_broker::Code;
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{admin::*, group::*, message::*, user::*};
 use crate::parse::with_nearest_key;
+
+/// The reply of an operation that has nothing to tell.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Empty {}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Error {
+    /// Stable. Only `outcome_unknown` may have changed anything.
+    #[schemars(extend("enum" = Code::ALL.iter().map(|it| it.as_str()).collect::<Vec<_>>()))]
+    pub code: String,
+    pub message: String,
+}
+
+/// Replies that are one list under a name.
+macro_rules! listings {
+    ($($name:ident { $field:ident: $item:ty })*) => {$(
+        #[derive(Debug, Serialize, JsonSchema)]
+        pub struct $name {
+            pub $field: Vec<$item>,
+        }
+
+        impl<T: Into<$item>> From<Vec<T>> for $name {
+            fn from(items: Vec<T>) -> Self {
+                Self { $field: items.into_iter().map(Into::into).collect() }
+            }
+        }
+    )*};
+}
+
+listings! {
+    Topics { topics: Topic }
+    Groups { groups: GroupInfo }
+    Users { users: User }
+    AuditEvents { events: AuditEvent }
+    SendResults { results: SendResult }
+    Settlements { results: Settled }
+    Checks { checks: Check }
+    Messages { messages: Message }
+    Deliveries { messages: Delivery }
+    DeadLetters { messages: DeadLetter }
+}
 
 /// Reads one JSON object, after any byte order mark. An error names the key at fault, and for a
 /// misspelt one the nearest right one.

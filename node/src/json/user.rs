@@ -1,21 +1,25 @@
 //! Users, and the audit trail.
 
 use holdfast_proto::v1 as proto;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{each, time};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct User {
     access_key: String,
     grants: Vec<Grant>,
+    /// Over the whole cluster. 0: no limit.
     quota: Quota,
+    /// The size of the user's messages that are kept.
     stored_bytes: u64,
+    /// Until when the secret before the last rotation counts.
     old_secret_until: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct Quota {
     messages_per_second: u64,
     bytes_per_second: u64,
@@ -38,7 +42,7 @@ impl From<proto::User> for User {
 }
 
 /// The one reply that shows a secret.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct NewUser {
     #[serde(flatten)]
     user: User,
@@ -52,17 +56,19 @@ impl From<proto::CreateUserResponse> for NewUser {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     right: Right,
+    /// A pattern in which `*` stands for any text.
     #[serde(default)]
     topics: String,
+    /// Likewise. A new grant to `consume` or `administer` needs both.
     #[serde(default)]
     groups: String,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Right {
     /// Send messages
@@ -110,15 +116,18 @@ impl From<Right> for proto::Right {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct AuditEvent {
     number: u64,
     at: String,
+    /// Empty while there were no users, and for a node that acted on its own files.
     user: String,
     address: String,
     action: String,
     target: String,
+    /// The values before; null if there were none.
     old: Value,
+    /// The values after.
     new: Value,
 }
 

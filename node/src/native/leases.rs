@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Code, GroupName, Offset, QueueId, Receipt, ReceiveRequest, Result, Settlement, Start,
-    TopicName, limits,
+    Code, GroupName, Offset, QueueId, ReceiveRequest, Result, Settlement, Start, TopicName, limits,
 };
 use holdfast_proto::v1::{
     self as proto, list_dead_letters_response::DeadLetter, settle_request::Action,
@@ -56,24 +55,13 @@ impl Native {
                 );
             }
         };
-        let (given, limit) = (request.receipts.len(), limits::REPLY_MESSAGES);
-        if given > limit {
-            return Err(Code::TooLarge
-                .because(format_args!("the number of receipts is {given}; the limit is {limit}")));
-        }
-        let parsed: Vec<Result<Receipt>> =
-            request.receipts.iter().map(|receipt| receipt.parse()).collect();
-        let receipts = parsed.iter().flatten().copied().collect();
-        let mut settled = self
+        let settled = self
             .session
-            .settle(&GroupName::new(&request.group)?, receipts, settlement)
-            .await?
-            .into_iter();
-        let results = parsed.into_iter().map(|parsed| {
-            let result =
-                parsed.and_then(|_| settled.next().expect("the broker answers each receipt"));
-            proto::settle_response::Result { error: result.err().map(convert::error) }
-        });
+            .settle_given(&GroupName::new(&request.group)?, &request.receipts, settlement)
+            .await?;
+        let results = settled
+            .into_iter()
+            .map(|it| proto::settle_response::Result { error: it.err().map(convert::error) });
         Ok(proto::SettleResponse { results: results.collect() })
     }
 

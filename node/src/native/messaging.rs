@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{Stream, stream};
 use holdfast_broker::{
     CheckScope, Code, GroupName, Message, Need, Offset, Outcome, Outgoing, PullRequest, PullStatus,
-    QueueId, Result, SendRequest, Sent, Sequence, TopicName, Visibility,
+    QueueId, Result, SendRequest, Sent, Sequence, TopicName, Visibility, limits::millis,
 };
 use holdfast_proto::v1::{
     self as proto, find_messages_request::By, outgoing_message, send_result, send_stream_response,
@@ -153,7 +153,6 @@ impl Native {
     }
 
     pub(crate) async fn ping(&self, _: proto::PingRequest) -> Result<proto::PingResponse> {
-        let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         let replica = self.broker.replica();
         Ok(proto::PingResponse {
             node: self.broker.config().raft.node,

@@ -10,13 +10,13 @@ mod users;
 
 use std::net::SocketAddr;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_broker::{Backlog, Broker, Code, Credentials, Result, Secret, Session, Tab};
-use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
-use holdfast_rocketmq::Connection;
-use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
-
 pub(crate) use self::admin::role_name;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use holdfast_broker::{
+    Backlog, Broker, Code, Connection, Credentials, Result, Secret, Session, Tab,
+};
+use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
+use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 
 /// The operations, for one caller.
 #[derive(Clone)]

@@ -4,8 +4,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::Router;
-use holdfast_broker::{Broker, Peer, Room};
-use holdfast_rocketmq::{Connection, Remoting};
+use holdfast_broker::{Broker, Connection, Room};
+use holdfast_rocketmq::Remoting;
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Guard, Watcher,
-    authority::Mended,
+    mended::Mended,
     request::Link,
     sniff::{Protocol, first_request, sniff},
     socket::{Growing, Socket},
@@ -77,7 +77,7 @@ impl Frontends {
     pub(super) async fn converse(
         self: &Arc<Self>,
         stream: TcpStream,
-        connection: Connection,
+        mut connection: Connection,
         tls: TlsAcceptor,
         watch: Arc<Watch>,
     ) -> anyhow::Result<()> {
@@ -87,10 +87,10 @@ impl Frontends {
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
 
         let (protocol, stream) = self.greeting(sniff(Socket::new(stream, watch.clone()))).await?;
-        let (frontends, peer) = (self.clone(), Peer::new(connection.peer));
+        let frontends = self.clone();
         if protocol != Protocol::Tls {
             choose_close(protocol, stream.get_ref())?;
-            let link = Link { frontends, connection, peer, secure: !self.require_tls, watch };
+            let link = Link { frontends, connection, secure: !self.require_tls, watch };
             return self.speak(protocol, Box::new(stream), link).await;
         }
         let _room = self.grow(&watch, TLS_BYTES).await?;
@@ -101,9 +101,8 @@ impl Frontends {
                 Ok((protocol, Box::new(stream)))
             }))
             .await?;
-        let connection = Connection { tls: true, ..connection };
-        self.speak(protocol, stream, Link { frontends, connection, peer, secure: true, watch })
-            .await
+        connection.tls = true;
+        self.speak(protocol, stream, Link { frontends, connection, secure: true, watch }).await
     }
 
     async fn grow(&self, watch: &Watch, bytes: usize) -> anyhow::Result<Room> {
@@ -131,7 +130,8 @@ impl Frontends {
         stream: Box<dyn Stream>,
         link: Link,
     ) -> anyhow::Result<()> {
-        let (connection, secure, watch) = (link.connection, link.secure, link.watch.clone());
+        let (connection, secure, watch) =
+            (link.connection.clone(), link.secure, link.watch.clone());
         let link = Arc::new(link);
         let service = service_fn(move |request| link.clone().answer(request));
         // Boxed, so that each connection pays for the state of its own protocol alone.
@@ -174,9 +174,8 @@ impl Frontends {
         }
     }
 
-    /// Most gRPC libraries wait for our settings, and then stay with the first address that gave them, however its
-    /// calls fail. So a node that is not serving gives them only to a client that asks something unprompted, as
-    /// Holdfast's own does. The others find the connection closed, and try their next address.
+    /// A node that is not serving gives its settings only to a client that asks something unprompted, as Holdfast's
+    /// own does. The others find the connection closed, and try their next address.
     async fn turn_away_if_idle(&self, stream: Box<dyn Stream>) -> anyhow::Result<Box<dyn Stream>> {
         if *self.serving.borrow() {
             return Ok(stream);
@@ -197,10 +196,9 @@ impl Frontends {
     }
 }
 
-/// Classic RocketMQ connections end in a reset, also when the process is killed: see [`Remoting::serve`].
 fn choose_close(protocol: Protocol, socket: &Socket) -> std::io::Result<()> {
     match protocol {
-        Protocol::Remoting => SockRef::from(&socket.tcp).set_linger(Some(Duration::ZERO)),
+        Protocol::Remoting => SockRef::from(&socket.tcp).set_linger(Remoting::LINGER),
         Protocol::Tls | Protocol::Http1 | Protocol::Http2 => Ok(()),
     }
 }

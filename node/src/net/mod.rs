@@ -1,9 +1,9 @@
 //! The client ports. Each one speaks every protocol, with TLS or without.
 
-mod authority;
 mod connection;
 mod descriptors;
 mod guard;
+mod mended;
 mod reply;
 mod request;
 mod sniff;
@@ -12,16 +12,15 @@ mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+pub(crate) use self::{connection::Frontends, guard::Guard, watch::Watcher};
 use anyhow::{Context, Result};
-use holdfast_rocketmq::Connection;
+use holdfast_broker::Connection;
 use tokio::{
     net::{TcpListener, TcpSocket, lookup_host},
     sync::Semaphore,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
-
-pub(crate) use self::{connection::Frontends, guard::Guard, watch::Watcher};
 
 /// Deep enough for every client of a dead node to arrive at once. The system may cut it.
 const BACKLOG: u32 = 4096;
@@ -129,7 +128,7 @@ impl Door {
                 continue;
             };
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            let connection = Connection { listener: index, peer, tls: false };
+            let connection = Connection::new(index, peer);
             let (frontends, tls) = (self.frontends.clone(), self.tls.clone());
             self.tasks.spawn(async move {
                 frontends.metrics.connections.inc();

@@ -7,9 +7,8 @@ use axum::{
     response::{IntoResponse, Response},
     routing::future::RouteFuture,
 };
-use holdfast_broker::{Code, Peer, Result, Session, Tab};
+use holdfast_broker::{Code, Connection, Result, Session, Tab};
 use holdfast_proto::v1::ERROR_CODE_KEY;
-use holdfast_rocketmq::Connection;
 use http::{
     HeaderValue, Request, Version,
     header::{CONNECTION, CONTENT_TYPE, EXPECT, X_CONTENT_TYPE_OPTIONS},
@@ -27,7 +26,6 @@ const REQUEST_BYTES: usize = 6 << 10;
 pub(super) struct Link {
     pub(super) frontends: Arc<Frontends>,
     pub(super) connection: Connection,
-    pub(super) peer: Peer,
     /// False for a connection that lacks the TLS that this node requires.
     pub(super) secure: bool,
     pub(super) watch: Arc<Watch>,
@@ -83,12 +81,14 @@ impl Link {
         let session = match method {
             Some(Method { is_rocketmq: true, .. }) => broker.session_on(
                 &tab,
-                &self.peer,
+                &self.connection,
                 holdfast_rocketmq::grpc::credentials(request.headers()),
             ),
-            Some(_) => broker.session_on(&tab, &self.peer, native::credentials(request.headers())),
+            Some(_) => {
+                broker.session_on(&tab, &self.connection, native::credentials(request.headers()))
+            }
             None => broker
-                .session_on(&tab, &self.peer, native::credentials(request.headers()))
+                .session_on(&tab, &self.connection, native::credentials(request.headers()))
                 .with_encoded_size(rest::encoded_size),
         };
         if let Err(error) = self.check(&request, method.is_some()) {
@@ -108,7 +108,7 @@ impl Link {
             Some(method) => method.refusal(request.headers(), error),
             None => rest::Failure::from(error).into_response(),
         })?;
-        request.extensions_mut().insert(self.connection);
+        request.extensions_mut().insert(self.connection.clone());
         request.extensions_mut().insert(session);
         Ok(match method {
             Some(_) => grpc.clone().call(request.map(|()| body)),

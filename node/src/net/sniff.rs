@@ -7,11 +7,10 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
+use holdfast_rocketmq::{Remoting, grpc::has_request};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
 pub(super) const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-pub(super) const HEADERS_FRAME: u8 = 1;
-pub(super) const FRAME_HEAD_BYTES: usize = 9;
 /// Far more than the few small frames that come before a first request.
 const OPENING_BYTES: usize = 4096;
 
@@ -30,8 +29,7 @@ pub(super) enum Protocol {
 fn recognise(first: &[u8]) -> Option<Protocol> {
     match first {
         [0x16, ..] => Some(Protocol::Tls),
-        // The high byte of a frame's length, which stays below 32 MiB.
-        [0x00 | 0x01, ..] => Some(Protocol::Remoting),
+        [byte, ..] if Remoting::may_open_with(*byte) => Some(Protocol::Remoting),
         _ if first.starts_with(HTTP2_PREFACE) => Some(Protocol::Http2),
         _ if HTTP2_PREFACE.starts_with(first) => None,
         _ => Some(Protocol::Http1),
@@ -56,23 +54,12 @@ pub(super) async fn sniff<S: AsyncRead + Unpin>(
 /// Reads an HTTP/2 connection as far as its first request. The stream returned gives those bytes again.
 pub(super) async fn first_request<S: AsyncRead + Unpin>(mut stream: S) -> io::Result<Rewound<S>> {
     let mut first = Vec::new();
-    while !has_request(&first) {
+    while !has_request(first.get(HTTP2_PREFACE.len()..).unwrap_or_default()) {
         if first.len() > OPENING_BYTES || stream.read_buf(&mut first).await? == 0 {
             return Err(io::ErrorKind::InvalidData.into());
         }
     }
     Ok(Rewound { first: first.into(), stream })
-}
-
-fn has_request(opening: &[u8]) -> bool {
-    let mut frame = HTTP2_PREFACE.len();
-    while let Some(&[high, middle, low, kind, ..]) = opening.get(frame..) {
-        if kind == HEADERS_FRAME {
-            return true;
-        }
-        frame += FRAME_HEAD_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
-    }
-    false
 }
 
 pub(super) struct Rewound<S> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_broker::{GroupName, Member, MemberId, Protocol, Session, TopicName};
+use holdfast_broker::{Connection, GroupName, Member, MemberId, Protocol, Session, TopicName};
 use holdfast_proto::rocketmq::{Code, Resource, Status};
 use tonic::Request;
 
@@ -11,7 +11,6 @@ use super::{
     status::{Failure, Result},
     time,
 };
-use crate::Connection;
 
 /// Left of a call's deadline for its reply to arrive in.
 const REPLY_TIME: Duration = Duration::from_millis(200);
@@ -45,10 +44,11 @@ impl Call {
         }
         Self {
             session,
-            connection: *request
+            connection: request
                 .extensions()
-                .get()
-                .expect("the listener describes each connection"),
+                .get::<Connection>()
+                .expect("the listener describes each connection")
+                .clone(),
             quirks: Quirks::of(header("x-mq-language"), header("x-mq-client-version")),
             client_id: header("x-mq-client-id").to_owned(),
             timeout,

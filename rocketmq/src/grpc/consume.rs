@@ -154,13 +154,7 @@ async fn settle(
     handles: &[&str],
     settlement: Settlement,
 ) -> Result<Vec<Result<()>>> {
-    let parsed: Vec<broker::Result<broker::Receipt>> =
-        handles.iter().map(|handle| handle.parse()).collect();
-    let receipts: Vec<_> = parsed.iter().flatten().copied().collect();
-    let mut settled = call.session.settle(group, receipts, settlement).await?.into_iter();
-    let outcomes = parsed
-        .into_iter()
-        .map(|receipt| receipt.and_then(|_| settled.next().expect("one for each receipt")));
+    let outcomes = call.session.settle_given(group, handles, settlement).await?.into_iter();
     Ok(outcomes
         .map(|outcome| outcome.map_err(|error| Failure::new(Code::InvalidReceiptHandle, error)))
         .collect())

@@ -12,6 +12,7 @@
 //! which no client makes.
 
 mod addresses;
+mod authority;
 mod call;
 mod consume;
 mod delivered;
@@ -33,10 +34,13 @@ use holdfast_proto::{
 };
 use tonic::codegen::http::HeaderMap;
 
-pub use self::service::Messaging;
+pub use self::{
+    authority::{AuthorityMender, has_request},
+    service::Messaging,
+};
 use self::{quirks::Quirks, status::Failure};
 
-/// The service. Each request must carry in its extensions a [`Connection`](crate::Connection), and a
+/// The service. Each request must carry in its extensions a [`Connection`](holdfast_broker::Connection), and a
 /// [`Session`](holdfast_broker::Session) with its [`credentials`].
 pub fn service(broker: Broker) -> MessagingServiceServer<Messaging> {
     MessagingServiceServer::new(Messaging::new(broker))
@@ -46,6 +50,11 @@ pub fn service(broker: Broker) -> MessagingServiceServer<Messaging> {
 /// What a call's headers show.
 pub fn credentials(headers: &HeaderMap) -> Credentials {
     signature::credentials(text(headers, "authorization"), text(headers, "x-mq-date-time"))
+}
+
+/// Whether a call's path is this protocol's.
+pub fn serves(path: &str) -> bool {
+    path.starts_with("/apache.rocketmq.v2.")
 }
 
 /// The reply to a call that is refused unread. It fits every call, since each reply has its status first.

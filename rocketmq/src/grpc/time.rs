@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use holdfast_broker::limits::millis;
 use prost_types::Timestamp;
 
 pub(super) fn now_ms() -> u64 {
@@ -41,10 +42,6 @@ pub(super) fn timeout(header: &str) -> Option<Duration> {
         _ => return None,
     };
     Some(unit * count.parse().ok()?)
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

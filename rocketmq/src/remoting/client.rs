@@ -8,7 +8,7 @@ use std::{
 };
 
 use holdfast_broker::{
-    Account, Credentials, Filter, GroupName, MemberId, Peer, Result, Session, Tab, TopicName,
+    Account, Connection, Credentials, Filter, GroupName, MemberId, Result, Session, Tab, TopicName,
 };
 use parking_lot::Mutex;
 use tokio::{net::lookup_host, sync::mpsc, time::timeout};
@@ -18,14 +18,12 @@ use super::{
     Node,
     wire::{Command, record::NO_HOST},
 };
-use crate::Connection;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Client {
     pub(super) node: Arc<Node>,
     pub(super) connection: Connection,
-    peer: Peer,
     /// This node's address, as records and offset ids carry it.
     pub(super) store_host: SocketAddrV4,
     /// Requests to the client.
@@ -58,7 +56,6 @@ impl Client {
         Self {
             node: Arc::clone(node),
             connection,
-            peer: Peer::new(connection.peer),
             store_host: resolve(address).await.unwrap_or(NO_HOST),
             notices,
             consumers: Mutex::default(),
@@ -69,7 +66,7 @@ impl Client {
     }
 
     pub(super) fn session(&self, tab: &Tab, credentials: Credentials) -> Session {
-        self.node.broker.session_on(tab, &self.peer, credentials)
+        self.node.broker.session_on(tab, &self.connection, credentials)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{io, mem, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use holdfast_broker::{Account, Room};
+use holdfast_broker::{Account, Connection, Room};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
@@ -19,7 +19,6 @@ use super::{
     roster,
     wire::{self, Command, Malformed},
 };
-use crate::Connection;
 
 /// How long the open requests of a closing connection have to be answered.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -54,7 +53,7 @@ pub(super) async fn serve(
         () = wind_down(&client.0, &open) => {}
         _ = write(output, replied, noticed) => {}
         outcome = read(input, &client.0, &open, replies) => if let Err(error) = outcome {
-            tracing::debug!(peer = %connection.peer, %error, "closed a RocketMQ connection");
+            tracing::debug!(peer = %client.0.connection.peer, %error, "closed a RocketMQ connection");
         }
     }
 }

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use holdfast_broker::{Code, Result, Visibility};
+use holdfast_broker::{Code, Result, Visibility, limits::DELAY_LADDER_SECONDS};
 
 use super::wire::properties::{PRODUCER_GROUP, Properties, TRANSACTIONAL};
 
-const LEVEL_SECONDS: [u64; 18] =
-    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
-
 /// The delay of a level, counted from 1. A level past the last counts as the last.
 pub(super) fn of_level(level: u64) -> Duration {
-    let reached = LEVEL_SECONDS.iter().zip(1..=level).last();
+    let reached = DELAY_LADDER_SECONDS.iter().zip(1..=level).last();
     reached.map_or(Duration::ZERO, |(seconds, _)| Duration::from_secs(*seconds))
 }
 

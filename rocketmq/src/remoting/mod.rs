@@ -31,7 +31,7 @@ mod wire;
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_broker::{Account, Broker};
+use holdfast_broker::{Account, Broker, Connection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::{sleep, timeout},
@@ -42,7 +42,6 @@ use tokio_util::{
 };
 
 use self::{roster::Roster, topology::Topologies};
-use crate::Connection;
 
 /// Nodes ask about each other once a second. Sent away any sooner, a consumer would be sent straight back.
 const NEWS_DELAY: Duration = Duration::from_millis(1500);
@@ -66,6 +65,14 @@ struct Node {
 }
 
 impl Remoting {
+    /// For the sockets of [`serve`](Self::serve), so that they end in a reset, also when the process is killed.
+    pub const LINGER: Option<Duration> = Some(Duration::ZERO);
+
+    /// Whether a connection's first byte can be this protocol's: the high one of a length below 32 MiB.
+    pub fn may_open_with(byte: u8) -> bool {
+        byte <= 1
+    }
+
     /// Must be called within a Tokio runtime.
     pub fn new(broker: Broker) -> Self {
         let node = Arc::new(Node {

@@ -5,19 +5,11 @@
 //! on the wire: frames keep their lengths, and the HPACK table holds no less than the client thinks it does.
 //! A connection whose first authority is sound is not looked at again.
 
-use std::{
-    io,
-    pin::{Pin, pin},
-    task::{Context, Poll, ready},
-};
-
-use bytes::{Buf, BytesMut};
 use httlib_huffman::DecoderSpeed;
-use http::uri::Authority;
-use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use tonic::codegen::http::uri::Authority;
 
-use super::sniff::{FRAME_HEAD_BYTES, HEADERS_FRAME, HTTP2_PREFACE, write_through};
-
+const HEAD_BYTES: usize = 9;
+const HEADERS_FRAME: u8 = 1;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 const HUFFMAN: u8 = 0x80;
@@ -26,35 +18,43 @@ const AUTHORITY_INDEX: usize = 1;
 /// A longer HEADERS frame passes as it is.
 const HELD_BYTES: usize = 16 << 10;
 
-/// What an HTTP/2 client sends, from its preface on.
-pub(super) struct Mended<S> {
-    stream: S,
-    held: BytesMut,
-    /// How many of the next bytes, held or not, may pass. `usize::MAX`: all that will ever come.
-    cleared: usize,
+/// Goes through the frames that an HTTP/2 client sends after its preface.
+#[derive(Default)]
+pub struct AuthorityMender {
     has_mended: bool,
 }
 
-impl<S> Mended<S> {
-    pub(super) fn new(stream: S) -> Self {
-        Self { stream, held: BytesMut::new(), cleared: HTTP2_PREFACE.len(), has_mended: false }
-    }
-
-    /// Clears the next frame, if enough of it is held.
-    fn clear_frame(&mut self) -> Option<()> {
-        let &[high, middle, low, kind, flags, ..] = self.held.first_chunk::<FRAME_HEAD_BYTES>()?;
-        let mut length = FRAME_HEAD_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
-        if kind == HEADERS_FRAME && length <= HELD_BYTES {
-            let payload = self.held.get_mut(FRAME_HEAD_BYTES..length)?;
-            let start = usize::from(flags & PADDED != 0) + 5 * usize::from(flags & PRIORITY != 0);
-            self.has_mended |= payload.get_mut(start..).and_then(mend).is_some();
-            if !self.has_mended {
-                length = usize::MAX;
-            }
+impl AuthorityMender {
+    /// Mends the frame that `held` begins with, and returns how many bytes may pass, held or not: `usize::MAX` for
+    /// all that will ever come. `None` while more of the frame is needed.
+    pub fn clear_frame(&mut self, held: &mut [u8]) -> Option<usize> {
+        let (kind, flags, length) = head(held)?;
+        if kind != HEADERS_FRAME || length > HELD_BYTES {
+            return Some(length);
         }
-        self.cleared = length;
-        Some(())
+        let payload = held.get_mut(HEAD_BYTES..length)?;
+        let start = usize::from(flags & PADDED != 0) + 5 * usize::from(flags & PRIORITY != 0);
+        self.has_mended |= payload.get_mut(start..).and_then(mend).is_some();
+        Some(if self.has_mended { length } else { usize::MAX })
     }
+}
+
+/// Whether the frames after a preface have reached a request. Most gRPC libraries send none before they have the
+/// server's settings, and then stay with the first address that gave them, however its calls fail.
+pub fn has_request(mut frames: &[u8]) -> bool {
+    while let Some((kind, _, length)) = head(frames) {
+        if kind == HEADERS_FRAME {
+            return true;
+        }
+        frames = frames.get(length..).unwrap_or_default();
+    }
+    false
+}
+
+/// A frame's kind, flags and whole length.
+fn head(frame: &[u8]) -> Option<(u8, u8, usize)> {
+    let &[high, middle, low, kind, flags, ..] = frame.first_chunk::<HEAD_BYTES>()?;
+    Some((kind, flags, HEAD_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize))
 }
 
 /// Overwrites the authority in a header block. `None` if none is spelled out there, or it is sound.
@@ -116,40 +116,8 @@ fn string(block: &[u8], at: &mut usize) -> Option<Vec<u8>> {
     httlib_huffman::decode(bytes, &mut plain, DecoderSpeed::OneBit).ok().map(|()| plain)
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Mended<S> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        if this.cleared == usize::MAX && this.held.is_empty() {
-            this.held = BytesMut::new();
-            return Pin::new(&mut this.stream).poll_read(cx, into);
-        }
-        while this.held.is_empty() || this.cleared == 0 && this.clear_frame().is_none() {
-            this.held.reserve(HELD_BYTES);
-            // Safe to abandon: it reads nothing unless it is ready.
-            if ready!(pin!(this.stream.read_buf(&mut this.held)).poll(cx))? == 0 {
-                return Poll::Ready(Ok(()));
-            }
-        }
-        let length = this.cleared.min(this.held.len()).min(into.remaining());
-        into.put_slice(&this.held[..length]);
-        this.held.advance(length);
-        if this.cleared != usize::MAX {
-            this.cleared -= length;
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-write_through!(Mended);
-
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncWriteExt;
-
     use super::*;
 
     const LIST: &[u8] = b"10.0.0.1:1;10.0.0.2:2";
@@ -162,27 +130,24 @@ mod tests {
         [&[0, 0, length(&block), HEADERS_FRAME, 4, 0, 0, 0, 1], &block[..], data].concat()
     }
 
-    #[tokio::test]
-    async fn an_unsound_authority_is_overwritten_and_nothing_else_changes() {
+    #[test]
+    fn an_unsound_authority_is_overwritten_and_nothing_else_changes() {
         let mut coded = Vec::new();
         httlib_huffman::encode(LIST, &mut coded).unwrap();
         let (indexed, spelled) = (&b"\x41"[..], &b"\x40\x0a:authority"[..]);
         let blank = |name, like: &[u8]| request(name, 0, &vec![b'-'; like.len()]);
         let sound_first = [request(indexed, 0, b"10.0.0.1:1"), request(indexed, 0, LIST)].concat();
-        for (case, sent, want) in [
+        for (case, mut sent, want) in [
             ("as Go", request(indexed, HUFFMAN, &coded), blank(indexed, &coded)),
             ("as Python", request(spelled, 0, LIST).repeat(2), blank(spelled, LIST).repeat(2)),
             ("sound at first", sound_first.clone(), sound_first),
             ("cut short", request(b"\x41\x7f", 0x7f, b""), request(b"\x41\x7f", 0x7f, b"")),
         ] {
-            for piece in [1, 7, 1000] {
-                let (mut client, server) = tokio::io::duplex(piece);
-                let sent = [HTTP2_PREFACE, &sent].concat();
-                tokio::spawn(async move { client.write_all(&sent).await });
-                let mut read = Vec::new();
-                Mended::new(server).read_to_end(&mut read).await.unwrap();
-                assert_eq!(read, [HTTP2_PREFACE, &want].concat(), "{case}, {piece} at a time");
+            let (mut mender, mut at) = (AuthorityMender::default(), 0);
+            while let Some(length) = sent.get_mut(at..).and_then(|held| mender.clear_frame(held)) {
+                at = at.saturating_add(length);
             }
+            assert_eq!(sent, want, "{case}");
         }
     }
 }
