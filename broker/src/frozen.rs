@@ -17,10 +17,7 @@ use holdfast_queue::{
 };
 use holdfast_storage::{DataDir, FORMAT_VERSION, Options, Read, Store};
 
-use crate::{
-    machine::{Audience, Machine},
-    *,
-};
+use crate::*;
 
 const DAY: Duration = Duration::from_hours(24);
 const SECRET: &str = "not a real secret";
@@ -304,7 +301,7 @@ fn entries_of_format_1_give_what_they_gave_then() {
 
         // The replica alone, since a broker would go on to write entries of its own.
         tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let machine = Machine::new(store.clone(), Audience::new(1));
+            let machine = crate::offline_machine(&store);
             let (replica, _) =
                 holdfast_raft::start(Default::default(), store.clone(), machine).await.unwrap();
             replica.serving().wait_for(|serving| *serving).await.unwrap();

@@ -44,6 +44,7 @@ pub use holdfast_queue::{
     offline::{LostMessages, lost_messages, messages_in, stored_topics},
 };
 pub use holdfast_raft::Role;
+pub use machine::offline_machine;
 pub use session::{
     Assignment, AuditQuery, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue,
     GroupTopic, LettersTaken, Loss, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,

@@ -95,6 +95,15 @@ impl holdfast_raft::Machine for Machine {
         self.audience.wake(wakeups);
         Ok(())
     }
+
+    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
+        holdfast_queue::begin_history(txn, index)
+    }
+}
+
+/// The state machine, for work on the store of a node that is not running.
+pub fn offline_machine(store: &Arc<Store>) -> impl holdfast_raft::Machine + use<> {
+    Machine::new(Arc::clone(store), Audience::new(1))
 }
 
 impl Audience {

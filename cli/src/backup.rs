@@ -139,7 +139,10 @@ impl Restore {
         config::check_peers(&peers, id).map_err(anyhow::Error::msg)?;
         let backup = open(&file, "restoring")?;
         let time = json::time(backup.header().time_ms);
-        let fill = |store: &_| offline::restore(store, backup, &peers.into_iter().collect());
+        let fill = |store: &_| {
+            let machine = holdfast_broker::offline_machine(store);
+            offline::restore(store, backup, &peers.into_iter().collect(), machine)
+        };
         let restored = DataDir::lock(&data_dir)?.create_filled(id, &Options::default(), fill);
         restored.with_context(|| format!("cannot restore {}", file.display()))?;
         output::write(

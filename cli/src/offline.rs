@@ -131,7 +131,7 @@ impl Recover {
             json::time(log.time_ms),
         ));
         self.confirmation.ask(&format!("make node {node} the only voter of a new cluster"))?;
-        offline::refound(&store, &log.members)?;
+        offline::refound(&store, &log.members, holdfast_broker::offline_machine(&store))?;
         let next = "Start it, then start the other nodes empty, or after `holdfast rejoin`.";
         output::write(
             output::line(format_args!("Node {node} is now the only voter. {next}")).as_bytes(),

@@ -15,7 +15,7 @@ use holdfast_client::proto;
 use holdfast_node::{config, json};
 use holdfast_raft::{
     offline,
-    salvage::{self, Losses},
+    salvage::{self, Losses, LostEnd},
 };
 use holdfast_storage::{DataDir, Error, OpenError, Options, Wreck};
 
@@ -67,12 +67,13 @@ impl Args {
         }
         let ((losses, messages, cluster), aside) =
             dir.replace_with_filled(node, &Options::default(), |store| {
-                let losses = salvage::salvage(&wreck, store)?;
+                let losses =
+                    salvage::salvage(&wreck, store, holdfast_broker::offline_machine(store))?;
                 offline::verify(store)?;
                 let messages = holdfast_broker::lost_messages(store, &losses.applied.lost_entries)?;
                 Ok((losses, messages, store.identity().cluster.unwrap_or_default()))
             })?;
-        output::write(report(&losses, &messages, wreck.ends_early()).as_bytes())?;
+        output::write(report(&losses, &messages).as_bytes())?;
         if let Some(exported) = export(&wreck, losses.doubtful, path)? {
             say(
                 "The writes after the loss are applied anew: they may get other offsets, or be refused.",
@@ -95,7 +96,7 @@ fn is_damage(error: &anyhow::Error) -> bool {
         || matches!(error.downcast_ref(), Some(Error::Damaged(_) | Error::Bug(_)))
 }
 
-fn report(losses: &Losses, messages: &LostMessages, ends_early: bool) -> String {
+fn report(losses: &Losses, messages: &LostMessages) -> String {
     let mut text = String::new();
     if !messages.queued.is_empty() {
         let rows = messages.queued.iter().map(|(topic, queue, offsets)| {
@@ -122,7 +123,7 @@ fn report(losses: &Losses, messages: &LostMessages, ends_early: bool) -> String 
                 unapplied.len()
             )
         }),
-        ends_early.then(|| "Lost: the last writes before the node stopped.".into()),
+        losses.end.map(lost_end),
         losses.applied.lost_expiring.then(|| {
             "Lost: part of the index by which messages are looked up and repeats are matched.".into()
         }),
@@ -131,12 +132,28 @@ fn report(losses: &Losses, messages: &LostMessages, ends_early: bool) -> String 
     if text.is_empty() { output::line("Nothing is lost.") } else { text }
 }
 
+fn lost_end(LostEnd { entries, kept_until_ms }: LostEnd) -> String {
+    let what = match kept_until_ms {
+        Some(ms) => format!(
+            "the last writes before the node stopped, all that came after {}",
+            json::time(ms)
+        ),
+        None => "everything. No topic, message, offset or user is left".into(),
+    };
+    match entries {
+        0 => format!("Lost: {what}."),
+        _ => format!(
+            "Lost: {what}. That is {entries} or more log entries, each of which may hold many messages."
+        ),
+    }
+}
+
 /// Writes the messages in these entries to a file for each topic, and says so if there are any.
 fn export(wreck: &Wreck, entries: Range<u64>, data_dir: &Path) -> Result<Option<String>> {
     let mut folders = (1..).map(|number| data_dir.join(format!("salvaged-{number}")));
     let folder = folders.find(|folder| !folder.exists()).context("no name is free")?;
     let (mut files, mut count) = (BTreeMap::new(), 0_u64);
-    for entry in entries.filter_map(|index| wreck.entry(index)) {
+    for entry in wreck.entries(entries) {
         for (topic, message) in holdfast_broker::messages_in(entry.index, entry.payload)? {
             // Well below any limit on open files.
             if files.len() >= 128 {

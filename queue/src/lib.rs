@@ -30,5 +30,5 @@ pub mod tables;
 pub mod unacked;
 pub mod view;
 
-pub use apply::{Effects, Stamp, StateMachine};
+pub use apply::{Effects, Stamp, StateMachine, begin_history};
 pub use audit::{Actor, AuditEvent, Change};

@@ -22,6 +22,8 @@ pub struct Rules {
     pub seeks_clear_their_queues: bool,
     /// A commit beyond a queue's end does not move its group.
     pub keeps_offsets_in_queues: bool,
+    /// A delivery is named by its entry's index, which no other history of the cluster uses. A count would recur.
+    pub names_deliveries_by_entry: bool,
     /// Limits that all groups or topics share. Today each has its own, so that none can starve the rest.
     pub shared_limits: Option<SharedLimits>,
 }
@@ -42,6 +44,7 @@ impl Rules {
         counts_running_time: true,
         seeks_clear_their_queues: true,
         keeps_offsets_in_queues: true,
+        names_deliveries_by_entry: true,
         shared_limits: None,
     };
 }

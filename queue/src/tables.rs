@@ -128,6 +128,8 @@ pub struct TotalsRow {
     /// The number of the last audit event, and how many are kept.
     pub last_event: u64,
     pub events: u64,
+    /// Lower generations are from before a restore, a recovery or a salvage.
+    pub first_generation: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -402,7 +404,7 @@ pub struct LeaseRow {
     pub message: Leasable,
     /// Deliveries that count towards the group's limit.
     pub attempts: u32,
-    /// All deliveries. A receipt names one.
+    /// Names the last delivery, as its receipt does. It grows with each.
     pub deliveries: u64,
     /// When it may be delivered again.
     pub visible_ms: u64,

@@ -32,6 +32,13 @@ pub trait Machine: Send + 'static {
 
     /// Rebuilds what is kept in memory, at the start and after a snapshot has replaced the state.
     fn reload(&mut self) -> Result<()>;
+
+    /// Readies the state of a stopped node, which is its only copy, for a new cluster whose log begins at `index`.
+    /// Clients may have seen later states, which are lost.
+    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
+        let _ = (txn, index);
+        Ok(())
+    }
 }
 
 /// A reply whose type only the [`crate::Proposer`] knows, which keeps the rest of the crate free of generics.
@@ -53,5 +60,9 @@ impl<M: Machine> Machine for Erased<M> {
 
     fn reload(&mut self) -> Result<()> {
         self.0.reload()
+    }
+
+    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
+        self.0.begin_history(txn, index)
     }
 }

@@ -34,15 +34,10 @@ pub(crate) fn check_holes(identity: &Identity, survey: &Survey) -> Result<()> {
     }
 }
 
-/// Marks a folder of format 1 as this release's, by one rename. Must come before the first write to it.
-pub(crate) fn upgrade(
-    identity: Identity,
-    shard_dir: &Path,
-    db: &Db,
-    marked: u64,
-) -> Result<Identity> {
+/// Fails if the store, now that it is open, has lost writes that were synced.
+pub(crate) fn check_end(identity: &Identity, db: &Db, marked: u64) -> Result<()> {
     if identity.format != 1 {
-        return Ok(identity);
+        return Ok(());
     }
     let serial = db.rocks.get(SERIAL_KEY)?.and_then(|bytes| bytes.try_into().ok());
     let serial = serial.map_or(0, u64::from_be_bytes);
@@ -51,11 +46,20 @@ pub(crate) fn upgrade(
             "the log ends at write {serial}, but was synced up to write {marked}"
         )));
     }
-    let upgraded = Identity { format: FORMAT_VERSION, ..identity };
-    upgraded.write(shard_dir)?;
-    tracing::info!(
-        format = FORMAT_VERSION,
-        "upgraded the data directory: release 0.1 now refuses it"
-    );
-    Ok(upgraded)
+    Ok(())
+}
+
+/// Marks a folder of format 1 as this release's, by one rename. Must come before the first write to it, and no
+/// sooner: until then release 0.1 can have it back.
+pub(crate) fn upgrade(identity: &mut Identity, shard_dir: &Path) -> Result<()> {
+    if identity.format == 1 {
+        let upgraded = Identity { format: FORMAT_VERSION, ..*identity };
+        upgraded.write(shard_dir)?;
+        *identity = upgraded;
+        tracing::info!(
+            format = FORMAT_VERSION,
+            "upgraded the data directory: release 0.1 now refuses it"
+        );
+    }
+    Ok(())
 }

@@ -32,7 +32,7 @@ const CONFIRMED_NOTE: &str = "confirmed";
 pub(crate) struct Journal {
     pub(crate) db: Arc<Db>,
     pub(crate) fsyncs: Latency,
-    disk: u64,
+    identity: Mutex<Identity>,
     /// The end of the last write to the state. Held across each write, or RocksDB would merge two into one record.
     state: Mutex<u64>,
     synced: AtomicU64,
@@ -47,12 +47,8 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Journal {
-    /// Opens RocksDB, without what a power cut has torn. Returns the identity as it is afterwards.
-    pub(crate) fn open(
-        shard_dir: &Path,
-        identity: Identity,
-        options: &Options,
-    ) -> Result<(Self, Identity)> {
+    /// Opens RocksDB, without what a power cut has torn.
+    pub(crate) fn open(shard_dir: &Path, identity: Identity, options: &Options) -> Result<Self> {
         let (mark, confirmed) =
             (SyncMark::open(shard_dir)?, Note::open(shard_dir, CONFIRMED_NOTE)?);
         let marked = noted(&confirmed, &identity).max(mark.sequence());
@@ -62,18 +58,36 @@ impl Journal {
         survey.drop_tails(shard_dir)?;
 
         let db = Arc::new(Db::open(shard_dir, options)?);
-        let identity = format1::upgrade(identity, shard_dir, &db, mark.sequence())?;
-        let journal = Self {
+        format1::check_end(&identity, &db, mark.sequence())?;
+        Ok(Self {
             // Opening has flushed all that the WALs held.
             synced: db.rocks.latest_sequence_number().into(),
             db,
             fsyncs: Latency::default(),
-            disk: identity.disk,
+            identity: Mutex::new(identity),
             state: Mutex::default(),
             confirmed,
             mark: Mutex::new(mark),
-        };
-        Ok((journal, identity))
+        })
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        *self.identity.lock()
+    }
+
+    pub(crate) fn set_cluster(&self, cluster: u64) -> Result<()> {
+        let mut identity = self.writable()?;
+        let joined = Identity { cluster: Some(cluster), ..*identity };
+        self.db.check(joined.write(&self.db.shard_dir))?;
+        *identity = joined;
+        Ok(())
+    }
+
+    /// The identity, once it names the format that is about to be written.
+    fn writable(&self) -> Result<MutexGuard<'_, Identity>> {
+        let mut identity = self.identity.lock();
+        self.db.check(format1::upgrade(&mut identity, &self.db.shard_dir))?;
+        Ok(identity)
     }
 
     pub(crate) fn turn(&self) -> Turn<'_> {
@@ -88,13 +102,14 @@ impl Journal {
         // After a failed fsync the kernel forgets the lost pages, so a later one may falsely succeed.
         self.db.healthy()?;
         if self.synced.fetch_max(written, Relaxed) < written {
-            self.confirmed.set(&(self.disk, written));
+            self.confirmed.set(&(self.identity().disk, written));
         }
         Ok(())
     }
 
     /// Durably records how far the writes are synced.
     pub(crate) fn mark(&self) -> Result<()> {
+        drop(self.writable()?);
         self.db.check(self.mark.lock().advance(self.synced.load(Relaxed)))
     }
 }
@@ -113,9 +128,10 @@ fn noted(confirmed: &Note, identity: &Identity) -> u64 {
 impl Turn<'_> {
     /// Writes without an fsync.
     pub(crate) fn write(&mut self, mut batch: WriteBatch) -> Result<()> {
-        let Journal { db, synced, disk, .. } = self.journal;
+        let Journal { db, synced, .. } = self.journal;
         db.healthy()?;
-        Stamp { synced: synced.load(Relaxed), state: *self.state }.seal(&mut batch, *disk);
+        let disk = self.journal.writable()?.disk;
+        Stamp { synced: synced.load(Relaxed), state: *self.state }.seal(&mut batch, disk);
         db.check(db.rocks.write(batch))
     }
 

@@ -30,7 +30,6 @@ pub struct Store {
     pub(crate) unwritten: Mutex<Unwritten>,
     /// Taken exclusively while a snapshot replaces the state, so that no reader sees half of it.
     pub(crate) install_gate: RwLock<()>,
-    identity: Mutex<Identity>,
     flusher: Option<JoinHandle<()>>,
     /// Last, so that the directory stays locked until RocksDB has closed.
     dir: DataDir,
@@ -38,7 +37,7 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn open(dir: DataDir, identity: Identity, options: &Options) -> Result<Self> {
-        let (journal, identity) = Journal::open(&dir.shard_dir(), identity, options)?;
+        let journal = Journal::open(&dir.shard_dir(), identity, options)?;
         let db = Arc::clone(&journal.db);
         let log = Arc::new(Log::new(journal, options));
         let flusher = thread::Builder::new().name("flusher".into()).spawn({
@@ -46,32 +45,20 @@ impl Store {
             move || log.flush_until_closed()
         })?;
         let (reclaimer, unwritten, install_gate) = Default::default();
-        let store = Self {
-            db,
-            log,
-            reclaimer,
-            unwritten,
-            install_gate,
-            identity: Mutex::new(identity),
-            flusher: Some(flusher),
-            dir,
-        };
+        let store =
+            Self { db, log, reclaimer, unwritten, install_gate, flusher: Some(flusher), dir };
         store.recover_snapshots()?;
         Ok(store)
     }
 
     /// Whose data this is. Does not block.
     pub fn identity(&self) -> Identity {
-        *self.identity.lock()
+        self.log.journal.identity()
     }
 
     /// Records, durably, the cluster that this node belongs to.
     pub fn set_cluster(&self, cluster: u64) -> Result<()> {
-        let mut identity = self.identity.lock();
-        let joined = Identity { cluster: Some(cluster), ..*identity };
-        self.db.check(joined.write(&self.db.shard_dir))?;
-        *identity = joined;
-        Ok(())
+        self.log.journal.set_cluster(cluster)
     }
 
     /// The data directory.

@@ -207,8 +207,9 @@ impl Apply<'_, '_> {
         let known = self.txn.get::<Subscriptions>(&(of.group.clone(), topic.id))?.map(|row| row.id);
         match fence {
             Fence::Generation(generation) => {
-                known
-                    .filter(|id| (id.0..=self.totals.last_id).contains(&generation))
+                let first = known.map(|id| id.0.max(self.totals.first_generation));
+                first
+                    .filter(|first| (*first..=self.totals.last_id).contains(&generation))
                     .ok_or_else(stale)?;
             }
             Fence::AnyOffset if known.is_none() => return Ok(Reply::Done),

@@ -95,21 +95,14 @@ impl Apply<'_, '_> {
             holder.request.is_some() && holder.request == grant.request.request
         });
         if same_request {
-            self.deliver(
-                ledger,
-                number,
-                LeaseRow {
-                    attempts: lease.attempts - 1,
-                    deliveries: lease.deliveries - 1,
-                    ..lease
-                },
-                grant,
-            );
+            let undone = LeaseRow { attempts: lease.attempts - 1, ..lease };
+            let again = self.delivered(ledger, undone, grant.request);
+            self.deliver(ledger, number, LeaseRow { deliveries: lease.deliveries, ..again }, grant);
         } else if lease.visible_ms <= self.now_ms && lease.attempts >= ledger.settings.max_attempts
         {
             self.dead_letter(ledger, number, &lease)?;
         } else if lease.visible_ms <= self.now_ms {
-            self.deliver(ledger, number, lease, grant);
+            self.deliver(ledger, number, self.delivered(ledger, lease, grant.request), grant);
         }
         Ok(())
     }
@@ -266,7 +259,6 @@ impl Apply<'_, '_> {
     }
 
     fn deliver(&mut self, ledger: &Ledger, number: u64, lease: LeaseRow, grant: &mut Grant<'_>) {
-        let lease = self.delivered(ledger, lease, grant.request);
         self.txn.put::<Leases>(&(ledger.id, number), &lease);
         grant.add(ledger.id, number, &lease);
     }
@@ -274,7 +266,8 @@ impl Apply<'_, '_> {
     /// What a lease is once `receive` has it.
     fn delivered(&self, ledger: &Ledger, lease: LeaseRow, receive: &Lease) -> LeaseRow {
         let Lease { lease_ms, request, renewable, .. } = *receive;
-        let (attempts, deliveries) = (lease.attempts + 1, lease.deliveries + 1);
+        let least = if self.rules.names_deliveries_by_entry { self.index } else { 0 };
+        let (attempts, deliveries) = (lease.attempts + 1, least.max(lease.deliveries + 1));
         let last_attempt = attempts >= ledger.settings.max_attempts;
         let holder = Some(Holder { request, renewable, last_attempt });
         LeaseRow { attempts, deliveries, visible_ms: self.after(lease_ms), holder, ..lease }

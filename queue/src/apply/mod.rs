@@ -10,6 +10,7 @@ mod contact;
 mod dead_letter;
 mod grave;
 mod group;
+mod history;
 mod lease;
 mod member;
 mod pending;
@@ -32,6 +33,7 @@ use bytes::Bytes;
 use holdfast_model::{Code, Error, Locator, TopicName, UserId};
 use holdfast_storage::{Read, Txn};
 
+pub use self::history::begin_history;
 use self::queue::Appends;
 use crate::{
     command::{Command, Payer, Reply, Trim, TrimTopics},
@@ -85,6 +87,7 @@ impl StateMachine {
             payer: Payer::default(),
             usages: BTreeMap::new(),
             rules: if is_current { Rules::CURRENT } else { format1::RULES },
+            index,
             now_ms: time_ms,
             totals: totals.clone(),
             timer_floor: &mut self.timer_floor,
@@ -158,6 +161,7 @@ struct Apply<'a, 'store> {
     payer: Payer,
     /// Those that have changed: written once, however many messages were counted.
     usages: BTreeMap<UserId, UsageRow>,
+    index: u64,
     now_ms: u64,
     totals: TotalsRow,
     timer_floor: &'a mut (u64, Locator),

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::OnceLock;
 
-use holdfast_storage::{Note, Result, Store};
+use holdfast_storage::{Note, Result, Store, Wreck};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -184,6 +184,11 @@ impl Memory {
         };
         parted.iter().filter(still).map(|(member, _)| *member).collect()
     }
+}
+
+/// The last entry that the node of a damaged store is known to have applied.
+pub(crate) fn last_applied(wreck: &Wreck) -> Option<LogId> {
+    wreck.noted::<(Option<ClusterId>, Tip)>(TIP_NOTE).map(|(_, tip)| tip.id)
 }
 
 fn of_cluster<T>(cluster: Option<ClusterId>, stored: Option<(Option<ClusterId>, T)>) -> Option<T> {

@@ -1,6 +1,8 @@
 //! openraft's log and state machine, on the store.
 
+mod applying;
 mod export;
+mod leap;
 mod log;
 pub mod offline;
 pub mod salvage;

@@ -7,11 +7,14 @@ use std::sync::Arc;
 use holdfast_storage::{Error, Read, Result, ScrubCursor, Store};
 use openraft::{EntryPayload, LogIdOptionExt};
 
+use super::applying::{Applying, Effect};
 use super::log::{BATCH_BYTES, from_stored, to_stored};
-use super::{LogStore, PURGED, Progress, VOTE, encode, read_meta, snapshot_meta};
-use crate::BackupReader;
+use super::{LogStore, PURGED, Progress, VOTE, encode, leap, read_meta, snapshot_meta};
+use crate::clock::wall_ms;
+use crate::machine::Erased;
 use crate::members::by_node;
 use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
+use crate::{BackupReader, Machine, NEWEST_FORMAT};
 
 /// Stands for a disk that has yet to announce itself.
 const NO_DISK: u64 = 0;
@@ -97,21 +100,27 @@ pub fn restore(
     store: &Arc<Store>,
     backup: BackupReader<impl io::Read>,
     peers: &BTreeMap<u32, String>,
+    machine: impl Machine,
 ) -> io::Result<()> {
     store.install(store.stage(backup.chunks())?, &[])?;
     let applied = Progress::load(&store.read())?
         .applied
         .ok_or_else(|| io::Error::other("the backup is empty"))?;
     store.put_meta(PURGED, &encode(&applied))?;
-    Ok(refound(store, peers)?)
+    Ok(refound(store, peers, machine)?)
 }
 
-/// Makes this store's node the only voter of a new cluster, which keeps all of its log. The other `peers`
+/// Makes this store's node the only voter of a new cluster, which keeps all that is in its log. The other `peers`
 /// get places that they take by starting empty. Safe to repeat if it is interrupted.
 ///
 /// Whatever the old cluster committed without this node is lost. The cluster gets a new id, so that the old
-/// members cannot mix their logs with this one if they ever come back.
-pub fn refound(store: &Arc<Store>, peers: &BTreeMap<u32, String>) -> Result<()> {
+/// members cannot mix their logs with this one if they ever come back. Its log goes on at a far higher index, so
+/// that nothing which names a lost entry names a new one.
+pub fn refound(
+    store: &Arc<Store>,
+    peers: &BTreeMap<u32, String>,
+    machine: impl Machine,
+) -> Result<()> {
     let identity = store.identity();
     let me = MemberId { node: identity.node, disk: identity.disk };
     let newest_format = Progress::load(&store.read())?.format;
@@ -129,14 +138,41 @@ pub fn refound(store: &Arc<Store>, peers: &BTreeMap<u32, String>) -> Result<()> 
     let last = LogStore::open(store.clone())?.state()?.last_log_id;
     let voted = read_meta::<Vote>(store, VOTE)?.map(|vote| vote.leader_id.term);
     let vote = Vote::new(voted.max(last.map(|last| last.leader_id.term)).unwrap_or(0) + 1, me);
-    let entry = Entry {
-        log_id: LogId::new(vote.leader_id, last.next_index()),
-        payload: EntryPayload::Membership(membership),
-    };
-
     store.set_cluster(rand::random())?;
     store.put_meta(VOTE, &encode(&vote))?;
-    append_synced(store, vec![entry])
+
+    let mut state = Applying::new(store, Box::new(Erased(machine)), NEWEST_FORMAT)?;
+    apply_the_rest(store, &mut state)?;
+    let landing = leap::landing(last.index().unwrap_or(0), wall_ms());
+    let [first, second] = [landing, landing + 1].map(|index| LogId::new(vote.leader_id, index));
+    // The pointer goes first: a state beyond the log could not be opened for a repeat.
+    store.put_meta(PURGED, &encode(&first))?;
+    let mut txn = store.txn();
+    state.apply(&mut txn, Entry { log_id: first, payload: EntryPayload::Blank })?;
+    state.machine.begin_history(&mut txn, landing)?;
+    txn.write_at_commit();
+    state.commit(txn)?;
+    append_synced(
+        store,
+        vec![Entry { log_id: second, payload: EntryPayload::Membership(membership) }],
+    )
+}
+
+/// Applies what is left of the log, which cannot be replayed once there is a gap behind it.
+fn apply_the_rest(store: &Store, state: &mut Applying) -> Result<()> {
+    loop {
+        let next = state.progress.applied.next_index();
+        let (batch, mut txn) = (store.entries(next..u64::MAX, BATCH_BYTES)?, store.txn());
+        if batch.is_empty() {
+            return Ok(());
+        }
+        for stored in batch {
+            if let Effect::TooOld(too_old) = state.apply(&mut txn, from_stored(stored)?)? {
+                return Err(io::Error::other(too_old).into());
+            }
+        }
+        state.commit(txn)?;
+    }
 }
 
 pub(super) fn append_synced(store: &Store, entries: Vec<Entry>) -> Result<()> {

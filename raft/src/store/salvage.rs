@@ -1,7 +1,7 @@
 //! Builds a new store from what is whole in a damaged one. Everything here blocks.
 //!
 //! The state, if it is whole, keeps every offset, and only the payloads of lost entries are missing. What it has
-//! yet to apply is replayed at the next start, with a blank entry for each that is lost.
+//! yet to apply is replayed, with a blank entry for each that is lost.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +12,9 @@ use openraft::{EntryPayload, LogIdOptionExt};
 
 use super::log::{BATCH_BYTES, from_stored};
 use super::offline::{append_synced, members, refound};
-use super::{PURGED, Progress, encode};
+use super::{PURGED, Progress, encode, leap};
+use crate::Machine;
+use crate::memory::last_applied;
 use crate::types::{Command, Entry, LogId, Vote};
 
 /// What a salvage could not keep.
@@ -24,11 +26,28 @@ pub struct Losses {
     pub unapplied: Vec<u64>,
     /// Whole entries that may now have another effect than they first had, or none.
     pub doubtful: Range<u64>,
+    /// Set if synced writes are lost after the last whole one.
+    pub end: Option<LostEnd>,
+}
+
+/// What a log that ends early has lost.
+#[derive(Clone, Copy, Debug)]
+pub struct LostEnd {
+    /// How many entries beyond its end had been applied. It may have lost more, and 0 says nothing.
+    pub entries: u64,
+    /// The log time of the last change that is kept. `None` if none is.
+    pub kept_until_ms: Option<u64>,
 }
 
 /// Whether [`salvage`] can give a state: the stored one, or one replayed from the start of the log.
 pub fn has_state(wreck: &Wreck) -> Result<bool> {
-    if wreck.state_is_whole() {
+    let is_whole = wreck.state_is_whole();
+    let next = if is_whole { Progress::load(wreck)?.applied.next_index() } else { 0 };
+    // No replay leads from one history into the next.
+    if wreck.end_of_log()?.saturating_sub(next) >= leap::least(next) / 2 {
+        return Ok(false);
+    }
+    if is_whole {
         return Ok(true);
     }
     let maybe_reclaimed = match wreck.meta(PURGED) {
@@ -39,7 +58,7 @@ pub fn has_state(wreck: &Wreck) -> Result<bool> {
 }
 
 /// Fills an empty store from a wreck that [`has_state`], and [`refound`]s the cluster on it.
-pub fn salvage(wreck: &Wreck, store: &Arc<Store>) -> Result<Losses> {
+pub fn salvage(wreck: &Wreck, store: &Arc<Store>, machine: impl Machine) -> Result<Losses> {
     let applied = if wreck.state_is_whole() { wreck.copy_state(store)? } else { Copied::default() };
     let progress = Progress::load(&store.read())?;
     if let Some(applied) = progress.applied {
@@ -58,11 +77,15 @@ pub fn salvage(wreck: &Wreck, store: &Arc<Store>) -> Result<Losses> {
         }
     }
     let members = members(&store.read())?;
-    refound(store, &members)?;
+    refound(store, &members, machine)?;
     // Rows that make a repeat safe would make an entry that they have seen pass for one.
     let seen_before = (applied.newest_expiring_ms > progress.time_ms).then_some(rest.start);
     let doubtful = seen_before.or(mender.lost.first().copied()).unwrap_or(rest.end)..rest.end;
-    Ok(Losses { applied, unapplied: mender.lost, doubtful })
+    let end = LostEnd {
+        entries: last_applied(wreck).next_index().saturating_sub(rest.start.max(rest.end)),
+        kept_until_ms: Some(Progress::load(&store.read())?.time_ms).filter(|ms| *ms > 0),
+    };
+    Ok(Losses { applied, unapplied: mender.lost, doubtful, end: wreck.ends_early().then_some(end) })
 }
 
 /// Makes a log without gaps out of entries of which some are lost.

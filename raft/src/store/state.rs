@@ -10,17 +10,17 @@ use futures::{Stream, TryStreamExt};
 use holdfast_storage::{Error, Result, Staged, Txn};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
-use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, RaftTypeConfig};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 
+use super::applying::{Applying, Effect};
 use super::log::BATCH_BYTES;
-use super::{Members, PURGED, Progress, encode, era_at, snapshot_meta};
+use super::{PURGED, Progress, encode, snapshot_meta};
 use crate::core::Core;
 use crate::machine::{AnyMachine, AnyReply};
-use crate::memory::{Era, Eras, Tip};
-use crate::propose::Turn;
+use crate::memory::Tip;
 use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};
-use crate::{Committed, TooOld, blocking};
+use crate::{TooOld, blocking};
 
 /// Keeps one transaction, and the wait of the first reply in it, short.
 const BATCH_ENTRIES: usize = 1024;
@@ -42,19 +42,16 @@ pub(crate) struct StateMachine(Arc<Mutex<Applier>>);
 
 struct Applier {
     core: Arc<Core>,
-    machine: AnyMachine,
-    progress: Progress,
-    /// That of the last entry applied, with its first index.
-    era: Option<(u64, Era)>,
+    state: Applying,
     /// Replies to this node's own proposals, held until their batch is published.
     replies: Vec<(u64, AnyReply)>,
 }
 
 impl StateMachine {
     pub(crate) fn open(core: Arc<Core>, machine: AnyMachine) -> Result<Self> {
-        let (progress, era, replies) = Default::default();
-        let mut applier = Applier { core, machine, progress, era, replies };
-        applier.reload()?;
+        let state = Applying::new(&core.store, machine, core.config.newest_format)?;
+        let mut applier = Applier { core, state, replies: Vec::new() };
+        applier.release();
         Ok(Self(Arc::new(Mutex::new(applier))))
     }
 
@@ -84,111 +81,49 @@ impl StateMachine {
 }
 
 impl Applier {
-    fn reload(&mut self) -> Result<()> {
-        let store = &self.core.store;
-        self.progress = Progress::load(&store.read())?;
-        self.era = self.progress.applied.map_or(Ok(None), |last| era_at(store, last.index))?;
-        self.machine.reload()?;
-        self.release();
-        Ok(())
-    }
-
     fn apply(&mut self, entries: Vec<Entry>) -> Result<Result<(), TooOld>> {
-        let store = self.core.store.clone();
+        let core = self.core.clone();
+        let (store, outbox) = (&core.store, &core.outbox);
+        let is_ours = |it: &Proposal| (it.origin, it.boot) == (outbox.origin, outbox.boot);
         let (mut txn, mut bytes) = (store.txn(), 0);
-        for Entry { log_id, payload } in entries {
+        for mut entry in entries {
             if bytes >= BATCH_BYTES {
                 self.commit(std::mem::replace(&mut txn, store.txn()))?;
                 bytes = 0;
             }
-            self.note_era(&mut txn, log_id, &payload);
-            match payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(next) => {
-                    // `recover` founds a cluster on the stored members.
-                    txn.write_at_commit();
-                    txn.put::<Members>(&(), &StoredMembership::new(Some(log_id), next));
-                }
-                EntryPayload::Normal(Command::UseFormat(format)) => {
-                    if let Err(too_old) = TooOld::check(format, self.core.config.newest_format) {
-                        self.core.fail(too_old);
-                        return Ok(Err(too_old));
-                    }
-                    txn.write_at_commit();
-                    self.progress.format = self.progress.format.max(format);
-                }
-                EntryPayload::Normal(Command::Run { mut proposal, time_ms }) => {
-                    let missing = || Error::Bug(format!("log entry {} is missing", log_id.index));
-                    proposal.payload = store.payload(log_id.index)?.ok_or_else(missing)?;
-                    bytes += proposal.payload.len();
-                    self.run(&mut txn, log_id.index, proposal, time_ms)?;
-                }
+            if let EntryPayload::Normal(Command::Run { proposal, .. }) = &mut entry.payload {
+                let missing = || Error::Bug(format!("log entry {} is missing", entry.log_id.index));
+                proposal.payload = store.payload(entry.log_id.index)?.ok_or_else(missing)?;
+                bytes += proposal.payload.len();
             }
-            self.progress.applied = Some(log_id);
+            match self.state.apply(&mut txn, entry)? {
+                Effect::Ran(it, reply) if is_ours(&it) => self.replies.push((it.seq, reply)),
+                Effect::Early(it) if is_ours(&it) => outbox.came_early(it.pass),
+                Effect::TooOld(too_old) => {
+                    core.fail(too_old);
+                    return Ok(Err(too_old));
+                }
+                Effect::Ran(..) | Effect::Early(_) | Effect::None => {}
+            }
         }
         self.commit(txn).map(Ok)
     }
 
-    fn commit(&mut self, mut txn: Txn<'_>) -> Result<()> {
-        txn.put::<Progress>(&(), &self.progress);
-        self.machine.publish(txn.commit()?)?;
+    fn commit(&mut self, txn: Txn<'_>) -> Result<()> {
+        self.state.commit(txn)?;
         self.release();
-        Ok(())
-    }
-
-    fn note_era(
-        &mut self,
-        txn: &mut Txn<'_>,
-        id: LogId,
-        payload: &<Types as RaftTypeConfig>::Payload,
-    ) {
-        let before = self.era;
-        if self.progress.applied.is_none_or(|last| last.leader_id != id.leader_id) {
-            self.era = Some((id.index, Era { leader: id.leader_id, first_ms: None }));
-        }
-        let Some((first, era)) = &mut self.era else { return };
-        if let EntryPayload::Normal(Command::Run { time_ms, .. }) = payload {
-            era.first_ms.get_or_insert(*time_ms);
-        }
-        if before != Some((*first, *era)) {
-            txn.put::<Eras>(first, era);
-        }
-    }
-
-    fn run(
-        &mut self,
-        txn: &mut Txn<'_>,
-        index: u64,
-        proposal: Proposal,
-        time_ms: u64,
-    ) -> Result<()> {
-        let outbox = &self.core.outbox;
-        let ours = (proposal.origin, proposal.boot) == (outbox.origin, outbox.boot);
-        match self.progress.sequences.admit(&proposal) {
-            Turn::Run => {
-                let previous_time_ms = self.progress.time_ms;
-                let time_ms = previous_time_ms.max(time_ms);
-                self.progress.time_ms = time_ms;
-                let entry =
-                    Committed { index, time_ms, previous_time_ms, payload: proposal.payload };
-                let reply = self.machine.apply(txn, entry)?;
-                self.replies.extend(ours.then_some((proposal.seq, reply)));
-            }
-            Turn::Early if ours => outbox.came_early(proposal.pass),
-            Turn::Early | Turn::Past => {}
-        }
         Ok(())
     }
 
     /// Lets proposers and barriers go on. The machine must have published.
     fn release(&mut self) {
-        let Progress { format, applied, time_ms, .. } = self.progress;
+        let Progress { format, applied, time_ms, .. } = self.state.progress;
         self.core.applied.send_replace(Applied { index: applied.index(), time_ms, format });
         for (seq, reply) in self.replies.drain(..) {
             self.core.outbox.applied(seq, Some(reply));
         }
         if let Some(id) = applied {
-            let first_ms = self.era.and_then(|(_, era)| era.first_ms);
+            let first_ms = self.state.era.and_then(|(_, era)| era.first_ms);
             self.core.memory.applied(self.core.cluster(), Tip { id, first_ms });
         }
     }
@@ -198,8 +133,10 @@ impl Applier {
         // The pointer moves in the same step, or a crash would leave a state beyond the log.
         let purged = last.map(|last| encode(&last));
         core.store.install(staged, purged.as_deref().map(|purged| (PURGED, purged)).as_slice())?;
-        self.reload()?;
-        if let Some(seq) = self.progress.sequences.last(core.outbox.origin, core.outbox.boot) {
+        self.state.reload(&core.store)?;
+        self.release();
+        if let Some(seq) = self.state.progress.sequences.last(core.outbox.origin, core.outbox.boot)
+        {
             core.outbox.applied(seq, None);
         }
         // The snapshot may have passed over the copies that would have shown a gap.

@@ -33,7 +33,7 @@ impl Table for Length {
     type Value = u64;
 }
 
-struct Lister;
+pub(crate) struct Lister;
 
 impl Machine for Lister {
     /// The payload's position in the list.

@@ -14,7 +14,7 @@ use rocksdb::{ColumnFamily, ReadOptions, WriteBatch};
 
 use self::scratch::Scratch;
 use crate::{
-    Identity, LogEntry, Read, Result, Store,
+    Identity, LogEntry, Note, Read, Result, Store,
     db::{self, Family},
     format1, journal,
     log::index_of,
@@ -24,10 +24,13 @@ use crate::{
 };
 
 const BATCH_BYTES: usize = 1 << 20;
+/// About. Harm that seems to cover more spans indexes that the log never had.
+const ENTRIES_IN_A_FILE: u64 = 1 << 17;
 
 /// A damaged store, open for reading. Its tables are those of some earlier commit.
 pub struct Wreck {
     scratch: Scratch,
+    shard_dir: PathBuf,
     marked: u64,
     /// Last, so that RocksDB has closed by then.
     _folder: Litter,
@@ -58,7 +61,7 @@ impl Wreck {
         let disk = identity.as_ref().and_then(format1::stamping_disk);
         let scratch = Scratch::build(&shard_dir.join(db::FOLDER), &folder.0, disk)?;
         let marked = identity.map_or(0, |identity| journal::marked(shard_dir, &identity));
-        Ok(Self { scratch, marked, _folder: folder })
+        Ok(Self { scratch, shard_dir: shard_dir.into(), marked, _folder: folder })
     }
 
     /// Whether synced writes are lost after the last one that is whole.
@@ -76,13 +79,65 @@ impl Wreck {
         Ok(self.scratch.rocks.get(name)?)
     }
 
+    /// The value of a [`Store::note`], if it can be read.
+    pub fn noted<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        Note::open(&self.shard_dir, name).ok()?.found()
+    }
+
     /// The entry with this index, if it is there and whole.
     pub fn entry(&self, index: u64) -> Option<LogEntry> {
         self.stored_entry(index).ok().flatten()
     }
 
+    /// The whole entries among `indexes`, which may span billions that the log never had.
+    pub fn entries(&self, indexes: Range<u64>) -> impl Iterator<Item = LogEntry> {
+        let mut next = indexes.start;
+        std::iter::from_fn(move || {
+            let mut unreadable = 0;
+            while next < indexes.end {
+                let found = self.entry(next);
+                next += 1;
+                match found {
+                    Some(entry) => return Some(entry),
+                    None if unreadable == ENTRIES_IN_A_FILE => {
+                        (next, unreadable) = (self.end_of_harm(next..indexes.end), 0);
+                    }
+                    None => match self.first_index_from(next) {
+                        Some(index) => (next, unreadable) = (index, 0),
+                        None => unreadable += 1,
+                    },
+                }
+            }
+            None
+        })
+    }
+
+    /// `None` if a bad block is in the way.
+    fn first_index_from(&self, from: u64) -> Option<u64> {
+        let mut rows = self.scratch.rocks.raw_iterator_cf(self.family(Family::Log));
+        rows.seek(from.to_be_bytes());
+        rows.status().ok().map(|()| rows.key().and_then(index_of).unwrap_or(u64::MAX))
+    }
+
+    /// Searches for where the log can be read again.
+    fn end_of_harm(&self, mut within: Range<u64>) -> u64 {
+        while !within.is_empty() {
+            let middle = within.start.midpoint(within.end);
+            match self.first_index_from(middle) {
+                Some(_) => within.end = middle,
+                None => within.start = middle + 1,
+            }
+        }
+        within.start
+    }
+
     /// The index after the last entry, whole or not.
     pub fn end_of_log(&self) -> Result<u64> {
+        let mut rows = self.scratch.rocks.raw_iterator_cf(self.family(Family::Log));
+        rows.seek_to_last();
+        if rows.status().is_ok() {
+            return Ok(rows.key().and_then(index_of).map_or(0, |last| last + 1));
+        }
         let files = self.scratch.rocks.live_files()?.into_iter();
         let in_files = files
             .filter(|file| file.column_family_name == Family::Log.name())

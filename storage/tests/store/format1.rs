@@ -17,7 +17,7 @@ fn format(dir: &Path) -> u32 {
 }
 
 #[test]
-fn it_opens_whole_with_any_tail_and_is_marked_as_upgraded() {
+fn it_opens_whole_with_any_tail_and_is_upgraded_by_its_first_write() {
     let entries = |dir: &Path| open(dir).entries(0..u64::MAX, usize::MAX).unwrap();
     let want = entries(released().path());
     assert!(want.len() > 20);
@@ -39,6 +39,8 @@ fn it_opens_whole_with_any_tail_and_is_marked_as_upgraded() {
         // What a kill in the middle of an earlier upgrade leaves.
         fs::write(dir.path().join("shard-0/identity.new"), "{").unwrap();
         assert_eq!(entries(dir.path()), want, "{case}");
+        assert_eq!(format(dir.path()), 1, "{case}");
+        open(dir.path()).put_meta("any", b"value").unwrap();
         assert_eq!(format(dir.path()), 2, "{case}");
         assert_eq!(entries(dir.path()), want, "{case}, once upgraded");
     }

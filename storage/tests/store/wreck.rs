@@ -67,3 +67,22 @@ fn a_wal_that_has_lost_its_end_says_so() {
     assert!(wreck.ends_early());
     assert_eq!(wreck.end_of_log(), Ok(2));
 }
+
+#[test]
+fn entries_are_found_on_both_sides_of_a_leap_even_if_a_bad_block_spans_it() {
+    const FAR: u64 = 1 << 33;
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    for indexes in [0..2, FAR..FAR + 2] {
+        append_pinned(&store, indexes);
+    }
+    drop(store);
+    drop(open(dir.path()));
+    let found = || {
+        let wreck = DataDir::lock(dir.path()).unwrap().wreck().unwrap();
+        wreck.entries(0..wreck.end_of_log().unwrap()).map(|it| it.index).collect::<Vec<_>>()
+    };
+    assert_eq!(found(), [0, 1, FAR, FAR + 1]);
+    edit(&largest(dir.path(), ".sst"), |table| table[150_000] ^= 1);
+    assert_eq!(found(), [0, 1, FAR + 1]);
+}

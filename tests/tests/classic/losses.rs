@@ -161,6 +161,33 @@ async fn a_commit_beyond_the_end_skips_nothing_once_the_queue_has_grown() -> Res
 }
 
 #[tokio::test]
+async fn a_consumer_that_outlives_a_restore_reads_what_has_taken_its_place() -> Result<()> {
+    let (cluster, mut client) = start().await?;
+    let (node, file) = (cluster.node(1), cluster.dir().join("backup").display().to_string());
+    send(&mut client, "a", "").await?;
+    client.ok(UPDATE_OFFSET, fields(json!({"commitOffset": 1})), "").await?;
+    ensure!(cluster.cli(&["backup", &file]).output().await?.status.success());
+    node.kill();
+    node.wipe()?;
+    let dir = node.spec().data_dir.display().to_string();
+    ensure!(cluster.cli(&["restore", &file, "--data-dir", &dir]).output().await?.status.success());
+    cluster.start_all().await?;
+
+    // It had come to offset 3, and the queue grows past that before it is back.
+    let mut client = Raw::connect(node).await?;
+    for body in ["b", "c", "d"] {
+        send(&mut client, body, "").await?;
+    }
+    client.ok(UPDATE_OFFSET, fields(json!({"commitOffset": 3})), "").await?;
+    assert_eq!(
+        next_offset(&pull(&mut client, json!({"queueOffset": 3})).await?),
+        (OFFSET_MOVED, "1")
+    );
+    assert_eq!(pull(&mut client, json!({"queueOffset": 1})).await?.messages(), ["b", "c", "d"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_consumer_is_left_to_choose_its_start_only_once() -> Result<()> {
     let (cluster, mut client) = start().await?;
     let http = cluster.node(1).http();

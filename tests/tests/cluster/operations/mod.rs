@@ -2,6 +2,7 @@
 
 mod backup;
 mod forgetting;
+mod histories;
 mod identity;
 mod membership;
 mod overload;
@@ -10,6 +11,7 @@ mod repair;
 mod retention;
 mod salvage;
 mod space;
+mod upgrade;
 
 use std::{
     fs,
@@ -149,6 +151,15 @@ fn files(folder: &Path) -> Vec<(PathBuf, u64)> {
     found
         .flat_map(|(path, it)| if it.is_dir() { files(&path) } else { vec![(path, it.len())] })
         .collect()
+}
+
+fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    for (path, _) in files(from) {
+        let copy = to.join(path.strip_prefix(from)?);
+        fs::create_dir_all(copy.parent().context("a file is in a folder")?)?;
+        fs::copy(path, copy)?;
+    }
+    Ok(())
 }
 
 /// Flips one bit in the body of number `number`, in place, in each file of the given kind that has it.

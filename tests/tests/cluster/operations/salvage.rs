@@ -111,6 +111,27 @@ async fn messages_behind_a_loss_that_was_never_applied_are_stored_or_written_out
     Ok(())
 }
 
+#[tokio::test]
+async fn a_node_that_has_lost_its_only_write_ahead_log_says_how_much_that_was() -> Result<()> {
+    for (has_tables, want) in [(false, "Lost: everything"), (true, "all that came after 2")] {
+        let cluster = cluster_of(1).start().await?;
+        let node = cluster.node(1);
+        if has_tables {
+            send_numbers(&pinned(node)?, 1, 100).await?;
+            node.stop().await?;
+            cluster.start_all().await?;
+        }
+        send_numbers(&pinned(node)?, 20, 100).await?;
+        node.stop().await?;
+        fs::remove_file(newest(node, ".log")?)?;
+        let said = salvage(&cluster).await?;
+        let entries = said.split_once("That is ").and_then(|(_, it)| it.split(' ').next());
+        let entries: u64 = entries.with_context(|| said.clone())?.parse()?;
+        assert!(said.contains(want) && (20..100).contains(&entries), "{said}");
+    }
+    Ok(())
+}
+
 /// Harms the topic's row, in the newest table of the family `state` that has it.
 fn harm_state(node: &Node) -> Result<()> {
     let has = |file: &[u8], text: &[u8]| file.windows(text.len()).position(|it| it == text);
