@@ -49,12 +49,18 @@ pub(crate) struct UsersElsewhere(AtomicBool);
 impl Shared {
     /// Whether a caller gets in, given that this node knows of no user.
     pub(crate) fn admit_anonymous(&self, caller: IpAddr) -> Result<()> {
+        // Asked first: the reports are in by the time that it is true.
+        let knows = self.is_serving() || self.replica.has_asked_its_peers();
         if self.lacks_its_users() {
             let fault =
                 "access control is on, and this node has yet to get the users; try another node";
             return Err(Code::Unauthenticated.because(fault));
         }
-        self.config.admission.admit(caller)
+        self.config.admission.admit(caller)?;
+        match knows {
+            true => Ok(()),
+            false => Err(Code::Unavailable.because("this node has only just started; try again")),
+        }
     }
 
     pub(crate) fn lacks_its_users(&self) -> bool {

@@ -298,7 +298,11 @@ impl Broker {
         self.0.metrics.register(registry);
         self.0.holds.register_metrics(registry);
         registry.register_collector(Box::new(BudgetMetrics(self.0.budget.clone())));
-        registry.register_collector(Box::new(LimitMetrics(Arc::clone(&self.0.view))));
+        registry.register_collector(Box::new(LimitMetrics {
+            view: Arc::clone(&self.0.view),
+            tenants: Arc::clone(&self.0.tenants),
+            max_held_pulls: self.0.config.max_held_pulls,
+        }));
     }
 
     /// Tells every node, within about a second, to send no more clients here. This node goes on serving.

@@ -126,8 +126,11 @@ impl Audience {
         self.metrics.stored_messages.inc_by(stored.0);
         self.metrics.stored_bytes.inc_by(stored.1);
         self.wake(wakeups);
-        for (user, spent_us) in spent_us {
-            self.tenants.of(user).rate.spend(Duration::from_micros(spent_us));
+        for (user, spent_us, owed_us) in spent_us {
+            // Log time alone would not do: it stands still while clocks are behind.
+            let rate = &self.tenants.of(user).rate;
+            rate.spend(Duration::from_micros(spent_us));
+            rate.owe_at_most(Duration::from_micros(owed_us));
         }
         for (key, messages) in missed {
             *self.missed.lock().entry(key).or_default() += messages;
@@ -135,7 +138,7 @@ impl Audience {
         events.into_iter().for_each(log_event);
         if has_lost_its_users {
             tracing::warn!(
-                "the last user was deleted, so this cluster no longer asks for credentials"
+                "the last user was deleted, which turns access control off unless there is an --admin-secret-file"
             );
         }
     }

@@ -30,7 +30,8 @@ impl Meter {
             .map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
     }
 
-    pub(crate) fn clear(&self) {
-        *self.0.lock() = None;
+    pub(crate) fn owe_at_most(&self, debt: Duration) {
+        let mut until = self.0.lock();
+        *until = until.map(|until| until.min(Instant::now() + debt));
     }
 }

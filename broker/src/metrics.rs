@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Budget, Lane};
+use crate::{Budget, Lane, tenants::Tenants};
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -112,7 +112,11 @@ impl Collector for BudgetMetrics {
     }
 }
 
-pub(crate) struct LimitMetrics(pub(crate) Arc<RwLock<View>>);
+pub(crate) struct LimitMetrics {
+    pub(crate) view: Arc<RwLock<View>>,
+    pub(crate) tenants: Arc<Tenants>,
+    pub(crate) max_held_pulls: usize,
+}
 
 impl fmt::Debug for LimitMetrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -124,8 +128,8 @@ impl Collector for LimitMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (reached, leases) = (Family::<_, Gauge>::default(), <Gauge>::default());
         KINDS.iter().for_each(|kind| _ = reached.get_or_create(&[("limit", *kind)]).set(0));
-        let view = self.0.read();
-        view.limits_reached()
+        let view = self.view.read();
+        view.limits_reached(|user| self.tenants.holds_its_share(user, self.max_held_pulls))
             .iter()
             .for_each(|it| _ = reached.get_or_create(&[("limit", it.kind)]).inc());
         leases.set(view.leases.size().try_into().unwrap_or(i64::MAX));

@@ -72,13 +72,21 @@ impl Tenant {
     /// A place among the node's held pulls, of which one user gets three quarters at most.
     pub(crate) fn hold(self: &Arc<Self>, capacity: usize) -> Option<Counted> {
         let (counted, before) = self.count(|it| &it.held_pulls, 1);
-        (before < (capacity - capacity / 4) as u64).then_some(counted)
+        (before < share_of_holds(capacity)).then_some(counted)
     }
+}
+
+fn share_of_holds(capacity: usize) -> u64 {
+    (capacity - capacity / 4) as u64
 }
 
 impl Tenants {
     pub(crate) fn of(&self, user: UserId) -> Arc<Tenant> {
         Arc::clone(&self.0.entry(user).or_default())
+    }
+
+    pub(crate) fn holds_its_share(&self, user: UserId, capacity: usize) -> bool {
+        self.0.get(&user).is_some_and(|it| it.held_pulls.load(Relaxed) >= share_of_holds(capacity))
     }
 
     pub(crate) fn connections(&self) -> Vec<(UserId, u64)> {
@@ -99,11 +107,6 @@ impl Tenants {
         for (user, count) in elsewhere {
             self.of(user).connections_elsewhere.store(count, Relaxed);
         }
-    }
-
-    /// For a node that has caught up: the sends that it has just applied were spread over its absence.
-    pub(crate) fn clear_rates(&self) {
-        self.0.iter().for_each(|tenant| tenant.rate.clear());
     }
 }
 

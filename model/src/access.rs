@@ -100,6 +100,16 @@ impl Quota {
         }
     }
 
+    /// Fails if a user who has `stored` bytes may not store `more`.
+    pub fn check_stored_bytes(stored: u64, more: u64, quota: u64) -> Result<()> {
+        if quota > 0 && stored + more > quota {
+            return Err(Code::LimitReached.because(format_args!(
+            "the user has stored {stored} bytes, and {more} more would pass its quota of {quota}"
+        )));
+        }
+        Ok(())
+    }
+
     /// For how many microseconds a send uses up the user's rate.
     pub fn cost_us(self, messages: usize, bytes: usize) -> u64 {
         let cost = |amount: usize, rate| (amount as u64 * 1_000_000).checked_div(rate).unwrap_or(0);

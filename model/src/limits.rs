@@ -62,7 +62,7 @@ pub const USER_ROWS: u64 = 200_000;
 pub const SECRET_BYTES: RangeInclusive<usize> = 8..=256;
 /// Events in the audit trail.
 pub const AUDIT_EVENTS: u64 = 100_000;
-/// The same of one user, so that none can push out another's.
+/// The same of one user, so that none can empty it of the others'.
 pub const AUDIT_EVENTS_OF_USER: u64 = 10_000;
 /// How many of a producer's latest requests are answered again when repeated.
 pub const PRODUCER_WINDOW: u64 = 16;

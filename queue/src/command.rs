@@ -180,8 +180,16 @@ pub struct Payer {
     pub user: UserId,
     /// Whether the user gets only a share of what all share. One who administers everything does not.
     pub has_share: bool,
-    /// For how long the command uses up the user's rate.
+    pub toll: Toll,
+}
+
+/// What the user's quota asks of a send.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Toll {
+    /// For how long it uses up the user's rate.
     pub cost_us: u64,
+    /// Its own node cannot tell how much other sends will have stored by its turn. 0: no limit.
+    pub most_stored_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

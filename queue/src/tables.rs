@@ -443,6 +443,8 @@ pub struct UsageRow {
     pub stored_bytes: u64,
     /// The cost of all of the user's sends, which tells every node how much of the rate the others have let in.
     pub spent_us: u64,
+    /// The log time by which that is paid off, so that a node which catches up does not take it for recent.
+    pub paid_at_us: u64,
     pub footprint: Footprint,
     /// In the audit trail.
     pub events: u64,
@@ -467,8 +469,14 @@ impl Footprint {
 
     /// Why a user who has this much may not add `more`. Nobody gets more than is left, so something always is.
     pub fn excess(self, more: Self, totals: &TotalsRow) -> Option<String> {
+        // A group comes to have a topic of dead letters, which cannot be refused then.
         let named = [
-            ("topics", self.topics, more.topics, totals.topics),
+            (
+                "topics and groups",
+                self.topics + self.groups,
+                more.topics + more.groups,
+                totals.topics,
+            ),
             ("groups", self.groups, more.groups, totals.groups),
         ];
         for (what, own, _, all) in named.into_iter().filter(|(_, _, more, _)| *more > 0) {
@@ -479,7 +487,7 @@ impl Footprint {
                 ));
             }
         }
-        (self.rows + more.rows > limits::USER_ROWS).then(|| {
+        (more.rows > 0 && self.rows + more.rows > limits::USER_ROWS).then(|| {
             format!(
                 "has {} queues, offsets and members; the limit is {}",
                 self.rows,

@@ -85,6 +85,11 @@ impl Replica {
         self.core.survey.reports()
     }
 
+    /// Whether the peers have had their chance of a first report.
+    pub fn has_asked_its_peers(&self) -> bool {
+        self.core.survey.is_introduced()
+    }
+
     /// Whether sends must be refused because no quorum has disk space for them.
     pub fn disk_full(&self) -> bool {
         self.core.disk.cluster_full()

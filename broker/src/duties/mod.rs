@@ -100,7 +100,6 @@ async fn release_holds_when_cut_off(broker: Arc<Shared>) {
     let mut serving = broker.replica.serving();
     while serving.changed().await.is_ok() {
         broker.holds.wake_all();
-        broker.tenants.clear_rates();
     }
 }
 

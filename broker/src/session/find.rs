@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use holdfast_model::{
-    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName,
-    limits, text_hash,
+    Code, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName, limits,
+    text_hash,
 };
 use holdfast_queue::{
     read,
@@ -13,7 +13,7 @@ use holdfast_queue::{
 };
 use holdfast_storage::{Read, Reader};
 
-use super::Session;
+use super::{Session, rights::unnamed};
 
 /// Rows of the key index that are read at once.
 const PAGE_ROWS: usize = 1024;
@@ -96,15 +96,8 @@ impl Session {
             || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
         self.current(|view| self.permit(view, Need::ANY)).await?;
         let home = self.broker.home_topic(locator).await?.ok_or_else(missing)?;
-        // Locators can be guessed, so the refusal must not name the topic.
-        let unnamed = |error: Error| match error.code {
-            Code::Forbidden => {
-                error.code.because("the message is of a topic that the user may not consume")
-            }
-            _ => error,
-        };
-        let topic =
-            self.confirmed(|view| self.searchable_in(view, &home)).await.map_err(unnamed)?;
+        let topic = self.confirmed(|view| self.searchable_in(view, &home)).await;
+        let topic = topic.map_err(unnamed("message"))?;
         self.fetch((&home, topic), vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
     }
 

@@ -8,7 +8,7 @@ use holdfast_model::{
 };
 use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
-    view::View,
+    view::{Reach, View},
 };
 use tokio::time::{self, Instant};
 
@@ -62,11 +62,13 @@ impl Session {
     /// To replace or remove another user's member moves the queues of its topics.
     fn permit_acting_for(&self, view: &View, group: &GroupName, member: &MemberId) -> Result<()> {
         self.permit(view, Need::CONSUME.within(group))?;
+        let may_consume =
+            |topic| self.has_right(view, Need::CONSUME.on(topic).within(group)).is_ok();
         let another = view.member(group, member).filter(|member| !self.owns(member));
-        let mut topics = another.into_iter().flat_map(|member| member.subscriptions.keys());
-        match topics
-            .all(|topic| self.has_right(view, Need::CONSUME.on(topic).within(group)).is_ok())
-        {
+        match another.is_none_or(|member| match names_a_topic(member) {
+            true => member.subscriptions.keys().all(may_consume),
+            false => self.reach(view, Need::CONSUME, group) == Reach::All,
+        }) {
             true => Ok(()),
             false => Err(Code::Forbidden
                 .because(format_args!("that member of group {group} is another user's"))),
@@ -123,12 +125,12 @@ impl Session {
         group: &GroupName,
         may_see: impl Fn(&TopicName) -> bool,
     ) -> Vec<Member> {
+        let sees_all = self.reach(view, Need::CONSUME, group) == Reach::All;
         let visible = |member: &Member| {
             let mut shown = member.clone();
             shown.subscriptions.retain(|topic, _| may_see(topic));
-            let is_whole = shown.subscriptions.len() == member.subscriptions.len();
-            let has_any = shown.subscriptions.keys().any(|topic| topic.owner().is_none());
-            (is_whole || has_any || self.owns(member)).then_some(shown)
+            let is_whole = sees_all && shown.subscriptions.len() == member.subscriptions.len();
+            (is_whole || names_a_topic(&shown) || self.owns(member)).then_some(shown)
         };
         view.members_of(group).filter_map(visible).collect()
     }
@@ -218,6 +220,11 @@ impl Session {
     ) -> Result<()> {
         self.lock_queues(group, member, topic, queues, Duration::ZERO).await.map(drop)
     }
+}
+
+/// A RocketMQ 5 member does not, and may be at work on any of its group's.
+fn names_a_topic(member: &Member) -> bool {
+    member.subscriptions.keys().any(|topic| topic.owner().is_none())
 }
 
 fn assignment_of(

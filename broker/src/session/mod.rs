@@ -29,7 +29,7 @@ use std::{sync::Arc, time::Duration};
 
 use holdfast_model::{Message, Need, Result};
 use holdfast_queue::{
-    command::{Command, Reply},
+    command::{Command, Reply, Toll},
     view::View,
 };
 use tokio::time::Instant;
@@ -121,7 +121,7 @@ impl Session {
 
     /// Queues a command of the caller, whose rights must have been checked.
     fn submit(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
-        self.broker.writer.submit(self.paid(command, 0), self.deadline())
+        self.broker.writer.submit(self.paid(command, Toll::default()), self.deadline())
     }
 
     fn deadline(&self) -> Instant {

@@ -13,7 +13,7 @@ use holdfast_queue::{
 use tokio::time::{self, Instant};
 
 use super::{Commit, Session};
-use crate::{group_rates::Allowance, hold::HoldKey};
+use crate::hold::HoldKey;
 
 /// How long a pull waits when long polling is off. As in RocketMQ, nothing wakes it.
 const SHORT_POLL: Duration = Duration::from_secs(1);
@@ -179,20 +179,16 @@ impl Session {
                     confirmed = true;
                 }
                 Step::Read => {
-                    let allowance = match request.group().filter(|_| max_rate > 0) {
-                        Some(group) => {
-                            Box::pin(self.allowance(
-                                group,
-                                max_rate,
-                                max_messages,
-                                &mut hold,
-                                deadline,
-                            ))
-                            .await?
+                    let allowance = match self.allowance(request.group(), max_rate, max_messages) {
+                        Ok(allowance) => allowance,
+                        Err(wait) => {
+                            let waited = self.wait_for_rate(wait, &mut hold, (started, deadline));
+                            match Box::pin(waited).await? {
+                                true => continue,
+                                false => return Ok(nothing(cursor)),
+                            }
                         }
-                        None => Some(Allowance::unlimited(max_messages)),
                     };
-                    let Some(allowance) = allowance else { return Ok(nothing(cursor)) };
                     let scan = Scan {
                         topic,
                         queue: request.queue,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::{Code, GroupName, Quota, Result, UserId};
-use holdfast_queue::view::View;
+use holdfast_queue::{command::Toll, view::View};
 use tokio::time::{self, Instant};
 
 use super::Session;
@@ -22,7 +22,7 @@ pub(super) struct Standing {
 /// Leave to send.
 #[derive(Default)]
 pub(super) struct Pass {
-    pub(super) cost_us: u64,
+    pub(super) toll: Toll,
     /// Until the send is applied, from when every node counts it.
     pub(super) in_flight: Option<Counted>,
     pub(super) ack_at: Option<Instant>,
@@ -47,16 +47,12 @@ impl Session {
         let Some(seat) = self.seat() else { return Ok(Pass::default()) };
         let (Standing { quota, stored_bytes }, metrics, user) =
             (standing, &self.broker.metrics, &seat.name);
-        if quota.stored_bytes > 0 && stored_bytes + bytes as u64 > quota.stored_bytes {
-            metrics.count_refusal("stored_bytes");
-            return Err(Code::LimitReached.because(format_args!(
-                "user {user} has stored {stored_bytes} bytes, and {bytes} more would pass its quota of {}",
-                quota.stored_bytes
-            )));
-        }
+        Quota::check_stored_bytes(stored_bytes, bytes as u64, quota.stored_bytes)
+            .inspect_err(|_| metrics.count_refusal("stored_bytes"))?;
         let cost_us = quota.cost_us(messages, bytes);
+        let toll = Toll { cost_us, most_stored_bytes: quota.stored_bytes };
         if cost_us == 0 {
-            return Ok(Pass::default());
+            return Ok(Pass { toll, ..Pass::default() });
         }
         let (in_flight, wait) = seat.tenant.admit_send(cost_us).map_err(|wait| {
             metrics.count_refusal("rate");
@@ -69,31 +65,39 @@ impl Session {
         // A client that gave up waiting would send the message again.
         let ack_at =
             (!wait.is_zero()).then(|| Instant::now() + wait.min(2 * BURST).min(self.timeout / 2));
-        Ok(Pass { cost_us, in_flight: Some(in_flight), ack_at })
+        Ok(Pass { toll, in_flight: Some(in_flight), ack_at })
     }
 
-    /// Waits for leave to deliver up to `wanted` messages to a group with this `max_rate`. `None` if there is
-    /// none by `deadline`. A caller who would not wait is slowed too, lest it think that nothing is left.
-    pub(super) async fn allowance(
+    /// Leave to deliver up to `wanted` messages of a group with this `max_rate`, or how long to wait for some.
+    pub(super) fn allowance(
         &self,
-        group: &GroupName,
+        group: Option<&GroupName>,
         max_rate: u64,
         wanted: usize,
-        hold: &mut Hold<'_>,
-        deadline: Instant,
-    ) -> Result<Option<Allowance>> {
-        let deadline = deadline.max(Instant::now() + BURST);
-        loop {
-            let wait = match self.broker.group_rates.take(group, max_rate, wanted) {
-                Ok(allowance) => return Ok(Some(allowance)),
-                Err(_) if Instant::now() >= deadline => return Ok(None),
-                Err(wait) => wait,
-            };
-            hold.admit()?;
-            self.broker.metrics.slowed_deliveries.inc();
-            // Uneven, so that no queue's pull always comes second.
-            let wait = wait.mul_f64(1.0 + rand::random::<f64>() / 4.0);
-            time::sleep_until(deadline.min(Instant::now() + wait)).await;
+    ) -> Result<Allowance, Duration> {
+        match group.filter(|_| max_rate > 0) {
+            Some(group) => self.broker.group_rates.take(group, max_rate, wanted),
+            None => Ok(Allowance::unlimited(wanted)),
         }
+    }
+
+    /// Sits out a `wait` for a group's rate, after which the caller must look at the view again. False if its
+    /// time is up. One who would not wait is slowed too, lest it think that nothing is left.
+    pub(super) async fn wait_for_rate(
+        &self,
+        wait: Duration,
+        hold: &mut Hold<'_>,
+        (started, deadline): (Instant, Instant),
+    ) -> Result<bool> {
+        let deadline = deadline.max(started + BURST);
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        hold.admit()?;
+        self.broker.metrics.slowed_deliveries.inc();
+        // Uneven, so that no queue's pull always comes second.
+        let wait = wait.min(BURST).mul_f64(1.0 + rand::random::<f64>() / 4.0);
+        time::sleep_until(deadline.min(Instant::now() + wait)).await;
+        Ok(true)
     }
 }

@@ -129,6 +129,8 @@ struct Offer {
     look_again_ms: Option<u64>,
     /// Whether leases that are on the disk alone may be of use.
     needs_load: bool,
+    /// Whether some of those may be due, though it is too soon to load them or another caller is doing so.
+    may_have_more: bool,
     max_rate: u64,
     /// Why messages that the group is behind by are not in `backlog`.
     withheld: Option<String>,
@@ -140,7 +142,8 @@ impl Session {
     pub async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
         let max_messages = limits::check_max_messages(request.max_messages)?;
         let lease_ms = limits::check_duration("the lease", request.lease, limits::LEASE)?.max(1);
-        let deadline = Instant::now() + request.wait.min(limits::WAIT);
+        let started = Instant::now();
+        let deadline = started + request.wait.min(limits::WAIT);
         // A short wait leaves no time for this node to catch up by itself.
         if request.wait < Duration::from_secs(1) {
             self.barrier().await?;
@@ -166,6 +169,7 @@ impl Session {
             let has_any = !offer.again.is_empty() || !offer.backlog.is_empty();
             // Once out of time, a receive no longer queues behind others: it takes what it sees, or ends.
             let out_of_time = Instant::now() >= deadline;
+            let is_overdue = Instant::now() >= deadline + self.timeout;
             // Nor does a repeat: its leases wake no one, so the turn might not come before its time is up.
             if round.is_none() && !out_of_time && !offer.is_repeat {
                 round = turn.try_lock().ok();
@@ -180,7 +184,9 @@ impl Session {
                         () = all_woken => None,
                     };
                 }
-            } else if out_of_time && (!has_any || Instant::now() >= deadline + self.timeout) {
+            } else if out_of_time && !has_any && offer.may_have_more && !is_overdue {
+                time::sleep(FUTILE_PAUSE).await;
+            } else if out_of_time && (!has_any || is_overdue) {
                 return offer
                     .withheld
                     .map_or(Ok(Vec::new()), |limit| Err(Code::LimitReached.because(limit)));
@@ -200,23 +206,20 @@ impl Session {
                 time::sleep(FUTILE_PAUSE).await;
                 last_tried = None;
             } else {
-                let allowance = match offer.max_rate {
-                    0 => Some(Allowance::unlimited(max_messages)),
-                    _ if offer.is_repeat => {
-                        Some(Allowance::unlimited(max_messages.min(offer.again.len())))
-                    }
-                    rate => {
-                        Box::pin(self.allowance(
-                            &request.group,
-                            rate,
-                            max_messages,
-                            &mut hold,
-                            deadline,
-                        ))
-                        .await?
+                let allowance = match offer.is_repeat && offer.max_rate > 0 {
+                    true => Ok(Allowance::unlimited(max_messages.min(offer.again.len()))),
+                    false => self.allowance(Some(&request.group), offer.max_rate, max_messages),
+                };
+                let allowance = match allowance {
+                    Ok(allowance) => allowance,
+                    Err(wait) => {
+                        let waited = self.wait_for_rate(wait, &mut hold, (started, deadline));
+                        match Box::pin(waited).await? {
+                            true => continue,
+                            false => return Ok(Vec::new()),
+                        }
                     }
                 };
-                let Some(allowance) = allowance else { return Ok(Vec::new()) };
                 let max_messages = allowance.messages;
                 let rotation = round
                     .as_deref_mut()
@@ -312,6 +315,7 @@ impl Session {
             is_repeat,
             backlog,
             withheld: withheld.first().and_then(|_| row.limit_reached(&request.topic)),
+            may_have_more: view.leases.may_lack_due(ledger, now_ms),
             look_again_ms: view.leases.next_visible_ms(ledger),
             needs_load: view.leases.needs_load(
                 ledger,

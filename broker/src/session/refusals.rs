@@ -7,7 +7,12 @@ use std::{
 };
 
 use holdfast_model::{AccessKey, GroupName, Member, Need, TopicName, limits::millis, text_hash};
-use holdfast_queue::{command::Command, missing::no_such_topic, tables::RefusalRow, view::View};
+use holdfast_queue::{
+    command::Command,
+    missing::no_such_topic,
+    tables::RefusalRow,
+    view::{Reach, View},
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -91,10 +96,12 @@ impl Session {
     ) -> Vec<Refusal> {
         let now_ms = self.broker.now_ms(view);
         let may_see = |topic: &TopicName| self.has_right(view, Need::ANY.on(topic)).is_ok();
+        // A reason may name a topic even where the row does not.
+        let sees_all = self.reach(view, Need::CONSUME, group) == Reach::All;
         let noted = view.refusals.get(group).into_iter().flatten();
         let noted = noted
             .filter(|row| row.at_ms + 2 * NOTE_INTERVAL_MS > now_ms)
-            .filter(|row| row.user == self.user() || row.topic.as_ref().is_none_or(may_see))
+            .filter(|row| row.user == self.user() || row.topic.as_ref().map_or(sees_all, may_see))
             .map(|row| Refusal { reason: row.reason.clone(), at_ms: row.at_ms });
         let wanted = members.iter().flat_map(|member| member.subscriptions.keys());
         let missing: BTreeSet<_> = wanted

@@ -7,7 +7,7 @@ use holdfast_model::{
 };
 use holdfast_queue::{
     Actor,
-    command::{Command, Payer},
+    command::{Command, Payer, Toll},
     tables::UserRow,
     view::{Reach, View},
 };
@@ -24,6 +24,8 @@ pub(super) struct Caller {
     seat: OnceLock<Seat>,
     /// When wrong credentials are answered. A request counts as one failure, however often it is checked.
     failure: OnceLock<Instant>,
+    /// Likewise counts a connection too many.
+    turned_away: OnceLock<()>,
 }
 
 /// A caller that has been let in as a user.
@@ -35,8 +37,18 @@ pub(super) struct Seat {
 
 impl Caller {
     pub(super) fn new(connection: Connection, credentials: Credentials) -> Self {
-        let (proven, seat, failure) = Default::default();
-        Self { credentials, connection, proven, seat, failure }
+        let (proven, seat, failure, turned_away) = Default::default();
+        Self { credentials, connection, proven, seat, failure, turned_away }
+    }
+}
+
+/// Takes the topic's name out of a refusal. For what is asked for by a number, which can be guessed.
+pub(super) fn unnamed(what: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error.code {
+        Code::Forbidden => {
+            error.code.because(format_args!("the {what} is of a topic that is not the user's"))
+        }
+        _ => error,
     }
 }
 
@@ -112,7 +124,7 @@ impl Session {
 
     /// The caller's user; `None` if there are no users, and it gets in without.
     pub(super) fn authenticate<'v>(&self, view: &'v View) -> Result<Option<&'v UserRow>> {
-        let Caller { credentials, connection, proven, seat, .. } = &*self.caller;
+        let Caller { credentials, connection, proven, seat, turned_away, .. } = &*self.caller;
         if view.users.is_empty() {
             return self.broker.admit_anonymous(connection.peer.ip()).map(|()| None);
         }
@@ -133,12 +145,12 @@ impl Session {
         let (name, user) = known.expect("only a user has secrets");
         if seat.get().is_none() {
             let tenant = connection.seat(&self.broker.tenants, id, user.quota.connections);
-            let tenant =
-                tenant.inspect_err(|_| self.broker.metrics.count_refusal("connections"))?;
+            let count = || self.broker.metrics.count_refusal("connections");
+            let tenant = tenant.inspect_err(|_| *turned_away.get_or_init(count))?;
             let payer = Payer {
                 user: id,
                 has_share: !Need::ADMINISTER.is_met_by(&user.grants),
-                cost_us: 0,
+                toll: Toll::default(),
             };
             seat.get_or_init(|| Seat { name: name.clone(), tenant, payer });
         }
@@ -195,9 +207,9 @@ impl Session {
         self.seat().filter(|seat| seat.payer.has_share).map(|seat| &seat.tenant)
     }
 
-    pub(super) fn paid(&self, command: Command, cost_us: u64) -> Command {
+    pub(super) fn paid(&self, command: Command, toll: Toll) -> Command {
         match self.seat() {
-            Some(seat) => Command::Paid(Payer { cost_us, ..seat.payer }, Box::new(command)),
+            Some(seat) => Command::Paid(Payer { toll, ..seat.payer }, Box::new(command)),
             None => command,
         }
     }

@@ -117,7 +117,7 @@ impl Session {
                 messages.iter().map(Message::size).sum(),
             )?;
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
-            let send = self.paid(Command::Send(send), pass.cost_us);
+            let send = self.paid(Command::Send(send), pass.toll);
             let send = if terms.may_create { self.audited(send) } else { send };
             let (writer, room) = (&self.broker.writer, self.tab.hand_over());
             Ok((

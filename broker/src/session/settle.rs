@@ -12,7 +12,7 @@ use holdfast_queue::{
 };
 use tokio::time::{self, Instant};
 
-use super::Session;
+use super::{PullRequest, Session, rights::unnamed};
 
 const MAX_RENEWAL: Duration = Duration::from_hours(3);
 const RENEWAL_TICK: Duration = Duration::from_secs(1);
@@ -101,7 +101,9 @@ impl Session {
                 continue;
             }
             match ledger.and_then(|ledger| view.subscription(group, ledger.topic)) {
-                Some(row) => self.permit(view, Need::CONSUME.on(&row.topic).within(group))?,
+                Some(row) => self
+                    .permit(view, Need::CONSUME.on(&row.topic).within(group))
+                    .map_err(unnamed("receipt"))?,
                 None => _ = unknown.insert(id),
             }
         }
@@ -118,6 +120,11 @@ impl Session {
         offset: Offset,
         attempts: u32,
     ) -> Result<()> {
+        if topic.owner().is_some() {
+            // It may be another user's, and would end among the caller's own dead letters.
+            let whole = PullRequest::new(topic.clone(), queue, offset);
+            self.pull(PullRequest { max_messages: 1, wait: Duration::ZERO, ..whole }).await?;
+        }
         let retry = Command::Retry {
             of: Consumption::new(group, topic),
             queue,

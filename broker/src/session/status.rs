@@ -49,9 +49,11 @@ impl Session {
                 false => cluster.warnings.push(fact),
             }
         }
-        let reached = view.limits_reached().into_iter().filter(|it| self.is_concerned(&view, it));
-        cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
         let most = self.broker.config.max_held_pulls;
+        let reached =
+            view.limits_reached(|user| self.broker.tenants.holds_its_share(user, most)).into_iter();
+        let reached = reached.filter(|it| self.is_concerned(&view, it));
+        cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
         if cluster.held_pulls >= most {
             cluster.warnings.push(format!("node {} holds its limit of {most} pulls", cluster.node));
         }

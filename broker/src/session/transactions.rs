@@ -5,10 +5,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use holdfast_model::{Code, Locator, Message, Need, QueueId, Result, TopicName, TransactionId};
+use holdfast_model::{Locator, Message, Need, QueueId, Result, TopicName, TransactionId};
 use holdfast_queue::{
     command::{Command, expect_reply},
     missing::no_such_transaction,
+    rules::FORMAT,
     tables::{Checks, HalfRow, Halves, NO_TOPIC, Verdicts},
     view::View,
 };
@@ -16,7 +17,7 @@ use holdfast_storage::{Read, Store};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::Session;
+use super::{Session, rights::unnamed};
 use crate::{Room, broker::Shared};
 
 /// Checks that may wait for one producer.
@@ -125,15 +126,8 @@ impl Session {
         self.authorize(Need::PRODUCE).await?;
         if self.seat().is_some() {
             let topic = self.topic_of_transaction(locator).await?;
-            // Transaction ids can be guessed, so the refusal must not name the topic.
-            self.authorize(Need { topic: topic.as_ref(), ..Need::PRODUCE }).await.map_err(
-                |error| match error.code {
-                    Code::Forbidden => error
-                        .code
-                        .because("the transaction is of a topic that the user may not produce to"),
-                    _ => error,
-                },
-            )?;
+            let need = Need { topic: topic.as_ref(), ..Need::PRODUCE };
+            self.authorize(need).await.map_err(unnamed("transaction"))?;
         }
         self.submit(Command::EndTransaction { locator, commit }).await.map(drop)
     }
@@ -210,7 +204,9 @@ impl Checkers {
         let bookmarks = self.bookmarks();
         let (has_halves, times) = {
             let view = broker.view();
-            (view.totals.halves > 0, (view.log_time_ms, broker.now_ms(&view)))
+            // The upgrade indexes the halves of format 1, and a bookmark must not have passed them by then.
+            let has_halves = view.totals.halves > 0 && view.totals.format >= FORMAT;
+            (has_halves, (view.log_time_ms, broker.now_ms(&view)))
         };
         let mut questions = Vec::new();
         for (scope, mut bookmark) in bookmarks.into_iter().filter(|_| has_halves) {

@@ -40,6 +40,9 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
         };
         let (transient, busy) = (error.is_transient(), driver.window.len() > 0);
         let is_nodes_fault = error.code() != Code::RateLimited;
+        if !is_nodes_fault {
+            driver.window.slow_down(Instant::now(), driver.outbox.client.timeout);
+        }
         tracing::debug!(%error, "a send stream ended");
         driver.window.interrupted(error, Instant::now());
         if transient && busy {

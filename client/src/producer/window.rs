@@ -5,7 +5,7 @@
 //!   not stored, none behind it is, and they can all be numbered afresh in a new epoch.
 //! - A request that may be stored is never renumbered, and never reported as rejected.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
@@ -27,6 +27,10 @@ pub(super) struct Window {
     written: usize,
     /// How many, from the oldest, were sent once without a verdict.
     doubtful: usize,
+    /// How many may be on a stream. It starts anew from one after the user's rate was passed.
+    allowed: usize,
+    /// No request is given up before this: the wait for a user's rate is no outage.
+    excused_until: Option<Instant>,
 }
 
 impl Window {
@@ -36,6 +40,8 @@ impl Window {
             batches: VecDeque::new(),
             written: 0,
             doubtful: 0,
+            allowed: MAX_IN_FLIGHT,
+            excused_until: None,
         }
     }
 
@@ -49,7 +55,15 @@ impl Window {
 
     /// When the oldest request is to be given up, if there is one.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.batches.front().map(|batch| batch.deadline)
+        self.batches
+            .front()
+            .map(|batch| batch.deadline)
+            .max(self.excused_until.filter(|_| self.len() > 0))
+    }
+
+    /// The user is over its rate. Call it before [`interrupted`](Self::interrupted).
+    pub(super) fn slow_down(&mut self, now: Instant, timeout: Duration) {
+        (self.allowed, self.excused_until) = (1, Some(now + timeout));
     }
 
     pub(super) fn push(&mut self, batch: Batch) {
@@ -58,7 +72,7 @@ impl Window {
 
     /// The next request to put on the stream.
     pub(super) fn next_request(&mut self, topic: &str) -> Option<SendRequest> {
-        let batch = self.batches.get(self.written).filter(|_| self.written < MAX_IN_FLIGHT)?;
+        let batch = self.batches.get(self.written).filter(|_| self.written < self.allowed)?;
         let sequence = Sequence { number: self.oldest.number + self.written as u64, ..self.oldest };
         self.written += 1;
         Some(SendRequest {
@@ -77,6 +91,7 @@ impl Window {
         }
         batch.finish(Ok(results));
         self.oldest.number += 1;
+        self.allowed = MAX_IN_FLIGHT.min(self.allowed + 1);
         self.written = self.written.saturating_sub(1);
         self.doubtful = self.doubtful.saturating_sub(1);
     }
@@ -91,10 +106,10 @@ impl Window {
         } else if written > 0 {
             self.renumber();
         }
-        let Some(oldest) = self.batches.front() else { return };
+        let Some(deadline) = self.deadline() else { return };
         let forgotten = matches!(error.code(), Code::ProducerExpired | Code::SequenceGap);
         let may_pass = error.is_transient() || (forgotten && self.doubtful == 0);
-        if may_pass && now < oldest.deadline {
+        if may_pass && now < deadline {
             return;
         }
         if self.doubtful > 0 {
@@ -133,7 +148,7 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use std::{iter, sync::Arc, time::Duration};
+    use std::{iter, sync::Arc};
 
     use futures::FutureExt;
     use tokio::sync::Semaphore;
@@ -217,6 +232,21 @@ mod tests {
         let (mut window, sends) = window(now, &[1]);
         window.interrupted(Error::unknown("the stream did not open"), now + TIMEOUT);
         assert_eq!(outcomes(sends), ["unavailable"]);
+    }
+
+    #[test]
+    fn over_its_rate_a_producer_waits_past_its_timeout_and_sends_less_at_once() {
+        let start = Instant::now();
+        let (mut window, sends) = window(start, &[1, 2, 3, 4]);
+        write(&mut window);
+        let now = start + 9 * TIMEOUT;
+        window.slow_down(now, TIMEOUT);
+        window.interrupted(Error::new(Code::RateLimited, ""), now);
+        assert_eq!(write(&mut window), [(1, 0, 1)]);
+        window.stored(vec![SendResult::default()]);
+        assert_eq!(write(&mut window), [(1, 1, 2), (1, 2, 3)]);
+        window.interrupted(Error::new(Code::Unavailable, ""), now + TIMEOUT);
+        assert_eq!(outcomes(sends)[..4], ["stored", "unavailable", "unavailable", "pending"]);
     }
 
     #[test]

@@ -57,6 +57,7 @@ impl Apply<'_, '_> {
         for (key, _) in self.txn.scan_prefix::<Contacts>(group, usize::MAX)? {
             self.txn.delete::<Contacts>(&key);
             self.refund(Item::Contact(group, &key.1))?;
+            self.refund(Item::Filters(group, &key.1))?;
             self.txn.delete::<Audiences>(&(key.1, key.0));
         }
         self.txn.delete::<Refusals>(group);

@@ -35,6 +35,9 @@ impl Apply<'_, '_> {
     ) -> Applied<()> {
         let name = group.dead_letter_topic();
         let known = self.txn.get::<Topics>(&name)?;
+        if known.is_none() {
+            self.charge_for_letters(group)?;
+        }
         let topic = known.map_or_else(|| self.create_topic(&name, 1), Ok)?.id;
         if self.waiting_letter(topic, message.locator)?.is_none() {
             let pending = Pending { topic, queue: QUEUE, bytes: message.bytes };

@@ -171,6 +171,13 @@ impl Apply<'_, '_> {
         let key = (of.group.clone(), topic.id);
         let is_new = self.txn.get::<Subscriptions>(&key)?.is_none();
         let mut subscription = self.subscription(of, topic.id)?;
+        if let Some(filter) = filter {
+            subscription.filters.retain(|(noted, _)| *noted != filter);
+            subscription.filters.insert(0, (filter, self.now_ms));
+            subscription.filters.truncate(FILTERS_NOTED);
+            let bytes: usize = subscription.filters.iter().map(|(it, _)| it.text.len()).sum();
+            self.charge_up_to(Item::Filters(&of.group, &of.topic), bytes as u64 / 64)?;
+        }
         self.note_consumer(&of.group, &of.topic)?;
         if !start.is_empty() && (is_new || self.now_ms < subscription.first_contact_until_ms) {
             subscription.first_contact_until_ms = 0;
@@ -181,11 +188,6 @@ impl Apply<'_, '_> {
                     self.txn.put::<Offsets>(&key, &OffsetRow { offset, ..OffsetRow::default() });
                 }
             }
-        }
-        if let Some(filter) = filter {
-            subscription.filters.retain(|(noted, _)| *noted != filter);
-            subscription.filters.insert(0, (filter, self.now_ms));
-            subscription.filters.truncate(FILTERS_NOTED);
         }
         self.txn.put::<Subscriptions>(&key, &subscription);
         Ok(Reply::Done)

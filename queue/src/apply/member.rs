@@ -8,9 +8,7 @@ use holdfast_storage::Read;
 use super::{Applied, Apply, check_room, sharing::share_queues, usage::Item};
 use crate::{
     command::{Consumption, Reply},
-    tables::{
-        AssignmentRow, Assignments, Footprint, LockRow, Locks, Members, Subscriptions, Topics,
-    },
+    tables::{AssignmentRow, Assignments, LockRow, Locks, Members, Subscriptions, Topics},
 };
 
 /// The topics whose queues are assigned to this member.
@@ -36,8 +34,14 @@ impl Apply<'_, '_> {
             )?;
         }
         self.group(group)?;
-        let rows = rows_of(member).saturating_sub(before.as_ref().map_or(0, rows_of));
-        self.charge(Item::Member(group, &member.id), Footprint { rows, ..Footprint::default() })?;
+        // Its subscriptions may be refused too, and must be before it is a member.
+        let has_share = self.payer.has_share;
+        for name in assigned_topics(member).filter(|_| has_share) {
+            if let Some(topic) = self.txn.get::<Topics>(name)? {
+                self.subscription(&Consumption::new(group, name), topic.id)?;
+            }
+        }
+        self.charge_up_to(Item::Member(group, &member.id), rows_of(member))?;
         self.txn.put::<Members>(&key, member);
         let topics: BTreeSet<_> = before.iter().chain([member]).flat_map(assigned_topics).collect();
         topics.into_iter().try_for_each(|topic| self.rebalance(group, topic))?;

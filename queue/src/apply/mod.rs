@@ -235,7 +235,7 @@ impl Apply<'_, '_> {
             Command::ShedBlocked { ledger, keys } => self.shed_blocked(ledger, keys),
             Command::Paid(payer, command) => {
                 self.payer = payer;
-                self.usage(payer.user)?.spent_us += payer.cost_us;
+                self.spend_rate()?;
                 let reply = self.dispatch(index, entry_topic, *command);
                 self.payer = Payer::default();
                 reply

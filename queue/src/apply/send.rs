@@ -145,6 +145,7 @@ impl Apply<'_, '_> {
             }
         }
         self.check_room_for_halves(existing, halves)?;
+        self.check_room_for_bytes(&send.parcels)?;
         existing.map_or_else(|| self.found_topic(name, queues), Ok)
     }
 

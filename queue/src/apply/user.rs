@@ -1,6 +1,6 @@
 //! Users and their rights. Invariant: if there are users, one of them can administer everything.
 
-use holdfast_model::{AccessKey, Code, Grant, Need, Quota, Result, limits};
+use holdfast_model::{AccessKey, Code, Grant, Need, Quota, Result, UserId, limits};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room};
@@ -69,6 +69,8 @@ impl Apply<'_, '_> {
         }
         let before = others.extract_if(.., |(key, _)| key == name).next().map(|(_, user)| user);
         check_room("users", others.len() as u64, limits::NAMED_THINGS)?;
+        let rates = |user: &UserRow| (user.quota.messages_per_second, user.quota.bytes_per_second);
+        let old_rates = before.as_ref().map(rates);
         let after = changed(name, before, change, self.now_ms)?;
         let mut everyone = others.iter().map(|(_, user)| user).chain(&after).peekable();
         if everyone.peek().is_some()
@@ -76,6 +78,10 @@ impl Apply<'_, '_> {
         {
             let fault = "no user would be able to administer the cluster: one needs `administer` on `*` and `*`";
             return Err(Code::Conflict.because(fault).into());
+        }
+        // What was run up at one rate says nothing at another.
+        if after.as_ref().map(rates) != old_rates {
+            self.usage(UserId::of(name.as_str()))?.paid_at_us = 0;
         }
         // A node without a quorum still answers for its status, to those who have the right.
         self.txn.write_at_commit();

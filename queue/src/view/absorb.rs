@@ -62,8 +62,8 @@ pub struct News {
     pub stored: (u64, u64),
     /// What retention took before a group had read it.
     pub missed: Vec<((GroupName, TopicName), u64)>,
-    /// The microseconds of their send rates that users spent.
-    pub spent_us: Vec<(UserId, u64)>,
+    /// The microseconds of their send rates that users spent, and those that they still owe by log time.
+    pub spent_us: Vec<(UserId, u64, u64)>,
     pub events: Vec<AuditEvent>,
     pub has_lost_its_users: bool,
 }
@@ -103,10 +103,11 @@ impl View {
             );
         }
         for (user, usage) in Source::rows::<Usages>(changes)? {
-            let before = self.usage(user).spent_us;
-            news.spent_us.extend(
-                usage.filter(|it| it.spent_us > before).map(|it| (user, it.spent_us - before)),
-            );
+            let (old, new) = (self.usage(user), usage.unwrap_or_default());
+            if old.paid_at_us != new.paid_at_us {
+                let owed_us = new.paid_at_us.saturating_sub(self.log_time_ms * 1000);
+                news.spent_us.push((user, new.spent_us.saturating_sub(old.spent_us), owed_us));
+            }
         }
         news.events =
             Source::rows::<Audit>(changes)?.into_iter().filter_map(|(_, event)| event).collect();

@@ -182,6 +182,10 @@ impl LeaseIndex {
         })
     }
 
+    pub fn may_lack_due(&self, ledger: LedgerId, now_ms: u64) -> bool {
+        self.windows.get(&ledger).and_then(|it| it.horizons[0]).is_some_and(|at_ms| at_ms <= now_ms)
+    }
+
     /// The ledgers that may have a last attempt which has lapsed and is not in memory.
     pub fn unseen_spent(&self, now_ms: u64) -> impl Iterator<Item = LedgerId> {
         self.windows

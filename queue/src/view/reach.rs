@@ -22,14 +22,15 @@ impl View {
         }
         let right =
             if need.right == Some(Right::Administer) { Need::ADMINISTER } else { Need::CONSUME };
-        match (need.topic.and_then(|topic| Some((topic, topic.owner()?))), need.group) {
+        let owned = need.topic.and_then(|topic| Some((topic, topic.owner()?)));
+        let entered = need.group.filter(|group| owned.as_ref().is_none_or(|it| it.1 != **group));
+        if entered.is_some_and(|group| self.is_stranger(grants, need, group)) {
+            return false;
+        }
+        match (owned, need.group) {
             (Some(_), _) if need.is_met_by_name(grants) => true,
-            (Some((topic, owner)), _) if self.is_orphan(topic, &owner) => {
-                // Nothing tells any more whose it is, but a pattern that singles the group out.
-                grants
-                    .iter()
-                    .any(|grant| grant.groups != "*" && need.is_met_by(std::slice::from_ref(grant)))
-            }
+            // Nothing tells any more whose it is.
+            (Some((topic, owner)), _) if self.is_orphan(topic, &owner) => names_group(grants, need),
             // A reader is stopped at each message that is not its own.
             (Some((_, owner)), _) if matches!(need.right, None | Some(Right::Consume)) => {
                 self.reach(grants, right, &owner) >= Reach::Some
@@ -45,9 +46,8 @@ impl View {
     }
 
     pub fn reach(&self, grants: &[Grant], right: Need<'_>, group: &GroupName) -> Reach {
-        let topics = self.contacts_of(group).map(|(topic, _)| topic);
         let (mut allowed, mut forbidden) = (false, false);
-        for topic in topics.filter(|topic| topic.owner().as_ref() != Some(group)) {
+        for topic in self.topics_of(group) {
             let is_met = right.on(topic).is_met_by(grants);
             (allowed, forbidden) = (allowed || is_met, forbidden || !is_met);
         }
@@ -58,9 +58,36 @@ impl View {
         }
     }
 
+    /// Whether `*` is all that would let the user into a group of other people's topics. Once in, with a topic of
+    /// its own, it would hold up their retries and dead letters, and keep them from changing their group.
+    fn is_stranger(&self, grants: &[Grant], need: Need<'_>, group: &GroupName) -> bool {
+        if names_group(grants, need)
+            || need.topic.is_some_and(|it| self.contact(group, it).is_some())
+        {
+            return false;
+        }
+        let right = need.right.map(|it| if it == Right::Administer { Right::Consume } else { it });
+        let mut topics = self.topics_of(group).peekable();
+        topics.peek().is_some()
+            && !topics.any(|topic| Need { right, ..Need::ANY.on(topic) }.is_met_by(grants))
+    }
+
+    /// With repeats. A group of broadcast consumers has nothing but its members to tell by.
+    fn topics_of<'a>(&'a self, group: &'a GroupName) -> impl Iterator<Item = &'a TopicName> {
+        let subscribed = self.members_of(group).flat_map(|member| member.subscriptions.keys());
+        let mut contacts = self.contacts_of(group).map(|(topic, _)| topic).peekable();
+        let subscribed = contacts.peek().is_none().then_some(subscribed).into_iter().flatten();
+        contacts.chain(subscribed).filter(move |topic| topic.owner().as_ref() != Some(group))
+    }
+
     /// Whether the topic has outlived its group, and still has messages.
     fn is_orphan(&self, topic: &TopicName, owner: &GroupName) -> bool {
         let has_messages = |row: &crate::tables::TopicRow| self.extent(row.id).0.is_some();
         self.contacts_of(owner).next().is_none() && self.topics.get(topic).is_some_and(has_messages)
     }
+}
+
+/// Whether the need is met by a grant that singles its groups out.
+fn names_group(grants: &[Grant], need: Need<'_>) -> bool {
+    grants.iter().any(|grant| grant.groups != "*" && need.is_met_by(std::slice::from_ref(grant)))
 }

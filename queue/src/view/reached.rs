@@ -35,7 +35,7 @@ fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
 }
 
 impl View {
-    pub fn limits_reached(&self) -> Vec<Reached<'_>> {
+    pub fn limits_reached(&self, holds_its_share: impl Fn(UserId) -> bool) -> Vec<Reached<'_>> {
         let named = [
             ("topics", self.totals.topics),
             ("groups", self.totals.groups),
@@ -75,7 +75,8 @@ impl View {
             all.push(Reached { group: Some(group), ..reached("members", sentence) });
         }
         for (name, user) in &self.users {
-            let UsageRow { stored_bytes, footprint, .. } = self.usage(UserId::of(name.as_str()));
+            let id = UserId::of(name.as_str());
+            let UsageRow { stored_bytes, footprint, .. } = self.usage(id);
             let quota = user.quota.stored_bytes;
             // A send that would pass the quota is refused, so it is seldom reached exactly.
             let stored = (quota > 0 && stored_bytes >= quota - quota / 10).then(|| {
@@ -90,7 +91,9 @@ impl View {
                 rows: limits::QUEUES.into(),
             };
             let share = footprint.excess(more, &self.totals).map(|excess| ("user_share", excess));
-            for (kind, fact) in stored.into_iter().chain(share) {
+            let holds = holds_its_share(id)
+                .then(|| ("user_share", "has its share of the pulls that this node holds".into()));
+            for (kind, fact) in stored.into_iter().chain(share).chain(holds) {
                 all.push(Reached {
                     user: Some(name),
                     ..reached(kind, format!("user {name} {fact}"))

@@ -120,6 +120,10 @@ impl Survey {
             .collect()
     }
 
+    pub(crate) fn is_introduced(&self) -> bool {
+        self.introduced.is_cancelled()
+    }
+
     pub(crate) fn standing(&self) -> Option<String> {
         self.standing.lock().clone()
     }

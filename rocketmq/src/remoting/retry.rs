@@ -2,7 +2,8 @@
 //! also pull, or after the last attempt to its dead-letter topic.
 
 use holdfast_broker::{
-    GroupName, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest, Visibility,
+    GroupName, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest, TopicName,
+    Visibility,
 };
 
 use super::{
@@ -72,6 +73,9 @@ pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Resu
         .saturating_add((call.request.version >= JAVA_5_0_0).into());
     let is_dead = send.messages.iter().any(|copy| copy.message.redeliveries >= limit);
     send.repeats = Repeats::Never;
+    for copy in &mut send.messages {
+        restore_namespace(call, &group, &mut copy.message);
+    }
     if is_dead {
         send.topic = group.dead_letter_topic();
         for copy in &mut send.messages {
@@ -80,6 +84,17 @@ pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Resu
         }
     }
     Ok(())
+}
+
+/// An orderly consumer names the copy's topic without its namespace, and rights go by the whole name.
+fn restore_namespace(call: &Call, group: &GroupName, copy: &mut Message) {
+    if let Some((namespace, _)) = group.as_str().split_once('%')
+        && let Some(origin) = copy.properties.get_mut(Message::RETRY_TOPIC)
+        && let Ok(whole) = TopicName::new(&format!("{namespace}%{origin}"))
+        && call.client.consumers.lock().get(group).is_some_and(|it| it.filters.contains_key(&whole))
+    {
+        *origin = whole.to_string();
+    }
 }
 
 /// As in RocketMQ, the client's setting wins over the group's.

@@ -85,3 +85,28 @@ fn every_client_signs() -> Result<()> {
         Ok(())
     })
 }
+
+/// Their retry and dead-letter topics match none of the patterns.
+#[test]
+fn retries_and_dead_letters_work_under_narrow_grants() -> Result<()> {
+    with_clients(module_path!(), "retries_and_dead_letters_work_under_narrow_grants", async {
+        let cluster = three_nodes().await?;
+        let http = cluster.node(1).http().header("authorization", "Basic YWRtaW46YWRtaW4tc2VjcmV0");
+        let narrow = ["retries*", "anOrderly*", "eu%*"];
+        for (name, patterns) in [("admin", &["*"][..]), ("shop", &narrow)] {
+            let grants = patterns.iter().flat_map(|pattern| {
+                [("administer", if name == "admin" { "*" } else { "none" }), ("consume", pattern)]
+                    .map(|(right, groups)| json!({"right": right, "topics": pattern, "groups": groups}))
+            });
+            let user = json!({"access_key": name, "secret": format!("{name}-secret"), "grants": Vec::from_iter(grants)});
+            http.post("/v1/users", &user).await?.ok()?;
+        }
+        let scenarios = "Pushes.retriesEndAsADeadLetter Pushes.anOrderlyConsumerGivesUp \
+            Prepared.anOrderlyConsumerWithANamespaceGivesUp";
+        let shop = &[("ACCESS_KEY", "shop"), ("SECRET", "shop-secret")];
+        let lines = ["java4", "java5"].map(|client| format!("{client} {scenarios}"));
+        futures::future::try_join_all(lines.iter().map(|line| Program::run(&cluster, line, shop)))
+            .await
+            .map(drop)
+    })
+}

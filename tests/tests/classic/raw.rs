@@ -1,6 +1,6 @@
 //! A client that sends exactly what it is told to. It shares no code with the node.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, net::SocketAddr};
 
 use anyhow::{Result, ensure};
 use holdfast_tests::{Node, in_time};
@@ -55,7 +55,11 @@ pub(crate) struct Raw {
 
 impl Raw {
     pub(crate) async fn connect(node: &Node) -> Result<Self> {
-        let stream = TcpStream::connect(node.address()).await?;
+        Self::connect_to(node.address()).await
+    }
+
+    pub(crate) async fn connect_to(address: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         Ok(Self { stream, language: "OTHER", opaque: 0, unclaimed: VecDeque::new() })
     }

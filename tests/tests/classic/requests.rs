@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::raw::{Frame, Raw};
+use super::raw::{Frame, Raw};
 
 pub(crate) const SEND: i64 = 10;
 pub(crate) const PULL: i64 = 11;

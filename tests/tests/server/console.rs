@@ -103,7 +103,7 @@ async fn markup_stays_text(browser: &Browser, node: &Node) -> Result<()> {
 async fn replays_and_seeks(browser: &Browser, node: &Node) -> Result<()> {
     let http = node.http();
     let group = async || http.get("/v1/groups/billing").await?.ok();
-    http.put("/v1/groups/billing", &json!({"max_attempts": 1})).await?.ok()?;
+    http.put("/v1/groups/billing", &json!({"max_attempts": 1, "max_rate": 20})).await?.ok()?;
     http.post(
         "/v1/groups/billing/retry",
         &json!({"topic": "orders", "queue": 1, "offset": 0, "attempts": 1}),
@@ -112,7 +112,7 @@ async fn replays_and_seeks(browser: &Browser, node: &Node) -> Result<()> {
     .ok()?;
     browser.click("Groups").await?;
     browser.click("billing").await?;
-    browser.shows(&["Lag 3", "Dead letters 1", MARKUP], &[]).await?;
+    browser.shows(&["Lag 3", "Dead letters 1", "Max rate 20/s", MARKUP], &[]).await?;
     browser.click("Replay").await?;
     browser.click("Replay").await?;
     browser.shows(&["Replayed 1 message", "No dead letters"], &[]).await?;

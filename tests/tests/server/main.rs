@@ -1,6 +1,5 @@
 //! Tests of what a node shows to the outside: its ports, APIs, security, metrics and console.
 
-mod access;
 mod api;
 mod browser;
 mod console;
@@ -10,6 +9,7 @@ mod memory;
 mod monitoring;
 mod openapi;
 mod ports;
+mod sharing;
 mod tls;
 
 use std::process::Command;

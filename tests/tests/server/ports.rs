@@ -3,8 +3,12 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, stream};
+use holdfast_client::proto;
 use holdfast_tests::{Cluster, Http, Port, eventually, in_time};
+use http_body_util::Full;
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -19,7 +23,7 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest,
 };
 
-use crate::{access::grpc_error, send};
+use crate::send;
 
 async fn channel(address: SocketAddr) -> Result<Channel> {
     Ok(Channel::from_shared(format!("http://{address}"))?.connect().await?)
@@ -93,15 +97,13 @@ async fn each_listener_names_its_own_addresses() -> Result<()> {
 async fn a_send_of_countless_messages_is_refused_undecoded() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let empty_messages = b"\x12\x00".repeat(100_000);
-    let code =
-        grpc_error(cluster.node(1).address(), "holdfast.v1.Messaging/Send", "", &empty_messages)
-            .await?;
+    let code = grpc_error(cluster.node(1).address(), "holdfast.v1.Messaging/Send", &empty_messages)
+        .await?;
     // Decoded, it would have failed for its missing topic.
     assert_eq!(code.as_deref(), Some("too_large"));
 
     let path = "apache.rocketmq.v2.MessagingService/SendMessage";
-    let code =
-        grpc_error(cluster.node(1).address(), path, "", &b"\x0a\x00".repeat(100_000)).await?;
+    let code = grpc_error(cluster.node(1).address(), path, &b"\x0a\x00".repeat(100_000)).await?;
     assert_eq!(code.as_deref(), Some("too_large"));
     Ok(())
 }
@@ -157,4 +159,23 @@ async fn a_node_without_a_quorum_hangs_up_and_still_tells_its_state() -> Result<
         Ok(())
     })
     .await
+}
+
+/// Makes any gRPC call, and returns its error code.
+async fn grpc_error(address: SocketAddr, path: &str, message: &[u8]) -> Result<Option<String>> {
+    let framed = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), message].concat();
+    let request = http::Request::post(format!("http://{address}/{path}"))
+        .header("content-type", "application/grpc")
+        .body(Full::new(Bytes::from(framed)))?;
+    let reply = Client::builder(TokioExecutor::new())
+        .http2_only(true)
+        .build_http()
+        .request(request)
+        .await?;
+    Ok(reply
+        .headers()
+        .get(proto::ERROR_CODE_KEY)
+        .map(|code| code.to_str())
+        .transpose()?
+        .map(str::to_owned))
 }

@@ -38,6 +38,7 @@ export function groupPage(signal, name) {
         Members: count(group.members.length),
         "Dead letters": count(group.dead_letters),
         Missed: count(group.missed),
+        ...(group.max_rate > 0 && { "Max rate": `${count(group.max_rate)}/s` }),
       }),
       group.refusals.length > 0 &&
         h(

@@ -6,19 +6,24 @@ mod leases;
 mod letters;
 mod messages;
 mod retention;
+mod usage;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use holdfast_model::{
     Code, GroupName, Message, Offset, QueueId, Repeats, Result, Retention, TopicChange, TopicName,
+    UserId,
 };
 use holdfast_storage::{DataDir, Options, Read, Store};
 
 use super::{Stamp, StateMachine};
 use crate::{
-    command::{Command, Consumption, Parcel, Release, Reply, Route, Send, expect_reply},
+    command::{Command, Consumption, Parcel, Payer, Release, Reply, Route, Send, expect_reply},
     entry::Draft,
-    tables::{PendingCounts, Placed, Placement, Queues, Runs},
+    tables::{
+        Charges, Checks, Halves, PendingCounts, Placed, Placement, Queues, Runs, Timers, UsageRow,
+        Usages,
+    },
     view::{Holders, Overdue, View},
 };
 
@@ -30,6 +35,8 @@ struct Rig {
     store: Arc<Store>,
     index: u64,
     now_ms: u64,
+    /// Of every command.
+    payer: Option<Payer>,
     _dir: tempfile::TempDir,
 }
 
@@ -71,11 +78,18 @@ impl Rig {
         let dir = tempfile::tempdir().unwrap();
         let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
         let (machine, view) = Default::default();
-        Self { machine, view, store, index: 0, now_ms: 1_000_000, _dir: dir }
+        let payer = Some(Payer { user: UserId::of("root"), has_share: true, ..Payer::default() });
+        Self { machine, view, store, index: 0, now_ms: 1_000_000, payer, _dir: dir }
     }
 
     fn apply(&mut self, draft: &Draft) -> Vec<Result<Reply>> {
         self.index += 1;
+        let paid = |command: &Command| match self.payer {
+            Some(payer) => Command::Paid(payer, Box::new(command.clone())),
+            None => command.clone(),
+        };
+        let (topic, messages) = (draft.topic.clone(), draft.messages.clone());
+        let draft = Draft { topic, commands: draft.commands.iter().map(paid).collect(), messages };
         let mut txn = self.store.txn();
         let stamp =
             Stamp { index: self.index, time_ms: self.now_ms, previous_time_ms: self.now_ms };
@@ -162,8 +176,30 @@ impl Rig {
         (1..=self.index).filter(|index| self.store.read().is_pinned(*index).unwrap()).collect()
     }
 
-    /// Deletes every topic, and checks that this lets go of every entry.
+    /// Counts each user's bytes and charges afresh, and checks that every half has its place among the checks.
+    fn assert_usages_add_up(&self) {
+        let (state, mut want) = (self.store.read(), BTreeMap::<UserId, UsageRow>::new());
+        let halves = state.scan::<Halves>(.., usize::MAX).unwrap();
+        let runs = state.scan::<Runs>(.., usize::MAX).unwrap().into_iter();
+        let timers = state.scan::<Timers>(.., usize::MAX).unwrap().into_iter();
+        let stored = (runs.map(|(_, run)| (run.owner, run.bytes)))
+            .chain(timers.map(|(_, timer)| (timer.owner, timer.pending.bytes)))
+            .chain(halves.iter().map(|(_, half)| (half.owner, half.pending.bytes)));
+        stored.for_each(|(owner, bytes)| want.entry(owner).or_default().stored_bytes += bytes);
+        for (_, (user, paid)) in state.scan::<Charges>(.., usize::MAX).unwrap() {
+            let footprint = &mut want.entry(user).or_default().footprint;
+            *footprint = footprint.combined(paid, u64::saturating_add);
+        }
+        want.retain(|user, usage| *user != UserId::default() && *usage != UsageRow::default());
+        assert_eq!(state.scan::<Usages>(.., usize::MAX).unwrap(), Vec::from_iter(want));
+        let checks: BTreeMap<_, _> =
+            halves.iter().map(|(at, half)| (half.check_key(*at), ())).collect();
+        assert_eq!(state.scan::<Checks>(.., usize::MAX).unwrap(), Vec::from_iter(checks));
+    }
+
+    /// Deletes every topic and group, and checks that this lets go of every entry, and of all that users pay for.
     fn assert_no_leak(mut self) {
+        self.assert_usages_add_up();
         let topics: Vec<_> = self.view().topics.keys().cloned().collect();
         topics.into_iter().for_each(|topic| _ = self.run(Command::DeleteTopic { topic }));
         while let Some(grave) = { self.view().graves.keys().next().copied() } {
@@ -174,5 +210,10 @@ impl Rig {
         let totals = self.view().totals.clone();
         assert_eq!((totals.halves, totals.leases), (0, 0));
         assert_eq!(self.store.read().scan::<PendingCounts>(.., 1).unwrap(), []);
+        let groups: Vec<_> = self.view().groups.keys().cloned().collect();
+        groups.into_iter().for_each(|group| _ = self.run(Command::DeleteGroup { group }));
+        assert_eq!(self.store.read().scan::<Usages>(.., 1).unwrap(), []);
+        assert_eq!(self.store.read().scan::<Charges>(.., 1).unwrap(), []);
+        assert_eq!(self.store.read().scan::<Checks>(.., 1).unwrap(), []);
     }
 }

@@ -1,5 +1,8 @@
 import java.util.Arrays;
 import java.util.List;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 
@@ -24,6 +27,24 @@ final class Prepared {
     copy.putUserProperty("city", got.getUserProperty("city"));
     copy.putUserProperty("from", got.getMsgId());
     run.producer().send(copy);
+  }
+
+  /** Worth running as a user whose rights go by the namespace "eu". */
+  public static void anOrderlyConsumerWithANamespaceGivesUp(Run run) throws Exception {
+    run.createTopic("eu%" + run.topic, 1);
+    run.start(new DefaultMQProducer("eu", run.topic, run.signer)).send(run.message("poison"));
+    var consumer = new DefaultMQPushConsumer("eu", run.topic, run.signer);
+    run.atEnd(consumer::shutdown);
+    consumer.subscribe(run.topic, "*");
+    consumer.setMaxReconsumeTimes(1);
+    consumer.registerMessageListener(
+        (MessageListenerOrderly) (messages, context) -> ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
+    consumer.start();
+    var reader = Pulls.consumer(run, run.topic + "-reader");
+    Run.await("its user can read the dead letter", () -> {
+      var queue = reader.fetchSubscribeMessageQueues("%DLQ%eu%" + run.topic).iterator().next();
+      return Run.bodies(reader.pull(queue, "*", 0, 32).getMsgFoundList()).equals(List.of("poison"));
+    });
   }
 
   /** Needs access control, and a user "reader", with the secret "reader-secret", who may only consume. */
