@@ -35,7 +35,10 @@ const HTTP: Table = &[
          listDeadLetters",
     ),
     ("user topic group administer", "putGroup seek replayDeadLetters dropDeadLetters deleteGroup"),
-    ("user topic administer", "putTopic updateTopic previewTopicChange deleteTopic"),
+    (
+        "user topic administer",
+        "putTopic updateTopic previewTopicChange previewTopicDeletion deleteTopic",
+    ),
     (
         "user cluster",
         "addNode removeNode transferLeader listUsers createUser grant revoke rotateSecret setQuota deleteUser \
@@ -55,7 +58,7 @@ const GRPC: Table = &[
         "Pull GetOffset CommitOffset Leave Heartbeat LockQueues UnlockQueues Receive Settle Retry ListDeadLetters",
     ),
     ("user topic group administer", "PutGroup Seek ReplayDeadLetters DropDeadLetters DeleteGroup"),
-    ("user topic administer", "PutTopic PreviewTopicChange DeleteTopic"),
+    ("user topic administer", "PutTopic PreviewTopicChange PreviewTopicDeletion DeleteTopic"),
     (
         "user cluster",
         "AddNode RemoveNode TransferLeader Backup ListUsers CreateUser GrantRight RevokeRight RotateSecret \
