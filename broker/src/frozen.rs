@@ -146,7 +146,7 @@ async fn write_groups(broker: &Broker, session: &Session) {
         let receipt =
             session.receive(ReceiveRequest::new(billing.clone(), orders.clone())).await.unwrap()[0]
                 .receipt;
-        broker.0.write(Command::Renew { receipts: vec![receipt], lease_ms: 60_000 }).await.unwrap();
+        broker.shard.write(Command::Renew { receipts: vec![receipt], lease_ms: 60_000 }).await.unwrap();
         session.settle(&billing, vec![receipt], settlement).await.unwrap();
     }
     session.replay_dead_letters(&billing, 1).await.unwrap();
@@ -207,7 +207,7 @@ async fn write_groups(broker: &Broker, session: &Session) {
         Command::DeleteGroup { group: group("gone") },
         Command::DeleteTopic { topic: topic("gone") },
     ] {
-        broker.0.write(command).await.unwrap();
+        broker.shard.write(command).await.unwrap();
     }
 }
 
@@ -260,9 +260,9 @@ fn format_1_decodes_whole_and_serves() {
         );
         // The tables of format 2 are built by its first entry, which this is at the latest.
         session.put_group(&billing, GroupChange::default()).await.unwrap();
-        assert!(broker.0.view().contact(&billing, &orders).is_some());
+        assert!(broker.shard.view().contact(&billing, &orders).is_some());
         let later = session.topic(&topic("later")).await.unwrap();
-        let state = broker.0.store.read();
+        let state = broker.shard.store.read();
         let rows = [
             state.scan::<tables::Timers>(.., 9).unwrap().len(),
             state.scan::<tables::Halves>(.., 9).unwrap().len(),

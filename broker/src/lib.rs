@@ -12,6 +12,7 @@
 mod admission;
 mod broker;
 mod budget;
+mod config;
 mod credentials;
 mod duties;
 mod error;
@@ -25,17 +26,18 @@ mod meter;
 mod metrics;
 mod pace;
 mod presence;
-mod read;
 mod session;
+mod shard;
 mod stragglers;
 mod tenants;
 mod writer;
 
 pub use admission::Admission;
-pub use broker::{Broker, Cluster, Config, Node};
+pub use broker::Broker;
 pub use budget::{
     Account, Arrival, Budget, Full, Lane, OpenTab, Room, STEP_BYTES, STEP_TIME, Tab, TooSlow,
 };
+pub use config::Config;
 pub use credentials::Credentials;
 /// The vocabulary of a session's calls, so that a front end needs this crate alone.
 pub use holdfast_model::*;
@@ -50,4 +52,5 @@ pub use session::{
     GroupTopic, LettersTaken, Loss, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,
     SeekRequest, SendRequest, Session, Start, TransactionCheck, TransactionChecks, User,
 };
+pub use shard::{Cluster, Node};
 pub use tenants::Connection;

@@ -7,26 +7,26 @@ use holdfast_queue::{command::Command, tables::Halves};
 use holdfast_storage::Read;
 use tokio::time::Instant;
 
-use super::{BATCH, ageing, rest_after};
-use crate::broker::Shared;
+use super::{BATCH, rest_after};
+use crate::shard::Shard;
 
-pub(super) async fn abandon(broker: Arc<Shared>) {
+pub(super) async fn abandon(shard: Arc<Shard>) {
     // No half is before this, so a scan passes no tombstones there.
     let mut oldest = Locator::default();
     loop {
         let mut searching = Duration::ZERO;
-        if broker.leads() && broker.view().totals.halves > 0 {
-            _ = go_through(&broker, &mut oldest, &mut searching).await;
+        if shard.leads() && shard.view().totals.halves > 0 {
+            _ = go_through(&shard, &mut oldest, &mut searching).await;
         }
         rest_after(searching).await;
     }
 }
 
-async fn go_through(broker: &Shared, oldest: &mut Locator, searching: &mut Duration) -> Result<()> {
+async fn go_through(shard: &Shard, oldest: &mut Locator, searching: &mut Duration) -> Result<()> {
     let mut from = Bound::Included(*oldest);
     loop {
         let started = Instant::now();
-        let page = broker
+        let page = shard
             .on_disk(move |store| store.read().scan::<Halves>((from, Bound::Unbounded), BATCH))
             .await?;
         *searching += started.elapsed();
@@ -38,14 +38,14 @@ async fn go_through(broker: &Shared, oldest: &mut Locator, searching: &mut Durat
         }
         from = Bound::Excluded(*last);
         let (clock, report) = {
-            let view = broker.view();
-            (broker.run_clock(&view), ageing::report(broker, &view))
+            let view = shard.view();
+            (shard.run_clock(&view), shard.report_of_running_time(&view))
         };
         let abandoned = page.iter().filter(|(_, half)| half.is_abandoned(clock.as_of_ms, &clock));
         let halves: Vec<_> = abandoned.map(|(locator, _)| *locator).collect();
         if !halves.is_empty() {
-            broker.write(report).await?;
-            broker.write(Command::AbandonHalves { halves }).await?;
+            shard.write(report).await?;
+            shard.write(Command::AbandonHalves { halves }).await?;
         }
     }
 }

@@ -15,7 +15,7 @@ use holdfast_storage::{Result, Store};
 use tokio::time;
 
 use super::TICK;
-use crate::broker::Shared;
+use crate::shard::Shard;
 
 const RUNS_AT_ONCE: usize = 256;
 /// One round ends with the run that reaches either.
@@ -29,31 +29,29 @@ struct Copies {
     command: DetachLetters,
 }
 
-pub(super) async fn detach(broker: Arc<Shared>) {
+pub(super) async fn detach(shard: Arc<Shard>) {
     loop {
-        let attached: Vec<_> =
-            broker.view().attached_letters().filter(|_| broker.leads()).collect();
+        let attached: Vec<_> = shard.view().attached_letters().filter(|_| shard.leads()).collect();
         let mut has_advanced = false;
-        for (group, topic, offsets) in attached.into_iter().filter(|_| !broker.replica.disk_full())
-        {
-            let Ok(copies) = broker
-                .read_log(&broker.own_tab(), move |store| copy(store, group, topic, offsets))
+        for (group, topic, offsets) in attached.into_iter().filter(|_| !shard.replica.disk_full()) {
+            let Ok(copies) = shard
+                .read_log(&shard.own_tab(), move |store| copy(store, group, topic, offsets))
                 .await
             else {
                 continue;
             };
             let (command, deadline) = (
                 Command::DetachLetters(copies.command),
-                time::Instant::now() + broker.write_timeout(),
+                time::Instant::now() + shard.write_timeout(),
             );
             has_advanced |= match copies.sent_to {
                 Some(topic) => {
-                    broker
+                    shard
                         .writer
                         .submit_with_messages(topic, command, copies.messages, None, deadline)
                         .await
                 }
-                None => broker.write(command).await,
+                None => shard.write(command).await,
             }
             .is_ok();
         }

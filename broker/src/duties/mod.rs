@@ -1,7 +1,6 @@
 //! The broker's background work. The leader proposes what has fallen due; apply checks it again by log time,
 //! so a proposal that is early, late or repeated does no harm. An idle cluster writes only its running time.
 
-mod ageing;
 mod halves;
 mod leases;
 mod letters;
@@ -16,13 +15,13 @@ use holdfast_queue::{
 use holdfast_storage::{Expiry, Read};
 use tokio::time::{self, Instant};
 
-pub(crate) use self::ageing::Ageing;
 use crate::{
-    broker::Shared,
     presence::{Absences, Report},
+    session::Desk,
+    shard::Shard,
+    shard::TICK,
 };
 
-const TICK: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Far longer than the gap between publishing a message and notifying its holds.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(1);
@@ -32,34 +31,29 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// The items in one command, so that one apply stays short.
 const BATCH: usize = 1024;
 
-pub(crate) fn start(broker: &Arc<Shared>) {
+pub(crate) fn start(shard: &Arc<Shard>, desk: &Arc<Desk>) {
     fn spawn<F: Future<Output = ()> + Send + 'static>(
-        broker: &Arc<Shared>,
-        duty: fn(Arc<Shared>) -> F,
+        shard: &Arc<Shard>,
+        duty: impl FnOnce(Arc<Shard>) -> F,
     ) {
-        tokio::spawn(broker.stopping.clone().run_until_cancelled_owned(duty(Arc::clone(broker))));
+        tokio::spawn(shard.stopping.clone().run_until_cancelled_owned(duty(Arc::clone(shard))));
     }
-    spawn(broker, release_holds_when_cut_off);
-    spawn(broker, sweep_holds);
-    spawn(broker, fire_timers);
-    spawn(broker, tidy);
-    spawn(broker, letters::detach);
-    spawn(broker, halves::abandon);
-    spawn(broker, leases::drop_idle);
-    spawn(broker, leases::load_spent);
-    spawn(broker, leases::shed_blocked);
-    spawn(broker, hear_peers);
-    spawn(broker, found_administrator);
-    spawn(broker, log_missed);
-    spawn(broker, remove_absent_members);
-    spawn(broker, check_transactions);
-    spawn(broker, advance_expiry);
-}
-
-impl Shared {
-    fn leads(&self) -> bool {
-        self.replica.is_leader() && self.is_serving()
-    }
+    spawn(shard, release_holds_when_cut_off);
+    spawn(shard, sweep_holds);
+    spawn(shard, fire_timers);
+    spawn(shard, tidy);
+    spawn(shard, letters::detach);
+    spawn(shard, halves::abandon);
+    spawn(shard, leases::drop_idle);
+    spawn(shard, leases::load_spent);
+    spawn(shard, leases::shed_blocked);
+    spawn(shard, hear_peers);
+    spawn(shard, found_administrator);
+    spawn(shard, log_missed);
+    spawn(shard, remove_absent_members);
+    spawn(shard, |shard| check_transactions(shard, Arc::clone(desk)));
+    spawn(shard, advance_expiry);
+    spawn(shard, |_| forget_callers(Arc::clone(desk)));
 }
 
 /// Keeps a search of the disk to a twentieth of the time.
@@ -68,75 +62,81 @@ async fn rest_after(searching: Duration) {
 }
 
 /// Takes in what the other nodes' clients use of the quotas.
-async fn hear_peers(broker: Arc<Shared>) {
+async fn hear_peers(shard: Arc<Shard>) {
     loop {
         let mut connections = Vec::new();
-        for (node, report) in broker.replica.reports() {
+        for (node, report) in shard.replica.reports() {
             let report = Report::decode(&report);
             connections.extend(report.connections);
-            broker.group_rates.hear(node, report.group_rates);
+            shard.group_rates.hear(node, report.group_rates);
         }
-        broker.tenants.hear(connections.into_iter());
-        broker.group_rates.keep(
-            broker.view().groups.iter().filter(|(_, it)| it.max_rate > 0).map(|(name, _)| name),
+        shard.tenants.hear(connections.into_iter());
+        shard.group_rates.keep(
+            shard.view().groups.iter().filter(|(_, it)| it.max_rate > 0).map(|(name, _)| name),
         );
-        broker.logins.forget_old(Instant::now());
         // Asked here too, so that the answer outlasts the peer that gave it.
-        broker.lacks_its_users();
+        shard.lacks_its_users();
         time::sleep(TICK).await;
     }
 }
 
-async fn found_administrator(broker: Arc<Shared>) {
+async fn found_administrator(shard: Arc<Shard>) {
     loop {
-        if broker.is_serving() {
-            _ = broker.found_administrator().await;
+        if shard.is_serving() {
+            _ = shard.found_administrator().await;
         }
         time::sleep(TICK / 5).await;
     }
 }
 
-async fn release_holds_when_cut_off(broker: Arc<Shared>) {
-    let mut serving = broker.replica.serving();
+async fn release_holds_when_cut_off(shard: Arc<Shard>) {
+    let mut serving = shard.replica.serving();
     while serving.changed().await.is_ok() {
-        broker.holds.wake_all();
+        shard.holds.wake_all();
     }
 }
 
-async fn sweep_holds(broker: Arc<Shared>) {
+async fn sweep_holds(shard: Arc<Shard>) {
     loop {
         time::sleep(SWEEP_INTERVAL - SWEEP_PATIENCE).await;
-        let overdue = broker.holds.overdue(|topic, queue| broker.view().queue(topic, queue).max);
+        let overdue = shard.holds.overdue(|topic, queue| shard.view().queue(topic, queue).max);
         time::sleep(SWEEP_PATIENCE).await;
-        broker.holds.sweep(overdue);
-        broker.receivers.forget_idle();
+        shard.holds.sweep(overdue);
     }
 }
 
-async fn fire_timers(broker: Arc<Shared>) {
+async fn forget_callers(desk: Arc<Desk>) {
     loop {
-        let next_ms = broker.view().totals.next_timer_ms;
+        time::sleep(SWEEP_INTERVAL).await;
+        desk.logins.forget_old(Instant::now());
+        desk.receivers.forget_idle();
+    }
+}
+
+async fn fire_timers(shard: Arc<Shard>) {
+    loop {
+        let next_ms = shard.view().totals.next_timer_ms;
         let wait =
-            match next_ms.map(|due_ms| due_ms.saturating_sub(broker.replica.cluster_time_ms())) {
+            match next_ms.map(|due_ms| due_ms.saturating_sub(shard.replica.cluster_time_ms())) {
                 None => Duration::from_secs(60),
-                Some(_) if !broker.leads() => TICK / 5,
-                Some(0) if broker.write(Command::FireTimers).await.is_ok() => continue,
+                Some(_) if !shard.leads() => TICK / 5,
+                Some(0) if shard.write(Command::FireTimers).await.is_ok() => continue,
                 Some(wait_ms) => Duration::from_millis(wait_ms.max(1)).min(TICK),
             };
-        _ = time::timeout(wait, broker.timers_changed.notified()).await;
+        _ = time::timeout(wait, shard.timers_changed.notified()).await;
     }
 }
 
 /// Retention, lapsed last attempts, and the rows of deleted things.
-async fn tidy(broker: Arc<Shared>) {
+async fn tidy(shard: Arc<Shard>) {
     loop {
         let started = Instant::now();
-        let mut due = ageing::review(&broker);
-        due.extend(lapsed(&broker.view(), broker.replica.cluster_time_ms()));
-        due.retain(|_| broker.leads());
+        let mut due = shard.review_ages();
+        due.extend(lapsed(&shard.view(), shard.replica.cluster_time_ms()));
+        due.retain(|_| shard.leads());
         let mut more = false;
         for command in due {
-            more |= broker.write(command).await == Ok(Reply::Unfinished);
+            more |= shard.write(command).await == Ok(Reply::Unfinished);
         }
         // A backlog is worked off with half of the time, so that clients keep the other half.
         time::sleep(if more { started.elapsed().min(TICK) } else { TICK }).await;
@@ -150,9 +150,9 @@ fn lapsed(view: &View, now_ms: u64) -> impl Iterator<Item = Command> + use<> {
     leases.into_iter().chain(grave)
 }
 
-async fn log_missed(broker: Arc<Shared>) {
+async fn log_missed(shard: Arc<Shard>) {
     loop {
-        let missed = std::mem::take(&mut *broker.missed.lock());
+        let missed = std::mem::take(&mut *shard.missed.lock());
         for ((group, topic), messages) in &missed {
             tracing::warn!(%group, %topic, messages, "retention deleted messages that a group had not read");
         }
@@ -160,45 +160,45 @@ async fn log_missed(broker: Arc<Shared>) {
     }
 }
 
-async fn remove_absent_members(broker: Arc<Shared>) {
+async fn remove_absent_members(shard: Arc<Shard>) {
     let mut absences = Absences::default();
     loop {
         time::sleep(TICK).await;
-        if !broker.leads() || broker.view().members.is_empty() {
+        if !shard.leads() || shard.view().members.is_empty() {
             absences = Absences::default();
             continue;
         }
-        let status = broker.replica.status();
+        let status = shard.replica.status();
         let peers = status.nodes.iter().filter(|node| node.reachable && node.id != status.node);
         let reported = peers.flat_map(|node| Report::decode(&node.report).members);
-        let vouched_for: HashSet<u64> = reported.chain(broker.presence.vouched_for()).collect();
+        let vouched_for: HashSet<u64> = reported.chain(shard.presence.vouched_for()).collect();
         let mut members =
-            absences.roll_call(broker.view().members.keys(), &vouched_for, Instant::now());
+            absences.roll_call(shard.view().members.keys(), &vouched_for, Instant::now());
         members.truncate(BATCH);
         if !members.is_empty() {
-            _ = broker.write(Command::Leave { members }).await;
+            _ = shard.write(Command::Leave { members }).await;
         }
     }
 }
 
-async fn check_transactions(broker: Arc<Shared>) {
+async fn check_transactions(shard: Arc<Shard>, desk: Arc<Desk>) {
     loop {
         time::sleep(TICK).await;
-        if let Err(error) = broker.checkers.ask_due(&broker).await {
+        if let Err(error) = desk.checkers.ask_due(&shard).await {
             tracing::debug!(%error, "transaction checks are put off");
         }
     }
 }
 
-async fn advance_expiry(broker: Arc<Shared>) {
+async fn advance_expiry(shard: Arc<Shard>) {
     loop {
         time::sleep(EXPIRY_INTERVAL).await;
         // A failure has faulted the store, which stops the node.
-        let Ok(oldest) = broker.on_disk(|store| store.read().scan::<Halves>(.., 1)).await else {
+        let Ok(oldest) = shard.on_disk(|store| store.read().scan::<Halves>(.., 1)).await else {
             return;
         };
-        let expiry = expiry(&broker.view(), oldest.first().map(|(_, half)| half.stored_ms));
-        _ = broker.on_disk(|store| store.set_expiry(expiry)).await;
+        let expiry = expiry(&shard.view(), oldest.first().map(|(_, half)| half.stored_ms));
+        _ = shard.on_disk(|store| store.set_expiry(expiry)).await;
     }
 }
 

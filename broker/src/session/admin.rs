@@ -93,7 +93,7 @@ impl Session {
     async fn change_user(&self, name: &AccessKey, change: UserChange) -> Result<User> {
         self.administer(Need::ADMINISTER, Command::ChangeUser { user: name.clone(), change })
             .await?;
-        let view = self.broker.view();
+        let view = self.shard.view();
         let gone = || Code::UserNotFound.because(format_args!("user {name} has just been deleted"));
         Ok(self.describe_user(&view, name, view.users.get(name).ok_or_else(gone)?))
     }
@@ -105,7 +105,7 @@ impl Session {
             grants: user.grants.clone(),
             quota: user.quota,
             stored_bytes: view.usage(UserId::of(name.as_str())).stored_bytes,
-            old_secret_until_ms: until_ms.filter(|until_ms| self.broker.now_ms(view) < *until_ms),
+            old_secret_until_ms: until_ms.filter(|until_ms| self.shard.now_ms(view) < *until_ms),
         }
     }
 
@@ -113,7 +113,7 @@ impl Session {
     pub async fn add_node(&self, id: u32, peer_address: String) -> Result<()> {
         self.change_cluster(move |session| async move {
             let (old, new) = (session.describe_node(id), json!({"peer_address": peer_address}));
-            let added = session.broker.replica.add_node(id, peer_address).await;
+            let added = session.shard.replica.add_node(id, peer_address).await;
             (added, old.is_null().then(|| Change::new("node.add", id, &old, &new)))
         })
         .await
@@ -125,11 +125,11 @@ impl Session {
             let old = session.describe_node(id);
             let mut change = Some(Change::new("node.remove", id, &old, &Value::Null));
             // This node could not write it afterwards.
-            let is_own = id == session.broker.config.raft.node;
+            let is_own = id == session.shard.config.raft.node;
             if let Some(change) = change.take_if(|_| is_own && session.others_have_a_quorum()) {
                 session.note(change).await;
             }
-            (session.broker.replica.remove_node(id).await, change)
+            (session.shard.replica.remove_node(id).await, change)
         })
         .await
     }
@@ -137,7 +137,7 @@ impl Session {
     /// Hands leadership to a node, or to the follower that is furthest ahead.
     pub async fn transfer_leader(&self, to: Option<u32>) -> Result<()> {
         self.change_cluster(move |session| async move {
-            let replica = &session.broker.replica;
+            let replica = &session.shard.replica;
             let (old, moved) = (replica.leader(), replica.transfer_leader(to).await);
             let new = to.or_else(|| replica.leader());
             let target = new.map(|id| id.to_string()).unwrap_or_default();
@@ -167,12 +167,12 @@ impl Session {
     }
 
     fn describe_node(&self, id: u32) -> Value {
-        let member = self.broker.replica.status().nodes.into_iter().find(|node| node.id == id);
+        let member = self.shard.replica.status().nodes.into_iter().find(|node| node.id == id);
         json!(member.map(|node| json!({"peer_address": node.peer_address})))
     }
 
     fn others_have_a_quorum(&self) -> bool {
-        let status = self.broker.replica.status();
+        let status = self.shard.replica.status();
         let others =
             status.nodes.iter().filter(|it| it.id != status.node && it.role != Role::Learner);
         2 * others.clone().filter(|node| node.reachable).count() > others.count()
@@ -181,10 +181,10 @@ impl Session {
     /// Starts a backup of everything, the users' secrets included.
     pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
         self.authorize_administrator().await?;
-        let backup = self.broker.replica.backup(self.deadline()).await.map_err(of_backup)?;
+        let backup = self.shard.replica.backup(self.deadline()).await.map_err(of_backup)?;
         self.note(Change::new(
             "cluster.backup",
-            self.broker.config.raft.node,
+            self.shard.config.raft.node,
             &Value::Null,
             &Value::Null,
         ))

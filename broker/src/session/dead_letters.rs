@@ -90,7 +90,7 @@ impl Session {
         let mut letters =
             self.waiting_letters(Need::ADMINISTER, group, Offset(0), max_messages).await?;
         let is_foreign = |letter: &Stored| {
-            self.has_right(&self.broker.view(), Need::ADMINISTER.on(&letter.origin()).within(group))
+            self.has_right(&self.shard.view(), Need::ADMINISTER.on(&letter.origin()).within(group))
                 .is_err()
         };
         match letters.iter().position(is_foreign) {
@@ -112,7 +112,7 @@ impl Session {
                     });
                     origins.push(None);
                 } else {
-                    let is_orphan = !self.broker.view().topics.contains_key(&letter.sent_to);
+                    let is_orphan = !self.shard.view().topics.contains_key(&letter.sent_to);
                     origins.push(Some(self.origin_of(group, letter).await?));
                     // Apply stops there, and the copies behind it would be sent by every attempt.
                     if is_orphan {
@@ -152,7 +152,7 @@ impl Session {
     }
 
     fn letters_taken(&self, group: &GroupName, taken: usize) -> LettersTaken {
-        let left = self.broker.view().dead_letters(group);
+        let left = self.shard.view().dead_letters(group);
         LettersTaken { taken, remaining: left.map_or(0, |(_, it)| it.end.since(it.start)) }
     }
 
@@ -174,11 +174,11 @@ impl Session {
 
     /// A letter of format 1 whose original is gone keeps its place in the dead-letter topic.
     async fn origin_of(&self, group: &GroupName, letter: Stored) -> Result<Requeue> {
-        let id_of = |name: &TopicName| self.broker.view().topics.get(name).map(|topic| topic.id);
+        let id_of = |name: &TopicName| self.shard.view().topics.get(name).map(|topic| topic.id);
         let key = (id_of(&group.dead_letter_topic()).unwrap_or_default(), letter.offset);
-        let noted = self.broker.on_disk(move |store| store.read().get::<Origins>(&key)).await?;
+        let noted = self.shard.on_disk(move |store| store.read().get::<Origins>(&key)).await?;
         let original = match (noted, id_of(&letter.sent_to)) {
-            (None, Some(topic)) => self.broker.place_of(topic, letter.locator).await?,
+            (None, Some(topic)) => self.shard.place_of(topic, letter.locator).await?,
             (noted, _) => noted.map(|row| row.value),
         };
         let (queue, offset) = original.unwrap_or((letter.queue, letter.offset));

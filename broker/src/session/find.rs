@@ -33,12 +33,8 @@ impl Session {
                 .read()
                 .scan::<Ids>((topic, hash, 0)..=(topic, hash, u64::MAX), limits::REPLY_MESSAGES)
         };
-        let indexed = self
-            .broker
-            .on_disk(rows)
-            .await?
-            .into_iter()
-            .map(|(_, row)| row.value.placement.locator);
+        let indexed =
+            self.shard.on_disk(rows).await?.into_iter().map(|(_, row)| row.value.placement.locator);
         let mut locators: Vec<_> = indexed.chain(derived).collect();
         locators.sort_unstable();
         locators.dedup();
@@ -58,7 +54,7 @@ impl Session {
             store.read().scan::<Keys>(keys, limits::REPLY_MESSAGES)
         };
         let locators = self
-            .broker
+            .shard
             .on_disk(rows)
             .await?
             .into_iter()
@@ -83,7 +79,7 @@ impl Session {
         let search = move |store: &holdfast_storage::Store| {
             newest_with_key(&store.read(), topic, hash, &period_ms, max_messages)
         };
-        let locators = self.broker.on_disk(search).await?;
+        let locators = self.shard.on_disk(search).await?;
         self.fetch((name, topic), locators, max_messages, |found| {
             found.message.keys.iter().any(|own| own == key)
         })
@@ -95,7 +91,7 @@ impl Session {
         let missing =
             || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
         self.current(|view| self.permit(view, Need::ANY)).await?;
-        let home = self.broker.home_topic(locator).await?.ok_or_else(missing)?;
+        let home = self.shard.home_topic(locator).await?.ok_or_else(missing)?;
         let topic = self.confirmed(|view| self.searchable_in(view, &home)).await;
         let topic = topic.map_err(unnamed("message"))?;
         self.fetch((&home, topic), vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
@@ -123,7 +119,7 @@ impl Session {
         queue: QueueId,
         position: Position,
     ) -> Result<Offset> {
-        let row = self.broker.view().queue(topic, queue);
+        let row = self.shard.view().queue(topic, queue);
         Ok(match position {
             Position::Earliest => row.min,
             Position::Latest => row.max,
@@ -132,7 +128,7 @@ impl Session {
                 let search = move |store: &_| {
                     read::first_stored_at(store, topic, queue, row.min..row.max, time_ms)
                 };
-                self.broker.on_disk(search).await?
+                self.shard.on_disk(search).await?
             }
         })
     }
@@ -159,7 +155,7 @@ impl Session {
             let (mut found, mut bytes, mut reply_bytes) = (Vec::new(), 0, 0);
             let mut has_room = true;
             for locator in &locators {
-                let located = self.broker.locate(topic, *locator, &self.tab).await?;
+                let located = self.shard.locate(topic, *locator, &self.tab).await?;
                 if let Some(stored) =
                     located.filter(|it| wanted(it) && self.permit_reading(name, it).is_ok())
                 {

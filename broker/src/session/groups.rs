@@ -213,7 +213,7 @@ impl Session {
         settings: &GroupSettings,
         right: Need<'_>,
     ) -> GroupInfo {
-        let now_ms = self.broker.now_ms(view);
+        let now_ms = self.shard.now_ms(view);
         let is_whole = self.reach(view, right, name) == Reach::All;
         let may_see = |topic: &TopicName| match topic.owner() {
             Some(owner) if owner == *name && is_whole => true,
@@ -227,7 +227,7 @@ impl Session {
         let topics = topics.into_iter().filter(|topic| may_see(topic)).filter_map(|topic| {
             let row =
                 GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms);
-            Some(GroupTopic { holds_back: self.broker.ageing.holds_back(name, topic), ..row })
+            Some(GroupTopic { holds_back: self.shard.ageing.holds_back(name, topic), ..row })
         });
         let topics = topics.collect();
         let dead_letters = view

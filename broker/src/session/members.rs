@@ -37,7 +37,7 @@ impl Session {
             .attributes
             .extend(self.seat().map(|seat| (Member::USER.into(), seat.name.to_string())));
         let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
-        self.broker.presence.vouch(group, &member.id, lifetime);
+        self.shard.presence.vouch(group, &member.id, lifetime);
         if !recorded {
             self.submit(Command::Join { group: group.clone(), member }).await?;
         }
@@ -81,7 +81,7 @@ impl Session {
 
     /// Stops vouching for a member whose connection has closed. It stays for as long as another node does.
     pub fn detach(&self, group: &GroupName, member: &MemberId) {
-        self.broker.presence.withdraw(group, member);
+        self.shard.presence.withdraw(group, member);
     }
 
     /// Removes a member at once. Safe to repeat.
@@ -166,7 +166,7 @@ impl Session {
         wait: Duration,
     ) -> Result<Assignment> {
         let deadline = Instant::now() + wait.min(limits::WAIT);
-        let mut changes = self.broker.group_changes.subscribe();
+        let mut changes = self.shard.group_changes.subscribe();
         let look = |view: &View| {
             self.permit(view, Need::CONSUME.on(topic).within(group))?;
             Ok(assignment_of(view, group, member, view.topic(topic)?.id))
@@ -186,7 +186,7 @@ impl Session {
         }
         // A member takes the answer as proof that it is still in the group. A node that is cut off serves for
         // seconds more, while the leader no longer hears it vouch, and is about to give the queues away.
-        let in_touch = self.broker.replica.contact_age().is_some_and(|age| age <= RECENT_CONTACT);
+        let in_touch = self.shard.replica.contact_age().is_some_and(|age| age <= RECENT_CONTACT);
         if in_touch { Ok(assignment) } else { self.current(look).await }
     }
 

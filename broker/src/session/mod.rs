@@ -34,7 +34,6 @@ use holdfast_queue::{
 };
 use tokio::time::Instant;
 
-use self::rights::Caller;
 pub use self::{
     admin::User,
     audit::AuditQuery,
@@ -51,15 +50,25 @@ pub use self::{
     status::Backlog,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
-pub(crate) use self::{receive::Receivers, refusals::LoggedRefusals, transactions::Checkers};
-use crate::{Connection, Credentials, Tab, broker::Shared, error::no_leader};
+use self::{receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers};
+use crate::{Connection, Credentials, Tab, error::no_leader, logins::Logins, shard::Shard};
+
+/// What one node remembers of its callers, from one request to the next.
+#[derive(Default)]
+pub(crate) struct Desk {
+    pub(crate) logins: Logins,
+    pub(crate) receivers: Receivers,
+    pub(crate) checkers: Checkers,
+    refusals: LoggedRefusals,
+}
 
 /// A caller's handle on the broker. Cheap to make and to clone.
 ///
 /// Dropping a future ends its hold. A write that was already proposed may still take effect.
 #[derive(Clone)]
 pub struct Session {
-    broker: Arc<Shared>,
+    shard: Arc<Shard>,
+    desk: Arc<Desk>,
     caller: Arc<Caller>,
     timeout: Duration,
     tab: Tab,
@@ -68,14 +77,15 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(
-        broker: Arc<Shared>,
+        shard: Arc<Shard>,
+        desk: Arc<Desk>,
         connection: Connection,
         credentials: Credentials,
         tab: Tab,
     ) -> Self {
-        let timeout = broker.write_timeout();
+        let timeout = shard.write_timeout();
         let caller = Arc::new(Caller::new(connection, credentials));
-        Self { broker, caller, timeout, tab, encoded_size: Message::size }
+        Self { shard, desk, caller, timeout, tab, encoded_size: Message::size }
     }
 
     /// Sets how long each write or read barrier may take, waiting out an election included. The default is 5 s.
@@ -86,25 +96,25 @@ impl Session {
 
     /// Asks the view, and asks again behind a barrier before passing on a "no".
     async fn confirmed<T>(&self, ask: impl Fn(&View) -> Result<T>) -> Result<T> {
-        let first = ask(&self.broker.view());
+        let first = ask(&self.shard.view());
         if first.is_ok() { first } else { self.current(ask).await }
     }
 
     /// Asks a view that has everything acknowledged before the call.
     async fn current<T>(&self, ask: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         self.barrier().await?;
-        let answer = ask(&self.broker.view());
+        let answer = ask(&self.shard.view());
         self.slowed(answer).await
     }
 
     async fn barrier(&self) -> Result<()> {
-        if !self.broker.is_serving() {
+        if !self.shard.is_serving() {
             return Err(no_leader());
         }
         // Boxed, so that the many held pulls do not each carry room for it.
-        Box::pin(self.broker.replica.barrier(self.deadline())).await.map_err(|_| no_leader())?;
+        Box::pin(self.shard.replica.barrier(self.deadline())).await.map_err(|_| no_leader())?;
         // So that a node which has just become ready does not refuse its first administrator.
-        Box::pin(self.broker.found_administrator()).await
+        Box::pin(self.shard.found_administrator()).await
     }
 
     async fn write(&self, need: Need<'_>, command: Command) -> Result<Reply> {
@@ -121,7 +131,7 @@ impl Session {
 
     /// Queues a command of the caller, whose rights must have been checked.
     fn submit(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
-        self.broker.writer.submit(self.paid(command, Toll::default()), self.deadline())
+        self.shard.writer.submit(self.paid(command, Toll::default()), self.deadline())
     }
 
     fn deadline(&self) -> Instant {

@@ -45,16 +45,16 @@ impl Session {
                 self.permit(view, Need::ADMINISTER.on(name))?;
                 let id = view.topic(name)?.id;
                 let first_ms = view.totals.next_timer_ms.filter(|_| view.pending(id).delayed > 0);
-                Ok((id, first_ms.map(|ms| (ms, self.broker.now_ms(view) + PREVIEW_AHEAD_MS))))
+                Ok((id, first_ms.map(|ms| (ms, self.shard.now_ms(view) + PREVIEW_AHEAD_MS))))
             })
             .await?;
         // Before the queues are looked at, so that a message which falls due in between is not missed.
         let (due, has_more_due) = match timers_ms {
-            Some(span) => self.broker.on_disk(move |store| falling_due(store, id, span)).await?,
+            Some(span) => self.shard.on_disk(move |store| falling_due(store, id, span)).await?,
             None => Default::default(),
         };
         let cutters = self.current(|view| {
-            let (known, now) = (view.topic(name)?, self.broker.run_clock(view));
+            let (known, now) = (view.topic(name)?, self.shard.run_clock(view));
             let soon = now.clone().advanced(PREVIEW_AHEAD_MS, now.as_of_ms + PREVIEW_AHEAD_MS);
             Ok([known, TopicRow { queues: known.queues, ..known.changed(change) }].map(|topic| {
                 let held_from = view.held_from(name, topic, &soon);
@@ -64,7 +64,7 @@ impl Session {
             }))
         });
         let [unchanged, changed] = cutters.await?;
-        self.broker
+        self.shard
             .on_disk(move |store| {
                 let anyway = count_cuts(store, unchanged, &due)?;
                 let all = count_cuts(store, changed, &due)?;
@@ -87,7 +87,7 @@ impl Session {
             })
             .await?;
         let queued: u64 = queues.values().map(|row| row.max.0 - row.min.0).sum();
-        self.broker
+        self.shard
             .on_disk(move |store| {
                 // Several groups may have the same message.
                 let (mut last_copies, mut rows, mut ledgers) = (HashSet::new(), 0, ledgers.iter());

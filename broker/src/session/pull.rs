@@ -131,7 +131,7 @@ impl Session {
     /// Reads a queue on this node, and waits for a matching message if there is none.
     pub async fn pull(&self, request: PullRequest) -> Result<Pulled> {
         let max_messages = limits::check_max_messages(request.max_messages)?;
-        let long_polling = self.broker.config.long_polling;
+        let long_polling = self.shard.config.long_polling;
         let started = Instant::now();
         let deadline =
             started + request.wait.min(if long_polling { limits::WAIT } else { SHORT_POLL });
@@ -140,7 +140,7 @@ impl Session {
         }
         let (mut cursor, mut confirmed) = (request.offset, false);
         let (mut hold, mut parked) =
-            (self.broker.holds.hold(&self.tab, request.filter.size()), None);
+            (self.shard.holds.hold(&self.tab, request.filter.size()), None);
         loop {
             let Seen { topic, stored, sought, fallback, max_rate } =
                 self.confirmed(|view| self.look(view, &request)).await?;
@@ -201,7 +201,7 @@ impl Session {
                     allowance.use_up(scanned.messages.len());
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
-                        self.broker.metrics.count_delivered(scanned.messages.iter());
+                        self.shard.metrics.count_delivered(scanned.messages.iter());
                         return Ok(answer(PullStatus::Found, cursor, scanned.messages));
                     }
                     if Instant::now() >= deadline.max(started + MIN_SEARCH) {

@@ -46,7 +46,7 @@ impl Session {
     ) -> Result<Pass> {
         let Some(seat) = self.seat() else { return Ok(Pass::default()) };
         let (Standing { quota, stored_bytes }, metrics, user) =
-            (standing, &self.broker.metrics, &seat.name);
+            (standing, &self.shard.metrics, &seat.name);
         Quota::check_stored_bytes(stored_bytes, bytes as u64, quota.stored_bytes)
             .inspect_err(|_| metrics.count_refusal("stored_bytes"))?;
         let cost_us = quota.cost_us(messages, bytes);
@@ -76,7 +76,7 @@ impl Session {
         wanted: usize,
     ) -> Result<Allowance, Duration> {
         match group.filter(|_| max_rate > 0) {
-            Some(group) => self.broker.group_rates.take(group, max_rate, wanted),
+            Some(group) => self.shard.group_rates.take(group, max_rate, wanted),
             None => Ok(Allowance::unlimited(wanted)),
         }
     }
@@ -94,7 +94,7 @@ impl Session {
             return Ok(false);
         }
         hold.admit()?;
-        self.broker.metrics.slowed_deliveries.inc();
+        self.shard.metrics.slowed_deliveries.inc();
         // Uneven, so that no queue's pull always comes second.
         let wait = wait.min(BURST).mul_f64(1.0 + rand::random::<f64>() / 4.0);
         time::sleep_until(deadline.min(Instant::now() + wait)).await;

@@ -149,12 +149,12 @@ impl Session {
             self.barrier().await?;
         }
         self.subscribe(&request).await?;
-        let mut hold = self.broker.holds.hold(&self.tab, request.filter.size());
+        let mut hold = self.shard.holds.hold(&self.tab, request.filter.size());
         hold.count_against(self.sharer());
-        let turn = self.broker.receivers.turn(&request);
+        let turn = self.desk.receivers.turn(&request);
         let (mut parked, mut round, mut last_tried, mut has_loaded) = (None, None, None, false);
         loop {
-            let all_woken = self.broker.holds.next_wake_all();
+            let all_woken = self.shard.holds.next_wake_all();
             let Some(offer) =
                 self.confirmed(|view| self.offer(view, &request, max_messages)).await?
             else {
@@ -162,7 +162,7 @@ impl Session {
                 continue;
             };
             if offer.needs_load && !std::mem::replace(&mut has_loaded, true) {
-                Box::pin(self.broker.load_leases(offer.ledger)).await?;
+                Box::pin(self.shard.load_leases(offer.ledger)).await?;
                 continue;
             }
             has_loaded = false;
@@ -240,7 +240,7 @@ impl Session {
                 let deliveries = Box::pin(self.lease(&request, lease)).await?;
                 allowance.use_up(deliveries.len());
                 if !deliveries.is_empty() {
-                    self.broker.metrics.count_delivered(deliveries.iter().map(|it| &it.stored));
+                    self.shard.metrics.count_delivered(deliveries.iter().map(|it| &it.stored));
                     return Ok(deliveries);
                 }
                 last_tried = Some(offer);
@@ -256,7 +256,7 @@ impl Session {
             (!retries_only).then(|| FilterText::from(&request.filter).abridged(FILTER_NOTE_BYTES));
         let look = |view: &View| {
             self.permit(view, Need::CONSUME.on(topic).within(group))?;
-            let (topic, now_ms) = (view.topic(topic)?, self.broker.now_ms(view));
+            let (topic, now_ms) = (view.topic(topic)?, self.shard.now_ms(view));
             let is_fresh = |(noted, noted_ms): &(FilterText, u64)| {
                 Some(noted) == filter.as_ref() && noted_ms + FILTER_NOTE_MS > now_ms
             };
@@ -286,7 +286,7 @@ impl Session {
         let Some(subscription) = view.subscription(&request.group, topic.id) else {
             return Ok(None);
         };
-        let (ledger, now_ms) = (subscription.ledger, self.broker.now_ms(view));
+        let (ledger, now_ms) = (subscription.ledger, self.shard.now_ms(view));
         let repeated =
             request.request_id.iter().flat_map(|id| view.leases.granted_to(ledger, text_hash(id)));
         let mut repeated = repeated.peekable();
@@ -327,7 +327,7 @@ impl Session {
     }
 
     fn look_again_at(&self, offer: &Offer) -> Option<Instant> {
-        let wait_ms = offer.look_again_ms?.saturating_sub(self.broker.now_ms(&self.broker.view()));
+        let wait_ms = offer.look_again_ms?.saturating_sub(self.shard.now_ms(&self.shard.view()));
         Some(Instant::now() + Duration::from_millis(wait_ms).min(limits::WAIT))
     }
 
@@ -362,7 +362,7 @@ impl Session {
                 max_messages: wanted,
                 filter: filter.clone(),
             };
-            let scanned = self.broker.scan(scan, &self.tab).await?;
+            let scanned = self.shard.scan(scan, &self.tab).await?;
             let picks: Vec<_> = scanned
                 .messages
                 .iter()

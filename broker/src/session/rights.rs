@@ -60,8 +60,8 @@ impl Session {
 
     /// Fails for a caller that this node turns away for lack of users. For what needs no credentials.
     pub fn check_admitted(&self) -> Result<()> {
-        let has_users = !self.broker.view().users.is_empty();
-        match self.broker.admit_anonymous(self.caller.connection.peer.ip()) {
+        let has_users = !self.shard.view().users.is_empty();
+        match self.shard.admit_anonymous(self.caller.connection.peer.ip()) {
             Err(error) if !has_users && error.code == Code::Forbidden => Err(error),
             _ => Ok(()),
         }
@@ -69,7 +69,7 @@ impl Session {
 
     /// Whether the broker is serving and the caller may do this, going by this node's view alone.
     pub(super) fn permit(&self, view: &View, need: Need<'_>) -> Result<()> {
-        if !self.broker.is_serving() {
+        if !self.shard.is_serving() {
             return Err(no_leader());
         }
         self.has_right(view, need)
@@ -108,7 +108,7 @@ impl Session {
         if topic.owner().is_none() {
             return Ok(());
         }
-        let view = self.broker.view();
+        let view = self.shard.view();
         let Some(UserRow { grants, .. }) = self.authenticate(&view)? else { return Ok(()) };
         if Need::CONSUME.on(topic).is_met_by_name(grants)
             || view.allows(grants, Need::CONSUME.on(&stored.origin()))
@@ -126,7 +126,7 @@ impl Session {
     pub(super) fn authenticate<'v>(&self, view: &'v View) -> Result<Option<&'v UserRow>> {
         let Caller { credentials, connection, proven, seat, turned_away, .. } = &*self.caller;
         if view.users.is_empty() {
-            return self.broker.admit_anonymous(connection.peer.ip()).map(|()| None);
+            return self.shard.admit_anonymous(connection.peer.ip()).map(|()| None);
         }
         let Some(access_key) = credentials.access_key() else {
             return Err(Code::Unauthenticated
@@ -135,7 +135,7 @@ impl Session {
         let known = AccessKey::new(access_key).ok().and_then(|key| view.users.get_key_value(&key));
         let secrets = known.iter().flat_map(|(_, user)| {
             let previous =
-                user.previous.iter().filter(|(_, until_ms)| self.broker.now_ms(view) < *until_ms);
+                user.previous.iter().filter(|(_, until_ms)| self.shard.now_ms(view) < *until_ms);
             [&user.secret].into_iter().chain(previous.map(|(secret, _)| secret))
         });
         let id = known.map(|_| UserId::of(access_key)).unwrap_or_default();
@@ -144,8 +144,8 @@ impl Session {
         }
         let (name, user) = known.expect("only a user has secrets");
         if seat.get().is_none() {
-            let tenant = connection.seat(&self.broker.tenants, id, user.quota.connections);
-            let count = || self.broker.metrics.count_refusal("connections");
+            let tenant = connection.seat(&self.shard.tenants, id, user.quota.connections);
+            let count = || self.shard.metrics.count_refusal("connections");
             let tenant = tenant.inspect_err(|_| *turned_away.get_or_init(count))?;
             let payer = Payer {
                 user: id,
@@ -163,7 +163,7 @@ impl Session {
         mut secrets: impl Iterator<Item = &'v Secret>,
     ) -> Result<()> {
         let Caller { credentials, connection, proven, failure, .. } = &*self.caller;
-        let (logins, who) = (&self.broker.logins, Guesser::new(connection.peer.ip(), user));
+        let (logins, who) = (&self.desk.logins, Guesser::new(connection.peer.ip(), user));
         // A connection that has shown the secret is not shut out by a guesser at the same address.
         if failure.get().is_none()
             && !connection.has_seat(user)
@@ -178,7 +178,7 @@ impl Session {
         }
         failure.get_or_init(|| {
             connection.unseat(user);
-            self.broker.metrics.failed_logins.inc();
+            self.shard.metrics.failed_logins.inc();
             let (answer_at, is_news) = logins.fail(who, Instant::now());
             if is_news {
                 let address = connection.peer.ip();

@@ -41,7 +41,7 @@ impl Session {
 
     /// Counts the request against its user's share. All callers without valid credentials have one between them.
     pub fn identify(&self) {
-        let view = self.broker.view();
+        let view = self.shard.view();
         if !view.users.is_empty() {
             let is_proven = self.authenticate(&view).is_ok();
             let user = self.caller.credentials.access_key().filter(|_| is_proven);
@@ -89,7 +89,7 @@ impl Session {
     /// A scan whose messages go to the caller. It may end early.
     pub(super) async fn scan_for_reply(&self, scan: Scan) -> Result<Scanned> {
         loop {
-            let mut scanned = self.broker.scan(scan.clone(), &self.tab).await?;
+            let mut scanned = self.shard.scan(scan.clone(), &self.tab).await?;
             let wanted = match self.fit(0, &scanned.messages) {
                 Ok(count) => {
                     let first_left = scanned.messages.drain(count..).next();
@@ -116,7 +116,7 @@ impl Session {
         }
         let (mut found, mut bytes) = (vec![None; leased.len()], 0);
         while let Some((index, positions)) = by_entry.pop_first() {
-            let Some(entry) = self.broker.entry(index, &self.tab).await? else { continue };
+            let Some(entry) = self.shard.entry(index, &self.tab).await? else { continue };
             let messages = positions.iter().map(|position| read::leased(&entry, leased[*position]));
             let messages = messages.collect::<Result<Vec<_>, _>>()?;
             drop(entry);

@@ -31,13 +31,13 @@ impl Session {
     pub async fn plan_seek(&self, request: &SeekRequest) -> Result<Sought> {
         let (topic, moves) = self.moves(request).await?;
         let (ledger, moving) = {
-            let view = self.broker.view();
+            let view = self.shard.view();
             let queues = moves.iter().map(|it| (it.queue, view.queue(topic.id, it.queue)));
             let moving = Moving { queues: queues.collect(), every_queue: request.queue.is_none() };
             (view.subscription(&request.group, topic.id).map(|row| row.ledger), moving)
         };
         let (forgotten, kept) = match ledger {
-            Some(id) => self.broker.on_disk(move |store| moving.count(&store.read(), id)).await?,
+            Some(id) => self.shard.on_disk(move |store| moving.count(&store.read(), id)).await?,
             None => (0, 0),
         };
         Ok(Sought { moves, forgotten, kept })
@@ -72,7 +72,7 @@ impl Session {
             .await?;
         let mut moves = Vec::new();
         for queue in queues(topic) {
-            let before = self.broker.view().offset(group, topic.id, queue).map(|row| row.offset);
+            let before = self.shard.view().offset(group, topic.id, queue).map(|row| row.offset);
             moves.push(Move {
                 queue,
                 before,

@@ -65,7 +65,7 @@ impl Session {
         &self,
         request: SendRequest,
     ) -> impl Future<Output = Result<Vec<Sent>>> + std::marker::Send + use<> {
-        let terms = self.terms(&self.broker.view(), &request);
+        let terms = self.terms(&self.shard.view(), &request);
         if let Ok(terms) = terms {
             return Either::Left(self.submit_send(request, terms));
         }
@@ -107,7 +107,7 @@ impl Session {
         request: SendRequest,
         terms: Terms,
     ) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
-        let (arrived, latency) = (Instant::now(), self.broker.metrics.sends.clone());
+        let (arrived, latency) = (Instant::now(), self.shard.metrics.sends.clone());
         let submitted = self.describe(&request).and_then(|send| {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
@@ -119,7 +119,7 @@ impl Session {
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
             let send = self.paid(Command::Send(send), pass.toll);
             let send = if terms.may_create { self.audited(send) } else { send };
-            let (writer, room) = (&self.broker.writer, self.tab.hand_over());
+            let (writer, room) = (&self.shard.writer, self.tab.hand_over());
             Ok((
                 ids,
                 pass,
@@ -144,11 +144,11 @@ impl Session {
     /// Checks a request whole, and describes it for apply.
     fn describe(&self, request: &SendRequest) -> Result<Send> {
         let SendRequest { topic, messages, sequence, default_queues, repeats } = request;
-        if self.broker.replica.disk_full() {
+        if self.shard.replica.disk_full() {
             return Err(Code::DiskFull
                 .because("the cluster's disks are nearly full: free space or shorten retention"));
         }
-        self.broker.ageing.check_room_in(topic)?;
+        self.shard.ageing.check_room_in(topic)?;
         if messages.is_empty() {
             return Err(Code::InvalidArgument.because("a send needs at least one message"));
         }
@@ -170,7 +170,7 @@ impl Session {
         let create_with = match topic.owner() {
             Some(_) => Some(1),
             None => self
-                .broker
+                .shard
                 .config
                 .auto_create_topics
                 .then_some((*default_queues).clamp(1, limits::QUEUES)),
@@ -187,7 +187,7 @@ impl Session {
     pub async fn recall(&self, topic: &TopicName, handle: RecallHandle) -> Result<String> {
         self.current(|view| self.permit(view, Need::PRODUCE.on(topic))).await?;
         let recalled =
-            self.broker.read_message(handle.locator).await?.filter(|(sent_to, _)| sent_to == topic);
+            self.shard.read_message(handle.locator).await?.filter(|(sent_to, _)| sent_to == topic);
         let id = recalled.map(|(_, message)| message.id).unwrap_or_default();
         let recall = Command::Recall { topic: topic.clone(), handle, id };
         Ok(expect_reply!(self.submit(recall).await?, Recalled))

@@ -56,7 +56,7 @@ impl Session {
             }
             Settlement::Ack | Settlement::Nack(None) | Settlement::DeadLetter => {}
         }
-        let first = self.permit_settling(&self.broker.view(), group, &receipts);
+        let first = self.permit_settling(&self.shard.view(), group, &receipts);
         let unknown = match first {
             Ok(unknown) if unknown.is_empty() => unknown,
             _ => self.current(|view| self.permit_settling(view, group, &receipts)).await?,
@@ -147,7 +147,7 @@ impl Session {
         let (mut renewed, mut was_member) = (started, false);
         while started.elapsed() < MAX_RENEWAL {
             let is_member = {
-                let view = self.broker.view();
+                let view = self.shard.view();
                 receipts.retain(|receipt| view.leases.may_be_renewable(receipt));
                 view.member(&group, &member).is_some()
             };

@@ -55,7 +55,7 @@ impl Session {
             return Ok(offset);
         }
         self.enter(&Consumption::new(group, topic), row, start, None).await?;
-        Ok(look(&self.broker.view())?.1)
+        Ok(look(&self.shard.view())?.1)
     }
 
     /// The offset that `start` stands for in a queue, with everything acknowledged so far.
@@ -95,7 +95,7 @@ impl Session {
 
     pub(super) fn is_first_contact(&self, view: &View, group: &GroupName, topic: TopicId) -> bool {
         let subscription = view.subscription(group, topic);
-        subscription.is_none_or(|known| self.broker.now_ms(view) < known.first_contact_until_ms)
+        subscription.is_none_or(|known| self.shard.now_ms(view) < known.first_contact_until_ms)
     }
 
     /// Subscribes the group. Apply takes `start` only if this still is its first contact.
@@ -120,9 +120,9 @@ impl Session {
         match start {
             Start::At(position) => self.resolve(topic, queue, position).await,
             Start::Recent => {
-                let view = self.broker.view();
+                let view = self.shard.view();
                 let row = view.queue(topic, queue);
-                let is_young = is_young(row.min, row.oldest_ms, self.broker.now_ms(&view));
+                let is_young = is_young(row.min, row.oldest_ms, self.shard.now_ms(&view));
                 Ok(if is_young { row.min } else { row.max })
             }
         }

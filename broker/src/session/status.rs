@@ -4,7 +4,7 @@ use holdfast_model::{AccessKey, GroupName, Need, Result};
 use holdfast_queue::view::{View, reached::Reached};
 
 use super::Session;
-use crate::{Broker, Cluster};
+use crate::Cluster;
 
 /// Of the groups that hold a topic back, and likewise of the limits reached.
 const SHOWN: usize = 100;
@@ -25,16 +25,16 @@ pub struct Backlog {
 }
 
 impl Session {
-    /// [`Broker::cluster`], for any user.
+    /// [`Broker::cluster`](crate::Broker::cluster), for any user.
     pub async fn cluster(&self) -> Result<Cluster> {
-        let mut known = self.has_right(&self.broker.view(), Need::ANY);
+        let mut known = self.has_right(&self.shard.view(), Need::ANY);
         if known.is_err() && self.barrier().await.is_ok() {
-            known = self.has_right(&self.broker.view(), Need::ANY);
+            known = self.has_right(&self.shard.view(), Need::ANY);
         }
         self.slowed(known).await?;
-        let mut cluster = Broker(self.broker.clone()).cluster();
-        let (holders, refuses_sends) = self.broker.ageing.holders();
-        let view = self.broker.view();
+        let mut cluster = self.shard.cluster();
+        let (holders, refuses_sends) = self.shard.ageing.holders();
+        let view = self.shard.view();
         let pairs =
             holders.iter().flat_map(|(topic, groups)| groups.iter().map(move |it| (topic, it)));
         let visible = |&(topic, group): &(_, _)| {
@@ -49,9 +49,9 @@ impl Session {
                 false => cluster.warnings.push(fact),
             }
         }
-        let most = self.broker.config.max_held_pulls;
+        let most = self.shard.config.max_held_pulls;
         let reached =
-            view.limits_reached(|user| self.broker.tenants.holds_its_share(user, most)).into_iter();
+            view.limits_reached(|user| self.shard.tenants.holds_its_share(user, most)).into_iter();
         let reached = reached.filter(|it| self.is_concerned(&view, it));
         cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
         if cluster.held_pulls >= most {
@@ -72,9 +72,9 @@ impl Session {
     /// The backlog of each group that the caller may consume in or monitor.
     pub fn backlogs(&self) -> Vec<Backlog> {
         // One look for each group, so that apply never waits for more than one.
-        let groups: Vec<GroupName> = self.broker.view().groups.keys().cloned().collect();
+        let groups: Vec<GroupName> = self.shard.view().groups.keys().cloned().collect();
         let backlog = |group: GroupName| {
-            let view = self.broker.view();
+            let view = self.shard.view();
             let may = |right: Need<'_>| self.has_right(&view, right.within(&group)).is_ok();
             let right = [Need::MONITOR, Need::CONSUME].into_iter().find(|right| may(*right))?;
             let info = self.describe_group(&view, &group, view.groups.get(&group)?, right);

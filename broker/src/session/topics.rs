@@ -14,7 +14,7 @@ impl Session {
             Command::PutTopic { topic: name.clone(), change },
         )
         .await?;
-        let view = self.broker.view();
+        let view = self.shard.view();
         Ok(view.describe_topic(name, view.topic(name)?))
     }
 
@@ -39,7 +39,7 @@ impl Session {
     /// clients will not send or consume without a route. Any right on the topic will do, since a consumer may
     /// start before the first producer, and its group needs a place in the topic to miss nothing.
     pub async fn ensure_topic(&self, name: &TopicName) -> Result<u32> {
-        let may_create = self.broker.config.auto_create_topics || name.owner().is_some();
+        let may_create = self.shard.config.auto_create_topics || name.owner().is_some();
         match self.queue_count(name).await {
             Err(error) if error.code == Code::TopicNotFound && may_create => {
                 let create =

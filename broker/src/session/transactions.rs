@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::{Session, rights::unnamed};
-use crate::{Room, broker::Shared};
+use crate::{Room, shard::Shard};
 
 /// Checks that may wait for one producer.
 const BACKLOG: usize = 64;
@@ -134,7 +134,7 @@ impl Session {
 
     /// `None` for one that has ended, and whose message is gone.
     async fn topic_of_transaction(&self, locator: Locator) -> Result<Option<TopicName>> {
-        let half = || self.broker.on_disk(move |store| store.read().get::<Halves>(&locator));
+        let half = || self.shard.on_disk(move |store| store.read().get::<Halves>(&locator));
         if let Some(half) = half().await? {
             return Ok(Some(half.topic));
         }
@@ -143,9 +143,9 @@ impl Session {
             return Ok(Some(half.topic));
         }
         let verdict =
-            self.broker.on_disk(move |store| store.read().get::<Verdicts>(&(NO_TOPIC, locator)));
+            self.shard.on_disk(move |store| store.read().get::<Verdicts>(&(NO_TOPIC, locator)));
         verdict.await?.ok_or_else(no_such_transaction)?;
-        self.broker.home_topic(locator).await
+        self.shard.home_topic(locator).await
     }
 
     /// Offers to be asked about undecided transactions, on the topics that the caller may produce to.
@@ -156,7 +156,7 @@ impl Session {
         }
         let room = self.tab.lasting(CHECKER_BYTES)?;
         let (questions, checks) = mpsc::channel(BACKLOG);
-        self.broker.checkers.0.lock().entry(scope.hash()).or_default().1.push(Checker {
+        self.desk.checkers.0.lock().entry(scope.hash()).or_default().1.push(Checker {
             session: self.clone(),
             questions,
             _room: room,
@@ -170,20 +170,20 @@ type Question = (HalfRow, mpsc::OwnedPermit<TransactionCheck>, Room);
 
 impl Checkers {
     /// Asks this node's producers about the half messages that are due.
-    pub(crate) async fn ask_due(&self, broker: &Arc<Shared>) -> Result<()> {
-        let mut questions = self.due(broker).await?.into_iter().peekable();
+    pub(crate) async fn ask_due(&self, shard: &Arc<Shard>) -> Result<()> {
+        let mut questions = self.due(shard).await?.into_iter().peekable();
         while questions.peek().is_some() {
-            Self::ask(broker, questions.by_ref().take(PAGE_ROWS).collect()).await?;
+            Self::ask(shard, questions.by_ref().take(PAGE_ROWS).collect()).await?;
         }
         Ok(())
     }
 
-    async fn ask(broker: &Shared, mut questions: HashMap<Locator, Question>) -> Result<()> {
+    async fn ask(shard: &Shard, mut questions: HashMap<Locator, Question>) -> Result<()> {
         let claim = Command::ClaimChecks { halves: questions.keys().copied().collect() };
-        for locator in expect_reply!(broker.write(claim).await?, Claimed) {
+        for locator in expect_reply!(shard.write(claim).await?, Claimed) {
             let (half, producer, room) =
                 questions.remove(&locator).expect("apply grants only what was claimed");
-            if let Some((topic, mut message)) = broker.read_message(locator).await? {
+            if let Some((topic, mut message)) = shard.read_message(locator).await? {
                 message.body = room.fill(message.body);
                 let HalfRow { pending, producer_group, stored_ms: stored_at_ms, .. } = half;
                 let (id, queue) = (TransactionId(locator), pending.queue);
@@ -200,21 +200,21 @@ impl Checkers {
         Ok(())
     }
 
-    async fn due(&self, broker: &Shared) -> Result<Vec<(Locator, Question)>> {
+    async fn due(&self, shard: &Shard) -> Result<Vec<(Locator, Question)>> {
         let bookmarks = self.bookmarks();
         let (has_halves, times) = {
-            let view = broker.view();
+            let view = shard.view();
             // The upgrade indexes the halves of format 1, and a bookmark must not have passed them by then.
             let has_halves = view.totals.halves > 0 && view.totals.format >= FORMAT;
-            (has_halves, (view.log_time_ms, broker.now_ms(&view)))
+            (has_halves, (view.log_time_ms, shard.now_ms(&view)))
         };
         let mut questions = Vec::new();
         for (scope, mut bookmark) in bookmarks.into_iter().filter(|_| has_halves) {
             let turn = move |store: &Store| Ok((bookmark.turn(store, scope, times)?, bookmark));
-            let (halves, bookmark) = broker.on_disk(turn).await?;
+            let (halves, bookmark) = shard.on_disk(turn).await?;
             if let Some((kept, producers)) = self.0.lock().get_mut(&scope) {
                 *kept = bookmark;
-                let view = broker.view();
+                let view = shard.view();
                 questions.extend(
                     halves
                         .into_iter()

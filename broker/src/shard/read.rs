@@ -13,11 +13,12 @@ use holdfast_queue::{
 };
 use holdfast_storage::{Read, Store};
 
-use crate::{Tab, broker::Shared, error::no_leader};
+use super::Shard;
+use crate::{Tab, error::no_leader};
 
 type StoreResult<T> = holdfast_storage::Result<T>;
 
-impl Shared {
+impl Shard {
     pub(crate) async fn on_disk<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,

@@ -11,11 +11,12 @@ use holdfast_queue::{
     run_clock::RunClock,
     view::{Holders, Overdue, View},
 };
+use holdfast_raft::Role;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::TICK;
-use crate::{Role, broker::Shared, presence::Report};
+use super::{Shard, TICK};
+use crate::presence::Report;
 
 /// The most running time that a stop of all nodes can lose, which only keeps messages longer.
 const REPORT_INTERVAL_MS: u64 = millis(Duration::from_mins(5));
@@ -81,10 +82,44 @@ impl Ageing {
     }
 }
 
-impl Shared {
+impl Shard {
     /// The cluster's running time, as a report would make it now.
     pub(crate) fn run_clock(&self, view: &View) -> RunClock {
         view.clock.clone().advanced(self.ran_ms(view), self.replica.cluster_time_ms())
+    }
+
+    /// What must go before any command that apply judges by the running time.
+    pub(crate) fn report_of_running_time(&self, view: &View) -> Command {
+        let ran_ms = self.ran_ms(view);
+        Command::ReportRunningTime {
+            span_ms: view.clock.as_of_ms..self.replica.cluster_time_ms(),
+            ran_ms,
+        }
+    }
+
+    /// Brings the list of holders up to date, and returns what a leader should propose, in order.
+    pub(crate) fn review_ages(&self) -> Vec<Command> {
+        let may_matter = !self.ageing.held_back.read().holders.is_empty();
+        let disks_are_short = may_matter && self.disks_are_short();
+        let (view, now_ms) = (self.view(), self.replica.cluster_time_ms());
+        let (since_ms, ran_ms) = (view.clock.as_of_ms, self.ran_ms(&view));
+        let report = self.report_of_running_time(&view);
+        if view.totals.format < FORMAT {
+            // Any entry will bring the tables up to date.
+            return (view.totals.last_id > 0).then_some(report).into_iter().collect();
+        }
+        let clock = view.clock.clone().advanced(ran_ms, now_ms);
+        let Overdue { trims, holders } = view.overdue(&clock, disks_are_short);
+        *self.ageing.held_back.write() = HeldBack { holders, disks_are_short };
+
+        let mut due: Vec<_> = trims.chunks(16).map(|trims| Command::Trim(trims.to_vec())).collect();
+        // A pause that is not reported moves along with the present, and nothing would age.
+        let is_stale =
+            view.clock.has_paused(ran_ms, now_ms) || now_ms >= since_ms + REPORT_INTERVAL_MS;
+        if !due.is_empty() || is_stale && has_anything_to_age(&view) {
+            due.insert(0, report);
+        }
+        due
     }
 
     fn ran_ms(&self, view: &View) -> u64 {
@@ -110,39 +145,6 @@ impl Shared {
         let roomy = disks.iter().filter(|is_short| **is_short == Some(false)).count();
         disks.contains(&Some(true)) && roomy <= disks.len() / 2
     }
-}
-
-/// What must go before any command that apply judges by the running time.
-pub(super) fn report(broker: &Shared, view: &View) -> Command {
-    let ran_ms = broker.ran_ms(view);
-    Command::ReportRunningTime {
-        span_ms: view.clock.as_of_ms..broker.replica.cluster_time_ms(),
-        ran_ms,
-    }
-}
-
-/// Brings the list of holders up to date, and returns what a leader should propose, in order.
-pub(super) fn review(broker: &Shared) -> Vec<Command> {
-    let may_matter = !broker.ageing.held_back.read().holders.is_empty();
-    let disks_are_short = may_matter && broker.disks_are_short();
-    let (view, now_ms) = (broker.view(), broker.replica.cluster_time_ms());
-    let (since_ms, ran_ms) = (view.clock.as_of_ms, broker.ran_ms(&view));
-    let report = report(broker, &view);
-    if view.totals.format < FORMAT {
-        // Any entry will bring the tables up to date.
-        return (view.totals.last_id > 0).then_some(report).into_iter().collect();
-    }
-    let clock = view.clock.clone().advanced(ran_ms, now_ms);
-    let Overdue { trims, holders } = view.overdue(&clock, disks_are_short);
-    *broker.ageing.held_back.write() = HeldBack { holders, disks_are_short };
-
-    let mut due: Vec<_> = trims.chunks(16).map(|trims| Command::Trim(trims.to_vec())).collect();
-    // A pause that is not reported moves along with the present, and nothing would age.
-    let is_stale = view.clock.has_paused(ran_ms, now_ms) || now_ms >= since_ms + REPORT_INTERVAL_MS;
-    if !due.is_empty() || is_stale && has_anything_to_age(&view) {
-        due.insert(0, report);
-    }
-    due
 }
 
 fn has_anything_to_age(view: &View) -> bool {
