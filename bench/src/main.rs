@@ -4,78 +4,36 @@
 //! `driver/` for the peers. Each result is appended to `results.jsonl` at once, so runs add up and a
 //! stuck peer costs only its own rows. `docs/performance.md` describes the method.
 
+mod command;
 mod driver;
+mod flood;
 mod limits;
 mod memory;
 mod nodes;
 mod peers;
+mod plan;
 mod report;
 mod results;
+mod runs;
 mod scenarios;
 mod session;
 mod system;
 mod usage;
+mod wire;
 mod workload;
 
 use std::{
     env, fs,
-    path::PathBuf,
     process::{Command, ExitCode},
-    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use humantime::parse_duration;
 
-use crate::{memory::Load, results::Results, session::Session, system::System, workload::Workload};
-
-/// Measures Holdfast beside RocketMQ, Kafka, RabbitMQ and NATS
-#[derive(Debug, Parser)]
-struct Plan {
-    /// The systems to measure [default: all]
-    #[arg(long, value_delimiter = ',')]
-    systems: Vec<System>,
-    /// The workloads to run, in this order [default: all]
-    #[arg(long, value_delimiter = ',')]
-    workloads: Vec<Workload>,
-    /// How long each run of `one-queue` and `eight-queues` is measured
-    #[arg(long, default_value = "60s", value_parser = parse_duration)]
-    sustained: Duration,
-    /// How long each other run is measured
-    #[arg(long, default_value = "15s", value_parser = parse_duration)]
-    duration: Duration,
-    /// How long a JVM peer is kept under load before its first run. `threads` adds three times this
-    #[arg(long, default_value = "30s", value_parser = parse_duration)]
-    jvm_warmup: Duration,
-    /// How long the soak lasts
-    #[arg(long, default_value = "10m", value_parser = parse_duration)]
-    soak: Duration,
-    /// Runs of `one-queue` and `eight-queues`
-    #[arg(long, default_value_t = 3)]
-    sustained_runs: u32,
-    /// Runs of each other throughput and latency workload
-    #[arg(long, default_value_t = 3)]
-    runs: u32,
-    /// Runs of each failover workload
-    #[arg(long, default_value_t = 20)]
-    faults: u32,
-    /// How much `stored`, `backlog` and `catch-up` store
-    #[arg(long, default_value_t = 5.0)]
-    gigabytes: f64,
-    /// The loads of `memory` [default: all]
-    #[arg(long, value_delimiter = ',')]
-    loads: Vec<Load>,
-    /// Where results, charts, logs and (while they run) the nodes' data go
-    #[arg(long, default_value = "target/bench")]
-    out: PathBuf,
-    /// Measure nothing: only write the table and charts of the results in `--out`
-    #[arg(long)]
-    report_only: bool,
-    /// Set on the copy of this program that measures one system inside its namespaces
-    #[arg(long, hide = true)]
-    inside: Option<System>,
-}
+use crate::{
+    command::run, memory::Load, plan::Plan, results::Results, session::Session, system::System,
+    workload::Workload,
+};
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
@@ -95,7 +53,7 @@ async fn main() -> Result<ExitCode> {
 
     if let Some(system) = plan.inside {
         run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
-        Session::new(system, &plan)?.run_all(&results).await?;
+        runs::all(Session::new(system, &plan)?, &results).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let earlier = results.read()?.len();
@@ -115,7 +73,7 @@ async fn measure(system: System, plan: &Plan, results: &Results) -> Result<()> {
         return Ok(());
     }
     let Some(peer) = system.client() else {
-        return Session::new(system, plan)?.run_all(results).await;
+        return runs::all(Session::new(system, plan)?, results).await;
     };
     peers::install(peer).context("cannot be installed")?;
     // In a network of their own, peers keep their usual ports and cannot reach outward. When the process
@@ -124,12 +82,4 @@ async fn measure(system: System, plan: &Plan, results: &Results) -> Result<()> {
     inside.args(["--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]);
     inside.arg(env::current_exe()?).args(env::args_os().skip(1));
     run(inside.args(["--inside", &system.to_string()]))
-}
-
-/// Runs a command to its end, with its output shown.
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed: {status}");
-    Ok(())
 }

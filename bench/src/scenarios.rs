@@ -4,55 +4,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use holdfast_tests::{Cluster, Node, eventually_within};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    memory,
-    nodes::Nodes,
+    flood, memory,
     results::{Figures, figures},
     session::Session,
     usage::{self, MIB},
+    workload::Scenario,
 };
 
 const RATE: &str = "messages_per_second";
 
-#[derive(Clone, Copy)]
-pub(crate) enum Scenario {
-    /// Throughput with this flag at 100 and at 1,000.
-    Tenfold(&'static str),
-    Stored,
-    Backlog,
-    Leases,
-    Delays,
-    Holds,
-    Quiet,
-    Soak,
-    CatchUp,
-    Memory,
-}
-
-impl Scenario {
-    pub(crate) async fn run(self, session: &mut Session<'_>) -> Result<Figures> {
-        match self {
-            Self::Tenfold(flag) => tenfold(session, flag).await,
-            Self::Stored => stored(session).await,
-            Self::Backlog => backlog(session).await,
-            Self::Leases => leases(session).await,
-            Self::Delays => delays(session).await,
-            Self::Holds => holds(session).await,
-            Self::Quiet => session.drive("quiet")?.report().await,
-            Self::Soak => soak(session).await,
-            Self::CatchUp => catch_up(session).await,
-            Self::Memory => memory::run(session).await,
-        }
-    }
-}
-
-fn cluster<'a>(session: &'a Session) -> &'a Cluster {
-    match session.nodes() {
-        Nodes::Holdfast(cluster) => cluster,
-        Nodes::Peer(_) => unreachable!("scenarios apply to Holdfast alone"),
+pub(crate) async fn run(scenario: Scenario, session: &mut Session<'_>) -> Result<Figures> {
+    match scenario {
+        Scenario::Tenfold(flag) => tenfold(session, flag).await,
+        Scenario::Stored => stored(session).await,
+        Scenario::Backlog => backlog(session).await,
+        Scenario::Leases => leases(session).await,
+        Scenario::Delays => delays(session).await,
+        Scenario::Holds => holds(session).await,
+        Scenario::Quiet => session.drive("quiet")?.report().await,
+        Scenario::Soak => soak(session).await,
+        Scenario::CatchUp => catch_up(session).await,
+        Scenario::Memory => memory_loads(session).await,
+        Scenario::Flood => flood::run(session).await,
     }
 }
 
@@ -76,10 +54,10 @@ async fn stored(session: &mut Session<'_>) -> Result<Figures> {
     const STEP: f64 = 0.1;
     let idle_mib = usage::resident_mib(&session.nodes().pids());
     fill(session, "stored", STEP).await?;
-    let start_small = restart_ms(cluster(session)).await?;
+    let start_small = restart_ms(session.cluster()).await?;
     let small = fill(session, "stored", STEP).await?[RATE];
     fill(session, "stored", STEP * 8.0).await?;
-    let start_large = restart_ms(cluster(session)).await?;
+    let start_large = restart_ms(session.cluster()).await?;
     let large = fill(session, "stored", STEP).await?[RATE];
     Ok(figures([
         ("idle_mib", idle_mib),
@@ -139,9 +117,9 @@ async fn empty_receive_ms(node: &Node) -> Result<f64> {
 
 async fn leases(session: &mut Session<'_>) -> Result<Figures> {
     const MESSAGES: u32 = 2_000_000;
-    let (pids, http) = (session.nodes().pids(), cluster(session).node(1).http());
+    let (pids, http) = (session.nodes().pids(), session.cluster().node(1).http());
     http.put("/v1/topics/leases", &json!({"queues": 1})).await?.ok()?;
-    let poll_before = empty_receive_ms(cluster(session).leader().await?).await?;
+    let poll_before = empty_receive_ms(session.cluster().leader().await?).await?;
     let idle_before = idle_cpu_percent(&pids).await;
     let send = format!("delay --topic leases --messages {MESSAGES} --size 100 --delay 5s");
     session.drive(&format!("{send} --no-read-back"))?.report().await?;
@@ -154,7 +132,7 @@ async fn leases(session: &mut Session<'_>) -> Result<Figures> {
     let acked =
         session.drive("consume --topic leases --lease leases --retry")?.report().await?["read"];
     ensure!(acked == f64::from(MESSAGES), "{acked} of {MESSAGES} messages were received");
-    let poll_after = empty_receive_ms(cluster(session).leader().await?).await?;
+    let poll_after = empty_receive_ms(session.cluster().leader().await?).await?;
     sleep(Duration::from_secs(1)).await;
     Ok(figures([
         ("messages", acked),
@@ -174,7 +152,7 @@ async fn delays(session: &mut Session<'_>) -> Result<Figures> {
 
 async fn holds(session: &mut Session<'_>) -> Result<Figures> {
     const PULLS: f64 = 100_000.0;
-    let leader = [cluster(session).leader().await?.pid().context("the leader has ended")?];
+    let leader = [session.cluster().leader().await?.pid().context("the leader has ended")?];
     let before = usage::resident_mib(&leader);
     let mut driver = session.drive(&format!("holds --pulls {PULLS} --duration 5s"))?;
     driver.measuring().await?;
@@ -187,7 +165,7 @@ async fn holds(session: &mut Session<'_>) -> Result<Figures> {
 }
 
 async fn soak(session: &mut Session<'_>) -> Result<Figures> {
-    let node = cluster(session).node(1);
+    let node = session.cluster().node(1);
     let (data, http) = (node.spec().data_dir, node.http());
     http.put("/v1/topics/soak", &json!({"queues": 8, "retention_ms": 5000})).await?.ok()?;
     let term = async || http.get("/v1/cluster").await?.ok()?["term"].as_f64().context("no term");
@@ -216,11 +194,11 @@ async fn soak(session: &mut Session<'_>) -> Result<Figures> {
 }
 
 async fn catch_up(session: &mut Session<'_>) -> Result<Figures> {
-    let away = cluster(session).followers().await?[0].id();
-    cluster(session).node(away).kill();
+    let away = session.cluster().followers().await?[0].id();
+    session.cluster().node(away).kill();
     let missed = fill(session, "missed", 1.0).await?["acked"];
 
-    let (node, began) = (cluster(session).node(away), Instant::now());
+    let (node, began) = (session.cluster().node(away), Instant::now());
     node.start()?;
     let last = format!("/v1/topics/missed/queues/0/messages?wait_ms=0&offset={}", missed - 1.0);
     eventually_within(Duration::from_secs(300), "the node has caught up", || async {
@@ -236,4 +214,18 @@ async fn catch_up(session: &mut Session<'_>) -> Result<Figures> {
         (RATE, missed / began.elapsed().as_secs_f64()),
         ("peak_mib", usage::peak_mib(node.pid().as_slice())),
     ]))
+}
+
+async fn memory_loads(session: &mut Session<'_>) -> Result<Figures> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let mut all = Figures::new();
+    for &load in &session.plan.loads {
+        session.clean_up()?;
+        let measured =
+            memory::measure(load, &session.dir).await.with_context(|| format!("under {load}"))?;
+        eprintln!("{load}: {measured:.0?}");
+        all.extend(measured.into_iter().map(|(name, value)| (memory::figure(load, &name), value)));
+    }
+    Ok(all)
 }

@@ -1,4 +1,4 @@
-//! Runs the workloads of one system.
+//! One system's nodes and drivers, from run to run.
 
 use std::{
     fs,
@@ -7,29 +7,28 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use holdfast_tests::Cluster;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Plan,
     driver::Driver,
-    limits,
     nodes::Nodes,
-    peers::{self, Peer},
-    results::{Figures, Results},
-    scenarios::Scenario,
-    system::System,
+    peers,
+    plan::Plan,
+    results::Figures,
+    system::{Peer, System},
     usage,
-    workload::{Fault, Kind, Workload},
+    workload::Fault,
 };
 
 /// What a run may take beyond its sending and reading before it counts as stuck.
-const SLACK: Duration = Duration::from_secs(60);
+pub(crate) const SLACK: Duration = Duration::from_secs(60);
 /// For a run that ends after a number of messages, not after a time.
-const COUNTED_RUN: Duration = Duration::from_secs(600);
-const RECEIVED_MESSAGES: u32 = 200_000;
+pub(crate) const COUNTED_RUN: Duration = Duration::from_secs(600);
+pub(crate) const RECEIVED_MESSAGES: u32 = 200_000;
 
 pub(crate) struct Session<'a> {
-    system: System,
+    pub(crate) system: System,
     pub(crate) plan: &'a Plan,
     pub(crate) dir: PathBuf,
     free_at_start: u64,
@@ -57,59 +56,16 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// A run that fails costs the rest of its workload. A cluster that does not start costs them all.
-    pub(crate) async fn run_all(mut self, results: &Results) -> Result<()> {
-        let (plan, system) = (self.plan, self.system);
-        for &workload in plan.workloads.iter().filter(|workload| workload.applies_to(system)) {
-            let (runs, limit) = match workload.kind() {
-                Kind::Load(_) => (plan.runs, plan.duration * 4),
-                Kind::Sustained(_) => (plan.sustained_runs, plan.sustained * 4),
-                Kind::Receive => (plan.runs, COUNTED_RUN),
-                Kind::Fault(_) => (plan.faults, SLACK),
-                Kind::Scenario(Scenario::Leases) => (1, COUNTED_RUN),
-                Kind::Scenario(Scenario::Memory) => (plan.runs, COUNTED_RUN * 2),
-                Kind::Scenario(Scenario::Soak) => (1, plan.soak),
-                Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
-            };
-            if self.relayed != (workload == Workload::CutOff) {
-                self.clean_up()?;
-                self.relayed = !self.relayed;
-            }
-            for run in 0..runs {
-                if system.is_limit() || matches!(workload.kind(), Kind::Scenario(_)) {
-                    self.clean_up()?;
-                }
-                self.prepare().await?;
-                if let (Workload::Threads, Kind::Load(line), 0) = (workload, workload.kind(), run) {
-                    // Single sends take their own paths through client and broker, and compile slowly.
-                    let warmup = plan.jvm_warmup * 3;
-                    unless_stuck(warmup * 2, self.load(line, warmup)).await?;
-                }
-                let outcome = unless_stuck(limit, self.run(workload, results)).await;
-                let failed = outcome.is_err();
-                results.append(system, Some(workload), outcome)?;
-                if failed {
-                    self.clean_up()?;
-                    break;
-                }
-            }
+    /// Ends the cluster if its links are not of that kind.
+    pub(crate) fn use_relays(&mut self, relayed: bool) -> Result<()> {
+        if std::mem::replace(&mut self.relayed, relayed) != relayed {
+            self.clean_up()?;
         }
         Ok(())
     }
 
-    async fn run(&mut self, workload: Workload, results: &Results) -> Result<Figures> {
-        match workload.kind() {
-            _ if self.system.is_limit() => limits::run(self.system, &results.read()?, self),
-            Kind::Load(line) => self.load(line, self.plan.duration).await,
-            Kind::Sustained(line) => self.load(line, self.plan.sustained).await,
-            Kind::Receive => self.receive_backlog(RECEIVED_MESSAGES).await,
-            Kind::Fault(fault) => self.fault(fault).await,
-            Kind::Scenario(scenario) => scenario.run(self).await,
-        }
-    }
-
     /// Leaves three warm nodes running, with room on the disk and nothing left to write back.
-    async fn prepare(&mut self) -> Result<()> {
+    pub(crate) async fn prepare(&mut self) -> Result<()> {
         if usage::free_disk_bytes(&self.plan.out)? < self.free_at_start / 4 * 3 {
             self.clean_up()?;
         }
@@ -145,6 +101,13 @@ impl<'a> Session<'a> {
 
     pub(crate) fn nodes(&self) -> &Nodes {
         self.nodes.as_ref().expect("they are started before each run")
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        match self.nodes() {
+            Nodes::Holdfast(cluster) => cluster,
+            Nodes::Peer(_) => unreachable!("scenarios apply to Holdfast alone"),
+        }
     }
 
     /// Starts a driver, on a topic of its own unless the line names one.
@@ -186,7 +149,7 @@ impl<'a> Session<'a> {
         Ok(figures)
     }
 
-    async fn receive_backlog(&mut self, messages: u32) -> Result<Figures> {
+    pub(crate) async fn receive_backlog(&mut self, messages: u32) -> Result<Figures> {
         // RocketMQ locks a queue for each receive, so it needs several.
         let queues = if self.system == System::RocketmqProxy { 8 } else { 1 };
         let topic = format!("--topic bench-{:08x}", rand::random::<u32>());
@@ -226,7 +189,7 @@ impl<'a> Session<'a> {
 
     /// The driver reports only once every message is acknowledged and read, so however long the outage
     /// lasts, it shows as a gap.
-    async fn fault(&mut self, fault: Fault) -> Result<Figures> {
+    pub(crate) async fn fault(&mut self, fault: Fault) -> Result<Figures> {
         let mut driver = self.drive("failover --rate 200 --warmup 300ms --duration 120000ms")?;
         let leader = driver.measuring().await?;
         // At a random point between two heartbeats.
@@ -263,7 +226,10 @@ impl Drop for Session<'_> {
     }
 }
 
-async fn unless_stuck<T>(expected: Duration, run: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn unless_stuck<T>(
+    expected: Duration,
+    run: impl Future<Output = Result<T>>,
+) -> Result<T> {
     timeout(expected + SLACK, run).await.ok().context("it was stuck")?
 }
 

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::{scenarios::Scenario, system::System};
+use crate::system::System;
 
 /// In the order in which they run: the quiet ones before the disk is busy, and faults last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub(crate) enum Workload {
     CatchUp,
     /// Heavy loads on nodes that have 256 MiB each
     Memory,
+    /// One user's latency while another sends ten times its quota
+    Flood,
 }
 
 pub(crate) enum Kind {
@@ -75,6 +77,22 @@ pub(crate) enum Kind {
     Fault(Fault),
     /// Several steps, on a fresh Holdfast cluster.
     Scenario(Scenario),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scenario {
+    /// Throughput with this flag at 100 and at 1,000.
+    Tenfold(&'static str),
+    Stored,
+    Backlog,
+    Leases,
+    Delays,
+    Holds,
+    Quiet,
+    Soak,
+    CatchUp,
+    Memory,
+    Flood,
 }
 
 #[derive(Clone, Copy)]
@@ -113,6 +131,7 @@ impl Workload {
             Self::Soak => Kind::Scenario(Scenario::Soak),
             Self::CatchUp => Kind::Scenario(Scenario::CatchUp),
             Self::Memory => Kind::Scenario(Scenario::Memory),
+            Self::Flood => Kind::Scenario(Scenario::Flood),
         }
     }
 

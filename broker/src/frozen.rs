@@ -146,7 +146,11 @@ async fn write_groups(broker: &Broker, session: &Session) {
         let receipt =
             session.receive(ReceiveRequest::new(billing.clone(), orders.clone())).await.unwrap()[0]
                 .receipt;
-        broker.shard.write(Command::Renew { receipts: vec![receipt], lease_ms: 60_000 }).await.unwrap();
+        broker
+            .shard
+            .write(Command::Renew { receipts: vec![receipt], lease_ms: 60_000 })
+            .await
+            .unwrap();
         session.settle(&billing, vec![receipt], settlement).await.unwrap();
     }
     session.replay_dead_letters(&billing, 1).await.unwrap();

@@ -10,6 +10,7 @@
 //!                        history ◄─┘ ─► check ─► report
 //! ```
 
+mod bugs;
 mod check;
 mod faults;
 mod history;

@@ -6,11 +6,11 @@ use anyhow::Result;
 use clap::{Args, Parser, ValueEnum};
 
 use crate::check::Verdict;
+use crate::history::Workload;
 use crate::options::RunOptions;
 use crate::run;
 use crate::schedule::FaultKind;
 use crate::testbed::facility;
-use crate::workload::Workload;
 
 /// A mixed run has many more faults to get through.
 const MIXED_RUNS_ARE_LONGER_BY: u32 = 4;

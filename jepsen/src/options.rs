@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use crate::planted::Bug;
+use crate::bugs::Bug;
+use crate::history::Workload;
 use crate::schedule::FaultKind;
-use crate::workload::Workload;
 
 #[derive(Clone, Debug, Parser)]
 pub(crate) struct RunOptions {

@@ -1,45 +1,18 @@
 //! Tests the harness itself, against the bugs that `scripts/plant` builds into a node.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, ValueEnum};
-use serde::Serialize;
 
+use crate::bugs::Bug;
 use crate::check::{Kind, Verdict};
 use crate::options::RunOptions;
 use crate::run;
 use crate::testbed::facility;
 
-/// Names the bug that a node turns on.
-pub(crate) const VARIABLE: &str = "PLANTED_BUG";
-
 /// Some bugs show only if a fault meets the right moment.
 const SEEDS: u64 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Bug {
-    /// Acknowledge without an fsync
-    NoFsync,
-    /// Acknowledge before a quorum has the write
-    NoQuorum,
-    /// Let a node carry on with an old copy of its store
-    TrustOldCopy,
-    /// Store every resend again
-    NoDedup,
-    /// Wake no held pull on a follower
-    NoFollowerWake,
-    /// Let a lagging follower answer "offset moved" without asking the leader
-    StaleOffsetMoved,
-}
-
-impl fmt::Display for Bug {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 impl Bug {
     /// The flags of a run that exposes it, and the anomalies of which one must be found.

@@ -13,7 +13,8 @@ use syn::{
     visit::{self, Visit},
 };
 
-const CRATES: &[&str] = &["model", "queue", "client", "rocketmq", "node", "cli"];
+const CRATES: &[&str] =
+    &["model", "queue", "client", "broker", "rocketmq", "node", "cli", "bench", "jepsen"];
 
 /// For each top-level module, the others that it names.
 type Graph = BTreeMap<String, BTreeSet<String>>;

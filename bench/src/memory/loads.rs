@@ -12,7 +12,7 @@ use rand::Rng;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::wire::{self, Socket};
+use crate::wire::{self, Socket};
 
 const MIB: usize = 1 << 20;
 /// How long stalled, idle and held clients stay.

@@ -3,16 +3,14 @@
 mod cgroup;
 mod loads;
 mod small;
-mod wire;
 
 use std::{
     path::Path,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use holdfast_tests::{Cluster, Node};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +18,6 @@ pub(crate) use self::loads::Load;
 use self::{cgroup::Cgroup, loads::Served};
 use crate::{
     results::{Figures, figures},
-    session::Session,
     usage,
 };
 
@@ -34,21 +31,7 @@ pub(crate) fn figure(load: Load, name: &str) -> String {
     format!("{load}.{name}")
 }
 
-pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    let mut all = Figures::new();
-    for &load in &session.plan.loads {
-        session.clean_up()?;
-        let measured =
-            measure(load, &session.dir).await.with_context(|| format!("under {load}"))?;
-        eprintln!("{load}: {measured:.0?}");
-        all.extend(measured.into_iter().map(|(name, value)| (figure(load, &name), value)));
-    }
-    Ok(all)
-}
-
-async fn measure(load: Load, dir: &Path) -> Result<Figures> {
+pub(crate) async fn measure(load: Load, dir: &Path) -> Result<Figures> {
     let groups = (1..=3).map(|id| Cgroup::new(&id.to_string(), LIMIT_MIB << 20));
     let groups = groups.collect::<Result<Vec<_>>>().unwrap_or_else(|error| {
         eprintln!("the nodes run without a limit: {error:#}");

@@ -11,7 +11,7 @@ use holdfast_proto::v1::Message;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::wire::{self, Socket};
+use crate::wire::{self, Socket};
 
 pub(super) const TOPIC: &str = "small";
 const BODY: &[u8] = &[b's'; 1024];

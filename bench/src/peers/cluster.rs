@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use holdfast_tests::{Process, eventually_within};
 
-use super::{Peer, kafka, nats, rabbitmq, rocketmq};
-use crate::system::System;
+use super::{kafka, nats, rabbitmq, rocketmq};
+use crate::system::{Peer, System};
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 

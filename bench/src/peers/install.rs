@@ -9,8 +9,8 @@ use std::{
 use anyhow::Result;
 use holdfast_tests::repository;
 
-use super::{Peer, nats, rabbitmq};
-use crate::run;
+use super::{nats, rabbitmq};
+use crate::{command::run, system::Peer};
 
 pub(super) fn cache() -> PathBuf {
     holdfast_tests::cache().join("bench")

@@ -11,14 +11,7 @@ mod rocketmq;
 use std::{path::Path, process::Command};
 
 pub(crate) use self::{cluster::PeerCluster, install::install};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Peer {
-    Kafka,
-    Nats,
-    Rabbitmq,
-    Rocketmq,
-}
+use crate::system::Peer;
 
 /// A JVM with the driver and this peer's client on its class path.
 pub(crate) fn driver(client: Peer, home: &Path) -> Command {

@@ -8,7 +8,7 @@ use super::{
     cluster::{Layout, Server},
     install::{cache, unless_made_from},
 };
-use crate::run;
+use crate::command::run;
 
 const MODULE: &str = "github.com/nats-io/nats-server/v2@v2.15.3";
 const PORTS: [u16; 3] = [4222, 4322, 4422];

@@ -12,7 +12,7 @@ use super::{
     cluster::{Layout, Server},
     install::{cache, unless_made_from},
 };
-use crate::run;
+use crate::command::run;
 
 const PACKAGE: &str = "rabbitmq-server=4.2.5";
 const PORTS: [u16; 3] = [5672, 5772, 5872];

@@ -67,8 +67,8 @@ mod tests {
     use super::super::{Verdict, check};
     use super::*;
     use crate::history::FaultWindow;
+    use crate::history::Workload;
     use crate::schedule::FaultKind;
-    use crate::workload::Workload;
 
     fn run(sends: u64, evidence: Option<&str>) -> History {
         let values: Vec<u64> = (0..sends).collect();

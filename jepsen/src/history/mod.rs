@@ -5,6 +5,7 @@
 
 mod operation;
 mod recorder;
+mod workload;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -17,8 +18,8 @@ pub(crate) use self::operation::{
     Call, Message, Mode, Op, OpId, Outcome, Place, PollStatus, Reply, Topic, Value,
 };
 pub(crate) use self::recorder::Recorder;
+pub(crate) use self::workload::Workload;
 use crate::schedule::FaultKind;
-use crate::workload::Workload;
 
 const FILE_NAME: &str = "history.jsonl";
 

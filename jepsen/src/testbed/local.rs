@@ -15,9 +15,9 @@ use super::clock::Clock;
 use super::disk::Disk;
 use super::facility::Facility;
 use super::{Network, Testbed, command, feed, run};
+use crate::bugs;
 use crate::history::NodeId;
 use crate::options::RunOptions;
-use crate::planted;
 use crate::schedule::FaultKind;
 
 const CLIENT_PORT: u16 = 9876;
@@ -57,7 +57,7 @@ impl Local {
             builder = builder.args(["--heartbeat".to_owned(), heartbeat.to_string()]);
         }
         if let Some(bug) = options.plant {
-            builder = builder.env(planted::VARIABLE, bug.to_string());
+            builder = builder.env(bugs::VARIABLE, bug.to_string());
         }
         if machines[0].network.is_some() {
             builder = builder.args(["--cluster-key-file".into(), cluster_key(scratch)?]);

@@ -13,16 +13,16 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-pub(super) struct Socket(BufReader<TcpStream>);
+pub(crate) struct Socket(BufReader<TcpStream>);
 
 impl Socket {
-    pub(super) async fn connect(address: SocketAddr) -> Result<Self> {
+    pub(crate) async fn connect(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         Ok(Self(BufReader::with_capacity(1 << 10, stream)))
     }
 
-    pub(super) async fn ask_classic(
+    pub(crate) async fn ask_classic(
         &mut self,
         code: u32,
         fields: Value,
@@ -37,7 +37,7 @@ impl Socket {
     }
 
     /// Whether the reply reports success.
-    pub(super) async fn classic_reply(&mut self) -> Result<bool> {
+    pub(crate) async fn classic_reply(&mut self) -> Result<bool> {
         let (frame, head) = (self.0.read_u32().await?, self.0.read_u32().await?);
         let mut header = vec![0; head as usize];
         self.0.read_exact(&mut header).await?;
@@ -46,7 +46,7 @@ impl Socket {
     }
 
     /// `flags` tells how the body is compressed.
-    pub(super) async fn send_classic(
+    pub(crate) async fn send_classic(
         &mut self,
         topic: &str,
         flags: u32,
@@ -57,7 +57,7 @@ impl Socket {
     }
 
     /// `line` is a method and a path.
-    pub(super) async fn ask_http(&mut self, line: &str, body: &[u8]) -> Result<()> {
+    pub(crate) async fn ask_http(&mut self, line: &str, body: &[u8]) -> Result<()> {
         let length = body.len();
         let head =
             format!("{line} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\n\r\n");
@@ -65,12 +65,12 @@ impl Socket {
         self.write(body).await
     }
 
-    pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         Ok(self.0.write_all(bytes).await?)
     }
 
     /// Whether the reply reports success.
-    pub(super) async fn http_reply(&mut self) -> Result<bool> {
+    pub(crate) async fn http_reply(&mut self) -> Result<bool> {
         let mut head = String::new();
         while self.0.read_line(&mut head).await? > 2 {}
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
@@ -78,7 +78,7 @@ impl Socket {
         Ok(head.starts_with("HTTP/1.1 200"))
     }
 
-    pub(super) async fn call_http(&mut self, line: &str, body: &[u8]) -> Result<bool> {
+    pub(crate) async fn call_http(&mut self, line: &str, body: &[u8]) -> Result<bool> {
         self.ask_http(line, body).await?;
         self.http_reply().await
     }
@@ -90,12 +90,12 @@ impl Socket {
     }
 }
 
-pub(super) async fn grpc(address: SocketAddr) -> Result<MessagingClient<Channel>> {
+pub(crate) async fn grpc(address: SocketAddr) -> Result<MessagingClient<Channel>> {
     let channel = Channel::from_shared(format!("http://{address}"))?.connect().await?;
     Ok(MessagingClient::new(channel).max_decoding_message_size(MAX_ENCODED_BYTES))
 }
 
-pub(super) fn send_request(topic: &str, message: Message, copies: usize) -> SendRequest {
+pub(crate) fn send_request(topic: &str, message: Message, copies: usize) -> SendRequest {
     let outgoing = OutgoingMessage { message: Some(message), queue: Some(0), visibility: None };
     SendRequest { topic: topic.into(), messages: vec![outgoing; copies], sequence: None }
 }
