@@ -3,10 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::future::try_join_all;
 use holdfast_proto::v1::Message;
-use holdfast_tests::Node;
+use holdfast_tests::{Node, User};
 use serde_json::json;
 use tokio::{
     task::JoinSet,
@@ -35,14 +34,10 @@ const FLOODS: [Flood; 2] = [
     Flood { name: "batches", quota: 5000, per_request: 100 },
 ];
 
-fn basic(user: &str) -> String {
-    format!("Basic {}", STANDARD.encode(format!("{user}:{SECRET}")))
-}
-
 pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
     let nodes: Vec<_> = session.cluster().nodes().iter().map(Node::address).collect();
     let stranger = session.cluster().node(1).http();
-    let root = stranger.clone().header("authorization", &basic("root"));
+    let root = stranger.clone().header("authorization", &User::new("root", SECRET).basic());
     for (creator, user, names) in
         [(&stranger, "root", "*"), (&root, "quiet", "bench-*"), (&root, LOUD, LOUD)]
     {
@@ -88,7 +83,8 @@ impl Flood {
         let body = std::iter::repeat_with(rand::random::<u8>).take(1024).collect();
         let message = Message { body, ..Message::default() };
         let send = wire::send_request(LOUD, message, self.per_request as usize);
-        let credentials: tonic::metadata::AsciiMetadataValue = basic(LOUD).parse()?;
+        let credentials: tonic::metadata::AsciiMetadataValue =
+            User::new(LOUD, SECRET).basic().parse()?;
 
         let mut pace = interval(Duration::from_secs(1) * self.per_request / (10 * self.quota));
         let (mut calls, began) = (JoinSet::new(), Instant::now());

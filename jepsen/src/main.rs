@@ -10,6 +10,7 @@
 //!                        history ◄─┘ ─► check ─► report
 //! ```
 
+mod access;
 mod bugs;
 mod check;
 mod faults;

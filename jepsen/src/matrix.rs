@@ -50,6 +50,7 @@ pub(crate) async fn run(options: &MatrixOptions) -> Result<Verdict> {
         }),
     );
 
+    runs.push(("secure".to_owned(), RunOptions { secure: true, duration, ..base.clone() }));
     runs.push((
         "members".to_owned(),
         RunOptions { workloads: vec![Workload::Members], duration, ..base },

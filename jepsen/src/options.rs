@@ -40,6 +40,10 @@ pub(crate) struct RunOptions {
     #[arg(long)]
     pub(crate) heartbeat: Option<humantime::Duration>,
 
+    /// Require TLS and a user of every client, and a cluster key of every peer
+    #[arg(long)]
+    pub(crate) secure: bool,
+
     /// A new folder for the history, the nodes' logs and the report [default: one in target/jepsen]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
@@ -49,7 +53,7 @@ pub(crate) struct RunOptions {
     pub(crate) binary: Option<PathBuf>,
 
     /// Run the containers of this compose file, instead of local processes
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "heartbeat", "binary", "plant"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "heartbeat", "binary", "plant", "secure"])]
     pub(crate) compose: Option<PathBuf>,
 
     /// Turn on a bug, in a binary that `scripts/plant` has built
@@ -94,6 +98,7 @@ impl RunOptions {
             .into_iter()
             .filter_map(|(name, value)| Some([format!("--{name}"), value?]))
             .flatten()
+            .chain(self.secure.then(|| "--secure".into()))
             .collect()
     }
 

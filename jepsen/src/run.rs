@@ -89,7 +89,12 @@ pub(crate) async fn record(options: &RunOptions, out: &Path) -> Result<()> {
         Some(file) => Box::new(Compose::up(file, out)?),
         None => Box::new(Local::start(options, &faults, out, scratch)?),
     };
-    let clients = Arc::new(Clients::new(recorder, testbed.addresses(), options.rate.into())?);
+    let clients = Arc::new(Clients::new(
+        recorder,
+        testbed.addresses(),
+        testbed.access(),
+        options.rate.into(),
+    )?);
     tokio::select! {
         driven = drive(options, &faults, &*testbed, &clients) => driven?,
         _ = interrupt.recv() => bail!("interrupted"),

@@ -84,6 +84,11 @@ fn a_replica_is_rebuilt() {
 }
 
 #[test]
+fn a_cluster_with_tls_and_users_passes() {
+    assert_valid("--secure --faults kill,wipe,pause --duration 12s --seed 8");
+}
+
+#[test]
 fn old_copies_and_clones_are_found_out() {
     assert_valid("--faults cut-wal,old-copy,clone --workloads log --duration 10s --seed 7");
 }

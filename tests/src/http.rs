@@ -6,19 +6,16 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request};
 use http_body_util::{BodyExt, Full};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde_json::Value;
 
-use crate::PATIENCE;
+use crate::{Dialer, PATIENCE};
 
 /// Makes requests to one address. An `Err` means that no answer came; any answer is a [`Reply`].
 #[derive(Clone, Debug)]
 pub struct Http {
     address: SocketAddr,
-    client: Client<HttpConnector, Full<Bytes>>,
+    client: Client<Dialer, Full<Bytes>>,
     headers: Vec<(String, String)>,
     timeout: Duration,
 }
@@ -26,9 +23,13 @@ pub struct Http {
 impl Http {
     /// A client with connections of its own, which its clones share.
     pub fn new(address: SocketAddr) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let client = Client::builder(TokioExecutor::new()).build(connector);
+        Self::through(Dialer::new(address))
+    }
+
+    /// The same, for a node that may need TLS.
+    pub fn through(dialer: Dialer) -> Self {
+        let (address, client) =
+            (dialer.address, Client::builder(TokioExecutor::new()).build(dialer));
         Self { address, client, headers: Vec::new(), timeout: PATIENCE }
     }
 

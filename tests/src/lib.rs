@@ -17,7 +17,9 @@
 
 mod binary;
 mod builder;
+mod classic;
 mod cluster;
+mod dial;
 mod faketime;
 mod http;
 mod network;
@@ -27,12 +29,15 @@ mod process;
 mod relay;
 mod skip;
 mod tail;
+mod user;
 mod wait;
 
 pub use self::{
     binary::{binary, cache, holdfast, repository},
     builder::ClusterBuilder,
+    classic::{Frame, Raw},
     cluster::Cluster,
+    dial::{Dialer, Wire},
     faketime::faketime_library,
     http::{Http, Reply},
     network::in_own_network,
@@ -41,5 +46,6 @@ pub use self::{
     process::Process,
     skip::say_skipped,
     tail::tail,
+    user::User,
     wait::{PATIENCE, eventually, eventually_within, in_time},
 };

@@ -105,9 +105,10 @@ pub(super) fn undelivered(history: &History) -> Vec<Anomaly> {
     }
     let mut anomalies = Vec::new();
     for (value, story) in stories(history) {
-        let owed = matches!(story.topic, Topic::Leases | Topic::Fifo | Topic::Members)
-            && story.fate() == Fate::Required
-            && story.mode != Mode::Ordered { key: STUCK_KEY };
+        let owed =
+            matches!(story.topic, Topic::Leases | Topic::Fifo | Topic::Members | Topic::Rocketmq)
+                && story.fate() == Fate::Required
+                && story.mode != Mode::Ordered { key: STUCK_KEY };
         if owed && !finished.contains(&value) {
             let explanation = format!(
                 "group {} never finished value {value}, and was not given it",

@@ -26,6 +26,7 @@ pub(crate) enum Topic {
     Delays,
     Transactions,
     Members,
+    Rocketmq,
     /// Has a short retention, and a group that never reads.
     Ageing,
     /// Stands for many, each of which is deleted and made anew.
@@ -45,6 +46,7 @@ impl Topic {
             Self::Delays => "delays",
             Self::Transactions => "transactions",
             Self::Members => "members",
+            Self::Rocketmq => "rocketmq",
             Self::Ageing => "ageing",
             Self::Anew => "anew",
         }
@@ -59,6 +61,7 @@ impl Topic {
             | Self::DeadLetters
             | Self::Delays
             | Self::Transactions
+            | Self::Rocketmq
             | Self::Ageing
             | Self::Anew => 1,
         }

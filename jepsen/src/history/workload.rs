@@ -26,6 +26,8 @@ pub(crate) enum Workload {
     Retention,
     /// Groups that ask for `latest` in topics which were deleted and made anew
     Starts,
+    /// Sends through both RocketMQ protocols, with classic pulls and RocketMQ 5 receives
+    Rocketmq,
     /// 200 push consumers that are restarted in turn
     Members,
 }
@@ -48,6 +50,7 @@ impl Workload {
             Self::Transactions => &[Topic::Transactions],
             Self::Retention => &[Topic::Ageing],
             Self::Starts => &[Topic::Anew],
+            Self::Rocketmq => &[Topic::Rocketmq],
             Self::Members => &[Topic::Members],
         }
     }

@@ -8,13 +8,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use holdfast_tests::{Cluster, Node, NodeSpec};
+use holdfast_tests::{Cluster, Node, NodeSpec, User};
 use rustix::process::Signal;
 
 use super::clock::Clock;
 use super::disk::Disk;
 use super::facility::Facility;
 use super::{Network, Testbed, command, feed, run};
+use crate::access::Access;
 use crate::bugs;
 use crate::history::NodeId;
 use crate::options::RunOptions;
@@ -27,6 +28,7 @@ pub(crate) struct Local {
     cluster: Cluster,
     machines: Vec<Machine>,
     scratch: PathBuf,
+    access: Option<Access>,
 }
 
 /// What stands in for one node's hardware.
@@ -59,13 +61,23 @@ impl Local {
         if let Some(bug) = options.plant {
             builder = builder.env(bugs::VARIABLE, bug.to_string());
         }
-        if machines[0].network.is_some() {
-            builder = builder.args(["--cluster-key-file".into(), cluster_key(scratch)?]);
+        // Peer ports beyond loopback need a key.
+        let networked = machines[0].network.is_some();
+        if networked || options.secure {
+            let key = private_file(scratch, "cluster.key", &random_secret())?;
+            builder = builder.args(["--cluster-key-file".into(), key]);
+        }
+        let mut access = None;
+        if options.secure {
+            let (flags, given) = secure(&machines, scratch)?;
+            (builder, access) = (builder.args(flags), Some(given));
+        } else if networked {
+            builder = builder.args(["--allow-anonymous"]);
         }
         let layout = machines.clone();
         let cluster = builder.each(move |id, spec| layout[id as usize - 1].house(spec)).build()?;
         cluster.nodes().iter().try_for_each(Node::start)?;
-        Ok(Self { cluster, machines, scratch: scratch.to_owned() })
+        Ok(Self { cluster, machines, scratch: scratch.to_owned(), access })
     }
 
     pub(crate) fn node(&self, node: NodeId) -> &Node {
@@ -107,7 +119,6 @@ impl Machine {
             spec.prefix.extend(network.enter().map(OsString::from));
             spec.listen = SocketAddr::new(network.ip, CLIENT_PORT);
             spec.peer = SocketAddr::new(network.ip, PEER_PORT);
-            spec.args.push("--allow-anonymous".into());
         }
         if let Some(clock) = &self.clock {
             spec.prefix.extend(clock.prefix());
@@ -115,11 +126,32 @@ impl Machine {
     }
 }
 
-/// Peer ports beyond loopback need one.
-fn cluster_key(scratch: &Path) -> Result<PathBuf> {
-    let path = scratch.join("cluster.key");
+/// The flags of nodes that require TLS and a user, and what their clients need.
+fn secure(machines: &[Machine], scratch: &Path) -> Result<(Vec<PathBuf>, Access)> {
+    let own = machines.iter().filter_map(|machine| Some(machine.network.as_ref()?.ip));
+    let names: Vec<_> = own.chain([Ipv4Addr::LOCALHOST.into()]).map(|ip| ip.to_string()).collect();
+    let issued = rcgen::generate_simple_self_signed(names)?;
+    let (user, certificate) = (User::new("admin", &random_secret()), issued.cert.pem());
+    let flags = vec![
+        "--require-tls".into(),
+        "--tls-cert".into(),
+        private_file(scratch, "cert.pem", &certificate)?,
+        "--tls-key".into(),
+        private_file(scratch, "key.pem", &issued.signing_key.serialize_pem())?,
+        "--admin-secret-file".into(),
+        private_file(scratch, "admin.secret", &user.secret)?,
+    ];
+    Ok((flags, Access { user, certificate }))
+}
+
+fn random_secret() -> String {
+    format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())
+}
+
+fn private_file(folder: &Path, name: &str, text: &str) -> Result<PathBuf> {
+    let path = folder.join(name);
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-    writeln!(file, "{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())?;
+    writeln!(file, "{text}")?;
     Ok(path)
 }
 
@@ -155,6 +187,10 @@ fn connect(id: u8, home: &Path) -> Result<Network> {
 impl Testbed for Local {
     fn addresses(&self) -> Vec<SocketAddr> {
         self.cluster.nodes().iter().map(Node::address).collect()
+    }
+
+    fn access(&self) -> Option<Access> {
+        self.access.clone()
     }
 
     fn is_running(&self, node: NodeId) -> Result<bool> {

@@ -20,12 +20,17 @@ use anyhow::{Context, Result, ensure};
 
 pub(crate) use self::compose::Compose;
 pub(crate) use self::local::Local;
+use crate::access::Access;
 use crate::history::NodeId;
 
 /// Nodes with ids from 1, as processes or as containers. The calls block.
 pub(crate) trait Testbed {
     /// Each node's client address.
     fn addresses(&self) -> Vec<SocketAddr>;
+    /// Absent for a cluster that is open to all.
+    fn access(&self) -> Option<Access> {
+        None
+    }
     fn is_running(&self, node: NodeId) -> Result<bool>;
     /// How a node that is not running ended.
     fn exit_status(&self, node: NodeId) -> Result<String>;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use holdfast_client::proto::send_result::Outcome as Stored;
 use holdfast_client::proto::{OutgoingMessage, SendRequest, SendResult};
-use holdfast_client::{Client, Prefer};
+use holdfast_client::{Builder, Client, Prefer, Tls};
 use holdfast_tests::PATIENCE;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
 
 use super::endpoint::{Answer, Endpoint, from_grpc};
+use crate::access::Access;
 use crate::history::{Call, Mode, NodeId, Outcome, Place, Recorder, Reply, Topic, Value};
 
 pub(crate) struct Clients {
@@ -21,6 +22,7 @@ pub(crate) struct Clients {
     /// The Rust client, preferring the leader.
     pub(crate) failover: Client,
     addresses: Vec<SocketAddr>,
+    access: Option<Access>,
     /// Multiplies every client's pace.
     rate: f64,
     values: AtomicU64,
@@ -28,17 +30,23 @@ pub(crate) struct Clients {
 }
 
 impl Clients {
-    pub(crate) fn new(recorder: Recorder, addresses: Vec<SocketAddr>, rate: f64) -> Result<Self> {
+    pub(crate) fn new(
+        recorder: Recorder,
+        addresses: Vec<SocketAddr>,
+        access: Option<Access>,
+        rate: f64,
+    ) -> Result<Self> {
         let nodes = (1..)
             .zip(&addresses)
-            .map(|(id, &address)| Endpoint::new(id, address))
+            .map(|(id, &address)| Endpoint::new(id, address, access.as_ref()))
             .collect::<Result<_>>()?;
-        let failover = Client::builder(&addresses).timeout(PATIENCE).build()?;
+        let failover = builder(&addresses, access.as_ref())?.timeout(PATIENCE).build()?;
         Ok(Self {
             recorder,
             nodes,
             failover,
             addresses,
+            access,
             rate,
             values: AtomicU64::new(0),
             draining: AtomicBool::new(false),
@@ -55,7 +63,7 @@ impl Clients {
 
     /// Another Rust client, which gives up soon enough for a fault to make it do so.
     pub(super) fn impatient_client(&self, prefer: Prefer) -> Result<Client> {
-        Ok(Client::builder(&self.addresses)
+        Ok(builder(&self.addresses, self.access.as_ref())?
             .prefer(prefer)
             .timeout(Duration::from_secs(3))
             .build()?)
@@ -153,6 +161,12 @@ impl Clients {
         )
         .await
     }
+}
+
+fn builder(addresses: &[SocketAddr], access: Option<&Access>) -> Result<Builder> {
+    let builder = Client::builder(addresses);
+    let Some(Access { user, certificate }) = access else { return Ok(builder) };
+    Ok(builder.credentials(&user.name, &user.secret).tls(Tls::ca_pem(certificate.clone())?))
 }
 
 pub(super) fn as_stored(result: &SendResult) -> Reply {

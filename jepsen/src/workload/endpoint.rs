@@ -9,18 +9,23 @@ use holdfast_client::proto::admin_client::AdminClient;
 use holdfast_client::proto::groups_client::GroupsClient;
 use holdfast_client::proto::messaging_client::MessagingClient;
 use holdfast_client::proto::{Cluster, GetClusterRequest, PingRequest, PingResponse};
-use holdfast_tests::Http;
+use holdfast_proto::rocketmq::messaging_service_client::MessagingServiceClient;
+use holdfast_tests::{Dialer, Http, User};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::timeout;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
+use tonic::{Request, Status};
 
 use super::payload;
+use crate::access::Access;
 use crate::history::{Message, NodeId, Outcome, Place, PollStatus, Reply, Topic, Value};
 
 /// Well beyond every wait that a workload asks for, so that an overdue hold is seen for what it is.
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 const OUTCOME_UNKNOWN: &str = "outcome_unknown";
 
@@ -31,26 +36,62 @@ pub(super) type Answer<T> = Result<T, Outcome>;
 pub(crate) struct Endpoint {
     pub(crate) id: NodeId,
     pub(super) http: Http,
+    pub(super) dialer: Dialer,
+    pub(super) user: Option<User>,
     channel: Channel,
 }
 
+/// Adds the same headers to each call.
+#[derive(Clone)]
+pub(super) struct Headers(Vec<(&'static str, String)>);
+
+impl Interceptor for Headers {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        for (name, value) in &self.0 {
+            request.metadata_mut().insert(*name, value.parse().expect("they are ASCII"));
+        }
+        Ok(request)
+    }
+}
+
+type Line = InterceptedService<Channel, Headers>;
+
 impl Endpoint {
-    pub(super) fn new(id: NodeId, address: SocketAddr) -> Result<Self> {
-        let channel =
-            Channel::from_shared(format!("http://{address}"))?.timeout(CALL_TIMEOUT).connect_lazy();
-        Ok(Self { id, http: Http::new(address).timeout(CALL_TIMEOUT), channel })
+    pub(super) fn new(id: NodeId, address: SocketAddr, access: Option<&Access>) -> Result<Self> {
+        let (dialer, user) = match access {
+            Some(it) => (Dialer::new(address).trusting(&it.certificate)?, Some(it.user.clone())),
+            None => (Dialer::new(address), None),
+        };
+        let channel = Channel::from_shared(format!("http://{address}"))?.timeout(CALL_TIMEOUT);
+        let channel = channel.connect_with_connector_lazy(dialer.clone());
+        let http = Http::through(dialer.clone()).timeout(CALL_TIMEOUT);
+        let http = user.iter().fold(http, |http, user| http.header("authorization", &user.basic()));
+        Ok(Self { id, http, dialer, user, channel })
     }
 
-    pub(super) fn messaging(&self) -> MessagingClient<Channel> {
-        MessagingClient::new(self.channel.clone())
+    fn native(&self) -> Line {
+        let headers = self.user.iter().map(|user| ("authorization", user.basic()));
+        Line::new(self.channel.clone(), Headers(headers.collect()))
     }
 
-    pub(super) fn groups(&self) -> GroupsClient<Channel> {
-        GroupsClient::new(self.channel.clone())
+    pub(super) fn messaging(&self) -> MessagingClient<Line> {
+        MessagingClient::new(self.native())
     }
 
-    pub(super) fn admin(&self) -> AdminClient<Channel> {
-        AdminClient::new(self.channel.clone())
+    pub(super) fn groups(&self) -> GroupsClient<Line> {
+        GroupsClient::new(self.native())
+    }
+
+    pub(super) fn admin(&self) -> AdminClient<Line> {
+        AdminClient::new(self.native())
+    }
+
+    pub(super) fn rocketmq_5(&self, client_id: &str) -> MessagingServiceClient<Line> {
+        const DATE: &str = "20260101T000000Z";
+        let mut headers =
+            vec![("x-mq-client-id", client_id.into()), ("x-mq-date-time", DATE.into())];
+        headers.extend(self.user.iter().map(|user| ("authorization", user.rocketmq_5(DATE))));
+        MessagingServiceClient::new(Line::new(self.channel.clone(), Headers(headers)))
     }
 
     pub(crate) async fn ping(&self, limit: Duration) -> Option<PingResponse> {

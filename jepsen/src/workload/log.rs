@@ -14,7 +14,7 @@ use super::{Clients, Crowd, payload};
 use crate::history::{Call, Mode, Outcome, Place, PollStatus, Reply, Topic};
 
 /// Long enough that a missed wake-up stands out from a slow one.
-const WAIT_MS: u64 = 8_000;
+pub(super) const WAIT_MS: u64 = 8_000;
 const IDLE_WAIT_MS: u64 = 1_000;
 const BATCH: u32 = 32;
 const PIPELINED: usize = 3;
@@ -133,7 +133,7 @@ pub(super) async fn client_consumer(
     }
 }
 
-async fn advance(clients: &Clients, from: &mut Place, reply: Option<Reply>) {
+pub(super) async fn advance(clients: &Clients, from: &mut Place, reply: Option<Reply>) {
     if let Some(Reply::Polled { next_offset, .. }) = reply {
         from.offset = next_offset;
         clients.pace(60).await;

@@ -1,5 +1,6 @@
 //! The clients of a run. They only act and record: all judging is left to the checks.
 
+mod classic;
 mod clients;
 mod endpoint;
 mod groups;
@@ -9,6 +10,7 @@ mod members;
 mod observe;
 mod payload;
 mod retention;
+mod rocketmq_5;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,6 +61,10 @@ impl Crowd {
                 Workload::Transactions => hidden::start_transactions(clients, &mut crowd),
                 Workload::Retention => retention::start_ageing(clients, &mut crowd).await?,
                 Workload::Starts => retention::start_anew(clients, &mut crowd),
+                Workload::Rocketmq => {
+                    rocketmq_5::start(clients, &mut crowd).await?;
+                    classic::start(clients, &mut crowd);
+                }
                 Workload::Members => members::start(clients, &mut crowd),
             }
         }

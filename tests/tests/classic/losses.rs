@@ -1,13 +1,10 @@
 //! The ways in which a classic client could miss a message that was acknowledged, and never know.
 
 use anyhow::{Result, ensure};
-use holdfast_tests::{Cluster, Node, eventually};
+use holdfast_tests::{Cluster, Frame, Node, Raw, eventually};
 use serde_json::{Value, json};
 
-use crate::{
-    raw::{Frame, Raw},
-    requests::*,
-};
+use crate::requests::*;
 
 async fn start() -> Result<(Cluster, Raw)> {
     let cluster = Cluster::start(1).await?;

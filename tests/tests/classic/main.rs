@@ -7,6 +7,5 @@ mod failover;
 mod losses;
 mod memory;
 mod program;
-mod raw;
 mod requests;
 mod traps;

@@ -5,11 +5,9 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use flate2::{Compression, read::ZlibEncoder};
 use futures::future::try_join_all;
-use holdfast_tests::{Cluster, Node, eventually};
+use holdfast_tests::{Cluster, Node, Raw, eventually};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-
-use crate::raw::Raw;
 
 const SEND: i64 = 10;
 const PULL: i64 = 11;

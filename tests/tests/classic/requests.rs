@@ -1,9 +1,8 @@
 //! The codes and the usual fields of classic requests.
 
 use anyhow::Result;
+use holdfast_tests::{Frame, Raw};
 use serde_json::{Value, json};
-
-use super::raw::{Frame, Raw};
 
 pub(crate) const SEND: i64 = 10;
 pub(crate) const PULL: i64 = 11;

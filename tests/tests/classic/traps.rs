@@ -4,12 +4,12 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use flate2::{Compression, write::ZlibEncoder};
-use holdfast_tests::{Cluster, eventually};
+use holdfast_tests::{Cluster, Raw, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use crate::{raw::Raw, requests::*};
+use crate::requests::*;
 
 #[tokio::test]
 async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {

@@ -15,8 +15,7 @@ mod tls;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_tests::{Cluster, ClusterBuilder, Http, repository};
+use holdfast_tests::{Cluster, ClusterBuilder, Http, User, repository};
 use serde_json::{Value, json};
 
 const SECRET: &str = "correct horse battery";
@@ -33,7 +32,7 @@ async fn send(http: &Http, message: Value) -> Result<Value> {
 }
 
 fn basic(access_key: &str, secret: &str) -> String {
-    format!("Basic {}", STANDARD.encode(format!("{access_key}:{secret}")))
+    User::new(access_key, secret).basic()
 }
 
 /// Creates a user who administers the topics and groups that match `pattern`.

@@ -1,28 +1,22 @@
 //! One user at one node, in all four protocols. It has a connection for each that it has used, and retries nothing.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use hmac::{Hmac, KeyInit, Mac};
 use holdfast_proto::{
     rocketmq::HeartbeatResponse,
     v1::{ERROR_CODE_KEY, SendStreamResponse, send_stream_response::Outcome},
 };
-use holdfast_tests::{Http, Node, Reply, in_time};
+use holdfast_tests::{Dialer, Frame, Http, Node, Raw, Reply, User, in_time};
 use http_body_util::{BodyExt, Full};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{
     protobuf::{self, NATIVE, ROCKETMQ},
-    raw::{Frame, Raw},
     requests::{HEARTBEAT, PULL, SEND, fields},
 };
 use crate::{SECRET, basic};
@@ -80,7 +74,7 @@ pub(super) struct Caller {
     pub(super) name: String,
     secret: String,
     pub(super) http: Http,
-    grpc: Client<HttpConnector, Full<Bytes>>,
+    grpc: Client<Dialer, Full<Bytes>>,
     classic: Mutex<Option<Raw>>,
 }
 
@@ -91,14 +85,14 @@ impl Caller {
 
     pub(super) fn at(address: SocketAddr, name: &str, secret: &str) -> Self {
         let authorization = if name.is_empty() { String::new() } else { basic(name, secret) };
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
         Self {
             address,
             name: name.into(),
             secret: secret.into(),
             http: Http::new(address).header("authorization", &authorization),
-            grpc: Client::builder(TokioExecutor::new()).http2_only(true).build(connector),
+            grpc: Client::builder(TokioExecutor::new())
+                .http2_only(true)
+                .build(Dialer::new(address)),
             classic: Mutex::default(),
         }
     }
@@ -108,28 +102,19 @@ impl Caller {
         Self::at(self.address, &self.name, &self.secret)
     }
 
-    fn sign(&self, parts: &[&[u8]]) -> Vec<u8> {
-        let mut mac = Hmac::<sha1::Sha1>::new_from_slice(self.secret.as_bytes()).expect("any key");
-        mac.update(&parts.concat());
-        mac.finalize().into_bytes().to_vec()
+    fn user(&self) -> User {
+        User::new(&self.name, &self.secret)
     }
 
     /// `changes` go on top of the usual [`fields`].
     pub(super) async fn frame(&self, code: i64, changes: Value, body: &str) -> Result<Frame> {
-        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let fields: BTreeMap<String, Value> = serde_json::from_value(fields(changes))?;
-        let mut fields: BTreeMap<_, _> =
-            fields.into_iter().map(|(name, it)| (name, text(it))).collect();
-        fields.insert("AccessKey".into(), self.name.clone());
-        let signed: String = fields.values().map(String::as_str).collect();
-        let signature = STANDARD.encode(self.sign(&[signed.as_bytes(), body.as_bytes()]));
-        fields.insert("Signature".into(), signature);
+        let fields = self.user().classic(&fields(changes), body);
         let mut classic = self.classic.lock().await;
         let raw = match &mut *classic {
             Some(raw) => raw,
             none => none.insert(Raw::connect_to(self.address).await?),
         };
-        raw.call(code, json!(fields), body).await
+        raw.call(code, fields, body).await
     }
 
     pub(super) async fn classic(&self, code: i64, changes: Value, body: &str) -> Result<Answer> {
@@ -154,8 +139,7 @@ impl Caller {
     }
 
     pub(super) async fn rocketmq(&self, method: &str, values: Value) -> Result<Answer> {
-        let (name, signature) = (&self.name, hex::encode(self.sign(&[b"today"])));
-        let authorization = format!("MQv2-HMAC-SHA1 Credential={name}, Signature={signature}");
+        let authorization = self.user().rocketmq_5("today");
         let (_, body) = self.call(ROCKETMQ, method, &values, authorization).await?;
         // Every reply begins with its status.
         let length =

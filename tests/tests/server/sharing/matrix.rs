@@ -6,14 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_tests::{Cluster, Node};
+use holdfast_tests::{Cluster, Node, Raw};
 use serde_json::{Value, json};
 
 use super::{
     caller::{Answer, Caller, Protocol, heartbeat, outgoing, receive},
     column, found_root,
     protobuf::{self, NATIVE, ROCKETMQ},
-    raw::Raw,
     requests::{HEARTBEAT, SEND},
 };
 use crate::{SECRET, api::Api};

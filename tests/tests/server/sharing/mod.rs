@@ -8,9 +8,6 @@ mod limits;
 mod matrix;
 mod protobuf;
 mod quotas;
-#[path = "../../classic/raw.rs"]
-#[expect(dead_code, reason = "the classic tests use the rest")]
-mod raw;
 #[path = "../../classic/requests.rs"]
 #[expect(dead_code, reason = "the classic tests use the rest")]
 mod requests;

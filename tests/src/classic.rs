@@ -1,102 +1,127 @@
-//! A client that sends exactly what it is told to. It shares no code with the node.
+//! A classic RocketMQ client that sends exactly what it is told to. It shares no code with the node.
 
 use std::{collections::VecDeque, net::SocketAddr};
 
 use anyhow::{Result, ensure};
-use holdfast_tests::{Node, in_time};
+use bytes::Buf;
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
 
+use crate::{Node, in_time};
+
+/// A request or a reply from a node.
 #[derive(Debug)]
-pub(crate) struct Frame {
+pub struct Frame {
     header: Value,
-    pub(crate) body: Vec<u8>,
+    /// What follows the header.
+    pub body: Vec<u8>,
 }
 
 impl Frame {
-    pub(crate) fn code(&self) -> i64 {
+    /// What a request asks, or how a reply went: 0 is success.
+    pub fn code(&self) -> i64 {
         self.header["code"].as_i64().expect("a frame has a code")
     }
 
-    pub(crate) fn remark(&self) -> &str {
+    /// Why a request failed.
+    pub fn remark(&self) -> &str {
         self.header["remark"].as_str().unwrap_or_default()
     }
 
-    pub(crate) fn field(&self, name: &str) -> &str {
+    /// A field of the header, which must be there.
+    pub fn field(&self, name: &str) -> &str {
         self.header["extFields"][name].as_str().unwrap_or_else(|| panic!("no {name} in {self:?}"))
     }
 
-    pub(crate) fn json(&self) -> Value {
+    /// The body, which must be JSON.
+    pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("no JSON in {self:?}"))
     }
 
-    /// The bodies of the records in a pull's reply.
-    pub(crate) fn messages(&self) -> Vec<String> {
-        let number = |bytes: &[u8]| u32::from_be_bytes(*bytes.first_chunk().unwrap()) as usize;
-        let (mut rest, mut bodies) = (&self.body[..], Vec::new());
+    /// The offsets and bodies of the records in a pull's reply.
+    pub fn records(&self) -> Vec<(u64, &[u8])> {
+        let (mut rest, mut records) = (&self.body[..], Vec::new());
         while !rest.is_empty() {
-            bodies.push(String::from_utf8_lossy(&rest[88..][..number(&rest[84..])]).into_owned());
-            rest = &rest[number(rest)..];
+            let length = |at: usize| (&rest[at..]).get_u32() as usize;
+            records.push(((&rest[20..]).get_u64(), &rest[88..][..length(84)]));
+            rest = &rest[length(0)..];
         }
-        bodies
+        records
+    }
+
+    /// Those bodies, as text.
+    pub fn messages(&self) -> Vec<String> {
+        self.records().into_iter().map(|(_, body)| String::from_utf8_lossy(body).into()).collect()
     }
 }
 
-pub(crate) struct Raw {
-    pub(crate) stream: TcpStream,
+/// One connection.
+#[derive(Debug)]
+pub struct Raw<S = TcpStream> {
+    /// For bytes that are no frame.
+    pub stream: S,
     /// Which client it claims to be.
-    pub(crate) language: &'static str,
+    pub language: &'static str,
     opaque: i64,
     unclaimed: VecDeque<Frame>,
 }
 
 impl Raw {
-    pub(crate) async fn connect(node: &Node) -> Result<Self> {
+    /// Connects without TLS.
+    pub async fn connect(node: &Node) -> Result<Self> {
         Self::connect_to(node.address()).await
     }
 
-    pub(crate) async fn connect_to(address: SocketAddr) -> Result<Self> {
+    /// The same, to any address.
+    pub async fn connect_to(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream, language: "OTHER", opaque: 0, unclaimed: VecDeque::new() })
+        Ok(Self::over(stream))
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Raw<S> {
+    /// Speaks on a stream that is open.
+    pub fn over(stream: S) -> Self {
+        Self { stream, language: "OTHER", opaque: 0, unclaimed: VecDeque::new() }
     }
 
     /// Sends a request, and returns its number.
-    pub(crate) async fn ask(
-        &mut self,
-        code: i64,
-        fields: Value,
-        body: impl AsRef<[u8]>,
-    ) -> Result<i64> {
+    pub async fn ask(&mut self, code: i64, fields: Value, body: impl AsRef<[u8]>) -> Result<i64> {
         self.opaque += 1;
         let header = json!({
             "code": code, "extFields": fields, "language": self.language, "opaque": self.opaque, "version": 479,
         })
         .to_string();
         let lengths = [4 + header.len() + body.as_ref().len(), header.len()];
-        let [frame, head] = lengths.map(|length| u32::try_from(length).unwrap().to_be_bytes());
-        self.stream.write_all(&[&frame, &head, header.as_bytes(), body.as_ref()].concat()).await?;
+        let [frame, head] = lengths.map(|length| u32::try_from(length).map(u32::to_be_bytes));
+        self.stream
+            .write_all(&[&frame?, &head?, header.as_bytes(), body.as_ref()].concat())
+            .await?;
+        self.stream.flush().await?;
         Ok(self.opaque)
     }
 
-    pub(crate) async fn answer(&mut self, number: i64) -> Result<Frame> {
+    /// The reply to the request with this number.
+    pub async fn answer(&mut self, number: i64) -> Result<Frame> {
         self.next(|header| header["flag"] == 1 && header["opaque"] == number).await
     }
 
     /// The next request with this code from the node.
-    pub(crate) async fn notice(&mut self, code: i64) -> Result<Frame> {
+    pub async fn notice(&mut self, code: i64) -> Result<Frame> {
         self.next(|header| header["flag"] == 2 && header["code"] == code).await
     }
 
     /// Drops the notices that have been read so far.
-    pub(crate) fn forget_notices(&mut self) {
+    pub fn forget_notices(&mut self) {
         self.unclaimed.retain(|frame| frame.header["flag"] != 2);
     }
 
-    pub(crate) async fn call(
+    /// Sends a request, and waits for its reply.
+    pub async fn call(
         &mut self,
         code: i64,
         fields: Value,
@@ -107,12 +132,7 @@ impl Raw {
     }
 
     /// [`call`](Self::call), repeated like a client's while the node is between leaders. It must succeed.
-    pub(crate) async fn ok(
-        &mut self,
-        code: i64,
-        fields: Value,
-        body: impl AsRef<[u8]>,
-    ) -> Result<Frame> {
+    pub async fn ok(&mut self, code: i64, fields: Value, body: impl AsRef<[u8]>) -> Result<Frame> {
         let mut reply = self.call(code, fields.clone(), &body).await?;
         for _ in 0..10 {
             if reply.code() == 14 {
@@ -124,7 +144,7 @@ impl Raw {
     }
 
     /// Waits for the node to close the connection, having sent nothing more.
-    pub(crate) async fn closed(&mut self) -> Result<()> {
+    pub async fn closed(&mut self) -> Result<()> {
         let read = in_time("the node hangs up", self.stream.read_u8()).await?;
         ensure!(read.is_err(), "the node answered");
         Ok(())
