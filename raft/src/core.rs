@@ -30,7 +30,7 @@ use crate::{Config, blocking};
 pub(crate) type Reporter = Arc<dyn Fn() -> Bytes + Send + Sync>;
 
 /// Who leads and who belongs, as far as this node knows.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct View {
     pub(crate) vote: Vote,
     /// The last leader heard of, who may since have fallen silent.

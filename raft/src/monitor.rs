@@ -19,6 +19,10 @@ pub(crate) fn refresh_view(core: &Core) {
     // A leader that has restarted or stepped down still holds its old vote.
     let leader = leader.filter(|leader| *leader != core.me || now.state.is_leader());
     let view = View { vote: now.vote, leader, stored: now.membership_config };
+    // openraft reports each contact with the leader too, and whoever watches the view starts over on a change.
+    if view == *core.view.borrow() {
+        return;
+    }
     view.stored.nodes().for_each(|(id, member)| core.note_address(id.node, &member.peer_address));
     let before = core.view.send_replace(view);
     if let Some(leader) = leader.filter(|_| (before.vote, before.leader) != (now.vote, leader)) {

@@ -237,8 +237,7 @@ async fn a_format_waits_for_every_member_and_then_shuts_older_ones_out() {
     assert!(rig.nodes[&2].replica.failed().await.contains("upgrade this node"));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_leader_is_elected_although_a_handshake_outlasts_the_election_timeout() {
+async fn with_slow_handshakes() -> Rig {
     let mut rig = Rig::lay_out(3);
     let (direct, mut relayed) = (rig.peers(), rig.peers());
     for address in relayed.values_mut() {
@@ -249,5 +248,19 @@ async fn a_leader_is_elected_although_a_handshake_outlasts_the_election_timeout(
         let peers = (relayed.clone(), Some(address));
         rig.run_with(id, |config| (config.peers, config.peer_listen) = peers).await.unwrap();
     }
+    rig
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_is_elected_although_a_handshake_outlasts_the_election_timeout() {
+    let rig = with_slow_handshakes().await;
     eventually("an election", || rig.nodes.values().find(|node| node.replica.is_leader())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_barrier_that_outlasts_a_heartbeat_passes() {
+    let rig = with_slow_handshakes().await;
+    for node in rig.nodes.values() {
+        node.replica.barrier(deadline()).await.unwrap();
+    }
 }
