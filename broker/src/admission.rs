@@ -26,7 +26,7 @@ impl Admission {
                  machine, or start the nodes with --admin-secret-file or --allow-anonymous",
             )),
             Self::Administrator(_) => Err(Code::Unauthenticated
-                .because("access control is on, and the first administrator is yet to be created")),
+                .because("access control is on, and this node has no users yet: it is starting or refilling")),
         }
     }
 }

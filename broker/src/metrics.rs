@@ -129,7 +129,7 @@ impl Collector for LimitMetrics {
         let (reached, leases) = (Family::<_, Gauge>::default(), <Gauge>::default());
         KINDS.iter().for_each(|kind| _ = reached.get_or_create(&[("limit", *kind)]).set(0));
         let view = self.view.read();
-        view.limits_reached(|user| self.tenants.holds_its_share(user, self.max_held_pulls))
+        view.limits_reached(|user| self.tenants.load(user, self.max_held_pulls))
             .iter()
             .for_each(|it| _ = reached.get_or_create(&[("limit", it.kind)]).inc());
         leases.set(view.leases.size().try_into().unwrap_or(i64::MAX));

@@ -14,6 +14,7 @@ use std::{
 
 use dashmap::DashMap;
 use holdfast_model::{Code, Result, UserId};
+use holdfast_queue::view::reached::Load;
 use parking_lot::Mutex;
 
 use crate::meter::{BURST, Meter};
@@ -85,8 +86,11 @@ impl Tenants {
         Arc::clone(&self.0.entry(user).or_default())
     }
 
-    pub(crate) fn holds_its_share(&self, user: UserId, capacity: usize) -> bool {
-        self.0.get(&user).is_some_and(|it| it.held_pulls.load(Relaxed) >= share_of_holds(capacity))
+    pub(crate) fn load(&self, user: UserId, capacity: usize) -> Load {
+        self.0.get(&user).map_or_else(Load::default, |it| Load {
+            connections: it.connections.load(Relaxed) + it.connections_elsewhere.load(Relaxed),
+            holds_its_share: it.held_pulls.load(Relaxed) >= share_of_holds(capacity),
+        })
     }
 
     pub(crate) fn connections(&self) -> Vec<(UserId, u64)> {

@@ -85,7 +85,7 @@ impl Args {
 }
 
 async fn health(connection: &Connection, wait: Duration) -> Result<()> {
-    let Health { problems, warnings } = await_health(connection.builder()?, wait).await;
+    let Health { problems, warnings, refused } = await_health(connection.builder()?, wait).await;
     let healthy = problems.is_empty();
     let shown = connection.show(
         (),
@@ -100,6 +100,7 @@ async fn health(connection: &Connection, wait: Duration) -> Result<()> {
         },
     );
     // The exit status is the answer, whether or not anyone reads the output.
+    ensure!(!refused, "the cluster would not tell its health");
     ensure!(healthy, "the cluster is not healthy");
     shown
 }
@@ -111,6 +112,7 @@ fn labelled(label: &str, sentences: &[String]) -> String {
 pub(crate) struct Health {
     pub(crate) problems: Vec<String>,
     warnings: Vec<String>,
+    refused: bool,
 }
 
 /// Waits until the cluster has no problems, or for `wait`.
@@ -121,8 +123,10 @@ pub(crate) async fn await_health(client: Builder, wait: Duration) -> Health {
         // Waiting does not mend a refusal, such as that of the credentials.
         let refused = status.as_ref().is_err_and(|error| !error.is_transient());
         let health = match status {
-            Ok(Cluster { problems, warnings, .. }) => Health { problems, warnings },
-            Err(error) => Health { problems: vec![error.to_string()], warnings: Vec::new() },
+            Ok(Cluster { problems, warnings, .. }) => Health { problems, warnings, refused },
+            Err(error) => {
+                Health { problems: vec![error.to_string()], warnings: Vec::new(), refused }
+            }
         };
         if health.problems.is_empty() || refused || start.elapsed() >= wait {
             return health;

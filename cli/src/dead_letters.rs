@@ -133,11 +133,12 @@ async fn replay(
     rate: Option<NonZeroU32>,
     limit: Option<u64>,
 ) -> Result<ReplayDeadLettersResponse> {
-    // Fixed at the start: messages that fail again would otherwise keep this going for ever.
-    let present = client.group(group).await?.dead_letters;
-    let goal = u32::try_from(limit.unwrap_or(present).min(present)).unwrap_or(u32::MAX);
+    let mut goal = limit.map_or(u32::MAX, |limit| limit.try_into().unwrap_or(u32::MAX));
     let batch = rate.map_or(REPLAY_BATCH, |rate| (rate.get() / PACED_CALLS).clamp(1, REPLAY_BATCH));
-    let mut total = ReplayDeadLettersResponse { replayed: 0, remaining: present };
+    let mut total = ReplayDeadLettersResponse {
+        replayed: 0,
+        remaining: client.group(group).await?.dead_letters,
+    };
     while total.replayed < goal {
         let pace = sleep(
             rate.map_or(Duration::ZERO, |rate| Duration::from_secs(batch.into()) / rate.get()),
@@ -147,7 +148,10 @@ async fn replay(
             format!("stopped after {}", count(total.replayed.into(), "dead letter"))
         })?;
         total = ReplayDeadLettersResponse { replayed: total.replayed + done.replayed, ..done };
-        if done.remaining == 0 || done.replayed == 0 || total.replayed >= goal {
+        // It never grows: messages that fail again would otherwise keep this going for ever.
+        goal =
+            goal.min(total.replayed.saturating_add(done.remaining.try_into().unwrap_or(u32::MAX)));
+        if done.replayed == 0 || total.replayed >= goal {
             break;
         }
         pace.await;

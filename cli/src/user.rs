@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::error::ErrorKind;
 use holdfast_broker::{AccessKey, Secret};
 use holdfast_client::proto::{self, CreateUserResponse, Grant, Quota, SetQuotaRequest, User};
@@ -177,8 +177,11 @@ impl Args {
                 let client = client.await?;
                 let is_last =
                     matches!(&client.users().await?[..], [only] if only.access_key == user);
-                let effect =
-                    if is_last { ", the last one, which turns access control off" } else { "" };
+                let effect = if is_last {
+                    ", the last one, which turns access control off, or brings back the `admin` of --admin-secret-file"
+                } else {
+                    ""
+                };
                 confirmation.ask(&format!("delete the user {user}{effect}"))?;
                 client.delete_user(&user).await?;
                 return connection.done(format_args!("deleted the user {user}{effect}"));
@@ -215,7 +218,7 @@ async fn recover(connection: &Connection, user: &str, data_dir: PathBuf) -> Resu
 
 fn read_secret() -> Result<String> {
     let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
+    io::stdin().read_line(&mut line).context("cannot read the secret, which must be UTF-8 text")?;
     let secret = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     ensure!(!secret.is_empty(), "standard input holds no secret");
     Ok(secret.to_owned())

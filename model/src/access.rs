@@ -203,12 +203,24 @@ impl Grant {
 
     /// A group that is left open holds other teams' consumers and dead letters, so nothing is assumed.
     pub fn check_new(&self) -> Result<()> {
-        let needs_both = matches!(self.right, Right::Consume | Right::Administer);
-        if needs_both && (self.topics.is_empty() || self.groups.is_empty()) {
-            let fault = "a grant to consume or administer must name both its topics and its groups";
-            return Err(Code::InvalidArgument.because(fault));
-        }
-        self.check()
+        let fault = match (self.right, self.topics.is_empty(), self.groups.is_empty()) {
+            (Right::Produce, true, _) => "a grant to produce must name its topics",
+            (Right::Monitor, _, true) => {
+                "a grant to monitor must name its groups; `*` stands for all"
+            }
+            (Right::Consume | Right::Administer, topics, groups) if topics || groups => {
+                "a grant to consume or administer must name both its topics and its groups"
+            }
+            _ => return self.check(),
+        };
+        Err(Code::InvalidArgument.because(fault))
+    }
+
+    /// Whether both let a user consume, and the topics of one are among the other's.
+    pub fn shares_topics_with(&self, other: &Self) -> bool {
+        [self, other].iter().all(|it| matches!(it.right, Right::Consume | Right::Administer))
+            && (matches_pattern(&self.topics, &other.topics)
+                || matches_pattern(&other.topics, &self.topics))
     }
 
     /// Fails if a pattern could match no name.

@@ -110,6 +110,8 @@ tables! {
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
 pub const NO_TOPIC: TopicId = TopicId(0);
+/// The kind of the row in [`Charges`] that tells who founded a group.
+pub const GROUP_CHARGE: u8 = 1;
 /// How long those rows count.
 pub const MEMORY_MS: u64 = millis(Duration::from_hours(1));
 

@@ -53,7 +53,9 @@ impl Dialer {
     pub fn trusting(self, authority: &str) -> anyhow::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
-        let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+        #[expect(deprecated, reason = "it lacks post-quantum key exchange, as the node does")]
+        let provider = ring::default_provider();
+        let config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();

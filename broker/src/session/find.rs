@@ -104,13 +104,16 @@ impl Session {
         queue: QueueId,
         position: Position,
     ) -> Result<Offset> {
-        let topic = self
-            .current(|view| {
-                self.permit(view, Need::ANY.on(topic))
-                    .and_then(|()| view.topic_with_queue(topic, queue))
-            })
-            .await?;
-        self.resolve(topic.id, queue, position).await
+        self.resolve(self.current_topic(topic, queue).await?, queue, position).await
+    }
+
+    /// Behind a barrier, for a caller with any right to it.
+    pub(super) async fn current_topic(&self, topic: &TopicName, queue: QueueId) -> Result<TopicId> {
+        self.current(|view| {
+            self.permit(view, Need::ANY.on(topic))?;
+            Ok(view.topic_with_queue(topic, queue)?.id)
+        })
+        .await
     }
 
     pub(super) async fn resolve(

@@ -58,9 +58,14 @@ impl Session {
         self.confirmed(|view| self.permit(view, need)).await
     }
 
-    /// Fails for a caller that this node turns away for lack of users. For what needs no credentials.
-    pub fn check_admitted(&self) -> Result<()> {
+    /// For what needs no credentials. Fails for a caller that this node turns away for lack of users, and for one
+    /// whose secret is wrong, who would otherwise not notice.
+    pub async fn check_admitted(&self) -> Result<()> {
         let has_users = !self.shard.view().users.is_empty();
+        if has_users && self.caller.credentials.access_key().is_some() {
+            let known = self.authenticate(&self.shard.view()).map(drop);
+            return self.slowed(known).await;
+        }
         match self.shard.admit_anonymous(self.caller.connection.peer.ip()) {
             Err(error) if !has_users && error.code == Code::Forbidden => Err(error),
             _ => Ok(()),
@@ -109,10 +114,8 @@ impl Session {
             return Ok(());
         }
         let view = self.shard.view();
-        let Some(UserRow { grants, .. }) = self.authenticate(&view)? else { return Ok(()) };
-        if Need::CONSUME.on(topic).is_met_by_name(grants)
-            || view.allows(grants, Need::CONSUME.on(&stored.origin()))
-        {
+        self.authenticate(&view)?;
+        if self.may_read_copy(&view, topic, &stored.origin()) {
             return Ok(());
         }
         let (user, offset) =
@@ -120,6 +123,15 @@ impl Session {
         Err(Code::Forbidden.because(format_args!(
             "offset {offset} of topic {topic} is from a topic that user {user} may not consume"
         )))
+    }
+
+    /// Of a message of `origin`, in a group's own `topic`.
+    pub(super) fn may_read_copy(&self, view: &View, topic: &TopicName, origin: &TopicName) -> bool {
+        let may = |UserRow { grants, .. }: &UserRow| {
+            Need::CONSUME.on(topic).is_met_by_name(grants)
+                || view.allows(grants, Need::CONSUME.on(origin))
+        };
+        self.authenticate(view).is_ok_and(|user| user.is_none_or(may))
     }
 
     /// The caller's user; `None` if there are no users, and it gets in without.

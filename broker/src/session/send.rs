@@ -82,9 +82,29 @@ impl Session {
                 if error.code == Code::Forbidden && self.hands_back_its_own(view, request) => {}
             permitted => permitted?,
         }
+        self.check_origins(view, request)?;
         let may_create =
             !view.topics.contains_key(&request.topic) && request.topic.owner().is_none();
         Ok(Terms { standing: self.standing(view), may_create })
+    }
+
+    /// A copy counts as data of the topic that it names, so its sender could not take back one that names a foreign topic.
+    fn check_origins(
+        &self,
+        view: &View,
+        SendRequest { topic, messages, .. }: &SendRequest,
+    ) -> Result<()> {
+        if topic.owner().is_none() {
+            return Ok(());
+        }
+        let mut origins = messages.iter().filter_map(|copy| copy.message.retry_topic());
+        match origins.find(|origin| !self.may_read_copy(view, topic, origin)) {
+            Some(_) => {
+                Err(Code::Forbidden
+                    .because("RETRY_TOPIC names a topic that the user may not consume"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether these are copies for a group's own topic, of messages that the caller consumes in that group.

@@ -65,13 +65,7 @@ impl Session {
         queue: QueueId,
         start: Start,
     ) -> Result<Offset> {
-        let topic = self
-            .current(|view| {
-                self.permit(view, Need::ANY.on(topic))
-                    .and_then(|()| view.topic_with_queue(topic, queue))
-            })
-            .await?;
-        self.resolve_start(topic.id, queue, start).await
+        self.resolve_start(self.current_topic(topic, queue).await?, queue, start).await
     }
 
     /// Has the group read these topics from their beginning, if they are created later.

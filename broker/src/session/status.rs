@@ -50,8 +50,7 @@ impl Session {
             }
         }
         let most = self.shard.config.max_held_pulls;
-        let reached =
-            view.limits_reached(|user| self.shard.tenants.holds_its_share(user, most)).into_iter();
+        let reached = view.limits_reached(|user| self.shard.tenants.load(user, most)).into_iter();
         let reached = reached.filter(|it| self.is_concerned(&view, it));
         cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
         if cluster.held_pulls >= most {

@@ -54,7 +54,7 @@ impl Part for Scrape {
 }
 
 pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Result<Scrape, Failure> {
-    api.session().check_admitted()?;
+    api.session().check_admitted().await?;
     // Some collectors read the store.
     let encoded = tokio::task::spawn_blocking(move || {
         metrics::encode(&shared.registry, &shared.broker, api.backlogs()).ok()

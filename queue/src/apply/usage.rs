@@ -8,7 +8,7 @@ use holdfast_storage::{Read, Result};
 use super::{Applied, Apply};
 use crate::{
     command::{Parcel, Payer, Toll},
-    tables::{Charges, Footprint, UsageRow, Usages},
+    tables::{Charges, Footprint, GROUP_CHARGE, UsageRow, Usages},
 };
 
 /// Something that a user pays for while it exists.
@@ -26,7 +26,7 @@ impl Item<'_> {
     fn key(self) -> (u8, String, String) {
         let (kind, first, second) = match self {
             Self::Topic(topic) => (0, topic.as_str(), ""),
-            Self::Group(group) => (1, group.as_str(), ""),
+            Self::Group(group) => (GROUP_CHARGE, group.as_str(), ""),
             Self::Contact(group, topic) => (2, group.as_str(), topic.as_str()),
             Self::Member(group, member) => (3, group.as_str(), member.as_str()),
             Self::Filters(group, topic) => (4, group.as_str(), topic.as_str()),

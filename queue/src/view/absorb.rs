@@ -9,9 +9,9 @@ use super::View;
 use crate::{
     AuditEvent,
     tables::{
-        Assignments, Audiences, Audit, Clock, Contacts, Detached, Graves, Groups, Leases, Ledgers,
-        Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs, Subscriptions, Topics,
-        Totals, Usages, Users,
+        Assignments, Audiences, Audit, Charges, Clock, Contacts, Detached, GROUP_CHARGE, Graves,
+        Groups, Leases, Ledgers, Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs,
+        Subscriptions, Topics, Totals, Usages, Users,
     },
 };
 
@@ -141,6 +141,13 @@ impl View {
         mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
         mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
         mirror::<Usages>(source, &mut self.usages, |_, _| {})?;
+        for ((kind, group, _), charge) in source.rows::<Charges>()? {
+            match charge {
+                _ if kind != GROUP_CHARGE => {}
+                Some((founder, _)) => _ = self.founders.insert(group, founder),
+                None => _ = self.founders.remove(&group),
+            }
+        }
         mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
         mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
         mirror::<Contacts>(source, &mut self.contacts, |_, _| {})?;

@@ -57,6 +57,8 @@ pub struct View {
     pub refusals: BTreeMap<GroupName, Vec<RefusalRow>>,
     detached: BTreeMap<TopicId, Offset>,
     usages: BTreeMap<UserId, UsageRow>,
+    /// By the group's name. Not those who administer everything.
+    founders: BTreeMap<String, UserId>,
 }
 
 impl View {

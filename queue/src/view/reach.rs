@@ -3,11 +3,11 @@
 //! A group, and its retry and dead-letter topics, hold the data of the topics that it consumes. So the right to the
 //! group's name is not enough for whatever touches all of that.
 
-use holdfast_model::{Grant, GroupName, Need, Right, TopicName};
+use holdfast_model::{Grant, GroupName, Need, Right, TopicName, UserId};
 
 use super::View;
 
-/// To how many of a group's topics a user has a right. A group that has none is within anyone's reach.
+/// To how many of a group's topics a user has a right. A group that has none yet goes by its founder's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     None,
@@ -52,6 +52,7 @@ impl View {
             (allowed, forbidden) = (allowed || is_met, forbidden || !is_met);
         }
         match (allowed, forbidden) {
+            (false, false) if self.is_reserved(grants, right.within(group), group) => Reach::None,
             (_, false) => Reach::All,
             (true, true) => Reach::Some,
             (false, true) => Reach::None,
@@ -68,8 +69,22 @@ impl View {
         }
         let right = need.right.map(|it| if it == Right::Administer { Right::Consume } else { it });
         let mut topics = self.topics_of(group).peekable();
-        topics.peek().is_some()
-            && !topics.any(|topic| Need { right, ..Need::ANY.on(topic) }.is_met_by(grants))
+        match topics.peek() {
+            Some(_) => !topics.any(|topic| Need { right, ..Need::ANY.on(topic) }.is_met_by(grants)),
+            None => self.is_reserved(grants, need, group),
+        }
+    }
+
+    /// Whether a group that has no topics yet was founded by another team: by a user who consumes none of the
+    /// topics that these grants do.
+    fn is_reserved(&self, grants: &[Grant], need: Need<'_>, group: &GroupName) -> bool {
+        let id = self.founders.get(group.as_str()).filter(|_| !names_group(grants, need));
+        let founder =
+            id.and_then(|id| self.users.iter().find(|(name, _)| UserId::of(name.as_str()) == *id));
+        founder.is_some_and(|(_, founder)| {
+            let shares = |own: &Grant| founder.grants.iter().any(|it| it.shares_topics_with(own));
+            need.right != Some(Right::Monitor) && !grants.iter().any(shares)
+        })
     }
 
     /// With repeats. A group of broadcast consumers has nothing but its members to tell by.

@@ -8,7 +8,7 @@ use super::View;
 use crate::tables::{Footprint, UsageRow};
 
 /// The kinds of limit, as metrics name them.
-pub const KINDS: [&str; 8] = [
+pub const KINDS: [&str; 9] = [
     "topics",
     "groups",
     "users",
@@ -16,6 +16,7 @@ pub const KINDS: [&str; 8] = [
     "unacked",
     "transactions",
     "stored_bytes",
+    "connections",
     "user_share",
 ];
 
@@ -29,13 +30,20 @@ pub struct Reached<'a> {
     pub user: Option<&'a AccessKey>,
 }
 
+/// What only a running node knows of a user.
+#[derive(Default)]
+pub struct Load {
+    pub connections: u64,
+    pub holds_its_share: bool,
+}
+
 fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
     debug_assert!(KINDS.contains(&kind));
     Reached { kind, sentence, ..Reached::default() }
 }
 
 impl View {
-    pub fn limits_reached(&self, holds_its_share: impl Fn(UserId) -> bool) -> Vec<Reached<'_>> {
+    pub fn limits_reached(&self, load_of: impl Fn(UserId) -> Load) -> Vec<Reached<'_>> {
         let named = [
             ("topics", self.totals.topics),
             ("groups", self.totals.groups),
@@ -91,9 +99,14 @@ impl View {
                 rows: limits::QUEUES.into(),
             };
             let share = footprint.excess(more, &self.totals).map(|excess| ("user_share", excess));
-            let holds = holds_its_share(id)
+            let (Load { connections, holds_its_share }, most) =
+                (load_of(id), user.quota.connections);
+            let connected = (most > 0 && connections >= most).then(|| {
+                ("connections", format!("has {connections} connections, and its quota is {most}"))
+            });
+            let holds = holds_its_share
                 .then(|| ("user_share", "has its share of the pulls that this node holds".into()));
-            for (kind, fact) in stored.into_iter().chain(share).chain(holds) {
+            for (kind, fact) in stored.into_iter().chain(connected).chain(share).chain(holds) {
                 all.push(Reached {
                     user: Some(name),
                     ..reached(kind, format!("user {name} {fact}"))

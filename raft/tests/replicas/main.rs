@@ -261,6 +261,6 @@ async fn a_leader_is_elected_although_a_handshake_outlasts_the_election_timeout(
 async fn a_barrier_that_outlasts_a_heartbeat_passes() {
     let rig = with_slow_handshakes().await;
     for node in rig.nodes.values() {
-        node.replica.barrier(deadline()).await.unwrap();
+        node.replica.barrier(rig::deadline()).await.unwrap();
     }
 }

@@ -326,3 +326,18 @@ async fn revoking_ends_holds_on_every_node_and_no_secret_is_logged() -> Result<(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn what_would_silently_do_nothing_is_refused() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let root = found_root(cluster.node(1)).await?;
+    for right in ["produce", "monitor"] {
+        let granted = root.http.post("/v1/users/root/grant", &json!({"right": right})).await?;
+        assert_eq!(granted.error_code().as_deref(), Some("invalid_argument"), "{right}");
+    }
+    let mistaken = Caller::at(root.address, "root", "not-the-secret");
+    assert_eq!(mistaken.http.get("/metrics").await?.status, 401);
+    let health = cli(&cluster, "nobody", "cluster health").output().await?;
+    assert!(String::from_utf8(health.stderr)?.contains("would not tell its health"));
+    Ok(())
+}

@@ -251,3 +251,50 @@ async fn a_group_of_broadcast_consumers_is_theirs_too() -> Result<()> {
     assert!(ask(&shop, "PUT /v1/groups/screens", json!({"max_rate": 1})).await?.is_refusal());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_group_without_topics_is_its_founders_teams() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let root = found_root(cluster.node(1)).await?;
+    let ads = root.add_user("ads", &["administer ads-* *"]).await?;
+    let app = root.add_user("ads-app", &["consume ads-clicks *"]).await?;
+    let shop = root.add_user("shop", &["administer shop-* *"]).await?;
+    for (user, topic) in [(&ads, "ads-clicks"), (&shop, "shop-orders")] {
+        user.send_all(topic, vec![json!({"body": "hello"})]).await?;
+    }
+    ads.put("/v1/groups/workers", json!({"max_attempts": 3})).await?;
+    cluster.node(1).stop().await?;
+    cluster.start_all().await?;
+    let [ads, app, shop] = [ads, app, shop].map(|user| user.again());
+
+    for (line, body) in [
+        ("PUT /v1/groups/workers", json!({"max_rate": 1})),
+        ("DELETE /v1/groups/workers", Value::Null),
+        ("POST /v1/groups/workers/receive", json!({"topic": "shop-orders", "wait_ms": 0})),
+        ("POST /v1/topics/%RETRY%workers/messages", copy_of("shop-orders")),
+    ] {
+        assert!(ask(&shop, line, body).await?.is_refusal(), "{line}");
+    }
+    ads.put("/v1/groups/workers", json!({"max_attempts": 4})).await?;
+    assert_eq!(app.lease("workers", "ads-clicks", 1).await?[0]["message"]["body"], "hello");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_user_can_take_back_whatever_it_makes_a_dead_letter() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let root = found_root(cluster.node(1)).await?;
+    let ads = root.add_user("ads", &["administer ads-* both"]).await?;
+    let shop = root.add_user("shop", &["administer shop-* both", "administer shop-* own"]).await?;
+    shop.bury("own", "shop-orders", "mine").await?;
+    let forged = ask(&shop, "POST /v1/topics/%DLQ%own/messages", copy_of("ads-clicks")).await?;
+    assert!(forged.is_refusal(), "{forged:?}");
+
+    shop.bury("both", "shop-orders", "mine").await?;
+    ads.bury("both", "ads-clicks", "theirs").await?;
+    let replay = super::cli(&cluster, "shop", "group dlq replay both").output().await?;
+    assert!(String::from_utf8(replay.stderr)?.contains("stopped after 1 dead letter"));
+    let left = root.get("/v1/groups/both/dead-letters").await?;
+    assert_eq!(column(&left["messages"], "body"), ["theirs"]);
+    Ok(())
+}

@@ -221,6 +221,8 @@ async fn connections_count_over_all_nodes_and_protocols_until_they_close() -> Re
         root.http.metric(r#"holdfast_quota_refusals_total{quota="connections"}"#).await?,
         4.0
     );
+    root.metric_reaches(r#"holdfast_limits_reached{limit="connections"}"#, 1.0).await?;
+    assert!(root.warnings().await?.contains("user shop has 4 connections"));
     let becomes = async |what, want: [&str; 4]| {
         eventually(what, || async {
             ensure!(codes(2).await? == want);
