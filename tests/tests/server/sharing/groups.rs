@@ -276,7 +276,7 @@ async fn a_group_without_topics_is_its_founders_teams() -> Result<()> {
         assert!(ask(&shop, line, body).await?.is_refusal(), "{line}");
     }
     ads.put("/v1/groups/workers", json!({"max_attempts": 4})).await?;
-    assert_eq!(app.lease("workers", "ads-clicks", 1).await?[0]["message"]["body"], "hello");
+    assert_eq!(app.lease("workers", "ads-clicks", 1).await?[0]["body"], "hello");
     Ok(())
 }
 

@@ -17,20 +17,22 @@ use super::{
 };
 use crate::{SECRET, api::Api};
 
-/// What operations need, and then their names. `user` stands for any right but `monitor`. A caller who lacks what a
+/// What operations need, and then their names. `user` stands for any right but `monitor`, and
+/// `no-lie` for true credentials or none. A caller who lacks what a
 /// `quiet` one needs may be answered as if all were well, since its client would do harm after an error.
 type Table = &'static [(&'static str, &'static str)];
 
 const HTTP: Table = &[
-    ("", "alive ready metrics describe"),
+    ("", "alive ready describe"),
+    ("no-lie", "metrics"),
     ("user", "getCluster listTopics listGroups"),
     ("user topic", "getTopic findOffset"),
     ("user topic produce", "send recall checkTransactions commit rollback"),
-    ("user topic consume", "findMessages pull"),
+    ("user topic consume", "findMessages"),
     ("user group consume", "getGroup"),
     (
         "user topic group consume",
-        "getOffset commitOffset leave heartbeat lockQueues unlockQueues receive extend nack release ack retry \
+        "pull getOffset commitOffset leave heartbeat lockQueues unlockQueues receive extend nack release ack retry \
          listDeadLetters",
     ),
     ("user topic group administer", "putGroup seek replayDeadLetters dropDeadLetters deleteGroup"),
@@ -180,7 +182,7 @@ impl Stage {
             Protocol::Native => {
                 let more = json!({
                     "name": if name.contains("Group") { "billing" } else { "orders" },
-                    "messages": [{}], "ack": {}, "key": "k", "grant": {"right": 1}, "queues": 4,
+                    "messages": [{}], "ack": {}, "key": "k", "grant": {"right": 1, "topics": "*"}, "queues": 4,
                 });
                 caller.native(name, self.with(more)).await
             }
@@ -262,7 +264,10 @@ async fn check(protocol: Protocol, table: Table) -> Result<()> {
         callers.push((stage.root.add_user(name, grants).await?, lacks));
     }
     for (name, secret) in [("", ""), ("nobody", SECRET), ("no-cluster", "a wrong secret")] {
-        callers.push((Caller::at(node.address(), name, secret), "user"));
+        callers.push((
+            Caller::at(node.address(), name, secret),
+            if name.is_empty() { "user" } else { "user no-lie" },
+        ));
     }
     let cases = rows.iter().flat_map(|row| callers.iter().map(move |caller| (row, caller)));
     let (refused, permitted): (Vec<_>, Vec<_>) =
@@ -327,6 +332,9 @@ async fn the_description_tells_which_operations_need_no_credentials() -> Result<
     let cluster = Cluster::start(1).await?;
     let api = Api::of(&cluster.node(1).http()).await?;
     let open = api.operations().filter(|it| it.description["security"] == json!([]));
-    assert_eq!(open.map(|it| it.id).collect::<BTreeSet<_>>(), HTTP[0].1.split(' ').collect());
+    assert_eq!(
+        open.map(|it| it.id).collect::<BTreeSet<_>>(),
+        HTTP[..2].iter().flat_map(|row| row.1.split(' ')).collect()
+    );
     Ok(())
 }
