@@ -12,8 +12,12 @@ async fn a_backup_taken_under_load_starts_a_new_cluster() -> Result<()> {
     let old = cluster_of(3).start().await?;
     let load = Load::start(&old).await?;
     let client = client(old.servers())?;
-    client.pull(NUMBERS, 0, 20).await?;
-    let acked = client.topic(NUMBERS).await?.queues[0].max_offset;
+    let acked = eventually("the load has sent 20", || async {
+        let end = client.topic(NUMBERS).await?.queues[0].max_offset;
+        anyhow::ensure!(end >= 20, "it has sent {end}");
+        Ok(end)
+    })
+    .await?;
     old.node(1)
         .http()
         .put("/v1/groups/readers/offsets/numbers/0", &json!({"offset": 7}))
