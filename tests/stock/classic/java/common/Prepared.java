@@ -40,7 +40,7 @@ final class Prepared {
     consumer.registerMessageListener(
         (MessageListenerOrderly) (messages, context) -> ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
     consumer.start();
-    var reader = Pulls.consumer(run, run.topic + "-reader");
+    var reader = Pulls.consumer(run, "eu%" + run.topic + "-reader");
     Run.await("its user can read the dead letter", () -> {
       var queue = reader.fetchSubscribeMessageQueues("%DLQ%eu%" + run.topic).iterator().next();
       return Run.bodies(reader.pull(queue, "*", 0, 32).getMsgFoundList()).equals(List.of("poison"));
