@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::peer::invalid;
 use crate::store::Exporting;
 use crate::{BackupError, MAX_PAYLOAD, NEWEST_FORMAT, TooOld, barrier, blocking};

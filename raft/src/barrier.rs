@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::Unavailable;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::peer::{Callee, Request, call};
 use crate::types::MemberId;
 

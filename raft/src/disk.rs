@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::members::has_quorum;
 use crate::types::{MemberId, Membership};
 use crate::{blocking, members};

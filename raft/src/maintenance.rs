@@ -8,7 +8,7 @@ use std::time::Duration;
 use holdfast_storage::ScrubCursor;
 use tokio::time::{Instant, sleep};
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::{blocking, disk};
 
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);

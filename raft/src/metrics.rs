@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::core::Core;
+use crate::consensus::Core;
 
 #[derive(Default)]
 pub(crate) struct Counters {

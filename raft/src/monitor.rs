@@ -7,7 +7,7 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep};
 
 use crate::barrier;
-use crate::core::{Core, View};
+use crate::consensus::{Core, View};
 
 /// Copies openraft's view into ours.
 pub(crate) fn refresh_view(core: &Core) {

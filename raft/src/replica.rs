@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::members::{self, Change};
 use crate::{
     Backup, BackupError, MembershipError, Status, Unavailable, barrier, maintenance, metrics,

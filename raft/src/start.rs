@@ -7,13 +7,15 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 
 use crate::clock::wall_ms;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::machine::{AnyMachine, Erased};
 use crate::memory::Memory;
 use crate::store::{LogStore, StateMachine};
 use crate::types::Raft;
 use crate::{Config, Machine, Proposer, Replica, StartError, TooOld};
-use crate::{barrier, blocking, disk, maintenance, members, monitor, peer, propose, store};
+use crate::{
+    barrier, blocking, disk, forward, maintenance, members, monitor, replication, server, store,
+};
 
 /// Starts this node's replica of `machine`. Returns without waiting for any peer.
 pub async fn start<M: Machine>(
@@ -36,7 +38,7 @@ async fn start_erased(
     config.check()?;
     let listener = listen(&config).await?;
     let (core, log, state) = blocking(move || load(config, store, machine)).await?;
-    let network = peer::Network(core.clone());
+    let network = replication::Network(core.clone());
     let raft =
         Raft::build(core.me, Arc::new(core.config.for_openraft()?), network, log, state).await;
     let raft = raft.map_err(|error| StartError::Load(error.to_string()))?;
@@ -102,14 +104,14 @@ fn spawn_tasks(core: &Arc<Core>, listener: Option<TcpListener>) {
         .on_fault(move |error| faulted.upgrade().into_iter().for_each(|core| core.fail(&error)));
     core.tasks.spawn(monitor::stop_on_failure(core.clone()));
     if let Some(listener) = listener {
-        core.spawn(|core| peer::serve(core, listener));
+        core.spawn(|core| server::serve(core, listener));
     }
     core.spawn(monitor::follow_view);
     core.spawn(monitor::follow_contact);
     core.spawn(monitor::expire_proposals);
     core.spawn(monitor::follow_withdrawal);
     core.spawn(maintenance::remember);
-    core.spawn(propose::deliver);
+    core.spawn(forward::deliver);
     core.spawn(barrier::run_rounds);
     core.spawn(members::survey);
     core.spawn(members::enlist);

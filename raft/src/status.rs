@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::members::{self, Description};
 use crate::types::{Member, MemberId};
 

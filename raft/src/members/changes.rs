@@ -10,11 +10,11 @@ use tokio::time::{sleep, timeout};
 
 use super::plan::{by_node, next_voters, voters_without};
 use super::request::Change;
-use super::survey::{Description, ask, describe, rival};
 use crate::MembershipError::{self, Refused, Unavailable};
-use crate::core::{Core, View};
+use crate::consensus::{Core, View};
 use crate::memory::Tip;
 use crate::peer::{check_history, introduce, second_claimant};
+use crate::survey::{Description, ask, describe, rival};
 use crate::types::{Command, Member, MemberId};
 use crate::{TooOld, barrier, disk};
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use holdfast_storage::Error;
 
 use super::request::{Change, ask, receive};
-use super::survey::{Description, Sightings, describe};
 use crate::MembershipError;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::peer::{OTHER_CLUSTER, is_lasting_refusal};
+use crate::survey::{Description, Sightings, describe};
 use crate::types::{Member, MemberId};
 
 #[derive(Debug, PartialEq)]

@@ -8,10 +8,9 @@ mod changes;
 mod enlist;
 mod plan;
 mod request;
-mod survey;
 
+pub(crate) use crate::survey::{Description, Survey, describe, may_vote, rival, survey};
 pub(crate) use changes::{steward, transfer};
 pub(crate) use enlist::{enlist, parted_histories};
 pub(crate) use plan::{by_node, has_quorum};
 pub(crate) use request::{Change, add_node, receive, remove_node, request};
-pub(crate) use survey::{Description, Survey, describe, may_vote, rival, survey};

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::changes;
 use super::plan::by_node;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::memory::Tip;
 use crate::peer::{Callee, Request, call};
 use crate::types::{Member, MemberId};
@@ -102,7 +102,7 @@ pub(crate) async fn receive(
     }
 }
 
-pub(super) async fn ask(
+pub(crate) async fn ask(
     core: &Core,
     node: u32,
     change: Change,

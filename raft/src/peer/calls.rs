@@ -15,7 +15,7 @@ use super::frame::{Link, invalid};
 use super::hello::{Callee, Purpose};
 use crate::barrier;
 use crate::clock::wall_ms;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::members::{self, Change, Description};
 use crate::memory::Mark;
 use crate::types::Types;
@@ -40,11 +40,11 @@ pub(crate) enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ballot {
-    pub(super) response: VoteResponse<Types>,
-    pub(super) wall_ms: u64,
+pub(crate) struct Ballot {
+    pub(crate) response: VoteResponse<Types>,
+    pub(crate) wall_ms: u64,
     /// What a vote that is granted promises.
-    pub(super) mark: Option<Mark>,
+    pub(crate) mark: Option<Mark>,
 }
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ pub(crate) async fn introduce(core: &Core, node: u32, address: &str) -> io::Resu
     within(core.config.call_timeout(), link.ask(&Request::Describe)).await
 }
 
-pub(super) async fn answer(core: &Arc<Core>, called: Callee, mut link: Link) -> io::Result<()> {
+pub(crate) async fn answer(core: &Arc<Core>, called: Callee, mut link: Link) -> io::Result<()> {
     let raft = core.raft();
     loop {
         let request = link.reader.message().await?;

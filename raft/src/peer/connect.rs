@@ -13,7 +13,7 @@ use super::hello::{
     ALREADY_RUNNING, Callee, Hello, OTHER_CLUSTER, OTHER_PROTOCOL, PROTOCOL, Purpose, Welcome,
 };
 use super::{greet, socket};
-use crate::core::Core;
+use crate::consensus::Core;
 
 /// Connects to a peer. The membership and the settings may each know a newer address than the other, so both are
 /// tried. The membership's has a head start, since a copy of the node may answer at the other.
@@ -43,7 +43,7 @@ pub(crate) fn is_lasting_refusal(cause: &str) -> bool {
     [OTHER_CLUSTER, OTHER_PROTOCOL, ALREADY_RUNNING].iter().any(|refusal| cause.contains(refusal))
 }
 
-pub(super) async fn connect_at(
+pub(crate) async fn connect_at(
     core: &Core,
     address: &str,
     to: Callee,

@@ -4,17 +4,17 @@ use std::io;
 
 use super::hello::{Callee, Greeting, Hello};
 use crate::blocking;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::memory::{Logged, Tip, includes};
 use crate::store::era_at;
 use crate::types::{LeaderId, MemberId};
 
-pub(super) fn own(core: &Core) -> Greeting {
+pub(crate) fn own(core: &Core) -> Greeting {
     Greeting { id: core.me, boot: core.memory.boot, heard: core.memory.marks(), applied: None }
 }
 
 /// The callee's side.
-pub(super) async fn answer(core: &Core, hello: &Hello, caller: &Greeting) -> io::Result<Greeting> {
+pub(crate) async fn answer(core: &Core, hello: &Hello, caller: &Greeting) -> io::Result<Greeting> {
     hear(core, hello, caller)?;
     let Some(tip) = core.memory.tip().filter(|_| hello.purpose.is_a_leaders()) else {
         return Ok(own(core));
@@ -24,7 +24,7 @@ pub(super) async fn answer(core: &Core, hello: &Hello, caller: &Greeting) -> io:
 }
 
 /// The caller's side.
-pub(super) async fn take(core: &Core, hello: &Hello, callee: &Greeting) -> io::Result<()> {
+pub(crate) async fn take(core: &Core, hello: &Hello, callee: &Greeting) -> io::Result<()> {
     hear(core, hello, callee)?;
     match callee.applied {
         Some((tip, vote)) => check_history(core, callee.id, callee.boot, tip, Some(vote)).await,

@@ -25,7 +25,7 @@ pub struct PeerTls {
 }
 
 /// Connects to `address`. Names are resolved anew each time, since a peer may come back elsewhere.
-pub(super) async fn dial(config: &Config, address: &str) -> io::Result<Box<dyn Socket>> {
+pub(crate) async fn dial(config: &Config, address: &str) -> io::Result<Box<dyn Socket>> {
     let stream = tuned(TcpStream::connect(address).await?)?;
     let Some(tls) = &config.tls else { return Ok(Box::new(stream)) };
     let name = tls.shared_name.clone().map_or_else(|| host_name(address), Ok)?;
@@ -34,7 +34,7 @@ pub(super) async fn dial(config: &Config, address: &str) -> io::Result<Box<dyn S
 }
 
 /// Takes a connection that the peer port has accepted.
-pub(super) async fn accept(config: &Config, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
+pub(crate) async fn accept(config: &Config, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
     let stream = tuned(stream)?;
     let Some(tls) = &config.tls else { return Ok(Box::new(stream)) };
     Ok(Box::new(TlsAcceptor::from(tls.server.clone()).accept(stream).await.map_err(explained)?))

@@ -4,7 +4,6 @@
 //! reply: the leader sends none. Whenever a copy may have been lost it sends them all again. Apply runs only
 //! each origin's next number ([`sequence`]), so the extra copies do nothing.
 
-mod forward;
 mod outbox;
 mod sequence;
 
@@ -14,7 +13,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::forward::{deliver, receive};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::sequence::{Sequences, Turn};
 use crate::ProposeError;

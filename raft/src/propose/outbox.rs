@@ -27,7 +27,7 @@ pub(crate) struct Outbox {
     capacity: usize,
     queues: Mutex<Queues>,
     /// Signalled when there may be something to send.
-    pub(super) ready: Notify,
+    pub(crate) ready: Notify,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Outbox {
         Self { origin, boot, capacity, queues: Mutex::default(), ready: Notify::new() }
     }
 
-    pub(super) fn push(
+    pub(crate) fn push(
         &self,
         payload: Bytes,
         deadline: Instant,
@@ -85,14 +85,14 @@ impl Outbox {
     }
 
     /// Takes a proposal back, if it has not been sent.
-    pub(super) fn withdraw(&self, ticket: u64) -> bool {
+    pub(crate) fn withdraw(&self, ticket: u64) -> bool {
         let mut queues = self.queues.lock();
         let withdrawn = queues.waiting.remove(&ticket);
         withdrawn.map(|pending| queues.finish(pending, Err(ProposeError::Unavailable))).is_some()
     }
 
     /// The next proposals to send, which from now on may be applied.
-    pub(super) fn next_batch(&self, now: Instant) -> Vec<Proposal> {
+    pub(crate) fn next_batch(&self, now: Instant) -> Vec<Proposal> {
         let mut queues = self.queues.lock();
         queues.give_up_sent(now);
         let (mut batch, mut bytes) = (Vec::new(), 0);

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::applying::{Applying, Effect};
 use super::log::BATCH_BYTES;
 use super::{PURGED, Progress, encode, snapshot_meta};
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::machine::{AnyMachine, AnyReply};
 use crate::memory::Tip;
 use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};

@@ -13,7 +13,7 @@ use openraft::{RaftLogReader, StorageError};
 use tempfile::TempDir;
 
 use super::{Exporting, LogStore, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::machine::Erased;
 use crate::types::{Entry, LogId, StoredMembership, Types};
 use crate::{Committed, Config, Machine};

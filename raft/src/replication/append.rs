@@ -14,12 +14,12 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
-use super::connect::connect;
-use super::frame::{Link, invalid};
-use super::hello::{Callee, Purpose};
 use crate::clock::wall_ms;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::memory::{Mark, Marks};
+use crate::peer::connect::connect;
+use crate::peer::frame::{Link, invalid};
+use crate::peer::hello::{Callee, Purpose};
 use crate::types::{LeaderId, MemberId, Types, take_payload, with_payload};
 
 /// The most that may be sent and unanswered, which bounds the follower's memory too.
@@ -48,7 +48,7 @@ struct Appended {
 }
 
 /// The leader's end.
-pub(super) struct Appender {
+pub(crate) struct Appender {
     core: Arc<Core>,
     target: MemberId,
     purpose: Purpose,
@@ -66,11 +66,11 @@ struct Pipe {
 }
 
 impl Appender {
-    pub(super) fn new(core: Arc<Core>, target: MemberId, purpose: Purpose) -> Self {
+    pub(crate) fn new(core: Arc<Core>, target: MemberId, purpose: Purpose) -> Self {
         Self { core, target, purpose, pipe: None }
     }
 
-    pub(super) fn stream<S>(
+    pub(crate) fn stream<S>(
         &mut self,
         requests: S,
     ) -> impl Stream<Item = io::Result<StreamAppendResult<Types>>>
@@ -206,7 +206,7 @@ fn heard_by_leader(core: &Core) -> Marks {
 
 /// The follower's end. It keeps reading while earlier appends wait for the disk, so that one fsync serves
 /// many of them and a slow disk does not look like a silent leader.
-pub(super) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
+pub(crate) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
     let mut appending = FuturesOrdered::new();
     loop {
         tokio::select! {

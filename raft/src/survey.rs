@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::TooOld;
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::memory::Marks;
 use crate::peer::{Callee, Request, call};
 use crate::types::{ClusterId, Member, MemberId};
@@ -57,7 +57,7 @@ pub(crate) struct Description {
 
 impl Description {
     /// Whether it takes part as `member`, and is not that member's run `boot`.
-    pub(super) fn is_other_run_of(&self, member: MemberId, boot: u64) -> bool {
+    pub(crate) fn is_other_run_of(&self, member: MemberId, boot: u64) -> bool {
         self.id == member && self.boot != boot && self.forgotten.is_none()
     }
 }
@@ -86,13 +86,13 @@ pub(crate) fn describe(core: &Core) -> Description {
     }
 }
 
-pub(super) type Sightings = BTreeMap<u32, Result<Description, String>>;
+pub(crate) type Sightings = BTreeMap<u32, Result<Description, String>>;
 
 #[derive(Default)]
 pub(crate) struct Survey {
-    pub(super) sightings: Mutex<Sightings>,
+    pub(crate) sightings: Mutex<Sightings>,
     /// Signalled after each round.
-    pub(super) done: Notify,
+    pub(crate) done: Notify,
     /// Cancelled after the first round, or once that has had as long as an election takes.
     introduced: CancellationToken,
     /// Signalled when a peer may have stopped, so that it does not pass for healthy until the next round.
@@ -129,12 +129,12 @@ impl Survey {
     }
 
     /// Tells whether that is news.
-    pub(super) fn set_standing(&self, standing: Option<String>) -> bool {
+    pub(crate) fn set_standing(&self, standing: Option<String>) -> bool {
         std::mem::replace(&mut *self.standing.lock(), standing.clone()) != standing
     }
 }
 
-pub(super) async fn ask(core: &Core, node: u32) -> Result<Description, String> {
+pub(crate) async fn ask(core: &Core, node: u32) -> Result<Description, String> {
     let answer =
         call(core, Callee::Node(node), &Request::Describe, core.config.stall_timeout()).await;
     answer.map_err(|error| error.to_string())

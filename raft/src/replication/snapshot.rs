@@ -10,10 +10,10 @@ use openraft::raft::SnapshotResponse;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::connect::{connect, within};
-use super::frame::{Link, invalid};
-use super::hello::{Callee, Purpose};
-use crate::core::Core;
+use crate::consensus::Core;
+use crate::peer::connect::{connect, within};
+use crate::peer::frame::{Link, invalid};
+use crate::peer::hello::{Callee, Purpose};
 use crate::store::{Exporting, Snapshot, SnapshotMeta};
 use crate::types::{MemberId, Types, Vote};
 use crate::{TooOld, blocking};
@@ -35,7 +35,7 @@ enum Part {
     },
 }
 
-pub(super) async fn send(
+pub(crate) async fn send(
     core: &Core,
     target: MemberId,
     vote: Vote,
@@ -69,7 +69,7 @@ async fn stream(core: &Core, mut link: Link, vote: Vote) -> io::Result<SnapshotR
     within(INSTALL_TIMEOUT, link.ask(&Part::End { format, vote, meta: export.meta })).await
 }
 
-pub(super) async fn receive(core: &Core, mut link: Link) -> io::Result<()> {
+pub(crate) async fn receive(core: &Core, mut link: Link) -> io::Result<()> {
     let first_entry = core.applied.borrow().index.map_or(0, |applied| applied + 1);
     link.writer.send(&first_entry).await?;
 

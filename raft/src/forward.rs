@@ -11,7 +11,7 @@ use openraft::raft::{ClientWriteResult, TransferLeaderRequest};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::core::Core;
+use crate::consensus::Core;
 use crate::peer::{Callee, Link, Purpose, connect, invalid, within};
 use crate::types::{Callback, Command, MemberId, Proposal, Types, Vote};
 

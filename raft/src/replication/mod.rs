@@ -1,5 +1,8 @@
 //! openraft's view of the transport.
 
+pub(crate) mod append;
+pub(crate) mod snapshot;
+
 use std::io;
 use std::sync::Arc;
 
@@ -15,12 +18,11 @@ use openraft::raft::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::append::Appender;
-use super::calls::{Ballot, Request, call};
-use super::hello::{Callee, Purpose};
-use super::snapshot;
-use crate::core::Core;
+use self::append::Appender;
+use crate::consensus::Core;
 use crate::members;
+use crate::peer::calls::{Ballot, Request, call};
+use crate::peer::hello::{Callee, Purpose};
 use crate::store::{Snapshot, SnapshotData};
 use crate::types::{Member, MemberId, Types, Vote};
 

@@ -8,12 +8,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::connect::{is_lasting_refusal, within};
-use super::frame::{Link, invalid};
-use super::hello::{Callee, Greeting, Hello, Host, Purpose, Welcome, second_claimant};
-use super::{append, calls, greet, snapshot, socket};
-use crate::core::Core;
-use crate::{members, propose};
+use crate::consensus::Core;
+use crate::peer::connect::{is_lasting_refusal, within};
+use crate::peer::frame::{Link, invalid};
+use crate::peer::hello::{Callee, Greeting, Hello, Host, Purpose, Welcome, second_claimant};
+use crate::peer::{calls, greet, socket};
+use crate::replication::{append, snapshot};
+use crate::{forward, members};
 
 /// Many times what the largest cluster needs.
 const MAX_CONNECTIONS: usize = 512;
@@ -73,7 +74,7 @@ async fn carry(core: &Arc<Core>, hello: &Hello, link: Link) -> io::Result<()> {
             ended
         }
         Purpose::Heartbeats | Purpose::Appends => append::follow(core, link).await,
-        Purpose::Forwarding => propose::receive(core, link).await,
+        Purpose::Forwarding => forward::receive(core, link).await,
         Purpose::Snapshot => snapshot::receive(core, link).await,
     }
 }
