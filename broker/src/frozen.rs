@@ -300,7 +300,7 @@ fn entries_of_format_1_give_what_they_gave_then() {
         copy(&fixture(1).with_file_name(name), dir.path());
         let store = open(dir.path());
         let as_released = tables::dump(&store.read());
-        store.install(store.stage([]).unwrap(), &[]).unwrap();
+        store.install(store.stage().unwrap().finish().unwrap(), &[]).unwrap();
         assert_ne!(tables::dump(&store.read()), as_released);
 
         // The replica alone, since a broker would go on to write entries of its own.

@@ -1,9 +1,9 @@
 //! `holdfast serve`
 
-use std::time::Duration;
+use std::{os::unix::process::CommandExt, process::Command, time::Duration};
 
-use anyhow::Result;
-use holdfast_node::config::Args;
+use anyhow::{Error, Result};
+use holdfast_node::{End, Surroundings, config::Args};
 use tokio::runtime::Runtime;
 
 use crate::{logs, output, shell::stop_signal};
@@ -21,7 +21,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
             holdfast_node::check(&settings).await?;
             return output::write(settings.summary().as_bytes());
         }
-        holdfast_node::serve(&settings, raft.handle(), stop_signal()?).await
+        let surroundings = Surroundings::real(raft.handle().clone());
+        match holdfast_node::serve(&settings, surroundings, stop_signal()?).await? {
+            End::Stopped => Ok(()),
+            End::NeedsRestart => Err(restart()),
+        }
     });
     clients.shutdown_timeout(SHUTDOWN_TIMEOUT);
     raft.shutdown_timeout(SHUTDOWN_TIMEOUT);
@@ -35,4 +39,15 @@ fn runtime(name: &str, workers: usize) -> std::io::Result<Runtime> {
         .max_blocking_threads(64)
         .enable_all()
         .build()
+}
+
+/// Replaces this process with a fresh start of itself, which closes the store whatever still refers to it.
+fn restart() -> Error {
+    let mut words = std::env::args_os();
+    // After an upgrade has replaced the file, only the name that we were started by still leads anywhere.
+    let name = words.next().unwrap_or_default();
+    let program =
+        std::env::current_exe().ok().filter(|path| path.exists()).map_or(name.clone(), Into::into);
+    Error::new(Command::new(program).arg0(name).args(words).exec())
+        .context("cannot restart to repair the store")
 }

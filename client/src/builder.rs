@@ -1,7 +1,8 @@
 //! The settings of a [`Client`].
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use holdfast_host::{Connector, Host};
 use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
@@ -27,6 +28,7 @@ pub struct Builder {
     timeout: Duration,
     credentials: Credentials,
     tls: Option<Tls>,
+    connector: Option<Connector>,
 }
 
 impl Client {
@@ -45,6 +47,7 @@ impl Client {
             timeout: Duration::from_secs(30),
             credentials: Credentials::default(),
             tls: None,
+            connector: None,
         }
     }
 }
@@ -85,6 +88,11 @@ impl Builder {
         Self { tls: Some(tls), ..self }
     }
 
+    /// Opens its connections through `host`, such as a tunnel or a simulated network.
+    pub fn through(self, host: Arc<dyn Host>) -> Self {
+        Self { connector: Some(Connector(host)), ..self }
+    }
+
     /// Returns the client once any node has answered and the others have had a moment to. Fails as soon as all
     /// have refused, or if they belong to different clusters.
     pub async fn connect(self) -> Result<Client> {
@@ -103,7 +111,10 @@ impl Builder {
         let pinned = pinned.map_err(|cause| Error::new(Code::InvalidArgument, cause))?;
         let cluster = watch::Sender::new(pinned);
         let headers = Headers { credentials: self.credentials, cluster: cluster.subscribe() };
-        let nodes = self.addresses.iter().map(|address| Node::new(address.trim(), tls, &headers));
+        let nodes = self
+            .addresses
+            .iter()
+            .map(|address| Node::new(address.trim(), tls, self.connector.as_ref(), &headers));
         let nodes = Nodes::start(nodes.collect::<Result<_>>()?, cluster, self.prefer, self.pings);
         Ok(Client { nodes, timeout: self.timeout })
     }

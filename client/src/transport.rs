@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use holdfast_host::Connector;
 use tokio::sync::watch;
 use tonic::{
     Request, Status,
@@ -63,11 +64,19 @@ impl Interceptor for Headers {
     }
 }
 
+fn channel(endpoint: &Endpoint, connector: Option<&Connector>) -> Channel {
+    connector.map_or_else(
+        || endpoint.connect_lazy(),
+        |it| endpoint.connect_with_connector_lazy(it.clone()),
+    )
+}
+
 /// One node. Its connections open on first use, and again after a failure.
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) address: String,
     endpoint: Endpoint,
+    connector: Option<Connector>,
     transport: Transport,
 }
 
@@ -75,6 +84,7 @@ impl Node {
     pub(crate) fn new(
         address: &str,
         tls: Option<&ClientTlsConfig>,
+        connector: Option<&Connector>,
         headers: &Headers,
     ) -> Result<Self> {
         let scheme = if tls.is_some() { "https" } else { "http" };
@@ -101,13 +111,13 @@ impl Node {
                     )
                 })?;
         }
-        let transport = InterceptedService::new(endpoint.connect_lazy(), headers.clone());
-        Ok(Self { address: address.to_owned(), endpoint, transport })
+        let transport = InterceptedService::new(channel(&endpoint, connector), headers.clone());
+        Ok(Self { address: address.to_owned(), endpoint, connector: connector.cloned(), transport })
     }
 
     /// A connection of its own, so that pings never queue behind message bodies.
     pub(crate) fn pinger(&self) -> MessagingClient<Channel> {
-        MessagingClient::new(self.endpoint.connect_lazy())
+        MessagingClient::new(channel(&self.endpoint, self.connector.as_ref()))
     }
 
     pub(crate) fn messaging(&self) -> MessagingClient<Transport> {

@@ -25,4 +25,4 @@ mod run;
 mod store;
 mod tls;
 
-pub use run::{check, serve};
+pub use run::{End, Surroundings, check, serve};

@@ -62,15 +62,21 @@ pub(crate) async fn watch(broker: Broker, data_dir: PathBuf) {
 }
 
 async fn take(broker: &Broker, path: &Path) -> Result<()> {
-    let Ok(found) = tokio::fs::symlink_metadata(path).await else { return Ok(()) };
+    let (host, [to_read, to_remove]) =
+        (&broker.config().raft.host, [path, path].map(Path::to_owned));
+    let Some(text) = host.blocking(move || read(&to_read)).await? else { return Ok(()) };
+    let (user, secret) =
+        text.split_once('\n').context("it was not written by `holdfast user recover`")?;
+    broker.recover_user(AccessKey::new(user)?, Secret::new(secret)).await?;
+    Ok(host.blocking(|| fs::remove_file(to_remove)).await?)
+}
+
+fn read(path: &Path) -> Result<Option<String>> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(None) };
     // Others may be able to write to the directory, though not to read the store.
     ensure!(
         found.is_file() && found.uid() == rustix::process::geteuid().as_raw(),
         "it is not this user's file"
     );
-    let text = tokio::fs::read_to_string(path).await?;
-    let (user, secret) =
-        text.split_once('\n').context("it was not written by `holdfast user recover`")?;
-    broker.recover_user(AccessKey::new(user)?, Secret::new(secret)).await?;
-    Ok(tokio::fs::remove_file(path).await?)
+    Ok(Some(fs::read_to_string(path)?))
 }

@@ -1,12 +1,17 @@
 //! One node, from its start to its stop.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use holdfast_broker::{Admission, Broker};
+use holdfast_host::{Host, Os};
 use holdfast_raft::PeerTls;
 use holdfast_rocketmq::Remoting;
-use holdfast_storage::Error as Fault;
+use holdfast_storage::{Disk, Error as Fault, Store};
 use prometheus_client::registry::Registry;
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 use tokio_rustls::TlsAcceptor;
@@ -25,6 +30,39 @@ use crate::{
 const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long it then waits for its last replies to be read.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
+
+/// What a node is given to run on.
+pub struct Surroundings {
+    /// Its network, and its threads for work that blocks.
+    pub host: Arc<dyn Host>,
+    /// Where its store lives.
+    pub disk: Disk,
+    /// Where Raft's tasks run.
+    pub raft_runtime: Handle,
+    /// Is handed the store once that is open.
+    pub opened: oneshot::Sender<Weak<Store>>,
+}
+
+impl Surroundings {
+    /// The operating system's network, threads and files, and RocksDB.
+    pub fn real(raft_runtime: Handle) -> Self {
+        Self {
+            host: Arc::new(Os),
+            disk: Disk::default(),
+            raft_runtime,
+            opened: oneshot::channel().0,
+        }
+    }
+}
+
+/// How a node ended, if it did not fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It was told to.
+    Stopped,
+    /// Its store is damaged. A new process will set it aside, and be refilled.
+    NeedsRestart,
+}
 
 /// What the files that the settings name hold.
 struct Secrets {
@@ -48,22 +86,24 @@ pub async fn check(settings: &Settings) -> Result<()> {
     Secrets::read(settings).map(drop)
 }
 
-/// Runs a node until `signalled` is cancelled, or it fails. Raft's tasks go to `raft_runtime`.
+/// Runs a node until `signalled` is cancelled, or it fails.
 pub async fn serve(
     settings: &Settings,
-    raft_runtime: &Handle,
+    Surroundings { host, disk, raft_runtime, opened }: Surroundings,
     signalled: CancellationToken,
-) -> Result<()> {
+) -> Result<End> {
     let Secrets { client_tls, peer_tls, expiries, admission } = Secrets::read(settings)?;
-    let ports = Ports::bind(&settings.listen(), settings.window()).await?;
+    let ports = Ports::bind(&*host, &settings.listen(), settings.window()).await?;
     let bound = ports.addresses()?;
-    let store = store::open(settings)?;
+    let store = store::open(settings, disk)?;
+    _ = opened.send(Arc::downgrade(&store));
     let (report_fault, mut fault) = oneshot::channel();
     store.on_fault(move |fault| _ = report_fault.send(fault));
 
     let config = holdfast_broker::Config {
         raft: holdfast_raft::Config {
-            runtime: Some(raft_runtime.clone()),
+            runtime: Some(raft_runtime),
+            host,
             ..settings.replica(advertise::addresses(settings, &bound), peer_tls)
         },
         admission,
@@ -87,17 +127,19 @@ pub async fn serve(
                     tracing::info!("stopping");
                     remoting.drain(settings.drain).await;
                     stop(&broker, &stopping, &connections).await;
-                    return Ok(());
+                    return Ok(End::Stopped);
                 }
             }
         }
         Err(error) => error.into(),
     };
-    Err(match fault.try_recv() {
-        Ok(damage @ Fault::Damaged(_)) => store::repair(settings, &damage),
-        Ok(bug @ Fault::Bug(_)) => store::halted(&bug),
-        Ok(Fault::Io(_)) | Err(_) => failure,
-    })
+    match fault.try_recv() {
+        Ok(damage @ Fault::Damaged(_)) => {
+            store::repair(settings, &damage).map(|()| End::NeedsRestart)
+        }
+        Ok(bug @ Fault::Bug(_)) => Err(store::halted(&bug)),
+        Ok(Fault::Io(_)) | Err(_) => Err(failure),
+    }
 }
 
 fn frontends(

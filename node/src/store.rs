@@ -1,9 +1,9 @@
 //! Opens the store, and decides what damage to it means.
 
-use std::{os::unix::process::CommandExt, process::Command, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
-use holdfast_storage::{DataDir, OpenError, Options, Store};
+use holdfast_storage::{DataDir, Disk, OpenError, Options, Store};
 
 use crate::config::Settings;
 
@@ -12,8 +12,8 @@ fn has_copies(settings: &Settings) -> bool {
     settings.peers().len() > 1
 }
 
-pub(crate) fn open(settings: &Settings) -> Result<Arc<Store>> {
-    let dir = DataDir::lock(&settings.data_dir)?;
+pub(crate) fn open(settings: &Settings, disk: Disk) -> Result<Arc<Store>> {
+    let dir = DataDir::lock_on(disk, &settings.data_dir)?;
     let open = || dir.open(settings.id, &Options { memory_bytes: settings.memory() });
     match open() {
         Err(OpenError::Damaged { reason, .. }) if has_copies(settings) => {
@@ -31,13 +31,13 @@ pub(crate) fn open(settings: &Settings) -> Result<Arc<Store>> {
     }
 }
 
-/// Acts on damage that was found after the store had opened. Returns only if there is no repair.
-pub(crate) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> Error {
+/// Acts on damage that was found after the store had opened. Fails if a new start would not repair it.
+pub(crate) fn repair(settings: &Settings, damage: &holdfast_storage::Error) -> Result<()> {
     if !has_copies(settings) {
-        return beyond_repair(damage);
+        return Err(beyond_repair(damage));
     }
     tracing::error!(%damage, "restarting to repair the store");
-    restart()
+    Ok(())
 }
 
 /// Every replica may hit the same bug, so a node that gave up its store over one could take the last copy with it.
@@ -53,15 +53,4 @@ fn beyond_repair(damage: &dyn std::error::Error) -> Error {
         "{damage}. This node has no peers to refill it, so its files are left as they are: \
          `holdfast salvage` keeps what is whole, or restore a backup"
     )
-}
-
-/// Replaces this process with a fresh start of itself, which closes the store whatever still refers to it.
-fn restart() -> Error {
-    let mut words = std::env::args_os();
-    // After an upgrade has replaced the file, only the name that we were started by still leads anywhere.
-    let name = words.next().unwrap_or_default();
-    let program =
-        std::env::current_exe().ok().filter(|path| path.exists()).map_or(name.clone(), Into::into);
-    Error::new(Command::new(program).arg0(name).args(words).exec())
-        .context("cannot restart to repair the store")
 }

@@ -6,79 +6,84 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::Unavailable;
-use crate::consensus::Core;
-use crate::peer::{Callee, Request, call};
+use crate::consensus::Consensus;
+use crate::error::Unavailable;
+use crate::life::Life;
+use crate::peer::{Callee, Calls, Request};
 use crate::types::MemberId;
 
 const RETRY: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
-pub(crate) struct Readers {
+pub(crate) struct Barrier {
+    consensus: Arc<Consensus>,
+    calls: Arc<Calls>,
+    life: Life,
     waiting: Mutex<Vec<oneshot::Sender<u64>>>,
     arrived: Notify,
 }
 
-/// Returns once this node has applied everything that was committed before the call.
-pub(crate) async fn pass(core: &Core, deadline: Instant) -> Result<(), Unavailable> {
-    let (reader, index) = oneshot::channel();
-    core.readers.waiting.lock().push(reader);
-    core.readers.arrived.notify_one();
-    let caught_up = async {
-        let index = index.await.ok()?;
-        core.applied
-            .subscribe()
-            .wait_for(|applied| applied.index >= Some(index))
-            .await
-            .ok()
-            .map(drop)
-    };
-    let passed = timeout_at(deadline, core.stop.run_until_cancelled(caught_up)).await;
-    passed.ok().flatten().flatten().ok_or(Unavailable)
-}
-
-/// Runs for the life of the replica.
-pub(crate) async fn run_rounds(core: Arc<Core>) {
-    let mut views = core.view.subscribe();
-    let mut round: Vec<oneshot::Sender<u64>> = Vec::new();
-    loop {
-        round.append(&mut core.readers.waiting.lock());
-        round.retain(|reader| !reader.is_closed());
-        if round.is_empty() {
-            core.readers.arrived.notified().await;
-            continue;
-        }
-        let leader = views.borrow_and_update().leader;
-        tokio::select! {
-            _ = views.changed() => {}
-            index = read_index(&core, leader) => match index {
-                Some(index) => round.drain(..).for_each(|reader| _ = reader.send(index)),
-                None => sleep(RETRY).await,
-            },
-        }
+impl Barrier {
+    pub(crate) fn new(consensus: Arc<Consensus>, calls: Arc<Calls>, life: Life) -> Self {
+        Self { consensus, calls, life, waiting: Mutex::default(), arrived: Notify::new() }
     }
-}
 
-async fn read_index(core: &Core, leader: Option<MemberId>) -> Option<u64> {
-    match leader? {
-        leader if leader == core.me => read_index_as_leader(core).await,
-        leader => {
-            call(core, Callee::Member(leader), &Request::ReadIndex, core.config.call_timeout())
+    /// Returns once this node has applied everything that was committed before the call.
+    pub(crate) async fn pass(&self, deadline: Instant) -> Result<(), Unavailable> {
+        let (reader, index) = oneshot::channel();
+        self.waiting.lock().push(reader);
+        self.arrived.notify_one();
+        let caught_up = async {
+            let index = index.await.ok()?;
+            self.consensus
+                .applied
+                .clone()
+                .wait_for(|applied| applied.index >= Some(index))
                 .await
-                .ok()?
+                .ok()
+                .map(drop)
+        };
+        let passed = timeout_at(deadline, self.life.stop.run_until_cancelled(caught_up)).await;
+        passed.ok().flatten().flatten().ok_or(Unavailable)
+    }
+
+    /// Runs for the life of the replica.
+    pub(crate) async fn run_rounds(self: Arc<Self>) {
+        let mut views = self.consensus.view.subscribe();
+        let mut round: Vec<oneshot::Sender<u64>> = Vec::new();
+        loop {
+            round.append(&mut self.waiting.lock());
+            round.retain(|reader| !reader.is_closed());
+            if round.is_empty() {
+                self.arrived.notified().await;
+                continue;
+            }
+            let leader = views.borrow_and_update().leader;
+            tokio::select! {
+                _ = views.changed() => {}
+                index = self.read_index(leader) => match index {
+                    Some(index) => round.drain(..).for_each(|reader| _ = reader.send(index)),
+                    None => sleep(RETRY).await,
+                },
+            }
         }
     }
-}
 
-/// Waits for the index to be applied here too. A new leader's first entry could otherwise be lost with it,
-/// and leave the reader waiting for an index that an idle cluster never reaches.
-pub(crate) async fn read_index_as_leader(core: &Core) -> Option<u64> {
-    let confirmed =
-        timeout(core.config.call_timeout(), core.raft().ensure_linearizable(ReadPolicy::ReadIndex));
-    Some(confirmed.await.ok()?.ok()?.index())
+    async fn read_index(&self, leader: Option<MemberId>) -> Option<u64> {
+        match leader? {
+            leader if leader == self.consensus.me => self.consensus.read_index_as_leader().await,
+            leader => self
+                .calls
+                .call(
+                    Callee::Member(leader),
+                    &Request::ReadIndex,
+                    self.consensus.config.call_timeout(),
+                )
+                .await
+                .ok()?,
+        }
+    }
 }

@@ -1,17 +1,35 @@
 //! A replica's settings, and the timeouts that follow from its heartbeat.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_host::{Host, Os};
 use openraft::SnapshotPolicy;
 use tokio::runtime::Handle;
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{ClientConfig, ServerConfig};
 
-use crate::{PeerTls, StartError};
+use crate::error::StartError;
 
 /// The newest cluster format that this release can apply.
 pub const NEWEST_FORMAT: u32 = 2;
 /// The cluster format that every node which speaks the peer protocol knows, so that no log entry has to turn it on.
 pub(crate) const BASE_FORMAT: u32 = 2;
+
+/// The largest payload that can be proposed.
+pub(crate) const MAX_PAYLOAD: usize = 32 << 20;
+
+/// Mutual TLS between peers.
+#[derive(Clone, Debug)]
+pub struct PeerTls {
+    /// For connections that this node opens.
+    pub client: Arc<ClientConfig>,
+    /// For those that it accepts. It must demand the caller's certificate.
+    pub server: Arc<ServerConfig>,
+    /// The name in every peer's certificate. `None`: each must name the host at which it is dialled.
+    pub shared_name: Option<ServerName<'static>>,
+}
 
 /// How a replica finds its peers and how much it may use.
 #[derive(Clone, Debug)]
@@ -41,6 +59,8 @@ pub struct Config {
     /// Where the replica's tasks run, if not on the caller's runtime. On one of their own, heartbeats never
     /// queue behind a flood of clients' tasks.
     pub runtime: Option<Handle>,
+    /// Its network, and its threads for work that blocks.
+    pub host: Arc<dyn Host>,
 }
 
 impl Default for Config {
@@ -58,6 +78,7 @@ impl Default for Config {
             disk_reserve: None,
             newest_format: NEWEST_FORMAT,
             runtime: None,
+            host: Arc::new(Os),
         }
     }
 }

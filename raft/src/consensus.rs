@@ -1,128 +1,66 @@
-//! What the tasks of one replica share.
+//! This node in its Raft group: who it is, who leads, whether it is in contact, and what time it is.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use holdfast_storage::Store;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, RaftMetrics};
+use openraft::{Instant as _, RaftMetrics, ReadPolicy};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
-use crate::barrier::Readers;
 use crate::clock::{Clocks, wall_ms};
-use crate::disk::Disk;
-use crate::members::{Survey, by_node};
+use crate::config::Config;
 use crate::memory::{Marks, Memory};
-use crate::metrics::Counters;
-use crate::peer::Pool;
-use crate::propose::Outbox;
-use crate::store::Applied;
-use crate::types::{ClusterId, Member, MemberId, Membership, Raft, StoredMembership, Types, Vote};
-use crate::{Config, blocking};
+use crate::store::{Applied, StateMachine, StoreHandle};
+use crate::types::{ClusterId, LogId, Member, MemberId, Types, Vote};
+use crate::view::View;
 
-pub(crate) type Reporter = Arc<dyn Fn() -> Bytes + Send + Sync>;
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 
-/// Who leads and who belongs, as far as this node knows.
-#[derive(Clone, PartialEq)]
-pub(crate) struct View {
-    pub(crate) vote: Vote,
-    /// The last leader heard of, who may since have fallen silent.
-    pub(crate) leader: Option<MemberId>,
-    pub(crate) stored: Arc<StoredMembership>,
-}
-
-impl View {
-    pub(crate) fn membership(&self) -> &Membership {
-        self.stored.membership()
-    }
-
-    /// Whether this is a member, and its node has not come back with a new disk.
-    pub(crate) fn is_current(&self, id: &MemberId) -> bool {
-        by_node(self.membership()).get(&id.node).is_some_and(|(current, _)| current == id)
-    }
-
-    /// Whether this node has any of a cluster's log.
-    pub(crate) fn is_formed(&self) -> bool {
-        self.stored.log_id().is_some()
-    }
-}
-
-pub(crate) struct Core {
+pub(crate) struct Consensus {
     pub(crate) config: Config,
     pub(crate) me: MemberId,
-    pub(crate) shard: u32,
-    pub(crate) store: Arc<Store>,
-    /// Whether the store stands in for a damaged one.
-    pub(crate) lost_data: bool,
-    pub(crate) memory: Memory,
-    /// Set before any task runs. openraft's network needs the core first.
+    pub(crate) store: StoreHandle,
+    pub(crate) memory: Arc<Memory>,
+    /// Set before any task runs. openraft's network needs all else first.
     pub(crate) raft: OnceLock<Raft>,
     pub(crate) view: watch::Sender<View>,
-    pub(crate) applied: watch::Sender<Applied>,
+    pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) serving: watch::Sender<bool>,
-    /// Why the replica has stopped by itself, once it has.
-    pub(crate) failure: watch::Sender<Option<String>>,
-    pub(crate) outbox: Arc<Outbox>,
-    pub(crate) readers: Readers,
     pub(crate) clocks: Mutex<Clocks>,
-    pub(crate) disk: Disk,
-    pub(crate) pool: Pool,
-    pub(crate) survey: Survey,
-    pub(crate) counters: Counters,
-    pub(crate) reporter: Mutex<Option<Reporter>>,
-    /// Held by the leader while it changes the membership.
-    pub(crate) changing: tokio::sync::Mutex<()>,
-    /// One permit, held by the backup being taken.
-    pub(crate) backups: Arc<Semaphore>,
     /// Set when the node is about to stop.
-    pub(crate) retiring: AtomicBool,
-    pub(crate) stop: CancellationToken,
-    pub(crate) tasks: TaskTracker,
+    retiring: AtomicBool,
     /// The last moment at which some leader is known to have had a quorum.
     contact: Mutex<Option<Instant>>,
     /// Each node's peer address according to the membership.
     addresses: Mutex<BTreeMap<u32, String>>,
 }
 
-impl Core {
-    pub(crate) fn new(config: Config, store: Arc<Store>, memory: Memory) -> Self {
-        let identity = store.identity();
-        let me = MemberId { node: identity.node, disk: identity.disk };
+impl Consensus {
+    pub(crate) fn new(
+        config: Config,
+        store: StoreHandle,
+        memory: Arc<Memory>,
+        applied: watch::Receiver<Applied>,
+    ) -> Self {
+        let me = memory.me;
         Self {
             me,
-            shard: identity.shard.into(),
-            lost_data: store.replaces_damaged(),
             store,
+            memory,
             raft: OnceLock::new(),
             view: watch::Sender::new(View {
                 vote: Vote::new(0, me),
                 leader: None,
                 stored: Arc::default(),
             }),
-            applied: Default::default(),
+            applied,
             serving: Default::default(),
-            failure: Default::default(),
-            outbox: Arc::new(Outbox::new(me, memory.boot, config.proposal_bytes)),
-            memory,
-            readers: Default::default(),
             clocks: Mutex::new(Clocks::new(config.lost_contact())),
-            disk: Default::default(),
-            pool: Default::default(),
-            survey: Default::default(),
-            counters: Default::default(),
-            reporter: Default::default(),
-            changing: Default::default(),
-            backups: Arc::new(Semaphore::new(1)),
             retiring: Default::default(),
-            stop: Default::default(),
-            tasks: Default::default(),
             contact: Default::default(),
             addresses: Default::default(),
             config,
@@ -142,21 +80,13 @@ impl Core {
         self.view.borrow().clone()
     }
 
-    /// Runs a task until it ends or the replica stops.
-    pub(crate) fn spawn<F>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task(self.clone())));
+    /// How far each member's log is known to match, while this node leads.
+    pub(crate) fn matched(&self) -> BTreeMap<MemberId, Option<LogId>> {
+        self.inspect(|metrics| metrics.replication.clone()).unwrap_or_default()
     }
 
-    /// Stops taking part, for good. The first reason given is kept.
-    pub(crate) fn fail(&self, reason: impl ToString) {
-        if self.failure.borrow().is_none() && !self.stop.is_cancelled() {
-            let reason = reason.to_string();
-            tracing::error!(%reason, "this node has stopped replicating");
-            self.failure.send_replace(Some(reason));
-        }
+    pub(crate) fn shard(&self) -> u32 {
+        self.store.identity().shard.into()
     }
 
     pub(crate) fn cluster(&self) -> Option<ClusterId> {
@@ -173,8 +103,7 @@ impl Core {
         if self.cluster() == Some(cluster) {
             return Ok(());
         }
-        let store = self.store.clone();
-        blocking(move || store.set_cluster(cluster)).await
+        self.store.run(move |store| store.set_cluster(cluster)).await
     }
 
     /// What the membership should say about this node.
@@ -248,6 +177,22 @@ impl Core {
 
     pub(crate) fn is_leader(&self) -> bool {
         self.live_leader() == Some(self.me)
+    }
+
+    /// Waits for the index to be applied here too. A new leader's first entry could otherwise be lost with it,
+    /// and leave the reader waiting for an index that an idle cluster never reaches.
+    pub(crate) async fn read_index_as_leader(&self) -> Option<u64> {
+        let confirmed = timeout(
+            self.config.call_timeout(),
+            self.raft().ensure_linearizable(ReadPolicy::ReadIndex),
+        );
+        Some(confirmed.await.ok()?.ok()?.index())
+    }
+
+    /// Stands for no further election.
+    pub(crate) fn retire(&self) {
+        self.retiring.store(true, Ordering::Relaxed);
+        self.raft().runtime_config().elect(false);
     }
 
     pub(crate) fn may_lead(&self) -> bool {

@@ -6,22 +6,23 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use holdfast_storage::Space;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::consensus::Core;
-use crate::members::has_quorum;
+use crate::config::Config;
+use crate::store::StoreHandle;
 use crate::types::{MemberId, Membership};
-use crate::{blocking, members};
+use crate::view::has_quorum;
 
-const POLL: Duration = Duration::from_millis(100);
-
-#[derive(Default)]
 pub(crate) struct Disk {
+    me: MemberId,
+    /// How long a follower's answer counts.
+    patience: Duration,
+    fixed_reserve: Option<u64>,
     free: AtomicU64,
     reserve: AtomicU64,
     /// The leader's verdict.
@@ -31,6 +32,12 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
+    pub(crate) fn new(me: MemberId, config: &Config) -> Self {
+        let (free, reserve, cluster_full, followers) = Default::default();
+        let (patience, fixed_reserve) = (config.call_timeout(), config.disk_reserve);
+        Self { me, patience, fixed_reserve, free, reserve, cluster_full, followers }
+    }
+
     pub(crate) fn free(&self) -> u64 {
         self.free.load(Relaxed)
     }
@@ -64,60 +71,45 @@ impl Disk {
     pub(crate) fn heard_from_follower(&self, follower: MemberId, low: bool) {
         self.followers.lock().insert(follower, (Instant::now(), low));
     }
-}
 
-/// Whether a member is low, as its leader sees it. `None` if it has not answered lately.
-pub(crate) fn is_low(core: &Core, member: MemberId) -> Option<bool> {
-    if member == core.me {
-        return Some(core.disk.is_low());
+    /// Whether a member is low, as its leader sees it. `None` if it has not answered lately.
+    pub(crate) fn is_low_at(&self, member: MemberId) -> Option<bool> {
+        if member == self.me {
+            return Some(self.is_low());
+        }
+        let (heard, low) = *self.followers.lock().get(&member)?;
+        (heard.elapsed() <= self.patience).then_some(low)
     }
-    let (heard, low) = *core.disk.followers.lock().get(&member)?;
-    (heard.elapsed() <= core.config.call_timeout()).then_some(low)
-}
 
-/// Whether a member answers its leader and has room: fit to lead, and worth waiting for.
-pub(crate) fn is_sound(core: &Core, member: MemberId) -> bool {
-    is_low(core, member) == Some(false)
+    /// Whether a member answers its leader and has room: fit to lead, and worth waiting for.
+    pub(crate) fn is_sound(&self, member: MemberId) -> bool {
+        self.is_low_at(member) == Some(false)
+    }
+
+    /// Whether the members are too short of space for sends, as their leader sees it.
+    pub(crate) fn is_full(&self, membership: &Membership) -> bool {
+        is_full(membership, |member| self.is_low_at(member))
+    }
+
+    pub(crate) async fn measure(&self, store: &StoreHandle) {
+        let Ok(Space { free, size }) = store.run(|store| store.space()).await else { return };
+        let reserve =
+            self.fixed_reserve.unwrap_or((size / 20).clamp(128 << 20, 1 << 30).min(size / 2));
+        let was_low = self.is_low();
+        self.free.store(free, Relaxed);
+        self.reserve.store(reserve, Relaxed);
+        match (was_low, self.is_low()) {
+            (false, true) => tracing::warn!(free, reserve, "the disk is nearly full"),
+            (true, false) => tracing::info!(free, reserve, "the disk has room again"),
+            _ => {}
+        }
+    }
 }
 
 /// Silent voters count against the quorum, but are no reason to blame the disks unless one is low.
 fn is_full(membership: &Membership, is_low: impl Fn(MemberId) -> Option<bool>) -> bool {
     membership.voter_ids().any(|voter| is_low(voter) == Some(true))
         && !has_quorum(membership.get_joint_config(), |voter| is_low(voter) == Some(false))
-}
-
-pub(crate) async fn measure(core: &Core) {
-    let store = core.store.clone();
-    let Ok(stats) = blocking(move || rustix::fs::statvfs(store.path())).await else { return };
-    let (free, size) = (
-        stats.f_bavail.saturating_mul(stats.f_frsize),
-        stats.f_blocks.saturating_mul(stats.f_frsize),
-    );
-    let reserve =
-        core.config.disk_reserve.unwrap_or((size / 20).clamp(128 << 20, 1 << 30).min(size / 2));
-    let was_low = core.disk.is_low();
-    core.disk.free.store(free, Relaxed);
-    core.disk.reserve.store(reserve, Relaxed);
-    match (was_low, core.disk.is_low()) {
-        (false, true) => tracing::warn!(free, reserve, "the disk is nearly full"),
-        (true, false) => tracing::info!(free, reserve, "the disk has room again"),
-        _ => {}
-    }
-}
-
-pub(crate) async fn watch(core: Arc<Core>) {
-    loop {
-        if core.is_leader() {
-            let full = is_full(core.view().membership(), |member| is_low(&core, member));
-            // A leader cannot pause as a follower does, so it must not be the one to fill up.
-            core.disk.set_cluster_full(full || core.disk.check_room().is_err());
-            if core.disk.is_low() && !full {
-                let _ = members::transfer(&core, None).await;
-            }
-        }
-        sleep(POLL).await;
-        measure(&core).await;
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! What each operation can fail with.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 
 /// Why a replica did not start.
@@ -83,4 +85,8 @@ pub enum BackupError {
     /// It might have left out acknowledged writes.
     #[error("{Unavailable}")]
     Unavailable,
+}
+
+pub(crate) fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }

@@ -11,8 +11,10 @@ use openraft::raft::{ClientWriteResult, TransferLeaderRequest};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::consensus::Core;
-use crate::peer::{Callee, Link, Purpose, connect, invalid, within};
+use crate::consensus::Consensus;
+use crate::error::invalid;
+use crate::peer::{Callee, Link, Purpose, connect, within};
+use crate::propose::Outbox;
 use crate::types::{Callback, Command, MemberId, Proposal, Types, Vote};
 
 /// The pause before trying again, short because clients are waiting.
@@ -20,154 +22,167 @@ const RETRY: Duration = Duration::from_millis(5);
 /// After this many failed dials in a row the leader is not about to be replaced, and haste gains nothing.
 const HASTY_DIALS: u32 = 40;
 
-/// Runs for the life of the replica.
-pub(crate) async fn deliver(core: Arc<Core>) {
-    let mut views = core.view.subscribe();
-    loop {
-        let view = views.borrow_and_update().clone();
-        let to_this_leader = async {
-            match view.leader {
-                Some(leader) if leader == core.me => deliver_locally(&core).await,
-                Some(leader) => deliver_remotely(&core, leader, view.vote).await,
-                None => std::future::pending().await,
+pub(crate) struct Forwarding {
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) outbox: Arc<Outbox>,
+}
+
+impl Forwarding {
+    /// Runs for the life of the replica.
+    pub(crate) async fn deliver(self: Arc<Self>) {
+        let mut views = self.consensus.view.subscribe();
+        loop {
+            let view = views.borrow_and_update().clone();
+            let to_this_leader = async {
+                match view.leader {
+                    Some(leader) if leader == self.consensus.me => self.deliver_locally().await,
+                    Some(leader) => self.deliver_remotely(leader, view.vote).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = views.wait_for(|next| (next.vote, next.leader) != (view.vote, view.leader)) => {}
+                () = to_this_leader => {}
+            }
+        }
+    }
+
+    /// Waits for something to send. Nothing is sent without recent contact, so that a node which is cut off can
+    /// tell its clients for certain that their writes were not stored.
+    async fn next_batch(&self) -> Vec<Proposal> {
+        loop {
+            if self.consensus.in_contact() {
+                let batch = self.outbox.next_batch(Instant::now());
+                if !batch.is_empty() {
+                    return batch;
+                }
+            } else if self.outbox.bytes() > 0 {
+                sleep(RETRY).await;
+                continue;
+            }
+            self.outbox.ready.notified().await;
+        }
+    }
+
+    async fn deliver_locally(&self) {
+        loop {
+            self.outbox.rewind();
+            let refused = Arc::new(Notify::new());
+            loop {
+                tokio::select! {
+                    biased;
+                    () = refused.notified() => break,
+                    batch = self.next_batch() => self.append(batch, &refused).await,
+                }
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn deliver_remotely(&self, leader: MemberId, vote: Vote) {
+        let mut failed_dials = 0;
+        loop {
+            match connect(&self.consensus, Callee::Member(leader), Purpose::Forwarding).await {
+                Ok(link) => {
+                    failed_dials = 0;
+                    self.outbox.rewind();
+                    let Err(error) = self.forward(link).await;
+                    tracing::debug!(%error, "the link to the leader ended");
+                    sleep(RETRY).await;
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "cannot reach the leader");
+                    failed_dials += 1;
+                    self.call_election(leader, vote).await;
+                    let pause = Duration::from_millis(rand::random_range(20..30));
+                    sleep(if failed_dials < HASTY_DIALS { pause } else { pause * 10 }).await;
+                }
+            }
+        }
+    }
+
+    async fn forward(
+        &self,
+        Link { mut reader, mut writer }: Link,
+    ) -> io::Result<std::convert::Infallible> {
+        let send = async {
+            loop {
+                let mut batch = self.next_batch().await;
+                let payloads = batch
+                    .iter_mut()
+                    .map(|proposal| std::mem::take(&mut proposal.payload))
+                    .collect();
+                writer.push(&batch, payloads)?;
+                writer.flush().await?;
+            }
+        };
+        let listen = async {
+            loop {
+                within(self.consensus.config.stall_timeout(), reader.message::<()>()).await?;
             }
         };
         tokio::select! {
             biased;
-            _ = views.wait_for(|next| (next.vote, next.leader) != (view.vote, view.leader)) => {}
-            () = to_this_leader => {}
+            ended = listen => ended,
+            ended = send => ended,
         }
     }
-}
 
-/// Waits for something to send. Nothing is sent without recent contact, so that a node which is cut off can
-/// tell its clients for certain that their writes were not stored.
-async fn next_batch(core: &Core) -> Vec<Proposal> {
-    loop {
-        if core.in_contact() {
-            let batch = core.outbox.next_batch(Instant::now());
-            if !batch.is_empty() {
-                return batch;
-            }
-        } else if core.outbox.bytes() > 0 {
-            sleep(RETRY).await;
-            continue;
+    /// Replaces a leader whose port is closed without waiting for the election timeout. A false alarm does no
+    /// harm: the pre-vote fails unless a majority has lost the leader too.
+    async fn call_election(&self, leader: MemberId, vote: Vote) {
+        // A transfer to the old leader itself does nothing here but lift its lease, so that we may vote.
+        let lifted = self
+            .consensus
+            .raft()
+            .handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None))
+            .await;
+        if lifted.is_ok() && self.consensus.may_lead() {
+            let _ = self.consensus.raft().trigger().elect(true).await;
         }
-        core.outbox.ready.notified().await;
     }
-}
 
-async fn deliver_locally(core: &Core) {
-    loop {
-        core.outbox.rewind();
+    /// The leader's end of a follower's link. It sends only signs of life, and refuses by hanging up.
+    pub(crate) async fn receive(&self, mut link: Link) -> io::Result<()> {
         let refused = Arc::new(Notify::new());
+        let mut signs_of_life = tokio::time::interval(self.consensus.config.stall_timeout() / 4);
         loop {
             tokio::select! {
                 biased;
-                () = refused.notified() => break,
-                batch = next_batch(core) => append(core, batch, &refused).await,
-            }
-        }
-        sleep(RETRY).await;
-    }
-}
-
-async fn deliver_remotely(core: &Core, leader: MemberId, vote: Vote) {
-    let mut failed_dials = 0;
-    loop {
-        match connect(core, Callee::Member(leader), Purpose::Forwarding).await {
-            Ok(link) => {
-                failed_dials = 0;
-                core.outbox.rewind();
-                let Err(error) = forward(core, link).await;
-                tracing::debug!(%error, "the link to the leader ended");
-                sleep(RETRY).await;
-            }
-            Err(error) => {
-                tracing::debug!(%error, "cannot reach the leader");
-                failed_dials += 1;
-                call_election(core, leader, vote).await;
-                let pause = Duration::from_millis(rand::random_range(20..30));
-                sleep(if failed_dials < HASTY_DIALS { pause } else { pause * 10 }).await;
-            }
-        }
-    }
-}
-
-async fn forward(
-    core: &Core,
-    Link { mut reader, mut writer }: Link,
-) -> io::Result<std::convert::Infallible> {
-    let send = async {
-        loop {
-            let mut batch = next_batch(core).await;
-            let payloads =
-                batch.iter_mut().map(|proposal| std::mem::take(&mut proposal.payload)).collect();
-            writer.push(&batch, payloads)?;
-            writer.flush().await?;
-        }
-    };
-    let listen = async {
-        loop {
-            within(core.config.stall_timeout(), reader.message::<()>()).await?;
-        }
-    };
-    tokio::select! {
-        biased;
-        ended = listen => ended,
-        ended = send => ended,
-    }
-}
-
-/// Replaces a leader whose port is closed without waiting for the election timeout. A false alarm does no
-/// harm: the pre-vote fails unless a majority has lost the leader too.
-async fn call_election(core: &Core, leader: MemberId, vote: Vote) {
-    // A transfer to the old leader itself does nothing here but lift its lease, so that we may vote.
-    let lifted =
-        core.raft().handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await;
-    if lifted.is_ok() && core.may_lead() {
-        let _ = core.raft().trigger().elect(true).await;
-    }
-}
-
-/// The leader's end of a follower's link. It sends only signs of life, and refuses by hanging up.
-pub(crate) async fn receive(core: &Core, mut link: Link) -> io::Result<()> {
-    let refused = Arc::new(Notify::new());
-    let mut signs_of_life = tokio::time::interval(core.config.stall_timeout() / 4);
-    loop {
-        tokio::select! {
-            biased;
-            () = refused.notified() => return Ok(()),
-            _ = signs_of_life.tick() => link.writer.send(&()).await?,
-            frame = link.reader.frame::<Vec<Proposal>>() => {
-                let (mut batch, payloads) = frame?;
-                if batch.len() != payloads.len() {
-                    return Err(invalid("a batch's proposals and payloads differ in number"));
+                () = refused.notified() => return Ok(()),
+                _ = signs_of_life.tick() => link.writer.send(&()).await?,
+                frame = link.reader.frame::<Vec<Proposal>>() => {
+                    let (mut batch, payloads) = frame?;
+                    if batch.len() != payloads.len() {
+                        return Err(invalid("a batch's proposals and payloads differ in number"));
+                    }
+                    batch.iter_mut().zip(payloads).for_each(|(proposal, payload)| proposal.payload = payload);
+                    self.append(batch, &refused).await;
                 }
-                batch.iter_mut().zip(payloads).for_each(|(proposal, payload)| proposal.payload = payload);
-                append(core, batch, &refused).await;
             }
         }
     }
-}
 
-/// Stamps proposals and hands them to Raft, which signals `refused` if it does not keep one.
-async fn append(core: &Core, batch: Vec<Proposal>, refused: &Arc<Notify>) {
-    let time_ms = core.stamp_ms();
-    for proposal in batch {
-        let signal = refused.clone();
-        let on_result = Callback(Box::new(move |result: ClientWriteResult<Types>| {
-            if result.is_err() {
-                signal.notify_one();
+    /// Stamps proposals and hands them to Raft, which signals `refused` if it does not keep one.
+    async fn append(&self, batch: Vec<Proposal>, refused: &Arc<Notify>) {
+        let time_ms = self.consensus.stamp_ms();
+        for proposal in batch {
+            let signal = refused.clone();
+            let on_result = Callback(Box::new(move |result: ClientWriteResult<Types>| {
+                if result.is_err() {
+                    signal.notify_one();
+                }
+            }));
+            if self
+                .consensus
+                .raft()
+                .client_write_ff(Command::Run { proposal, time_ms }, Some(on_result))
+                .await
+                .is_err()
+            {
+                refused.notify_one();
             }
-        }));
-        if core
-            .raft()
-            .client_write_ff(Command::Run { proposal, time_ms }, Some(on_result))
-            .await
-            .is_err()
-        {
-            refused.notify_one();
         }
     }
 }

@@ -8,6 +8,17 @@
 //! that comes back empty cannot vote until it has been refilled, from the log or from a snapshot. Nor can
 //! one whose store its peers know to be an old copy.
 //!
+//! The parts, from the bottom up. Each is handed those that it uses, in `start`:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `propose`, `memory`, `store` | numbering proposals, remembering promises, and openraft's log and state |
+//! | `consensus`, `disk` | what this node knows: its leader, its contact, the time, and who has room |
+//! | `peer` | connections and single calls |
+//! | `survey`, `barrier`, `forward` | asking peers how they are, and taking reads and writes to the leader |
+//! | `replication`, `members` | votes, appends and snapshots; who belongs |
+//! | `server`, `monitor`, `maintenance` | the peer port, and the tasks in the background |
+//!
 //! Left out: payloads are opaque here, and there is one Raft group, although the peer protocol names it.
 
 mod backup;
@@ -15,9 +26,11 @@ mod barrier;
 mod clock;
 mod config;
 mod consensus;
+mod counters;
 mod disk;
 mod error;
 mod forward;
+mod life;
 mod machine;
 mod maintenance;
 mod members;
@@ -34,27 +47,14 @@ mod status;
 mod store;
 mod survey;
 mod types;
+mod view;
 
-pub use backup::{Backup, BackupHeader, BackupReader};
-pub use config::{Config, NEWEST_FORMAT};
+pub use backup::Backup;
+pub use config::{Config, NEWEST_FORMAT, PeerTls};
 pub use error::{BackupError, MembershipError, ProposeError, StartError, TooOld, Unavailable};
 pub use machine::{Committed, Machine};
-pub use peer::PeerTls;
 pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;
 pub use status::{NodeStatus, Role, Status};
-pub use store::{offline, salvage};
-
-/// The largest payload that can be proposed.
-const MAX_PAYLOAD: usize = 32 << 20;
-
-/// Runs work that blocks on a thread where it may, and passes its panic on.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
+pub use store::{BackupHeader, BackupReader, offline, salvage};

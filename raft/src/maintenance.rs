@@ -8,8 +8,11 @@ use std::time::Duration;
 use holdfast_storage::ScrubCursor;
 use tokio::time::{Instant, sleep};
 
-use crate::consensus::Core;
-use crate::{blocking, disk};
+use crate::consensus::Consensus;
+use crate::counters::Counters;
+use crate::disk::Disk;
+use crate::life::Life;
+use crate::types::LogId;
 
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
 /// How long followers that are catching up, by log or by snapshot, may keep expired data on the disk.
@@ -19,85 +22,100 @@ const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_STEP_PAUSE: Duration = Duration::from_millis(250);
 const SCRUB_PASS_PAUSE: Duration = Duration::from_secs(30);
 
-pub(crate) async fn reclaim(core: Arc<Core>) {
-    let mut held_since = None;
-    loop {
-        sleep(RECLAIM_INTERVAL).await;
-        if let Err(error) = reclaim_once(&core, &mut held_since).await {
-            return core.fail(core.store.fail(error));
+pub(crate) struct Maintenance {
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) life: Life,
+    pub(crate) counters: Counters,
+}
+
+impl Maintenance {
+    pub(crate) async fn reclaim(self: Arc<Self>) {
+        let mut held_since = None;
+        loop {
+            sleep(RECLAIM_INTERVAL).await;
+            if let Err(error) = self.reclaim_once(&mut held_since).await {
+                return self.life.fail(self.consensus.store.fail(error));
+            }
         }
     }
-}
 
-async fn reclaim_once(
-    core: &Core,
-    held_since: &mut Option<Instant>,
-) -> holdfast_storage::Result<()> {
-    let Some(applied) = core.inspect(|metrics| metrics.last_applied) else { return Ok(()) };
-    let store = core.store.clone();
-    let wanted = blocking(move || store.reclaimable_through(applied.index)).await?;
-    let spared = wanted.min(needed_by_no_follower(core));
-    *held_since = (spared < wanted).then(|| held_since.unwrap_or_else(Instant::now));
-    let out_of_patience =
-        held_since.is_some_and(|since| since.elapsed() > MAX_HOLD || core.disk.is_low());
-    let Some(target) = (if out_of_patience { wanted } else { spared }) else { return Ok(()) };
-
-    purge(core, target).await;
-    let Some(purged) = core.inspect(|metrics| metrics.purged) else { return Ok(()) };
-    let store = core.store.clone();
-    blocking(move || store.reclaim(purged.index)).await
-}
-
-/// The last index that every follower worth waiting for has.
-fn needed_by_no_follower(core: &Core) -> Option<u64> {
-    let matched = core.inspect(|metrics| metrics.replication.clone()).unwrap_or_default();
-    let waited_for =
-        matched.into_iter().filter(|(id, _)| *id != core.me && disk::is_sound(core, *id));
-    waited_for.map(|(_, matched)| matched.map(|id| id.index)).min().unwrap_or(Some(u64::MAX))
-}
-
-/// Does what it can in a moment. The caller reads how far the purge got.
-async fn purge(core: &Core, index: u64) -> Option<()> {
-    let reached = |id: &Option<crate::types::LogId>| id.is_some_and(|id| id.index >= index);
-    let (raft, patience) = (core.raft(), Some(RECLAIM_INTERVAL));
-    if !core.inspect(|metrics| reached(&metrics.purged)) {
-        // openraft purges only what a snapshot covers. Ours is a handle, and costs nothing.
-        raft.trigger().snapshot().await.ok()?;
-        raft.wait(patience).metrics(|metrics| reached(&metrics.snapshot), "snapshot").await.ok()?;
-        raft.trigger().purge_log(index).await.ok()?;
-        raft.wait(patience).metrics(|metrics| reached(&metrics.purged), "purge").await.ok()?;
-    }
-    Some(())
-}
-
-pub(crate) async fn scrub(core: Arc<Core>) {
-    let mut cursor = ScrubCursor::default();
-    loop {
-        sleep(SCRUB_STEP_PAUSE).await;
-        let store = core.store.clone();
-        cursor = match blocking(move || store.scrub(cursor, SCRUB_STEP_BYTES)).await {
-            Ok(Some(next)) => next,
-            Ok(None) => {
-                core.counters.scrubs.inc();
-                sleep(SCRUB_PASS_PAUSE).await;
-                ScrubCursor::default()
-            }
-            Err(error) => return core.fail(error),
+    async fn reclaim_once(&self, held_since: &mut Option<Instant>) -> holdfast_storage::Result<()> {
+        let Some(applied) = self.consensus.inspect(|metrics| metrics.last_applied) else {
+            return Ok(());
         };
-    }
-}
+        let wanted =
+            self.consensus.store.run(move |store| store.reclaimable_through(applied.index)).await?;
+        let spared = wanted.min(self.needed_by_no_follower());
+        *held_since = (spared < wanted).then(|| held_since.unwrap_or_else(Instant::now));
+        let out_of_patience =
+            held_since.is_some_and(|since| since.elapsed() > MAX_HOLD || self.disk.is_low());
+        let Some(target) = (if out_of_patience { wanted } else { spared }) else { return Ok(()) };
 
-pub(crate) async fn remember(core: Arc<Core>) {
-    loop {
-        core.memory.changed.notified().await;
-        save_memory(&core).await;
-        sleep(REMEMBER_PAUSE).await;
+        self.purge(target).await;
+        let Some(purged) = self.consensus.inspect(|metrics| metrics.purged) else { return Ok(()) };
+        self.consensus.store.run(move |store| store.reclaim(purged.index)).await
     }
-}
 
-pub(crate) async fn save_memory(core: &Arc<Core>) {
-    let (core, view) = (core.clone(), core.view());
-    let is_member = move |id: &_| view.membership().get_node(id).is_some();
-    // A failure faults the store.
-    _ = blocking(move || core.memory.save(&core.store, is_member)).await;
+    /// The last index that every follower worth waiting for has.
+    fn needed_by_no_follower(&self) -> Option<u64> {
+        let matched = self.consensus.matched();
+        let waited_for = matched
+            .into_iter()
+            .filter(|(id, _)| *id != self.consensus.me && self.disk.is_sound(*id));
+        waited_for.map(|(_, matched)| matched.map(|id| id.index)).min().unwrap_or(Some(u64::MAX))
+    }
+
+    /// Does what it can in a moment. The caller reads how far the purge got.
+    async fn purge(&self, index: u64) -> Option<()> {
+        let reached = |id: &Option<LogId>| id.is_some_and(|id| id.index >= index);
+        let (raft, patience) = (self.consensus.raft(), Some(RECLAIM_INTERVAL));
+        if !self.consensus.inspect(|metrics| reached(&metrics.purged)) {
+            // openraft purges only what a snapshot covers. Ours is a handle, and costs nothing.
+            raft.trigger().snapshot().await.ok()?;
+            raft.wait(patience)
+                .metrics(|metrics| reached(&metrics.snapshot), "snapshot")
+                .await
+                .ok()?;
+            raft.trigger().purge_log(index).await.ok()?;
+            raft.wait(patience).metrics(|metrics| reached(&metrics.purged), "purge").await.ok()?;
+        }
+        Some(())
+    }
+
+    pub(crate) async fn scrub(self: Arc<Self>) {
+        let mut cursor = ScrubCursor::default();
+        loop {
+            sleep(SCRUB_STEP_PAUSE).await;
+            cursor = match self
+                .consensus
+                .store
+                .run(move |store| store.scrub(cursor, SCRUB_STEP_BYTES))
+                .await
+            {
+                Ok(Some(next)) => next,
+                Ok(None) => {
+                    self.counters.scrubs.inc();
+                    sleep(SCRUB_PASS_PAUSE).await;
+                    ScrubCursor::default()
+                }
+                Err(error) => return self.life.fail(error),
+            };
+        }
+    }
+
+    pub(crate) async fn remember(self: Arc<Self>) {
+        loop {
+            self.consensus.memory.changed.notified().await;
+            self.save_memory().await;
+            sleep(REMEMBER_PAUSE).await;
+        }
+    }
+
+    pub(crate) async fn save_memory(&self) {
+        let (memory, view) = (self.consensus.memory.clone(), self.consensus.view());
+        let is_member = move |id: &_| view.membership().get_node(id).is_some();
+        // A failure faults the store.
+        _ = self.consensus.store.run(move |store| memory.save(store, is_member)).await;
+    }
 }

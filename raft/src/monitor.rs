@@ -1,4 +1,4 @@
-//! The tasks that follow the state of the replica: its view, whether it serves, and whether it has failed.
+//! The tasks that follow the state of the replica: its view, its disk, whether it serves, and whether it has failed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,109 +6,150 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep};
 
-use crate::barrier;
-use crate::consensus::{Core, View};
+use crate::barrier::Barrier;
+use crate::consensus::Consensus;
+use crate::counters::Counters;
+use crate::disk::Disk;
+use crate::life::Life;
+use crate::members::Members;
+use crate::propose::Outbox;
+use crate::view::View;
 
-/// Copies openraft's view into ours.
-pub(crate) fn refresh_view(core: &Core) {
-    let now = core.raft().server_metrics().borrow_watched().clone();
-    // openraft names a leader before the vote for it is on disk, and `vote` is the one on disk.
-    let leader = now
-        .current_leader
-        .filter(|it| now.vote.is_committed() && now.vote.leader_id.node_id == *it);
-    // A leader that has restarted or stepped down still holds its old vote.
-    let leader = leader.filter(|leader| *leader != core.me || now.state.is_leader());
-    let view = View { vote: now.vote, leader, stored: now.membership_config };
-    // openraft reports each contact with the leader too, and whoever watches the view starts over on a change.
-    if view == *core.view.borrow() {
-        return;
-    }
-    view.stored.nodes().for_each(|(id, member)| core.note_address(id.node, &member.peer_address));
-    let before = core.view.send_replace(view);
-    if let Some(leader) = leader.filter(|_| (before.vote, before.leader) != (now.vote, leader)) {
-        core.counters.elections.inc();
-        tracing::info!(leader = leader.node, term = now.vote.leader_id.term, "leader changed");
-    }
+const DISK_POLL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Monitor {
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) barrier: Arc<Barrier>,
+    pub(crate) members: Arc<Members>,
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) life: Life,
+    pub(crate) counters: Counters,
 }
 
-pub(crate) async fn follow_view(core: Arc<Core>) {
-    let mut changes = core.raft().server_metrics();
-    loop {
-        refresh_view(&core);
-        if changes.changed().await.is_err() {
-            break;
-        }
-    }
-    match core.inspect(|metrics| metrics.running_state.clone()) {
-        Err(fatal) => core.fail(fatal),
-        Ok(()) => core.fail("Raft has stopped"),
-    }
-}
-
-/// A node serves from a barrier, which proves that it has caught up, until it loses contact.
-pub(crate) async fn follow_contact(core: Arc<Core>) {
-    let lost = core.config.lost_contact();
-    let pause = core.config.heartbeat.min(Duration::from_millis(50));
-    let fit = || core.contact_within(lost) && (core.disk.check_room().is_ok() || core.is_leader());
-    loop {
-        // The barrier comes first because it makes an idle leader send a heartbeat, which renews contact.
-        while barrier::pass(&core, Instant::now() + lost).await.is_err() || !fit() {
-            sleep(pause).await;
-        }
-        core.memory.caught_up();
-        set_serving(&core, true);
-        while fit() {
-            sleep(pause).await;
-        }
-        if core.memory.check().is_err() {
+impl Monitor {
+    /// Copies openraft's view into ours.
+    pub(crate) fn refresh_view(&self) {
+        let now = self.consensus.raft().server_metrics().borrow_watched().clone();
+        // openraft names a leader before the vote for it is on disk, and `vote` is the one on disk.
+        let leader = now
+            .current_leader
+            .filter(|it| now.vote.is_committed() && now.vote.leader_id.node_id == *it);
+        // A leader that has restarted or stepped down still holds its old vote.
+        let leader = leader.filter(|leader| *leader != self.consensus.me || now.state.is_leader());
+        let view = View { vote: now.vote, leader, stored: now.membership_config };
+        // openraft reports each contact with the leader too, and whoever watches the view starts over on a change.
+        if view == *self.consensus.view.borrow() {
             return;
         }
-        tracing::warn!(
-            "not serving: this node is out of contact with a leader, or out of disk space"
+        view.stored
+            .nodes()
+            .for_each(|(id, member)| self.consensus.note_address(id.node, &member.peer_address));
+        let before = self.consensus.view.send_replace(view);
+        if let Some(leader) = leader.filter(|_| (before.vote, before.leader) != (now.vote, leader))
+        {
+            self.counters.elections.inc();
+            tracing::info!(leader = leader.node, term = now.vote.leader_id.term, "leader changed");
+        }
+    }
+
+    pub(crate) async fn follow_view(self: Arc<Self>) {
+        let mut changes = self.consensus.raft().server_metrics();
+        loop {
+            self.refresh_view();
+            if changes.changed().await.is_err() {
+                break;
+            }
+        }
+        match self.consensus.inspect(|metrics| metrics.running_state.clone()) {
+            Err(fatal) => self.life.fail(fatal),
+            Ok(()) => self.life.fail("Raft has stopped"),
+        }
+    }
+
+    /// A node serves from a barrier, which proves that it has caught up, until it loses contact.
+    pub(crate) async fn follow_contact(self: Arc<Self>) {
+        let lost = self.consensus.config.lost_contact();
+        let pause = self.consensus.config.heartbeat.min(Duration::from_millis(50));
+        let fit = || {
+            self.consensus.contact_within(lost)
+                && (self.disk.check_room().is_ok() || self.consensus.is_leader())
+        };
+        loop {
+            // The barrier comes first because it makes an idle leader send a heartbeat, which renews contact.
+            while self.barrier.pass(Instant::now() + lost).await.is_err() || !fit() {
+                sleep(pause).await;
+            }
+            self.consensus.memory.caught_up();
+            self.set_serving(true);
+            while fit() {
+                sleep(pause).await;
+            }
+            if self.consensus.memory.check().is_err() {
+                return;
+            }
+            tracing::warn!(
+                "not serving: this node is out of contact with a leader, or out of disk space"
+            );
+            self.set_serving(false);
+        }
+    }
+
+    fn set_serving(&self, serving: bool) {
+        // Deciding under the channel's lock keeps this from undoing what a shutdown has just set.
+        self.consensus.serving.send_modify(|value| *value = serving && !self.outbox.is_closed());
+    }
+
+    /// A node that has withdrawn keeps its store and answers questions, until `members` has it refilled.
+    pub(crate) async fn follow_withdrawal(self: Arc<Self>) {
+        self.consensus.memory.withdrawn.cancelled().await;
+        self.consensus.raft().runtime_config().elect(false);
+        self.outbox.close();
+        self.consensus.serving.send_replace(false);
+        tracing::error!(
+            reason = self.consensus.memory.forgotten(),
+            "this node has forgotten what it confirmed: its store is an old copy, or has lost its end. It does not vote"
         );
-        set_serving(&core, false);
     }
-}
 
-fn set_serving(core: &Core, serving: bool) {
-    // Deciding under the channel's lock keeps this from undoing what a shutdown has just set.
-    core.serving.send_modify(|value| *value = serving && !core.outbox.is_closed());
-}
-
-/// A node that has withdrawn keeps its store and answers questions, until `members` has it refilled.
-pub(crate) async fn follow_withdrawal(core: Arc<Core>) {
-    core.memory.withdrawn.cancelled().await;
-    core.raft().runtime_config().elect(false);
-    core.outbox.close();
-    core.serving.send_replace(false);
-    tracing::error!(
-        reason = core.memory.forgotten(),
-        "this node has forgotten what it confirmed: its store is an old copy, or has lost its end. It does not vote"
-    );
-}
-
-pub(crate) async fn expire_proposals(core: Arc<Core>) {
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        core.outbox.expire(Instant::now());
+    pub(crate) async fn follow_disk(self: Arc<Self>) {
+        loop {
+            if self.consensus.is_leader() {
+                let full = self.disk.is_full(self.consensus.view().membership());
+                // A leader cannot pause as a follower does, so it must not be the one to fill up.
+                self.disk.set_cluster_full(full || self.disk.check_room().is_err());
+                if self.disk.is_low() && !full {
+                    let _ = self.members.transfer(None).await;
+                }
+            }
+            sleep(DISK_POLL).await;
+            self.disk.measure(&self.consensus.store).await;
+        }
     }
-}
 
-/// Outlives the other tasks, which it stops. A failed node closes its peer port, which makes its followers
-/// elect another leader at once.
-pub(crate) async fn stop_on_failure(core: Arc<Core>) {
-    let mut failure = core.failure.subscribe();
-    let failed = async { failure.wait_for(Option::is_some).await.is_ok() };
-    if core.stop.run_until_cancelled(failed).await == Some(true) {
-        halt(&core).await;
+    pub(crate) async fn expire_proposals(self: Arc<Self>) {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            self.outbox.expire(Instant::now());
+        }
     }
-}
 
-pub(crate) async fn halt(core: &Core) {
-    core.outbox.close();
-    core.serving.send_replace(false);
-    core.stop.cancel();
-    // This fails only if Raft has panicked, which has been reported already.
-    let _ = core.raft().shutdown().await;
-    core.outbox.abandon();
+    /// Outlives the other tasks, which it stops. A failed node closes its peer port, which makes its followers
+    /// elect another leader at once.
+    pub(crate) async fn stop_on_failure(self: Arc<Self>) {
+        let mut failure = self.life.failure.subscribe();
+        let failed = async { failure.wait_for(Option::is_some).await.is_ok() };
+        if self.life.stop.run_until_cancelled(failed).await == Some(true) {
+            self.halt().await;
+        }
+    }
+
+    pub(crate) async fn halt(&self) {
+        self.outbox.close();
+        self.consensus.serving.send_replace(false);
+        self.life.stop.cancel();
+        // This fails only if Raft has panicked, which has been reported already.
+        let _ = self.consensus.raft().shutdown().await;
+        self.outbox.abandon();
+    }
 }

@@ -4,111 +4,179 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use holdfast_host::{Listener, Socket};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use crate::consensus::Core;
-use crate::peer::connect::{is_lasting_refusal, within};
-use crate::peer::frame::{Link, invalid};
-use crate::peer::hello::{Callee, Greeting, Hello, Host, Purpose, Welcome, second_claimant};
-use crate::peer::{calls, greet, socket};
-use crate::replication::{append, snapshot};
-use crate::{forward, members};
+use crate::clock::wall_ms;
+use crate::consensus::Consensus;
+use crate::disk::Disk;
+use crate::error::invalid;
+use crate::forward::Forwarding;
+use crate::life::Life;
+use crate::members::Members;
+use crate::peer::{
+    Ballot, Callee, Greeting, Hello, Host, Link, Purpose, Request, Welcome, greet,
+    is_lasting_refusal, second_claimant, socket, within,
+};
+use crate::replication::Replication;
+use crate::survey::Survey;
 
 /// Many times what the largest cluster needs.
 const MAX_CONNECTIONS: usize = 512;
 /// A misdirected peer calls many times a second, and one line now and then says enough.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let next_complaint = Arc::new(parking_lot::Mutex::new(Instant::now()));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let (stream, from) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                // Most likely out of file descriptors, which passes.
-                tracing::debug!(%error, "cannot accept a peer connection");
-                sleep(Duration::from_millis(20)).await;
-                continue;
-            }
-        };
-        let next_complaint = next_complaint.clone();
-        core.spawn(|core| async move {
-            let Err(error) = converse(&core, stream).await else { return };
-            let mut next_complaint = next_complaint.lock();
-            if error.kind() == io::ErrorKind::InvalidData && *next_complaint <= Instant::now() {
-                *next_complaint = Instant::now() + COMPLAINT_INTERVAL;
-                tracing::warn!(%from, %error, "refused a connection to the peer port");
-            } else {
-                tracing::debug!(%from, %error, "a peer connection ended");
-            }
-            drop(slot);
-        });
-    }
+pub(crate) struct Server {
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) survey: Arc<Survey>,
+    pub(crate) members: Arc<Members>,
+    pub(crate) replication: Arc<Replication>,
+    pub(crate) forwarding: Arc<Forwarding>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) life: Life,
 }
 
-async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
-    let ((hello, payloads), mut link) = within(core.config.stall_timeout(), async {
-        let mut link = Link::new(socket::accept(&core.config, stream).await?);
-        Ok((link.reader.frame::<Hello>().await?, link))
-    })
-    .await?;
-    let admitted = admit(core, &hello, payloads.first().map_or(&[], |greeting| greeting)).await;
-    let welcome: Welcome = admitted.as_ref().cloned().map_err(ToString::to_string);
-    link.writer.send(&welcome).await?;
-    admitted?;
-    tokio::select! {
-        biased;
-        () = core.memory.withdrawn.cancelled(), if hello.to == Callee::Member(core.me) => core.memory.check(),
-        ended = carry(core, &hello, link) => ended,
-    }
-}
-
-async fn carry(core: &Arc<Core>, hello: &Hello, link: Link) -> io::Result<()> {
-    match hello.purpose {
-        Purpose::Calls => {
-            let ended = calls::answer(core, hello.to, link).await;
-            core.survey.doubt.notify_one();
-            ended
+impl Server {
+    pub(crate) async fn serve(self: Arc<Self>, listener: Box<dyn Listener>) {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let next_complaint = Arc::new(parking_lot::Mutex::new(Instant::now()));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, from) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    // Most likely out of file descriptors, which passes.
+                    tracing::debug!(%error, "cannot accept a peer connection");
+                    sleep(Duration::from_millis(20)).await;
+                    continue;
+                }
+            };
+            let (server, next_complaint) = (self.clone(), next_complaint.clone());
+            self.life.spawn(async move {
+                let Err(error) = server.converse(stream).await else { return };
+                let mut next_complaint = next_complaint.lock();
+                if error.kind() == io::ErrorKind::InvalidData && *next_complaint <= Instant::now() {
+                    *next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+                    tracing::warn!(%from, %error, "refused a connection to the peer port");
+                } else {
+                    tracing::debug!(%from, %error, "a peer connection ended");
+                }
+                drop(slot);
+            });
         }
-        Purpose::Heartbeats | Purpose::Appends => append::follow(core, link).await,
-        Purpose::Forwarding => forward::receive(core, link).await,
-        Purpose::Snapshot => snapshot::receive(core, link).await,
     }
-}
 
-async fn admit(core: &Core, hello: &Hello, greeting: &[u8]) -> io::Result<Greeting> {
-    if matches!(hello.to, Callee::Member(to) if to.node == core.me.node && to != core.me) {
-        *core.survey.missed.lock() = Some(Instant::now());
+    async fn converse(&self, stream: Box<dyn Socket>) -> io::Result<()> {
+        let ((hello, payloads), mut link) = within(self.consensus.config.stall_timeout(), async {
+            let mut link = Link::new(socket::accept(&self.consensus.config, stream).await?);
+            Ok((link.reader.frame::<Hello>().await?, link))
+        })
+        .await?;
+        let admitted = self.admit(&hello, payloads.first().map_or(&[], |greeting| greeting)).await;
+        let welcome: Welcome = admitted.as_ref().cloned().map_err(ToString::to_string);
+        link.writer.send(&welcome).await?;
+        admitted?;
+        tokio::select! {
+            biased;
+            () = self.consensus.memory.withdrawn.cancelled(), if hello.to == Callee::Member(self.consensus.me) => self.consensus.memory.check(),
+            ended = self.carry(&hello, link) => ended,
+        }
     }
-    let (cluster, pinned) = (core.formed_cluster(), core.config.cluster);
-    let host = Host { me: core.me, shard: core.shard, cluster, pinned };
-    let joins = host.admit(hello).map_err(|refusal| {
-        if is_lasting_refusal(&refusal) { invalid(refusal) } else { io::Error::other(refusal) }
-    })?;
-    let caller: Greeting = postcard::from_bytes(greeting).map_err(invalid)?;
-    if let Some(address) = members::rival(core, hello.from, caller.boot).await {
-        return Err(invalid(second_claimant(hello.from.node, &address)));
-    }
-    let answer = greet::answer(core, hello, &caller).await?;
-    if let Some(cluster) = joins {
-        core.join(cluster).await.map_err(io::Error::other)?;
-    }
-    check_purpose(core, hello).await.map(|()| answer)
-}
 
-async fn check_purpose(core: &Core, hello: &Hello) -> io::Result<()> {
-    match hello.purpose {
-        Purpose::Calls | Purpose::Heartbeats => Ok(()),
-        Purpose::Appends | Purpose::Snapshot => core.disk.check_room(),
-        Purpose::Forwarding => {
-            // A follower can hear of our election before our own view shows it.
-            let mut view = core.view.subscribe();
-            let leads = view.wait_for(|view| view.leader == Some(core.me));
-            let leads = tokio::time::timeout(core.config.heartbeat, leads).await.is_ok();
-            if leads { Ok(()) } else { Err(io::Error::other("not the leader")) }
+    async fn carry(&self, hello: &Hello, link: Link) -> io::Result<()> {
+        match hello.purpose {
+            Purpose::Calls => {
+                let ended = self.answer(hello.to, link).await;
+                self.survey.doubt.notify_one();
+                ended
+            }
+            Purpose::Heartbeats | Purpose::Appends => self.replication.follow(link).await,
+            Purpose::Forwarding => self.forwarding.receive(link).await,
+            Purpose::Snapshot => self.replication.receive_snapshot(link).await,
+        }
+    }
+
+    async fn admit(&self, hello: &Hello, greeting: &[u8]) -> io::Result<Greeting> {
+        if matches!(hello.to, Callee::Member(to) if to.node == self.consensus.me.node && to != self.consensus.me)
+        {
+            *self.survey.missed.lock() = Some(Instant::now());
+        }
+        let (cluster, pinned) = (self.consensus.formed_cluster(), self.consensus.config.cluster);
+        let host = Host { me: self.consensus.me, shard: self.consensus.shard(), cluster, pinned };
+        let joins = host.admit(hello).map_err(|refusal| {
+            if is_lasting_refusal(&refusal) { invalid(refusal) } else { io::Error::other(refusal) }
+        })?;
+        let caller: Greeting = postcard::from_bytes(greeting).map_err(invalid)?;
+        if let Some(address) = self.survey.rival(hello.from, caller.boot).await {
+            return Err(invalid(second_claimant(hello.from.node, &address)));
+        }
+        let answer = greet::answer(&self.consensus, hello, &caller).await?;
+        if let Some(cluster) = joins {
+            self.consensus.join(cluster).await.map_err(io::Error::other)?;
+        }
+        self.check_purpose(hello).await.map(|()| answer)
+    }
+
+    async fn check_purpose(&self, hello: &Hello) -> io::Result<()> {
+        match hello.purpose {
+            Purpose::Calls | Purpose::Heartbeats => Ok(()),
+            Purpose::Appends | Purpose::Snapshot => self.disk.check_room(),
+            Purpose::Forwarding => {
+                // A follower can hear of our election before our own view shows it.
+                let mut view = self.consensus.view.subscribe();
+                let leads = view.wait_for(|view| view.leader == Some(self.consensus.me));
+                let leads =
+                    tokio::time::timeout(self.consensus.config.heartbeat, leads).await.is_ok();
+                if leads { Ok(()) } else { Err(io::Error::other("not the leader")) }
+            }
+        }
+    }
+
+    async fn answer(&self, called: Callee, mut link: Link) -> io::Result<()> {
+        let raft = self.consensus.raft();
+        loop {
+            let request = link.reader.message().await?;
+            let writer = &mut link.writer;
+            match request {
+                Request::Describe => writer.send(&self.survey.describe()).await,
+                Request::Change { change, relayed } => {
+                    writer.send(&self.members.receive(change, relayed).await).await
+                }
+                _ if called != Callee::Member(self.consensus.me) => {
+                    Err(invalid("a Raft call must name the disk that it is for"))
+                }
+                Request::Vote(vote) => {
+                    self.survey.may_vote().await?;
+                    let promise = self.consensus.memory.mark(vote.vote.leader_id, None);
+                    let response = raft.vote(vote).await.map_err(io::Error::other)?;
+                    let mark = response.vote_granted.then_some(promise);
+                    writer.send(&Ballot { response, wall_ms: wall_ms(), mark }).await
+                }
+                Request::PreVote(vote) => {
+                    self.survey.may_vote().await?;
+                    let response = raft.pre_vote(vote).await.map_err(io::Error::other)?;
+                    writer.send(&Ballot { response, wall_ms: wall_ms(), mark: None }).await
+                }
+                Request::TransferLeader(transfer)
+                    if *transfer.to_node_id() == self.consensus.me
+                        && !self.consensus.may_lead() =>
+                {
+                    Err(io::Error::other("declined to lead"))
+                }
+                Request::TransferLeader(transfer) => {
+                    writer
+                        .send(
+                            &raft
+                                .handle_transfer_leader(transfer)
+                                .await
+                                .map_err(io::Error::other)?,
+                        )
+                        .await
+                }
+                Request::ReadIndex => {
+                    writer.send(&self.consensus.read_index_as_leader().await).await
+                }
+            }?;
         }
     }
 }

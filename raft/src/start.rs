@@ -1,21 +1,33 @@
-//! Starts a replica.
+//! Puts a replica together from its parts, bottom first, and starts it.
 
 use std::sync::Arc;
 
+use holdfast_host::Listener;
 use holdfast_storage::Store;
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
 
+use crate::barrier::Barrier;
 use crate::clock::wall_ms;
-use crate::consensus::Core;
-use crate::machine::{AnyMachine, Erased};
+use crate::config::Config;
+use crate::consensus::{Consensus, Raft};
+use crate::counters::Counters;
+use crate::disk::Disk;
+use crate::error::{StartError, TooOld};
+use crate::forward::Forwarding;
+use crate::life::Life;
+use crate::machine::{AnyMachine, Erased, Machine};
+use crate::maintenance::Maintenance;
+use crate::members::Members;
 use crate::memory::Memory;
-use crate::store::{LogStore, StateMachine};
-use crate::types::Raft;
-use crate::{Config, Machine, Proposer, Replica, StartError, TooOld};
-use crate::{
-    barrier, blocking, disk, forward, maintenance, members, monitor, replication, server, store,
-};
+use crate::monitor::Monitor;
+use crate::peer::Calls;
+use crate::propose::{Outbox, Proposer};
+use crate::replica::{Parts, Replica};
+use crate::replication::{Network, Replication};
+use crate::server::Server;
+use crate::store::{Audience, LogStore, Progress, StateMachine, StoreHandle};
+use crate::survey::Survey;
 
 /// Starts this node's replica of `machine`. Returns without waiting for any peer.
 pub async fn start<M: Machine>(
@@ -25,53 +37,52 @@ pub async fn start<M: Machine>(
 ) -> Result<(Replica, Proposer<M::Reply>), StartError> {
     let runtime = config.runtime.clone().unwrap_or_else(Handle::current);
     let starting = runtime.spawn(start_erased(config, store, Box::new(Erased(machine))));
-    let core = starting.await.map_err(|error| StartError::Load(error.to_string()))??;
-    let proposer = Proposer::new(core.outbox.clone());
-    Ok((Replica { core }, proposer))
+    let parts = starting.await.map_err(|error| StartError::Load(error.to_string()))??;
+    let proposer = Proposer::new(parts.outbox.clone());
+    Ok((Replica(Arc::new(parts)), proposer))
 }
 
 async fn start_erased(
     config: Config,
     store: Arc<Store>,
     machine: AnyMachine,
-) -> Result<Arc<Core>, StartError> {
+) -> Result<Parts, StartError> {
     config.check()?;
     let listener = listen(&config).await?;
-    let (core, log, state) = blocking(move || load(config, store, machine)).await?;
-    let network = replication::Network(core.clone());
+    let (host, tuning) = (config.host.clone(), Arc::new(config.for_openraft()?));
+    let store = StoreHandle::new(store, host.clone());
+    let (parts, server, log, state) = host.blocking(move || load(config, store, machine)).await?;
+    let Parts { consensus, monitor, disk, .. } = &parts;
     let raft =
-        Raft::build(core.me, Arc::new(core.config.for_openraft()?), network, log, state).await;
+        Raft::build(consensus.me, tuning, Network(server.replication.clone()), log, state).await;
     let raft = raft.map_err(|error| StartError::Load(error.to_string()))?;
-    core.raft.get_or_init(|| raft).run();
+    consensus.raft.get_or_init(|| raft).run();
 
     // openraft publishes its view a moment after it starts, and until then this node would pass for empty.
     let loaded =
-        core.raft().with_raft_state(|state| state.membership_state.effective().clone()).await;
+        consensus.raft().with_raft_state(|state| state.membership_state.effective().clone()).await;
     let loaded = loaded.map_err(|error| StartError::Load(error.to_string()))?;
-    if listener.is_none() && loaded.voter_ids().any(|voter| voter != core.me) {
-        monitor::halt(&core).await;
+    if listener.is_none() && loaded.voter_ids().any(|voter| voter != consensus.me) {
+        monitor.halt().await;
         return Err(StartError::Config(
             "this node belongs to a cluster, so it needs its list of peers".into(),
         ));
     }
-    monitor::refresh_view(&core);
-    disk::measure(&core).await;
-    spawn_tasks(&core, listener);
-    Ok(core)
+    monitor.refresh_view();
+    disk.measure(&consensus.store).await;
+    spawn_tasks(&parts, server, listener);
+    Ok(parts)
 }
 
-async fn listen(config: &Config) -> Result<Option<TcpListener>, StartError> {
+async fn listen(config: &Config) -> Result<Option<Box<dyn Listener>>, StartError> {
     let Some(own_entry) = config.peers.get(&config.node) else { return Ok(None) };
     let address = config.peer_listen.as_ref().unwrap_or(own_entry);
-    let listener = TcpListener::bind(address).await;
+    let listener = config.host.listen(address, Default::default()).await;
     listener.map(Some).map_err(|cause| StartError::Listen { address: address.clone(), cause })
 }
 
-fn load(
-    config: Config,
-    store: Arc<Store>,
-    machine: AnyMachine,
-) -> Result<(Arc<Core>, LogStore, StateMachine), StartError> {
+/// Checks the store against the settings, and records this start. Blocks.
+fn open(config: &Config, store: &StoreHandle) -> Result<(LogStore, Memory), StartError> {
     let stored = store.identity().node;
     if stored != config.node {
         return Err(StartError::Config(format!(
@@ -79,7 +90,7 @@ fn load(
             config.node
         )));
     }
-    let progress = store::Progress::load(&store.read())?;
+    let progress = Progress::load(&store.read())?;
     TooOld::check(progress.format, config.newest_format)?;
     let log = LogStore::open(store.clone())?;
     log.check_covers(progress.applied)?;
@@ -92,31 +103,95 @@ fn load(
             "the data directory belongs to cluster {stored:016x}, and --cluster-id is {pinned:016x}"
         )));
     }
-    let memory = Memory::open(&store, vote, last, wall_ms())?;
-    let core = Arc::new(Core::new(config, store, memory));
-    let state = StateMachine::open(core.clone(), machine)?;
-    Ok((core, log, state))
+    Ok((log, Memory::open(store, vote, last, wall_ms())?))
 }
 
-fn spawn_tasks(core: &Arc<Core>, listener: Option<TcpListener>) {
-    let faulted = Arc::downgrade(core);
-    core.store
-        .on_fault(move |error| faulted.upgrade().into_iter().for_each(|core| core.fail(&error)));
-    core.tasks.spawn(monitor::stop_on_failure(core.clone()));
+fn load(
+    config: Config,
+    store: StoreHandle,
+    machine: AnyMachine,
+) -> Result<(Parts, Server, LogStore, StateMachine), StartError> {
+    let (log, memory) = open(&config, &store)?;
+    let (memory, life, counters) = (Arc::new(memory), Life::default(), Counters::default());
+    let outbox = Arc::new(Outbox::new(memory.me, memory.boot, config.proposal_bytes));
+    let (publish, applied) = watch::channel(Default::default());
+    let audience = Audience {
+        applied: publish,
+        outbox: outbox.clone(),
+        memory: memory.clone(),
+        snapshots: counters.snapshots_installed.clone(),
+        life: life.clone(),
+    };
+    let state = StateMachine::open(store.clone(), machine, config.newest_format, audience)?;
+    let consensus = Arc::new(Consensus::new(config, store, memory, applied));
+    let (parts, server) = assemble(consensus, outbox, life, counters);
+    Ok((parts, server, log, state))
+}
+
+/// A part with a clone of each variable named.
+macro_rules! part {
+    ($part:ident { $($field:ident),* $(; $($rest:tt)*)? }) => {
+        $part { $($field: $field.clone(),)* $($($rest)*)? }
+    };
+}
+
+fn assemble(
+    consensus: Arc<Consensus>,
+    outbox: Arc<Outbox>,
+    life: Life,
+    counters: Counters,
+) -> (Parts, Server) {
+    let disk = Arc::new(Disk::new(consensus.me, &consensus.config));
+    let calls = Arc::new(Calls::new(consensus.clone()));
+    let barrier = Arc::new(Barrier::new(consensus.clone(), calls.clone(), life.clone()));
+    let survey =
+        Arc::new(Survey::new(consensus.clone(), calls.clone(), disk.clone(), life.clone()));
+    let forwarding = Arc::new(part!(Forwarding { consensus, outbox }));
+    let replication =
+        Arc::new(part!(Replication { consensus, calls, survey, disk, life, counters }));
+    let members =
+        part!(Members { consensus, calls, survey, barrier, disk; changing: Default::default() });
+    let members = Arc::new(members);
+    let monitor =
+        Arc::new(part!(Monitor { consensus, barrier, members, outbox, disk, life, counters }));
+    let maintenance = Arc::new(part!(Maintenance { consensus, disk, life, counters }));
+    let server = part!(Server { consensus, survey, members, replication, forwarding, disk, life });
+    let backups = Arc::new(Semaphore::new(1));
+    let parts = Parts {
+        consensus,
+        life,
+        outbox,
+        disk,
+        counters,
+        barrier,
+        survey,
+        members,
+        monitor,
+        maintenance,
+        backups,
+    };
+    (parts, server)
+}
+
+fn spawn_tasks(parts: &Parts, server: Server, listener: Option<Box<dyn Listener>>) {
+    let Parts { consensus, life, barrier, survey, members, monitor, maintenance, .. } = parts;
+    let faulted = life.clone();
+    consensus.store.on_fault(move |error| faulted.fail(error));
+    life.tasks.spawn(monitor.clone().stop_on_failure());
+    life.spawn(server.forwarding.clone().deliver());
     if let Some(listener) = listener {
-        core.spawn(|core| server::serve(core, listener));
+        life.spawn(Arc::new(server).serve(listener));
     }
-    core.spawn(monitor::follow_view);
-    core.spawn(monitor::follow_contact);
-    core.spawn(monitor::expire_proposals);
-    core.spawn(monitor::follow_withdrawal);
-    core.spawn(maintenance::remember);
-    core.spawn(forward::deliver);
-    core.spawn(barrier::run_rounds);
-    core.spawn(members::survey);
-    core.spawn(members::enlist);
-    core.spawn(members::steward);
-    core.spawn(disk::watch);
-    core.spawn(maintenance::reclaim);
-    core.spawn(maintenance::scrub);
+    life.spawn(monitor.clone().follow_view());
+    life.spawn(monitor.clone().follow_contact());
+    life.spawn(monitor.clone().follow_disk());
+    life.spawn(monitor.clone().follow_withdrawal());
+    life.spawn(monitor.clone().expire_proposals());
+    life.spawn(barrier.clone().run_rounds());
+    life.spawn(survey.clone().run());
+    life.spawn(members.clone().enlist());
+    life.spawn(members.clone().steward());
+    life.spawn(maintenance.clone().remember());
+    life.spawn(maintenance.clone().reclaim());
+    life.spawn(maintenance.clone().scrub());
 }

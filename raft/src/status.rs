@@ -4,9 +4,13 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use crate::consensus::Core;
-use crate::members::{self, Description};
+use crate::consensus::Consensus;
+use crate::disk::Disk;
+use crate::members::parted_histories;
+use crate::peer::Description;
+use crate::survey::Survey;
 use crate::types::{Member, MemberId};
+use crate::view::by_node;
 
 /// The cluster as one node sees it.
 #[derive(Clone, Debug)]
@@ -61,45 +65,50 @@ pub enum Role {
     Learner,
 }
 
-pub(crate) fn gather(core: &Core) -> Status {
-    let (view, leader, own) = (core.view(), core.live_leader(), members::describe(core));
-    let mut problems: Vec<String> =
-        core.failure.borrow().clone().into_iter().chain(core.survey.standing()).collect();
+pub(crate) fn gather(
+    consensus: &Consensus,
+    survey: &Survey,
+    disk: &Disk,
+    failure: Option<String>,
+    elections: u64,
+) -> Status {
+    let (view, leader, own) = (consensus.view(), consensus.live_leader(), survey.describe());
+    let mut problems: Vec<String> = failure.into_iter().chain(survey.standing()).collect();
     if leader.is_none() {
         problems.push("there is no leader".into());
     }
-    if core.disk.cluster_full() {
+    if disk.cluster_full() {
         problems.push("sends are refused for lack of disk space".into());
     }
     // Until it has caught up, a node's list of members may be out of date, or empty.
     if !own.serving {
-        problems.push(format!("node {} is not serving", core.me.node));
+        problems.push(format!("node {} is not serving", consensus.me.node));
     }
     let mut nodes = Vec::new();
-    for (id, member) in members::by_node(view.membership()).into_values() {
+    for (id, member) in by_node(view.membership()).into_values() {
         let role = match view.stored.get_joint_config().iter().all(|voters| voters.contains(&id)) {
             _ if leader == Some(id) => Role::Leader,
             true => Role::Follower,
             false => Role::Learner,
         };
         let seen =
-            if id.node == core.me.node { Ok(own.clone()) } else { core.survey.sighting(id.node) };
+            if id.node == consensus.me.node { Ok(own.clone()) } else { survey.sighting(id.node) };
         let parted = seen.iter().flat_map(|seen| &seen.parted).filter(|it| view.is_current(it));
-        problems.extend(parted.map(|other| members::parted_histories(id.node, other.node)));
+        problems.extend(parted.map(|other| parted_histories(id.node, other.node)));
         problems.extend(problem_of(id, role, &seen));
         nodes.push(node_status(id, role, member, seen.ok()));
     }
     let mut said = HashSet::new();
     problems.retain(|problem| said.insert(problem.clone()));
     let furthest = nodes.iter().map(|node| node.applied).max().unwrap_or(0);
-    if let Some(me) = nodes.iter_mut().find(|node| node.id == core.me.node) {
+    if let Some(me) = nodes.iter_mut().find(|node| node.id == consensus.me.node) {
         me.lag = furthest - me.applied;
     }
-    let (term, elections) = (view.vote.leader_id.term, core.counters.elections.get());
+
     Status {
-        node: core.me.node,
+        node: consensus.me.node,
         leader: leader.map(|id| id.node),
-        term,
+        term: view.vote.leader_id.term,
         applied: own.applied,
         elections,
         nodes,

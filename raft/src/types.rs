@@ -9,8 +9,6 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf}
 use openraft::{EntryPayload, RaftTypeConfig, impls};
 use serde::{Deserialize, Serialize};
 
-use crate::store::StateMachine;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Types;
 
@@ -34,7 +32,6 @@ impl RaftTypeConfig for Types {
     type ErrorSource = impls::BoxedErrorSource;
 }
 
-pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type Entry = EntryOf<Types>;
 pub(crate) type LeaderId = <Types as RaftTypeConfig>::LeaderId;
 pub(crate) type LogId = LogIdOf<Types>;

@@ -8,12 +8,10 @@ use std::{
     ops::{Bound, Range},
 };
 
-use rocksdb::WriteBatch;
-
 use crate::{
-    Result, Table,
-    db::{Db, Family},
-    table::{self, RawKey, RawRow, RawValue},
+    engine::{Batch, Family},
+    error::Result,
+    table::{self, RawKey, RawRow, RawValue, Table},
 };
 
 /// What became of a row.
@@ -86,18 +84,15 @@ impl Changes {
         bytes
     }
 
-    pub(crate) fn to_batch(&self, db: &Db) -> WriteBatch {
-        let mut batch = WriteBatch::default();
+    pub(crate) fn fill(&self, batch: &mut dyn Batch) {
         for family in Self::FAMILIES {
-            let handle = db.family(family);
             for (key, change) in self.of(family) {
                 match &change.value {
-                    Some(value) => batch.put_cf(handle, key, value),
-                    None => batch.delete_cf(handle, key),
+                    Some(value) => batch.put(family, key, value),
+                    None => batch.delete(family, key),
                 }
             }
         }
-        batch
     }
 
     pub(crate) fn touches(&self, family: Family, key: &[u8]) -> bool {

@@ -3,44 +3,84 @@
 //! A shard's folder appears, and is set aside, by one rename, so a crash leaves it whole or absent.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use crate::{
-    Error, FORMAT_VERSION, Identity, OpenError, Options, Result, SHARD, Store, Wreck, db::Db,
+    db::DAMAGE_NOTE,
+    disk::Disk,
+    engine,
+    error::{Error, Result},
+    files::{Files, Lock, Os, PRIVATE, SHARED},
+    identity::{FORMAT_VERSION, Identity, SHARD},
+    journal::Journal,
     mark::SyncMark,
+    options::Options,
+    store::Store,
+    wreck::Wreck,
 };
 
 const LOCK_FILE: &str = "holdfast.lock";
-/// Written into a shard's folder when a running node finds damage, so that the next start knows too.
-pub(crate) const DAMAGE_NOTE: &str = "damaged";
+
+/// Why a data directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages document the variants")]
+pub enum OpenError {
+    #[error("data directory {0:?} is locked by another Holdfast process")]
+    Locked(PathBuf),
+    #[error("{0:?} is not a Holdfast data directory, and is not empty")]
+    Foreign(PathBuf),
+    #[error("data directory {path:?} belongs to node {stored}, not to node {given}")]
+    WrongNode { path: PathBuf, stored: u32, given: u32 },
+    #[error(
+        "data directory {path:?} has format {stored}; this release reads format {FORMAT_VERSION}: upgrade Holdfast"
+    )]
+    NewerFormat { path: PathBuf, stored: u32 },
+    #[error("data directory {path:?} is damaged: {reason}")]
+    Damaged { path: PathBuf, reason: String },
+    #[error("internal error in data directory {path:?}: {reason}")]
+    Bug { path: PathBuf, reason: String },
+    #[error("cannot use data directory {path:?}: {reason}")]
+    Io { path: PathBuf, reason: String },
+}
+
+impl OpenError {
+    fn at(path: impl Into<PathBuf>, error: impl Into<Error>) -> Self {
+        let path = path.into();
+        match error.into() {
+            Error::Damaged(reason) => Self::Damaged { path, reason },
+            Error::Bug(reason) => Self::Bug { path, reason },
+            Error::Io(reason) => Self::Io { path, reason },
+        }
+    }
+}
 
 /// A data directory, locked for as long as any clone, or any store opened from it, lives.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     path: PathBuf,
-    _lock: Arc<File>,
+    disk: Disk,
+    lock: Arc<Lock>,
 }
 
 impl DataDir {
     /// Locks `path`, creating it if needed. Refuses a directory that holds someone else's files.
     pub fn lock(path: &Path) -> Result<Self, OpenError> {
-        let failed = |error: io::Error| OpenError::at(path, error);
-        create_dir_durably(path).map_err(failed)?;
-        if is_foreign(path).map_err(failed)? {
+        Self::lock_on(Disk::default(), path)
+    }
+
+    /// [`lock`](Self::lock), on any disk.
+    pub fn lock_on(disk: Disk, path: &Path) -> Result<Self, OpenError> {
+        let (files, failed) = (&*disk.files, |error: io::Error| OpenError::at(path, error));
+        files.create_dirs_durably(path).map_err(failed)?;
+        if is_foreign(&files.list(path).map_err(failed)?) {
             return Err(OpenError::Foreign(path.into()));
         }
-        let lock =
-            File::options().create(true).append(true).open(path.join(LOCK_FILE)).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _lock: Arc::new(lock) }),
-            Err(TryLockError::WouldBlock) => Err(OpenError::Locked(path.into())),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-        }
+        let lock = files.lock(&path.join(LOCK_FILE)).map_err(failed)?;
+        let lock = Arc::new(lock.ok_or_else(|| OpenError::Locked(path.into()))?);
+        Ok(Self { path: path.into(), disk, lock })
     }
 
     /// Where the directory is.
@@ -52,10 +92,10 @@ impl DataDir {
     pub fn open(&self, node: u32, options: &Options) -> Result<Arc<Store>, OpenError> {
         let failed = |error: Error| OpenError::at(&self.path, error);
         let shard_dir = self.shard_dir();
-        if !shard_dir.exists() {
+        if !self.files().exists(&shard_dir) {
             self.create_shard(node, options).map_err(failed)?;
         }
-        let identity = Identity::read(&shard_dir).map_err(failed)?;
+        let identity = Identity::read(self.files(), &shard_dir).map_err(failed)?;
         if identity.format > FORMAT_VERSION {
             return Err(OpenError::NewerFormat {
                 path: self.path.clone(),
@@ -69,17 +109,20 @@ impl DataDir {
                 given: node,
             });
         }
-        if let Ok(note) = fs::read(shard_dir.join(DAMAGE_NOTE)) {
+        if let Ok(note) = self.files().read(&shard_dir.join(DAMAGE_NOTE)) {
             return Err(failed(Error::Damaged(String::from_utf8_lossy(&note).into())));
         }
-        Store::open(self.clone(), identity, options).map(Arc::new).map_err(failed)
+        let Disk { files, driver, .. } = &self.disk;
+        let place = (&*shard_dir, Arc::clone(&self.lock));
+        let journal = Journal::open((Arc::clone(files), &**driver), place, identity, options)
+            .map_err(failed)?;
+        let replaces_damaged = self.last_set_aside().is_some();
+        Store::open(&self.disk, journal, replaces_damaged, options).map(Arc::new).map_err(failed)
     }
 
     /// Whose data `path` holds, if anyone's. Neither locks nor creates it.
     pub fn identity(path: &Path) -> Result<Option<Identity>, OpenError> {
-        let shard_dir = shard_dir(path);
-        let identity = shard_dir.exists().then(|| Identity::read(&shard_dir));
-        identity.transpose().map_err(|error| OpenError::at(path, error))
+        identity(&Os, path)
     }
 
     /// Creates the store of `node` with what `fill` puts into it. It appears only if `fill` succeeds, so
@@ -90,7 +133,7 @@ impl DataDir {
         options: &Options,
         fill: impl FnOnce(&Arc<Store>) -> io::Result<()>,
     ) -> io::Result<()> {
-        if self.shard_dir().exists() {
+        if self.files().exists(&self.shard_dir()) {
             return Err(io::Error::other(format!("{:?} already holds a node's data", self.path)));
         }
         self.replace_with_filled(node, options, fill).map(drop)
@@ -105,15 +148,17 @@ impl DataDir {
         fill: impl FnOnce(&Arc<Store>) -> io::Result<T>,
     ) -> io::Result<(T, Option<PathBuf>)> {
         let draft = Self { path: self.shard_dir().with_extension("filling"), ..self.clone() };
-        _ = fs::remove_dir_all(&draft.path);
-        fs::create_dir(&draft.path)?;
+        _ = self.files().remove_dir_all(&draft.path);
+        self.files().create_dir(&draft.path, SHARED)?;
         let filled = draft.open(node, options).map_err(io::Error::other).and_then(|it| fill(&it));
         let placed = filled.and_then(|filled| {
-            let aside = self.shard_dir().exists().then(|| self.set_aside());
+            let aside = self.files().exists(&self.shard_dir()).then(|| self.set_aside());
             let aside = aside.transpose().map_err(io::Error::other)?;
-            rename_durably(&draft.shard_dir(), &self.shard_dir()).map(|()| (filled, aside))
+            self.files()
+                .rename_durably(&draft.shard_dir(), &self.shard_dir())
+                .map(|()| (filled, aside))
         });
-        _ = fs::remove_dir_all(&draft.path);
+        _ = self.files().remove_dir_all(&draft.path);
         placed
     }
 
@@ -126,43 +171,50 @@ impl DataDir {
     /// Undoes the last [`set_aside`](Self::set_aside), if the store that took its place has joined no cluster and so
     /// holds nothing. Returns where the store was.
     pub fn put_back(&self) -> Result<Option<PathBuf>, OpenError> {
-        let has_joined = Self::identity(&self.path).map(|it| it.and_then(|it| it.cluster));
+        let has_joined = identity(self.files(), &self.path).map(|it| it.and_then(|it| it.cluster));
         let Some(aside) = self.last_set_aside().filter(|_| matches!(has_joined, Ok(None))) else {
             return Ok(None);
         };
-        _ = fs::remove_dir_all(self.shard_dir());
-        rename_durably(&aside, &self.shard_dir())
+        _ = self.files().remove_dir_all(&self.shard_dir());
+        self.files()
+            .rename_durably(&aside, &self.shard_dir())
             .map_err(|error| OpenError::at(&self.path, error))?;
         Ok(Some(aside))
     }
 
     /// Moves a damaged store out of the way, so that the next `open` starts empty. Returns where it went.
     pub fn set_aside(&self) -> Result<PathBuf, OpenError> {
-        let aside = unused(&self.path, &format!("shard-{SHARD}.damaged-"));
-        rename_durably(&self.shard_dir(), &aside)
+        let aside = self.files().unused(&self.path, &format!("shard-{SHARD}.damaged-"));
+        self.files()
+            .rename_durably(&self.shard_dir(), &aside)
             .map_err(|error| OpenError::at(&self.path, error))?;
         Ok(aside)
     }
 
-    pub(crate) fn shard_dir(&self) -> PathBuf {
+    fn files(&self) -> &dyn Files {
+        &*self.disk.files
+    }
+
+    fn shard_dir(&self) -> PathBuf {
         shard_dir(&self.path)
     }
 
-    pub(crate) fn last_set_aside(&self) -> Option<PathBuf> {
-        last_numbered(&self.path, &format!("shard-{SHARD}.damaged-")).map(|(_, path)| path)
+    fn last_set_aside(&self) -> Option<PathBuf> {
+        self.files()
+            .last_numbered(&self.path, &format!("shard-{SHARD}.damaged-"))
+            .map(|(_, path)| path)
     }
 
     fn create_shard(&self, node: u32, options: &Options) -> Result<()> {
         let draft = self.shard_dir().with_extension("new");
-        if draft.exists() {
-            fs::remove_dir_all(&draft)?;
+        if self.files().exists(&draft) {
+            self.files().remove_dir_all(&draft)?;
         }
-        // It will hold users' secrets, in files that RocksDB makes readable by all.
-        fs::DirBuilder::new().mode(0o700).create(&draft)?;
-        Db::create(&draft, options)?;
-        SyncMark::create(&draft)?;
-        Identity::fresh(node).write(&draft)?;
-        Ok(rename_durably(&draft, &self.shard_dir())?)
+        self.files().create_dir(&draft, PRIVATE)?;
+        self.disk.driver.create(&draft.join(engine::FOLDER), options)?;
+        SyncMark::create(self.files(), &draft)?;
+        Identity::fresh(node).write(self.files(), &draft)?;
+        Ok(self.files().rename_durably(&draft, &self.shard_dir())?)
     }
 }
 
@@ -170,57 +222,13 @@ fn shard_dir(data_dir: &Path) -> PathBuf {
     data_dir.join(format!("shard-{SHARD}"))
 }
 
-/// A path in `folder` that is `prefix` and a number above those in use.
-pub(crate) fn unused(folder: &Path, prefix: &str) -> PathBuf {
-    let last = last_numbered(folder, prefix).map_or(0, |(number, _)| number);
-    folder.join(format!("{prefix}{}", last + 1))
+fn identity(files: &dyn Files, data_dir: &Path) -> Result<Option<Identity>, OpenError> {
+    let shard_dir = shard_dir(data_dir);
+    let identity = files.exists(&shard_dir).then(|| Identity::read(files, &shard_dir));
+    identity.transpose().map_err(|error| OpenError::at(data_dir, error))
 }
 
-fn last_numbered(folder: &Path, prefix: &str) -> Option<(u64, PathBuf)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let numbered = entries.filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        // An operator may have added to the name.
-        let number = name.strip_prefix(prefix)?.parse::<u32>().unwrap_or(0);
-        Some((number.into(), entry.path()))
-    });
-    numbered.max()
-}
-
-fn is_foreign(path: &Path) -> io::Result<bool> {
-    let mut foreign = false;
-    for entry in fs::read_dir(path)? {
-        let name = entry?.file_name();
-        let name = name.to_string_lossy();
-        if name == LOCK_FILE || name.starts_with("shard-") {
-            return Ok(false);
-        }
-        foreign |= !name.starts_with('.') && name != "lost+found";
-    }
-    Ok(foreign)
-}
-
-fn create_dir_durably(path: &Path) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
-    fs::create_dir_all(&path)?;
-    missing.into_iter().try_for_each(sync_parent)
-}
-
-/// Replaces a small file so that a crash leaves the old content or the new.
-pub(crate) fn replace_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
-    let draft = folder.join(name).with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    rename_durably(&draft, &folder.join(name))
-}
-
-pub(crate) fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    sync_parent(to)
-}
-
-pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+fn is_foreign(names: &[String]) -> bool {
+    !names.iter().any(|name| name == LOCK_FILE || name.starts_with("shard-"))
+        && names.iter().any(|name| !name.starts_with('.') && name != "lost+found")
 }

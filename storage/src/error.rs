@@ -1,8 +1,6 @@
 //! What can go wrong with a store.
 
-use std::{io, path::PathBuf};
-
-use crate::FORMAT_VERSION;
+use std::io;
 
 /// The result of an operation on an open store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,39 +44,6 @@ impl From<postcard::Error> for Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::other(error)
-    }
-}
-
-/// Why a data directory cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "the messages document the variants")]
-pub enum OpenError {
-    #[error("data directory {0:?} is locked by another Holdfast process")]
-    Locked(PathBuf),
-    #[error("{0:?} is not a Holdfast data directory, and is not empty")]
-    Foreign(PathBuf),
-    #[error("data directory {path:?} belongs to node {stored}, not to node {given}")]
-    WrongNode { path: PathBuf, stored: u32, given: u32 },
-    #[error(
-        "data directory {path:?} has format {stored}; this release reads format {FORMAT_VERSION}: upgrade Holdfast"
-    )]
-    NewerFormat { path: PathBuf, stored: u32 },
-    #[error("data directory {path:?} is damaged: {reason}")]
-    Damaged { path: PathBuf, reason: String },
-    #[error("internal error in data directory {path:?}: {reason}")]
-    Bug { path: PathBuf, reason: String },
-    #[error("cannot use data directory {path:?}: {reason}")]
-    Io { path: PathBuf, reason: String },
-}
-
-impl OpenError {
-    pub(crate) fn at(path: impl Into<PathBuf>, error: impl Into<Error>) -> Self {
-        let path = path.into();
-        match error.into() {
-            Error::Damaged(reason) => Self::Damaged { path, reason },
-            Error::Bug(reason) => Self::Bug { path, reason },
-            Error::Io(reason) => Self::Io { path, reason },
-        }
     }
 }
 

@@ -4,11 +4,11 @@
 //! A count is never above the sequence number that it stands for, so the mark stays true in format 2. Opening a
 //! store empties its WALs into tables, and no other file needs rewriting.
 
-use std::path::Path;
-
 use crate::{
-    Error, FORMAT_VERSION, Identity, Result,
     db::Db,
+    engine::Family,
+    error::{Error, Result},
+    identity::{FORMAT_VERSION, Identity},
     wal::{Survey, verdict::Wal},
 };
 
@@ -39,7 +39,8 @@ pub(crate) fn check_end(identity: &Identity, db: &Db, marked: u64) -> Result<()>
     if identity.format != 1 {
         return Ok(());
     }
-    let serial = db.rocks.get(SERIAL_KEY)?.and_then(|bytes| bytes.try_into().ok());
+    let serial =
+        db.engine.get(Family::Meta, SERIAL_KEY.as_bytes())?.and_then(|bytes| bytes.try_into().ok());
     let serial = serial.map_or(0, u64::from_be_bytes);
     if serial < marked {
         return Err(Error::Damaged(format!(
@@ -51,10 +52,10 @@ pub(crate) fn check_end(identity: &Identity, db: &Db, marked: u64) -> Result<()>
 
 /// Marks a folder of format 1 as this release's, by one rename. Must come before the first write to it, and no
 /// sooner: until then release 0.1 can have it back.
-pub(crate) fn upgrade(identity: &mut Identity, shard_dir: &Path) -> Result<()> {
+pub(crate) fn upgrade(identity: &mut Identity, db: &Db) -> Result<()> {
     if identity.format == 1 {
         let upgraded = Identity { format: FORMAT_VERSION, ..*identity };
-        upgraded.write(shard_dir)?;
+        upgraded.write(&*db.files, &db.shard_dir)?;
         *identity = upgraded;
         tracing::info!(
             format = FORMAT_VERSION,

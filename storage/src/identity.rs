@@ -1,10 +1,13 @@
 //! Whose data a shard's folder holds: a line of JSON, then a line with its CRC-32.
 
-use std::{fs, io, path::Path};
+use std::{io, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, dir};
+use crate::{
+    error::{Error, Result},
+    files::Files,
+};
 
 /// The on-disk format that this release writes.
 pub const FORMAT_VERSION: u32 = 2;
@@ -32,10 +35,10 @@ impl Identity {
         Self { format: FORMAT_VERSION, shard: SHARD, node, disk: rand::random(), cluster: None }
     }
 
-    pub(crate) fn read(shard_dir: &Path) -> Result<Self> {
+    pub(crate) fn read(files: &dyn Files, shard_dir: &Path) -> Result<Self> {
         let damaged =
             || Error::Damaged("the identity file is missing or fails its checksum".into());
-        let text = match fs::read(shard_dir.join(FILE)) {
+        let text = match files.read(&shard_dir.join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged()),
             other => other?,
         };
@@ -46,9 +49,9 @@ impl Identity {
         serde_json::from_slice(json).map_err(|_| damaged())
     }
 
-    pub(crate) fn write(&self, shard_dir: &Path) -> Result<()> {
+    pub(crate) fn write(&self, files: &dyn Files, shard_dir: &Path) -> Result<()> {
         let json = serde_json::to_vec(self).expect("an identity is plain numbers");
-        Ok(dir::replace_file(shard_dir, FILE, &with_checksum(&json))?)
+        Ok(files.replace(&shard_dir.join(FILE), &with_checksum(&json))?)
     }
 }
 

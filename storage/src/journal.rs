@@ -17,14 +17,19 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use rocksdb::WriteBatch;
 
 use crate::{
-    Identity, Latency, Note, Options, Result,
-    db::{self, Db},
+    db::Db,
+    engine::{self, Batch, Driver},
+    error::Result,
+    files::{Files, Lock},
     format1,
+    identity::Identity,
     mark::SyncMark,
-    wal::{Survey, writes::Stamp},
+    metrics::Latency,
+    note::Note,
+    options::Options,
+    wal::writes::Stamp,
 };
 
 const CONFIRMED_NOTE: &str = "confirmed";
@@ -47,21 +52,26 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Journal {
-    /// Opens RocksDB, without what a power cut has torn.
-    pub(crate) fn open(shard_dir: &Path, identity: Identity, options: &Options) -> Result<Self> {
-        let (mark, confirmed) =
-            (SyncMark::open(shard_dir)?, Note::open(shard_dir, CONFIRMED_NOTE)?);
+    /// Opens the engine, without what a power cut has torn.
+    pub(crate) fn open(
+        (files, driver): (Arc<dyn Files>, &dyn Driver),
+        (shard_dir, lock): (&Path, Arc<Lock>),
+        identity: Identity,
+        options: &Options,
+    ) -> Result<Self> {
+        let mark = SyncMark::open(&*files, shard_dir)?;
+        let confirmed = Note::open(&*files, &shard_dir.join(CONFIRMED_NOTE))?;
         let marked = noted(&confirmed, &identity).max(mark.sequence());
-        let survey =
-            Survey::of(&shard_dir.join(db::FOLDER), format1::stamping_disk(&identity), marked)?;
+        let folder = shard_dir.join(engine::FOLDER);
+        let survey = driver.survey(&folder, format1::stamping_disk(&identity), marked)?;
         format1::check_holes(&identity, &survey)?;
-        survey.drop_tails(shard_dir)?;
+        survey.drop_tails(&*files, shard_dir)?;
 
-        let db = Arc::new(Db::open(shard_dir, options)?);
+        let engine = driver.open(&folder, identity.disk, options)?;
+        let db = Arc::new(Db::new(engine, files, shard_dir.into(), lock));
         format1::check_end(&identity, &db, mark.sequence())?;
         Ok(Self {
-            // Opening has flushed all that the WALs held.
-            synced: db.rocks.latest_sequence_number().into(),
+            synced: db.engine.sequence().into(),
             db,
             fsyncs: Latency::default(),
             identity: Mutex::new(identity),
@@ -78,7 +88,7 @@ impl Journal {
     pub(crate) fn set_cluster(&self, cluster: u64) -> Result<()> {
         let mut identity = self.writable()?;
         let joined = Identity { cluster: Some(cluster), ..*identity };
-        self.db.check(joined.write(&self.db.shard_dir))?;
+        self.db.check(joined.write(&*self.db.files, &self.db.shard_dir))?;
         *identity = joined;
         Ok(())
     }
@@ -86,7 +96,7 @@ impl Journal {
     /// The identity, once it names the format that is about to be written.
     fn writable(&self) -> Result<MutexGuard<'_, Identity>> {
         let mut identity = self.identity.lock();
-        self.db.check(format1::upgrade(&mut identity, &self.db.shard_dir))?;
+        self.db.check(format1::upgrade(&mut identity, &self.db))?;
         Ok(identity)
     }
 
@@ -96,8 +106,8 @@ impl Journal {
 
     /// Makes every write so far durable.
     pub(crate) fn sync(&self) -> Result<()> {
-        let (written, began) = (self.db.rocks.latest_sequence_number(), Instant::now());
-        self.db.check(self.db.rocks.flush_wal(true))?;
+        let (written, began) = (self.db.engine.sequence(), Instant::now());
+        self.db.check(self.db.engine.sync())?;
         self.fsyncs.observe_since(began);
         // After a failed fsync the kernel forgets the lost pages, so a later one may falsely succeed.
         self.db.healthy()?;
@@ -115,9 +125,10 @@ impl Journal {
 }
 
 /// How far the writes in `shard_dir` were synced, going by whichever of its marks can still be read.
-pub(crate) fn marked(shard_dir: &Path, identity: &Identity) -> u64 {
-    let noted = Note::open(shard_dir, CONFIRMED_NOTE).map_or(0, |note| noted(&note, identity));
-    SyncMark::open(shard_dir).map_or(0, |mark| mark.sequence()).max(noted)
+pub(crate) fn marked(files: &dyn Files, shard_dir: &Path, identity: &Identity) -> u64 {
+    let noted =
+        Note::open(files, &shard_dir.join(CONFIRMED_NOTE)).map_or(0, |note| noted(&note, identity));
+    SyncMark::open(files, shard_dir).map_or(0, |mark| mark.sequence()).max(noted)
 }
 
 fn noted(confirmed: &Note, identity: &Identity) -> u64 {
@@ -126,19 +137,23 @@ fn noted(confirmed: &Note, identity: &Identity) -> u64 {
 }
 
 impl Turn<'_> {
-    /// Writes without an fsync.
-    pub(crate) fn write(&mut self, mut batch: WriteBatch) -> Result<()> {
+    /// Writes what `fill` gives, about `bytes` of it, without an fsync.
+    pub(crate) fn write(
+        &mut self,
+        bytes: usize,
+        mut fill: impl FnMut(&mut dyn Batch),
+    ) -> Result<()> {
         let Journal { db, synced, .. } = self.journal;
         db.healthy()?;
-        let disk = self.journal.writable()?.disk;
-        Stamp { synced: synced.load(Relaxed), state: *self.state }.seal(&mut batch, disk);
-        db.check(db.rocks.write(batch))
+        drop(self.journal.writable()?);
+        let stamp = Stamp { synced: synced.load(Relaxed), state: *self.state };
+        db.check(db.engine.write(stamp, bytes, &mut fill))
     }
 
     /// [`write`](Self::write), for rows of the state.
-    pub(crate) fn write_state(&mut self, batch: WriteBatch) -> Result<()> {
-        self.write(batch)?;
-        *self.state = self.journal.db.rocks.latest_sequence_number();
+    pub(crate) fn write_state(&mut self, fill: impl FnMut(&mut dyn Batch)) -> Result<()> {
+        self.write(0, fill)?;
+        *self.state = self.journal.db.engine.sequence();
         Ok(())
     }
 }

@@ -10,13 +10,19 @@
 //!
 //! The first I/O error or bad checksum faults the store for good: it confirms no further write.
 //!
+//! A store takes its files, its RocksDB and its one thread from a [`Disk`]. The simulator gives it one in memory.
+//!
 //! Left out: this crate knows nothing of Raft, topics or the network, and is not async. Methods block unless
 //! they say otherwise.
 
 mod changes;
 mod db;
 mod dir;
+mod disk;
+mod engine;
 mod error;
+mod files;
+mod flusher;
 mod format1;
 mod identity;
 mod journal;
@@ -25,29 +31,38 @@ mod mark;
 mod merge;
 mod metrics;
 mod note;
+mod options;
+mod pins;
+mod reader;
 mod reclaim;
-mod rows;
 mod scrub;
 mod snapshot;
+mod state;
 mod store;
 mod table;
+#[cfg(test)]
+mod tests;
 mod txn;
-mod unwritten;
 mod wal;
 mod wreck;
 
 pub use changes::Changes;
-pub use db::{DiskStats, Expiry, Options};
-pub use dir::DataDir;
-pub use error::{Error, OpenError, Result};
+pub use dir::{DataDir, OpenError};
+pub use disk::Disk;
+pub use engine::{DiskStats, Expiry};
+pub use error::{Error, Result};
+pub use files::{MemoryFiles, Space};
+pub use flusher::Flusher;
 pub use holdfast_model::Key;
 pub use identity::{FORMAT_VERSION, Identity, SHARD};
 pub use log::LogEntry;
 pub use metrics::Latency;
 pub use note::Note;
+pub use options::Options;
+pub use reader::Reader;
 pub use scrub::ScrubCursor;
-pub use snapshot::{Export, Staged};
-pub use store::{Reader, Store};
+pub use snapshot::{Export, Staged, Staging};
+pub use store::Store;
 pub use table::{Expiring, Read, Table};
 pub use txn::Txn;
 pub use wreck::{Copied, Wreck};

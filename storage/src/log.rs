@@ -3,27 +3,19 @@
 //! - Entries reach RocksDB in the order appended, whichever thread writes them.
 //! - A callback reports success only after an fsync that began after its entries were written.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    ops::Range,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, mem, ops::Range, sync::Arc, time::Instant};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use parking_lot::{Condvar, Mutex};
 use quick_cache::{Weighter, sync::Cache};
-use rocksdb::{ReadOptions, WriteBatch};
 
 use crate::{
-    Error, Options, Result,
-    db::{Db, Family},
+    db::Db,
+    engine::{Batch, Family, Rows, Span, index_of},
+    error::{Error, Result},
     journal::Journal,
-    rows::{bounded, visit_rows},
+    options::Options,
 };
-
-const MARK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One entry of the log. The two parts are kept apart so that neither is copied to join them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,23 +43,14 @@ impl LogEntry {
         out.extend_from_slice(&self.payload);
     }
 
-    pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<Self> {
-        let parts = value.split_first_chunk().and_then(|(length, rest)| {
-            let (header, payload) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-            Some((index_of(key)?, header, payload))
-        });
-        let (index, header, payload) =
+    pub(crate) fn decode(key: &[u8], value: Vec<u8>) -> Result<Self> {
+        let mut payload = Bytes::from(value);
+        let length = payload.try_get_u32().ok().map(|length| length as usize);
+        let parts = index_of(key).zip(length.filter(|length| *length <= payload.len()));
+        let (index, length) =
             parts.ok_or_else(|| Error::Bug("a log entry does not decode".into()))?;
-        Ok(Self {
-            index,
-            header: Bytes::copy_from_slice(header),
-            payload: Bytes::copy_from_slice(payload),
-        })
+        Ok(Self { index, header: payload.split_to(length), payload })
     }
-}
-
-pub(crate) fn index_of(key: &[u8]) -> Option<u64> {
-    key.try_into().ok().map(u64::from_be_bytes)
 }
 
 #[derive(Clone)]
@@ -144,14 +127,13 @@ impl Log {
         self.db.healthy()?;
         let entries = mem::take(&mut self.tail.lock().unwritten);
         if let Some(last) = entries.last() {
-            let mut batch =
-                WriteBatch::with_capacity_bytes(entries.iter().map(LogEntry::weight).sum());
-            let (family, mut value) = (self.db.family(Family::Log), Vec::new());
-            for entry in &entries {
-                entry.encode(&mut value);
-                batch.put_cf(family, entry.index.to_be_bytes(), &value);
-            }
-            turn.write(batch)?;
+            let mut value = Vec::new();
+            turn.write(entries.iter().map(LogEntry::weight).sum(), |batch| {
+                for entry in &entries {
+                    entry.encode(&mut value);
+                    batch.put(Family::Log, &entry.index.to_be_bytes(), &value);
+                }
+            })?;
             self.tail.lock().evict(last.index, self.tail_capacity);
         }
         Ok(())
@@ -163,42 +145,29 @@ impl Log {
         self.journal.sync()
     }
 
-    /// Writes `batch` behind everything appended so far, and makes it durable and marked.
-    pub(crate) fn write_synced(&self, batch: WriteBatch) -> Result<()> {
+    /// Writes what `fill` gives behind everything appended so far, and makes it durable and marked.
+    pub(crate) fn write_synced(&self, fill: impl FnMut(&mut dyn Batch)) -> Result<()> {
         self.write_queued()?;
-        self.journal.turn().write(batch)?;
+        self.journal.turn().write(0, fill)?;
         self.sync()?;
         self.journal.mark()
     }
 
-    /// The body of the flusher thread. Whatever is appended during one fsync shares the next.
-    pub(crate) fn flush_until_closed(&self) {
-        let mut mark_due = None;
-        loop {
-            let (waiting, closed) = self.wait_for_work(mark_due);
-            if !waiting.is_empty() {
-                let synced = self.sync();
-                mark_due.get_or_insert_with(|| Instant::now() + MARK_INTERVAL);
-                waiting.into_iter().for_each(|on_synced| on_synced(synced.clone()));
-            }
-            if mark_due.take_if(|due| closed || *due <= Instant::now()).is_some() {
-                // A failure faults the store.
-                _ = self.journal.mark();
-            }
-            if closed {
-                return;
-            }
-        }
-    }
-
-    fn wait_for_work(&self, until: Option<Instant>) -> (Vec<OnSynced>, bool) {
+    /// Blocks until an append waits for its fsync, or the log is closed.
+    pub(crate) fn wait_for_work(&self, until: Option<Instant>) {
         let mut tail = self.tail.lock();
         let idle = |tail: &mut Tail| tail.unsynced.is_empty() && !tail.closed;
         match until {
             Some(until) => _ = self.has_work.wait_while_until(&mut tail, idle, until),
             None => self.has_work.wait_while(&mut tail, idle),
         }
-        (mem::take(&mut tail.unsynced), tail.closed)
+    }
+
+    /// Moves the appends that wait for an fsync to `waiting`. Tells whether they are the last.
+    pub(crate) fn take_waiting(&self, waiting: &mut Vec<OnSynced>) -> bool {
+        let mut tail = self.tail.lock();
+        waiting.append(&mut tail.unsynced);
+        tail.closed
     }
 
     pub(crate) fn close(&self) {
@@ -208,13 +177,8 @@ impl Log {
 
     pub(crate) fn truncate_from(&self, index: u64) -> Result<()> {
         let Some(last) = self.last()?.filter(|last| last.index >= index) else { return Ok(()) };
-        let mut batch = WriteBatch::default();
-        batch.delete_range_cf(
-            self.db.family(Family::Log),
-            index.to_be_bytes(),
-            (last.index + 1).to_be_bytes(),
-        );
-        self.write_synced(batch)?;
+        let [start, end] = [index, last.index + 1].map(u64::to_be_bytes);
+        self.write_synced(|batch| batch.delete_range(Family::Log, &start..&end))?;
         let mut tail = self.tail.lock();
         tail.recent_weight -=
             tail.recent.split_off(&index).values().map(LogEntry::weight).sum::<usize>();
@@ -231,10 +195,9 @@ impl Log {
 
     pub(crate) fn last(&self) -> Result<Option<LogEntry>> {
         self.write_queued()?;
-        let mut rows = self.db.rocks.raw_iterator_cf(self.db.family(Family::Log));
-        rows.seek_to_last();
-        self.db.check(rows.status())?;
-        self.db.check(rows.item().map(|(key, value)| LogEntry::decode(key, value)).transpose())
+        let last =
+            self.db.first(Family::Log, Span { backwards: true, ..Span::default() }, 1)?.pop();
+        self.db.check(last.map(|(key, value)| LogEntry::decode(&key, value)).transpose())
     }
 
     pub(crate) fn cached_entries(
@@ -264,13 +227,11 @@ impl Log {
             return Ok(entries);
         }
         self.write_queued()?;
-        let mut options =
-            bounded(indexes.start.to_be_bytes().into()..indexes.end.to_be_bytes().into());
-        options.fill_cache(false);
+        let keys = indexes.start.to_be_bytes().into()..indexes.end.to_be_bytes().into();
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        visit_rows(&self.db, Family::Log, options, |key, value| {
+        self.db.visit(Family::Log, Span { once: true, ..keys.into() }, &mut |key, value| {
             bytes += value.len();
-            entries.push(LogEntry::decode(key, value));
+            entries.push(LogEntry::decode(key, value.into()));
             bytes < max_bytes
         })?;
         self.db.check(entries.into_iter().collect::<Result<_>>())
@@ -285,15 +246,9 @@ impl Log {
         if let Some(payload) = self.cached_payload(index) {
             return Ok(Some(payload));
         }
-        let (key, mut options) = (index.to_be_bytes(), ReadOptions::default());
-        options.fill_cache(false);
-        let stored = self.db.check(self.db.rocks.get_pinned_cf_opt(
-            self.db.family(Family::Log),
-            key,
-            &options,
-        ))?;
-        let Some(value) = stored else { return Ok(None) };
-        let payload = self.db.check(LogEntry::decode(&key, &value))?.payload;
+        let key = index.to_be_bytes();
+        let Some(value) = self.db.get(Family::Log, &key)? else { return Ok(None) };
+        let payload = self.db.check(LogEntry::decode(&key, value))?.payload;
         self.older.insert(index, payload.clone());
         Ok(Some(payload))
     }

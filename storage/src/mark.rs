@@ -3,31 +3,29 @@
 //! A WAL that has lost its end looks like one that a crash cut short. A store whose WAL ends before this mark has
 //! lost synced data.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::{io, path::Path};
 
-use crate::{Error, Result, dir};
+use crate::{
+    error::{Error, Result},
+    files::{File, Files},
+};
 
 const FILE: &str = "synced";
 
 pub(crate) struct SyncMark {
-    file: File,
+    file: Box<dyn File>,
     sequence: u64,
 }
 
 impl SyncMark {
-    pub(crate) fn create(shard_dir: &Path) -> Result<()> {
-        Ok(dir::replace_file(shard_dir, FILE, &encode(0))?)
+    pub(crate) fn create(files: &dyn Files, shard_dir: &Path) -> Result<()> {
+        Ok(files.replace(&shard_dir.join(FILE), &encode(0))?)
     }
 
-    pub(crate) fn open(shard_dir: &Path) -> Result<Self> {
+    pub(crate) fn open(files: &dyn Files, shard_dir: &Path) -> Result<Self> {
         let path = shard_dir.join(FILE);
         let damaged = || Error::Damaged("the sync mark is missing or fails its checksum".into());
-        let bytes = match fs::read(&path) {
+        let bytes = match files.read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged()),
             other => other?,
         };
@@ -35,7 +33,7 @@ impl SyncMark {
         if bytes != encode(sequence) {
             return Err(damaged());
         }
-        Ok(Self { file: File::options().write(true).open(path)?, sequence })
+        Ok(Self { file: files.open(&path)?, sequence })
     }
 
     pub(crate) fn sequence(&self) -> u64 {
@@ -45,8 +43,8 @@ impl SyncMark {
     /// Overwrites in place: twelve bytes lie within one sector, which a disk writes whole or not at all.
     pub(crate) fn advance(&mut self, sequence: u64) -> Result<()> {
         if sequence > self.sequence {
-            self.file.write_all_at(&encode(sequence), 0)?;
-            self.file.sync_data()?;
+            self.file.write_at(&encode(sequence), 0)?;
+            self.file.sync()?;
             self.sequence = sequence;
         }
         Ok(())

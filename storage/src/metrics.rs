@@ -1,10 +1,6 @@
 //! The store's Prometheus metrics.
 
-use std::{
-    fmt,
-    sync::{Arc, Weak},
-    time::Instant,
-};
+use std::{fmt, sync::Weak, time::Instant};
 
 use prometheus_client::{
     collector::Collector,
@@ -13,7 +9,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::{DiskStats, Store};
+use crate::{db::Db, engine::DiskStats};
 
 /// A histogram of durations. All have the same buckets, so that they can be compared.
 #[derive(Clone, Debug)]
@@ -41,22 +37,14 @@ impl Latency {
     }
 }
 
-impl Store {
-    /// Adds the store's metrics. Gathering them may block.
-    pub fn register_metrics(self: &Arc<Self>, registry: &mut Registry) {
-        self.log.journal.fsyncs.register(registry, "fsync", "How long each fsync of the log took");
-        registry.register_collector(Box::new(Gauges(Arc::downgrade(self))));
-    }
-}
-
 /// Weak, so that a registry keeps no store open.
 #[derive(Debug)]
-struct Gauges(Weak<Store>);
+pub(crate) struct Gauges(pub(crate) Weak<Db>);
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Some(store) = self.0.upgrade() else { return Ok(()) };
-        let DiskStats { table_bytes, memtable_bytes, stalled } = store.stats();
+        let Some(db) = self.0.upgrade() else { return Ok(()) };
+        let DiskStats { table_bytes, memtable_bytes, stalled } = db.engine.stats();
         for (name, help, value) in [
             ("store_table_bytes", "The size of RocksDB's table files.", table_bytes),
             (

@@ -1,26 +1,20 @@
 //! A few bytes beside the store that are overwritten often, and never synced.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::{io, path::Path};
+
+use crate::files::{File, Files};
 
 /// A value that outlives a kill at the cost of one system call. After a power cut it may be an earlier one, or
 /// none, so it suits only facts that stay true.
 #[derive(Debug)]
 pub struct Note {
-    file: File,
+    file: Box<dyn File>,
     found: Option<Vec<u8>>,
 }
 
 impl Note {
-    pub(crate) fn open(shard_dir: &Path, name: &str) -> io::Result<Self> {
-        let mut options = File::options();
-        let file = options.read(true).write(true).create(true).open(shard_dir.join(name))?;
-        let mut bytes = Vec::new();
-        (&file).read_to_end(&mut bytes)?;
+    pub(crate) fn open(files: &dyn Files, path: &Path) -> io::Result<Self> {
+        let (file, bytes) = (files.open(path)?, files.read(path)?);
         let found = postcard::from_bytes::<(&[u8], u32)>(&bytes)
             .ok()
             .filter(|(value, checksum)| !value.is_empty() && crc32fast::hash(value) == *checksum);
@@ -36,6 +30,6 @@ impl Note {
     pub fn set(&self, value: &impl serde::Serialize) {
         let value = postcard::to_stdvec(value).expect("a note is plain data");
         let note = postcard::to_stdvec(&(&value, crc32fast::hash(&value))).expect("so are bytes");
-        _ = self.file.write_all_at(&note, 0);
+        _ = self.file.write_at(&note, 0);
     }
 }

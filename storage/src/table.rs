@@ -2,10 +2,14 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
+use holdfast_model::Key;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smallvec::SmallVec;
 
-use crate::{Error, Key, Result, db::Family};
+use crate::{
+    engine::{Family, Row},
+    error::{Error, Result},
+};
 
 /// The most fields that a row can have gained since it was written.
 const ADDED_FIELDS: usize = 32;
@@ -37,7 +41,7 @@ pub struct Expiring<V> {
 // Most rows fit in place, which spares apply an allocation each time it notes, copies or reads one.
 pub(crate) type RawKey = SmallVec<[u8; 32]>;
 pub(crate) type RawValue = SmallVec<[u8; 48]>;
-pub(crate) type RawRow = (Vec<u8>, Vec<u8>);
+pub(crate) type RawRow = Row;
 
 /// Encoded rows. Unnameable outside the crate, so that `Read` is sealed.
 pub trait Raw {

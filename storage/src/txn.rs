@@ -3,17 +3,17 @@
 use std::{collections::BTreeMap, mem, ops::Range};
 
 use crate::{
-    Changes, Error, Read, Result, Store, Table,
-    changes::Change,
-    db::Family,
-    reclaim::{Pin, Pins},
-    rows::{bounded, visit_rows},
-    table::{self, Raw, RawKey, RawRow, RawValue},
+    changes::{Change, Changes},
+    engine::Family,
+    error::{Error, Result},
+    pins::{Pin, Pins},
+    state::State,
+    table::{self, Raw, RawKey, RawRow, RawValue, Read, Table},
 };
 
 /// Collects changes until [`commit`](Self::commit). There is no isolation: only one may be open at a time.
 pub struct Txn<'a> {
-    store: &'a Store,
+    state: &'a State,
     changes: Changes,
     /// Kept decoded, since each message of an entry may count its pins up or down.
     pins: BTreeMap<u64, ChangedPin>,
@@ -26,8 +26,8 @@ struct ChangedPin {
 }
 
 impl<'a> Txn<'a> {
-    pub(crate) fn new(store: &'a Store) -> Self {
-        Self { store, changes: Changes::default(), pins: BTreeMap::new(), is_urgent: false }
+    pub(crate) fn new(state: &'a State) -> Self {
+        Self { state, changes: Changes::default(), pins: BTreeMap::new(), is_urgent: false }
     }
 
     /// Writes a row.
@@ -96,34 +96,23 @@ impl<'a> Txn<'a> {
             self.record::<Pins>(&index, (pin.holders > 0).then_some(&pin), is_new);
             unpinned.extend((pin.holders == 0).then_some(index));
         }
-        self.store.commit(&self.changes)?;
+        self.state.commit(&self.changes)?;
         if self.is_urgent {
-            self.store.write_state()?;
+            self.state.write()?;
         }
-        self.store.reclaimer.note_unpinned(unpinned);
+        if !unpinned.is_empty() {
+            self.state.unpinned.lock().extend(unpinned);
+        }
         Ok(self.changes)
     }
 }
 
 impl Raw for Txn<'_> {
     fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
-        self.changes.get(family, key).map_or_else(|| self.store.committed_row(family, key), Ok)
+        self.changes.get(family, key).map_or_else(|| self.state.get(family, key), Ok)
     }
 
     fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {
-        let (own, earlier) = (&self.changes, &self.store.unwritten.lock().changes);
-        let mut rows: Vec<RawRow> = own.written(family, keys.clone()).take(limit).collect();
-        let unwritten = earlier.written(family, keys.clone());
-        rows.extend(unwritten.filter(|(key, _)| !own.touches(family, key)).take(limit));
-        let enough = rows.len().saturating_add(limit);
-        visit_rows(&self.store.db, family, bounded(keys), |key, value| {
-            if !own.touches(family, key) && !earlier.touches(family, key) {
-                rows.push((key.into(), value.into()));
-            }
-            rows.len() < enough
-        })?;
-        rows.sort_unstable();
-        rows.truncate(limit);
-        Ok(rows)
+        self.state.scan(&self.changes, family, keys, limit)
     }
 }

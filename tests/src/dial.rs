@@ -8,14 +8,12 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use holdfast_host::{Host, Os};
 use hyper_util::{
     client::legacy::connect::{Connected, Connection},
     rt::TokioIo,
 };
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{
     TlsConnector,
     rustls::{
@@ -41,12 +39,19 @@ impl Connection for Box<dyn Wire> {
 pub struct Dialer {
     pub(crate) address: SocketAddr,
     tls: Option<Arc<ClientConfig>>,
+    host: Arc<dyn Host>,
 }
 
 impl Dialer {
     /// Without TLS.
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, tls: None }
+        Self { address, tls: None, host: Arc::new(Os) }
+    }
+
+    /// On another network than this machine's.
+    #[must_use]
+    pub fn through(self, host: Arc<dyn Host>) -> Self {
+        Self { host, ..self }
     }
 
     /// With TLS, to a certificate for the node's IP address that `authority`, in PEM, vouches for.
@@ -64,8 +69,7 @@ impl Dialer {
 
     /// Opens a connection.
     pub async fn dial(&self) -> io::Result<Box<dyn Wire>> {
-        let stream = TcpStream::connect(self.address).await?;
-        stream.set_nodelay(true)?;
+        let stream = self.host.dial(&self.address.to_string()).await?;
         let Some(config) = self.tls.clone() else { return Ok(Box::new(stream)) };
         Ok(Box::new(TlsConnector::from(config).connect(self.address.ip().into(), stream).await?))
     }

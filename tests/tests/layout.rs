@@ -13,8 +13,10 @@ use syn::{
     visit::{self, Visit},
 };
 
-const CRATES: &[&str] =
-    &["model", "queue", "client", "broker", "rocketmq", "node", "cli", "bench", "jepsen"];
+const CRATES: &[&str] = &[
+    "model", "storage", "host", "raft", "queue", "client", "broker", "rocketmq", "node", "cli",
+    "bench", "jepsen",
+];
 
 /// For each top-level module, the others that it names.
 type Graph = BTreeMap<String, BTreeSet<String>>;

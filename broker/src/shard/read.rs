@@ -14,7 +14,7 @@ use holdfast_queue::{
 use holdfast_storage::{Read, Store};
 
 use super::Shard;
-use crate::{Tab, error::no_leader};
+use crate::Tab;
 
 type StoreResult<T> = holdfast_storage::Result<T>;
 
@@ -24,10 +24,8 @@ impl Shard {
         read: impl FnOnce(&Store) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
         let store = Arc::clone(&self.store);
-        let task =
-            tokio::task::spawn_blocking(move || read(&store).map_err(|error| store.fail(error)));
-        // The task is cancelled only when the runtime stops.
-        Ok(task.await.map_err(|_| no_leader())??)
+        let work = move || read(&store).map_err(|error| store.fail(error));
+        Ok(self.config.raft.host.blocking(work).await?)
     }
 
     /// [`on_disk`](Self::on_disk), for what reads whole entries. The room lasts until the caller has the result.

@@ -56,13 +56,10 @@ impl Part for Scrape {
 pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Result<Scrape, Failure> {
     api.session().check_admitted().await?;
     // Some collectors read the store.
-    let encoded = tokio::task::spawn_blocking(move || {
-        metrics::encode(&shared.registry, &shared.broker, api.backlogs()).ok()
-    });
-    let text = encoded
-        .await
-        .ok()
-        .flatten()
-        .ok_or_else(|| Code::Unavailable.because("cannot gather the metrics"))?;
+    let host = shared.broker.config().raft.host.clone();
+    let encoded = host
+        .blocking(move || metrics::encode(&shared.registry, &shared.broker, api.backlogs()).ok());
+    let text =
+        encoded.await.ok_or_else(|| Code::Unavailable.because("cannot gather the metrics"))?;
     Ok(Scrape(text))
 }

@@ -11,10 +11,8 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
     sync::watch,
     time::timeout,
 };
@@ -76,15 +74,12 @@ pub(crate) struct Frontends {
 impl Frontends {
     pub(super) async fn converse(
         self: &Arc<Self>,
-        stream: TcpStream,
+        stream: Box<dyn holdfast_host::Socket>,
         mut connection: Connection,
         tls: TlsAcceptor,
         watch: Arc<Watch>,
     ) -> anyhow::Result<()> {
-        stream.set_nodelay(true)?;
-        let keepalive =
-            TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 3).with_retries(3);
-        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        stream.keep_alive(KEEPALIVE)?;
 
         let (protocol, stream) = self.greeting(sniff(Socket::new(stream, watch.clone()))).await?;
         let frontends = self.clone();
@@ -198,8 +193,8 @@ impl Frontends {
 
 fn choose_close(protocol: Protocol, socket: &Socket) -> std::io::Result<()> {
     match protocol {
-        Protocol::Remoting => SockRef::from(&socket.tcp).set_linger(Remoting::LINGER),
-        Protocol::Tls | Protocol::Http1 | Protocol::Http2 => Ok(()),
+        Protocol::Remoting if Remoting::ENDS_IN_RESET => socket.tcp.reset_on_close(),
+        _ => Ok(()),
     }
 }
 

@@ -12,36 +12,36 @@ mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-pub(crate) use self::{connection::Frontends, guard::Guard, watch::Watcher};
 use anyhow::{Context, Result};
 use holdfast_broker::Connection;
-use tokio::{
-    net::{TcpListener, TcpSocket, lookup_host},
-    sync::Semaphore,
-};
+use holdfast_host::{Buffers, Host, Listener};
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-/// Deep enough for every client of a dead node to arrive at once. The system may cut it.
-const BACKLOG: u32 = 4096;
+pub(crate) use self::{connection::Frontends, guard::Guard, watch::Watcher};
+
 const FIXED_BUFFER_BYTES: u32 = 1 << 20;
-#[cfg(target_os = "linux")]
 const UNSENT_BYTES: u32 = 128 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Ports that are bound, and not yet answered.
 pub(crate) struct Ports {
-    listeners: Vec<TcpListener>,
+    listeners: Vec<Box<dyn Listener>>,
     max_connections: usize,
 }
 
 impl Ports {
-    pub(crate) async fn bind(addresses: &[String], window: usize) -> Result<Self> {
+    pub(crate) async fn bind(host: &dyn Host, addresses: &[String], window: usize) -> Result<Self> {
+        // The kernel's buffers count against a container's limit, and would grow to megabytes for each connection.
+        // One that was asked for is cut to a few hundred KiB, so a node with memory to spare lets them grow.
+        let received = u32::try_from(window).ok().filter(|bytes| *bytes <= FIXED_BUFFER_BYTES);
+        let buffers = Buffers { received, unsent: Some(UNSENT_BYTES) };
         let mut listeners = Vec::new();
         for address in addresses {
             listeners.push(
-                bind(address, window)
+                host.listen(address, buffers)
                     .await
                     .with_context(|| format!("cannot listen on {address}"))?,
             );
@@ -50,7 +50,7 @@ impl Ports {
     }
 
     pub(crate) fn addresses(&self) -> Result<Vec<SocketAddr>> {
-        self.listeners.iter().map(|listener| Ok(listener.local_addr()?)).collect()
+        self.listeners.iter().map(|listener| Ok(listener.address()?)).collect()
     }
 
     /// Serves until the front ends are told to stop. The tracker is done once the last connection has ended.
@@ -72,25 +72,6 @@ impl Ports {
     }
 }
 
-async fn bind(address: &str, window: usize) -> Result<TcpListener> {
-    // Most clients try IPv4 first for a name such as `localhost`.
-    let address = lookup_host(address)
-        .await?
-        .min_by_key(SocketAddr::is_ipv6)
-        .context("the name has no address")?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // The kernel's buffers count against a container's limit, and would grow to megabytes for each connection.
-    // One that was asked for is cut to a few hundred KiB, so a node with memory to spare lets them grow.
-    if let Ok(bytes @ ..=FIXED_BUFFER_BYTES) = u32::try_from(window) {
-        socket.set_recv_buffer_size(bytes)?;
-    }
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    socket.bind(address)?;
-    Ok(socket.listen(BACKLOG)?)
-}
-
 #[derive(Clone)]
 struct Door {
     frontends: Arc<Frontends>,
@@ -100,7 +81,7 @@ struct Door {
 }
 
 impl Door {
-    async fn accept(self, index: usize, listener: TcpListener) {
+    async fn accept(self, index: usize, listener: Box<dyn Listener>) {
         let mut next_complaint = tokio::time::Instant::now();
         let mut complain = |cause: &dyn std::fmt::Display| {
             if next_complaint <= tokio::time::Instant::now() {

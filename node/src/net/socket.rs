@@ -5,15 +5,10 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use holdfast_broker::{Account, Room};
-use socket2::SockRef;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{
     sniff::write_through,
@@ -24,14 +19,14 @@ use super::{
 const FIRST_BUFFER_BYTES: usize = 16 << 10;
 
 pub(super) struct Socket {
-    pub(super) tcp: TcpStream,
+    pub(super) tcp: Box<dyn holdfast_host::Socket>,
     watch: Arc<Watch>,
     /// From the first write that had to wait until all is written.
     blocked: Option<Unread>,
 }
 
 impl Socket {
-    pub(super) fn new(tcp: TcpStream, watch: Arc<Watch>) -> Self {
+    pub(super) fn new(tcp: Box<dyn holdfast_host::Socket>, watch: Arc<Watch>) -> Self {
         Self { tcp, watch, blocked: None }
     }
 
@@ -50,7 +45,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if self.blocked.is_some() && self.watch.dropped.is_cancelled() {
-            _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
+            _ = self.tcp.reset_on_close();
         }
     }
 }

@@ -8,15 +8,15 @@ use futures::future::join_all;
 use openraft::{ChangeMembers, Precondition};
 use tokio::time::{sleep, timeout};
 
-use super::plan::{by_node, next_voters, voters_without};
-use super::request::Change;
-use crate::MembershipError::{self, Refused, Unavailable};
-use crate::consensus::{Core, View};
+use super::Members;
+use super::plan::{next_voters, voters_without};
+use crate::error::MembershipError::{self, Refused, Unavailable};
+use crate::error::TooOld;
 use crate::memory::Tip;
-use crate::peer::{check_history, introduce, second_claimant};
-use crate::survey::{Description, ask, describe, rival};
+use crate::peer::greet::check_history;
+use crate::peer::{Change, Description, introduce, second_claimant};
 use crate::types::{Command, Member, MemberId};
-use crate::{TooOld, barrier, disk};
+use crate::view::{View, by_node};
 
 const STEWARD_INTERVAL: Duration = Duration::from_millis(200);
 /// More would only slow commits down, and each costs the leader connections and buffers.
@@ -24,230 +24,258 @@ const MAX_NODES: usize = 9;
 
 type Outcome = Result<(), MembershipError>;
 
-pub(super) async fn carry_out(core: &Core, change: Change) -> Outcome {
-    let _one_at_a_time = core.changing.lock().await;
-    match change {
-        Change::Announce { id, boot, record } => take_announcement(core, id, boot, record).await,
-        Change::Refill { id, boot, tip } => allow_refill(core, id, boot, tip).await,
-        Change::Add { node, address } => add(core, node, address).await,
-        Change::Remove(node) => remove(core, node).await,
-        Change::Transfer(to) => transfer(core, to).await,
-    }
-}
-
-/// Applies a change that was decided on `view`, unless the membership has moved on since.
-async fn commit(core: &Core, view: &View, change: ChangeMembers<MemberId, Member>) -> Outcome {
-    let unchanged =
-        Precondition::LastMembershipLogId { last_membership_log_id: *view.stored.log_id() };
-    let committed = core.raft().change_membership_if(change, false, [unchanged]).await;
-    committed.map(drop).map_err(|error| {
-        tracing::debug!(%error, "a membership change did not go through");
-        Unavailable
-    })
-}
-
-/// An announcement is believed only if the address in question leads to the disk that made it. A stray
-/// process with a member's id must not push that member out.
-async fn take_announcement(core: &Core, id: MemberId, boot: u64, record: Member) -> Outcome {
-    let (view, node) = (core.view(), id.node);
-    if let Some(listed) = view.membership().get_node(&id).filter(|listed| **listed != record) {
-        let first = if id == core.me {
-            Ok(describe(core))
-        } else {
-            introduce(core, node, &listed.peer_address).await
-        };
-        if first.is_ok_and(|first| first.is_other_run_of(id, boot)) {
-            return Err(Refused(second_claimant(node, &listed.peer_address)));
+impl Members {
+    pub(super) async fn carry_out(&self, change: Change) -> Outcome {
+        let _one_at_a_time = self.changing.lock().await;
+        match change {
+            Change::Announce { id, boot, record } => self.take_announcement(id, boot, record).await,
+            Change::Refill { id, boot, tip } => self.allow_refill(id, boot, tip).await,
+            Change::Add { node, address } => self.add(node, address).await,
+            Change::Remove(node) => self.remove(node).await,
+            Change::Transfer(to) => self.transfer(to).await,
         }
     }
-    let seen = match view.membership().get_node(&id) {
-        Some(listed) if *listed == record => return Ok(()),
-        Some(listed) if listed.peer_address == record.peer_address || id == core.me => {
-            return enrol(core, &view, id, record).await;
-        }
-        Some(_) => {
-            introduce(core, node, &record.peer_address).await.map_err(|error| error.to_string())
-        }
-        None if by_node(view.membership()).contains_key(&node) => ask(core, node).await,
-        None => {
-            return Err(Refused(format!(
-                "node {node} is not a member; `holdfast cluster add` makes it one"
-            )));
-        }
-    };
-    match seen {
-        Ok(seen) if (seen.id, seen.boot) == (id, boot) => enrol(core, &view, id, record).await,
-        Ok(_) => Err(Refused(format!("another process is already serving as node {node}"))),
-        Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
-    }
-}
 
-/// A store may go once a leader, confirmed without it, has all that it applied. A copy beside the real node keeps its
-/// own, since nobody would refill it.
-async fn allow_refill(core: &Core, id: MemberId, boot: u64, tip: Option<Tip>) -> Outcome {
-    let node = id.node;
-    barrier::read_index_as_leader(core).await.ok_or(Unavailable)?;
-    if let Some(tip) = tip {
-        check_history(core, id, boot, tip, None).await.map_err(|it| Refused(it.to_string()))?;
-    }
-    match ask(core, node).await {
-        Ok(seen) if (seen.id, seen.boot) == (id, boot) => Ok(()),
-        Ok(seen) => Err(Refused(second_claimant(node, &seen.record.peer_address))),
-        Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
-    }
-}
-
-async fn add(core: &Core, node: u32, address: String) -> Outcome {
-    if core.config.peers.is_empty() {
-        return Err(Refused(
-            "the leader has no peer port: restart it with its own address in --peers".into(),
-        ));
-    }
-    let view = core.view();
-    let members = by_node(view.membership());
-    let seen = introduce(core, node, &address).await;
-    let Description { id, boot, record, .. } =
-        seen.map_err(|error| Refused(format!("cannot add node {node}: {error}")))?;
-    let first = if id == core.me && boot != core.memory.boot {
-        Some(core.own_record().peer_address)
-    } else {
-        rival(core, id, boot).await
-    };
-    if let Some(first) = first {
-        return Err(Refused(second_claimant(node, &first)));
-    }
-    match members.get(&node) {
-        None if members.len() >= MAX_NODES => {
-            Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")))
-        }
-        Some((listed, at)) if *listed != id && disk::is_low(core, *listed).is_some() => {
-            Err(Refused(format!(
-                "node {node} is already a member, and is running at {}",
-                at.peer_address
-            )))
-        }
-        _ => enrol(core, &view, id, Member { peer_address: address, ..record }).await,
-    }
-}
-
-/// Updates a member's record, or lists a new disk as a learner for the steward to promote.
-async fn enrol(core: &Core, view: &View, id: MemberId, record: Member) -> Outcome {
-    let format = core.applied.borrow().format;
-    TooOld::check(format, record.newest_format)
-        .map_err(|error| Refused(format!("node {}: {error}", id.node)))?;
-    let superseded = view
-        .membership()
-        .non_write_voter_ids()
-        .filter(|learner| learner.node == id.node && *learner != id);
-    let address = record.peer_address.clone();
-    // The node's former disk gets the record too, so that a node has one address.
-    let disks = view.membership().voter_ids().filter(|voter| voter.node == id.node).chain([id]);
-    let records = disks.map(|disk| (disk, record.clone())).collect();
-    let steps =
-        vec![ChangeMembers::RemoveNodes(superseded.collect()), ChangeMembers::SetNodes(records)];
-    commit(core, view, ChangeMembers::Batch(steps)).await?;
-    tracing::info!(member = %id, address, "enrolled a member");
-    Ok(())
-}
-
-async fn remove(core: &Core, node: u32) -> Outcome {
-    let view = core.view();
-    if !by_node(view.membership()).contains_key(&node) {
-        return Ok(());
-    }
-    // Asked now: a voter that died a moment ago would still pass for alive.
-    let others =
-        view.membership().voter_ids().filter(|voter| *voter != core.me && voter.node != node);
-    let answers = join_all(others.map(|voter| ask(core, voter.node))).await;
-    let answering: BTreeSet<_> =
-        answers.into_iter().flatten().map(|seen| seen.id).chain([core.me]).collect();
-    let voters = voters_without(view.membership(), node, |voter| answering.contains(&voter))
-        .map_err(Refused)?;
-    if node == core.me.node {
-        // The caller asks again, and finds the next leader.
-        return transfer(core, None).await.and(Err(Unavailable));
-    }
-    let learners =
-        view.membership().non_write_voter_ids().filter(|learner| learner.node == node).collect();
-    let steps = vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::ReplaceAllVoters(voters)];
-    commit(core, &view, ChangeMembers::Batch(steps)).await?;
-    tracing::info!(node, "removed a member");
-    Ok(())
-}
-
-/// Hands the leadership to `to`, or else to the sound voter that is furthest along.
-pub(crate) async fn transfer(core: &Core, to: Option<u32>) -> Outcome {
-    if to == Some(core.me.node) {
-        return Ok(());
-    }
-    let target = successor(core, to).await.ok_or_else(|| {
-        Refused(match to {
-            Some(node) => format!(
-                "node {node} cannot lead: it must be a voter that is serving and has disk space"
-            ),
-            None => "no other voter can lead".into(),
+    /// Applies a change that was decided on `view`, unless the membership has moved on since.
+    async fn commit(&self, view: &View, change: ChangeMembers<MemberId, Member>) -> Outcome {
+        let unchanged =
+            Precondition::LastMembershipLogId { last_membership_log_id: *view.stored.log_id() };
+        let committed =
+            self.consensus.raft().change_membership_if(change, false, [unchanged]).await;
+        committed.map(drop).map_err(|error| {
+            tracing::debug!(%error, "a membership change did not go through");
+            Unavailable
         })
-    })?;
-    core.raft().trigger().transfer_leader(target).await.map_err(|_| Unavailable)?;
-    let mut views = core.view.subscribe();
-    let succeeded = views.wait_for(|view| view.leader.is_some_and(|leader| leader != core.me));
-    let leader = timeout(core.config.call_timeout(), succeeded)
-        .await
-        .ok()
-        .and_then(|view| view.ok()?.leader);
-    if leader.is_some_and(|leader| to.is_none() || leader == target) {
+    }
+
+    /// An announcement is believed only if the address in question leads to the disk that made it. A stray
+    /// process with a member's id must not push that member out.
+    async fn take_announcement(&self, id: MemberId, boot: u64, record: Member) -> Outcome {
+        let (view, node) = (self.consensus.view(), id.node);
+        if let Some(listed) = view.membership().get_node(&id).filter(|listed| **listed != record) {
+            let first = if id == self.consensus.me {
+                Ok(self.survey.describe())
+            } else {
+                introduce(&self.consensus, node, &listed.peer_address).await
+            };
+            if first.is_ok_and(|first| first.is_other_run_of(id, boot)) {
+                return Err(Refused(second_claimant(node, &listed.peer_address)));
+            }
+        }
+        let seen = match view.membership().get_node(&id) {
+            Some(listed) if *listed == record => return Ok(()),
+            Some(listed)
+                if listed.peer_address == record.peer_address || id == self.consensus.me =>
+            {
+                return self.enrol(&view, id, record).await;
+            }
+            Some(_) => introduce(&self.consensus, node, &record.peer_address)
+                .await
+                .map_err(|error| error.to_string()),
+            None if by_node(view.membership()).contains_key(&node) => self.survey.ask(node).await,
+            None => {
+                return Err(Refused(format!(
+                    "node {node} is not a member; `holdfast cluster add` makes it one"
+                )));
+            }
+        };
+        match seen {
+            Ok(seen) if (seen.id, seen.boot) == (id, boot) => self.enrol(&view, id, record).await,
+            Ok(_) => Err(Refused(format!("another process is already serving as node {node}"))),
+            Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
+        }
+    }
+
+    /// A store may go once a leader, confirmed without it, has all that it applied. A copy beside the real node keeps its
+    /// own, since nobody would refill it.
+    async fn allow_refill(&self, id: MemberId, boot: u64, tip: Option<Tip>) -> Outcome {
+        let node = id.node;
+        self.consensus.read_index_as_leader().await.ok_or(Unavailable)?;
+        if let Some(tip) = tip {
+            check_history(&self.consensus, id, boot, tip, None)
+                .await
+                .map_err(|it| Refused(it.to_string()))?;
+        }
+        match self.survey.ask(node).await {
+            Ok(seen) if (seen.id, seen.boot) == (id, boot) => Ok(()),
+            Ok(seen) => Err(Refused(second_claimant(node, &seen.record.peer_address))),
+            Err(cause) => Err(Refused(format!("the leader cannot reach node {node}: {cause}"))),
+        }
+    }
+
+    async fn add(&self, node: u32, address: String) -> Outcome {
+        if self.consensus.config.peers.is_empty() {
+            return Err(Refused(
+                "the leader has no peer port: restart it with its own address in --peers".into(),
+            ));
+        }
+        let view = self.consensus.view();
+        let members = by_node(view.membership());
+        let seen = introduce(&self.consensus, node, &address).await;
+        let Description { id, boot, record, .. } =
+            seen.map_err(|error| Refused(format!("cannot add node {node}: {error}")))?;
+        let first = if id == self.consensus.me && boot != self.consensus.memory.boot {
+            Some(self.consensus.own_record().peer_address)
+        } else {
+            self.survey.rival(id, boot).await
+        };
+        if let Some(first) = first {
+            return Err(Refused(second_claimant(node, &first)));
+        }
+        match members.get(&node) {
+            None if members.len() >= MAX_NODES => {
+                Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")))
+            }
+            Some((listed, at)) if *listed != id && self.disk.is_low_at(*listed).is_some() => {
+                Err(Refused(format!(
+                    "node {node} is already a member, and is running at {}",
+                    at.peer_address
+                )))
+            }
+            _ => self.enrol(&view, id, Member { peer_address: address, ..record }).await,
+        }
+    }
+
+    /// Updates a member's record, or lists a new disk as a learner for the steward to promote.
+    async fn enrol(&self, view: &View, id: MemberId, record: Member) -> Outcome {
+        let format = self.consensus.applied.borrow().format;
+        TooOld::check(format, record.newest_format)
+            .map_err(|error| Refused(format!("node {}: {error}", id.node)))?;
+        let superseded = view
+            .membership()
+            .non_write_voter_ids()
+            .filter(|learner| learner.node == id.node && *learner != id);
+        let address = record.peer_address.clone();
+        // The node's former disk gets the record too, so that a node has one address.
+        let disks = view.membership().voter_ids().filter(|voter| voter.node == id.node).chain([id]);
+        let records = disks.map(|disk| (disk, record.clone())).collect();
+        let steps = vec![
+            ChangeMembers::RemoveNodes(superseded.collect()),
+            ChangeMembers::SetNodes(records),
+        ];
+        self.commit(view, ChangeMembers::Batch(steps)).await?;
+        tracing::info!(member = %id, address, "enrolled a member");
         Ok(())
-    } else {
-        Err(Unavailable)
     }
-}
 
-/// A transfer cannot be called off, and one to a dead node costs an election timeout, so each is asked first.
-async fn successor(core: &Core, to: Option<u32>) -> Option<MemberId> {
-    let matched = core.inspect(|metrics| metrics.replication.clone()).unwrap_or_default();
-    let eligible = |voter: &MemberId| *voter != core.me && to.is_none_or(|node| voter.node == node);
-    let mut voters: Vec<_> = core.view().membership().voter_ids().filter(eligible).collect();
-    voters.sort_by_key(|voter| std::cmp::Reverse(matched.get(voter).copied().flatten()));
-    for voter in voters {
-        if disk::is_low(core, voter) != Some(true)
-            && let Ok(Ok(seen)) = timeout(core.config.recent_contact(), ask(core, voter.node)).await
-            && (seen.id == voter && seen.serving && seen.may_lead && !seen.disk_low)
+    async fn remove(&self, node: u32) -> Outcome {
+        let view = self.consensus.view();
+        if !by_node(view.membership()).contains_key(&node) {
+            return Ok(());
+        }
+        // Asked now: a voter that died a moment ago would still pass for alive.
+        let others = view
+            .membership()
+            .voter_ids()
+            .filter(|voter| *voter != self.consensus.me && voter.node != node);
+        let answers = join_all(others.map(|voter| self.survey.ask(voter.node))).await;
+        let answering: BTreeSet<_> =
+            answers.into_iter().flatten().map(|seen| seen.id).chain([self.consensus.me]).collect();
+        let voters = voters_without(view.membership(), node, |voter| answering.contains(&voter))
+            .map_err(Refused)?;
+        if node == self.consensus.me.node {
+            // The caller asks again, and finds the next leader.
+            return self.transfer(None).await.and(Err(Unavailable));
+        }
+        let learners = view
+            .membership()
+            .non_write_voter_ids()
+            .filter(|learner| learner.node == node)
+            .collect();
+        let steps =
+            vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::ReplaceAllVoters(voters)];
+        self.commit(&view, ChangeMembers::Batch(steps)).await?;
+        tracing::info!(node, "removed a member");
+        Ok(())
+    }
+
+    /// Hands the leadership to `to`, or else to the sound voter that is furthest along.
+    pub(crate) async fn transfer(&self, to: Option<u32>) -> Outcome {
+        if to == Some(self.consensus.me.node) {
+            return Ok(());
+        }
+        let target = self.successor(to).await.ok_or_else(|| {
+            Refused(match to {
+                Some(node) => format!(
+                    "node {node} cannot lead: it must be a voter that is serving and has disk space"
+                ),
+                None => "no other voter can lead".into(),
+            })
+        })?;
+        self.consensus.raft().trigger().transfer_leader(target).await.map_err(|_| Unavailable)?;
+        let mut views = self.consensus.view.subscribe();
+        let succeeded =
+            views.wait_for(|view| view.leader.is_some_and(|leader| leader != self.consensus.me));
+        let leader = timeout(self.consensus.config.call_timeout(), succeeded)
+            .await
+            .ok()
+            .and_then(|view| view.ok()?.leader);
+        if leader.is_some_and(|leader| to.is_none() || leader == target) {
+            Ok(())
+        } else {
+            Err(Unavailable)
+        }
+    }
+
+    /// A transfer cannot be called off, and one to a dead node costs an election timeout, so each is asked first.
+    async fn successor(&self, to: Option<u32>) -> Option<MemberId> {
+        let matched = self.consensus.matched();
+        let eligible = |voter: &MemberId| {
+            *voter != self.consensus.me && to.is_none_or(|node| voter.node == node)
+        };
+        let mut voters: Vec<_> =
+            self.consensus.view().membership().voter_ids().filter(eligible).collect();
+        voters.sort_by_key(|voter| std::cmp::Reverse(matched.get(voter).copied().flatten()));
+        for voter in voters {
+            if self.disk.is_low_at(voter) != Some(true)
+                && let Ok(Ok(seen)) =
+                    timeout(self.consensus.config.recent_contact(), self.survey.ask(voter.node))
+                        .await
+                && (seen.id == voter && seen.serving && seen.may_lead && !seen.disk_low)
+            {
+                return Some(voter);
+            }
+        }
+        None
+    }
+
+    /// While this node leads: promotes learners, finishes changes left half done, and turns new formats on.
+    pub(crate) async fn steward(self: Arc<Self>) {
+        loop {
+            // A learner has caught up when it holds all that was applied one interval ago.
+            let goal = self.consensus.applied.borrow().index;
+            sleep(STEWARD_INTERVAL).await;
+            if self.consensus.is_leader() {
+                let _one_at_a_time = self.changing.lock().await;
+                let _ = timeout(self.consensus.config.stall_timeout(), self.tend(goal)).await;
+            }
+        }
+    }
+
+    async fn tend(&self, goal: Option<u64>) -> Outcome {
+        let view = self.consensus.view();
+        let matched = self.consensus.matched();
+        let caught_up =
+            |id| matched.get(&id).copied().flatten().is_some_and(|last| Some(last.index) >= goal);
+        if let Some(voters) =
+            next_voters(view.membership(), caught_up, |id| self.disk.is_low_at(id).is_some())
         {
-            return Some(voter);
+            let nodes: Vec<u32> = voters.iter().map(|voter| voter.node).collect();
+            self.commit(&view, ChangeMembers::ReplaceAllVoters(voters)).await?;
+            tracing::info!(?nodes, "the voters changed");
         }
-    }
-    None
-}
-
-/// While this node leads: promotes learners, finishes changes left half done, and turns new formats on.
-pub(crate) async fn steward(core: Arc<Core>) {
-    loop {
-        // A learner has caught up when it holds all that was applied one interval ago.
-        let goal = core.applied.borrow().index;
-        sleep(STEWARD_INTERVAL).await;
-        if core.is_leader() {
-            let _one_at_a_time = core.changing.lock().await;
-            let _ = timeout(core.config.stall_timeout(), tend(&core, goal)).await;
+        let common = view.stored.nodes().map(|(_, member)| member.newest_format).min().unwrap_or(0);
+        if common > self.consensus.applied.borrow().format {
+            self.consensus
+                .raft()
+                .client_write(Command::UseFormat(common))
+                .await
+                .map_err(|_| Unavailable)?;
+            tracing::info!(
+                format = common,
+                "every member knows a newer format, which is now in use"
+            );
         }
+        Ok(())
     }
-}
-
-async fn tend(core: &Core, goal: Option<u64>) -> Outcome {
-    let view = core.view();
-    let matched = core.inspect(|metrics| metrics.replication.clone()).unwrap_or_default();
-    let caught_up =
-        |id| matched.get(&id).copied().flatten().is_some_and(|last| Some(last.index) >= goal);
-    if let Some(voters) =
-        next_voters(view.membership(), caught_up, |id| disk::is_low(core, id).is_some())
-    {
-        let nodes: Vec<u32> = voters.iter().map(|voter| voter.node).collect();
-        commit(core, &view, ChangeMembers::ReplaceAllVoters(voters)).await?;
-        tracing::info!(?nodes, "the voters changed");
-    }
-    let common = view.stored.nodes().map(|(_, member)| member.newest_format).min().unwrap_or(0);
-    if common > core.applied.borrow().format {
-        core.raft().client_write(Command::UseFormat(common)).await.map_err(|_| Unavailable)?;
-        tracing::info!(format = common, "every member knows a newer format, which is now in use");
-    }
-    Ok(())
 }

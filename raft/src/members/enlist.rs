@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use holdfast_storage::Error;
 
-use super::request::{Change, ask, receive};
-use crate::MembershipError;
-use crate::consensus::Core;
-use crate::peer::{OTHER_CLUSTER, is_lasting_refusal};
-use crate::survey::{Description, Sightings, describe};
+use super::Members;
+use crate::error::MembershipError;
+use crate::peer::{Change, Description, OTHER_CLUSTER, is_lasting_refusal};
+use crate::survey::Sightings;
 use crate::types::{Member, MemberId};
 
 #[derive(Debug, PartialEq)]
@@ -71,63 +70,6 @@ fn turned_away(peers: &Sightings) -> Option<String> {
     Some(format!("{advice}{refusal}"))
 }
 
-pub(crate) async fn enlist(core: Arc<Core>) {
-    loop {
-        core.survey.done.notified().await;
-        let view = core.view();
-        let listed = view.membership().get_node(&core.me) == Some(&core.own_record());
-        let standing = if listed && core.in_contact() {
-            None
-        } else if let Some(reason) = core.memory.forgotten() {
-            Some(refill(&core, reason).await)
-        } else if let Some(leader) = parted_from(core.me, &core.survey.sightings.lock()) {
-            Some(parted_histories(core.me.node, leader))
-        } else {
-            let own = describe(&core);
-            let next = next_move(&own, &core.survey.sightings.lock());
-            match next {
-                Move::Found(others) => found(&core, others).await.err(),
-                Move::Announce(through) => announce(&core, through)
-                    .await
-                    .or_else(|| turned_away(&core.survey.sightings.lock())),
-                Move::Wait(reason) => turned_away(&core.survey.sightings.lock()).or(Some(reason)),
-            }
-        };
-        if core.survey.set_standing(standing.clone())
-            && let Some(reason) = standing
-        {
-            tracing::info!(%reason, "not in the cluster yet");
-        }
-    }
-}
-
-async fn found(core: &Core, mut members: BTreeMap<MemberId, Member>) -> Result<(), String> {
-    // A cluster that grew from this node alone is not among its peers, but its leader keeps calling.
-    if members.is_empty() && !core.config.peers.is_empty() {
-        tokio::time::sleep(core.config.recent_contact()).await;
-    }
-    if core.survey.missed.lock().is_some_and(|at| at.elapsed() < core.config.lost_contact()) {
-        return Err(
-            "a running cluster counts this node as a member: list its nodes in --peers".into()
-        );
-    }
-    // The view may be a moment old, and the cluster's id must never change once there is a log.
-    let formed =
-        core.raft().with_raft_state(|raft| raft.membership_state.effective().log_id().is_some());
-    if formed.await != Ok(false) {
-        return Ok(());
-    }
-    members.insert(core.me, core.own_record());
-    let (cluster, nodes) = (rand::random(), members.len());
-    core.join(cluster).await.map_err(|error| error.to_string())?;
-    core.raft()
-        .initialize(members)
-        .await
-        .map_err(|error| format!("cannot found the cluster: {error}"))?;
-    tracing::info!(cluster = format_args!("{cluster:016x}"), nodes, "founded a new cluster");
-    Ok(())
-}
-
 /// The node that has found `me` to have a history of its own, if one has.
 fn parted_from(me: MemberId, peers: &Sightings) -> Option<u32> {
     peers.values().flatten().find(|seen| seen.parted.contains(&me)).map(|seen| seen.id.node)
@@ -142,45 +84,125 @@ pub(crate) fn parted_histories(one: u32, other: u32) -> String {
     )
 }
 
-/// Gives up the store of a node that has withdrawn, as one does a damaged one. Until a leader allows that, it may
-/// be the best copy left. Returns what it waits for.
-async fn refill(core: &Core, reason: &str) -> String {
-    let change = Change::Refill { id: core.me, boot: core.memory.boot, tip: core.memory.tip() };
-    let answering: Vec<u32> =
-        core.survey.sightings.lock().values().flatten().map(|seen| seen.id.node).collect();
-    let hindrance = match ask_leader(core, change, answering).await {
+impl Members {
+    pub(crate) async fn enlist(self: Arc<Self>) {
+        loop {
+            self.survey.done.notified().await;
+            let view = self.consensus.view();
+            let listed = view.membership().get_node(&self.consensus.me)
+                == Some(&self.consensus.own_record());
+            let standing = if listed && self.consensus.in_contact() {
+                None
+            } else if let Some(reason) = self.consensus.memory.forgotten() {
+                Some(self.refill(reason).await)
+            } else if let Some(leader) =
+                parted_from(self.consensus.me, &self.survey.sightings.lock())
+            {
+                Some(parted_histories(self.consensus.me.node, leader))
+            } else {
+                let own = self.survey.describe();
+                let next = next_move(&own, &self.survey.sightings.lock());
+                match next {
+                    Move::Found(others) => self.found(others).await.err(),
+                    Move::Announce(through) => self
+                        .announce(through)
+                        .await
+                        .or_else(|| turned_away(&self.survey.sightings.lock())),
+                    Move::Wait(reason) => {
+                        turned_away(&self.survey.sightings.lock()).or(Some(reason))
+                    }
+                }
+            };
+            if self.survey.set_standing(standing.clone())
+                && let Some(reason) = standing
+            {
+                tracing::info!(%reason, "not in the cluster yet");
+            }
+        }
+    }
+
+    async fn found(&self, mut members: BTreeMap<MemberId, Member>) -> Result<(), String> {
+        // A cluster that grew from this node alone is not among its peers, but its leader keeps calling.
+        if members.is_empty() && !self.consensus.config.peers.is_empty() {
+            tokio::time::sleep(self.consensus.config.recent_contact()).await;
+        }
+        if self
+            .survey
+            .missed
+            .lock()
+            .is_some_and(|at| at.elapsed() < self.consensus.config.lost_contact())
+        {
+            return Err(
+                "a running cluster counts this node as a member: list its nodes in --peers".into(),
+            );
+        }
+        // The view may be a moment old, and the cluster's id must never change once there is a log.
+        let formed = self
+            .consensus
+            .raft()
+            .with_raft_state(|raft| raft.membership_state.effective().log_id().is_some());
+        if formed.await != Ok(false) {
+            return Ok(());
+        }
+        members.insert(self.consensus.me, self.consensus.own_record());
+        let (cluster, nodes) = (rand::random(), members.len());
+        self.consensus.join(cluster).await.map_err(|error| error.to_string())?;
+        self.consensus
+            .raft()
+            .initialize(members)
+            .await
+            .map_err(|error| format!("cannot found the cluster: {error}"))?;
+        tracing::info!(cluster = format_args!("{cluster:016x}"), nodes, "founded a new cluster");
+        Ok(())
+    }
+
+    /// Gives up the store of a node that has withdrawn, as one does a damaged one. Until a leader allows that, it may
+    /// be the best copy left. Returns what it waits for.
+    async fn refill(&self, reason: &str) -> String {
+        let change = Change::Refill {
+            id: self.consensus.me,
+            boot: self.consensus.memory.boot,
+            tip: self.consensus.memory.tip(),
+        };
+        let answering: Vec<u32> =
+            self.survey.sightings.lock().values().flatten().map(|seen| seen.id.node).collect();
+        let hindrance = match self.ask_leader(change, answering).await {
         Ok(()) => {
-            core.store.fail(Error::Damaged(format!("this node has forgotten what it confirmed: {reason}")));
+            self.consensus.store.fail(Error::Damaged(format!("this node has forgotten what it confirmed: {reason}")));
             "it is being set aside".into()
         }
         Err(MembershipError::Refused(refusal)) => refusal,
-        Err(MembershipError::Unavailable) => turned_away(&core.survey.sightings.lock()).unwrap_or_else(|| {
+        Err(MembershipError::Unavailable) => turned_away(&self.survey.sightings.lock()).unwrap_or_else(|| {
             "it is refilled once the others have a leader. If they never will, see `holdfast recover`".into()
         }),
     };
-    format!("node {} has an outdated store: {hindrance}", core.me.node)
-}
-
-async fn ask_leader(core: &Core, change: Change, through: Vec<u32>) -> Result<(), MembershipError> {
-    let mut answer = receive(core, change.clone(), true).await;
-    for node in through {
-        if answer == Err(MembershipError::Unavailable) {
-            answer = ask(core, node, change.clone(), false).await;
-        }
+        format!("node {} has an outdated store: {hindrance}", self.consensus.me.node)
     }
-    answer
-}
 
-/// Returns the leader's reason if it refuses.
-async fn announce(core: &Core, through: Vec<u32>) -> Option<String> {
-    let change =
-        Change::Announce { id: core.me, boot: core.memory.boot, record: core.own_record() };
-    match ask_leader(core, change, through).await {
+    async fn ask_leader(&self, change: Change, through: Vec<u32>) -> Result<(), MembershipError> {
+        let mut answer = self.receive(change.clone(), true).await;
+        for node in through {
+            if answer == Err(MembershipError::Unavailable) {
+                answer = self.ask(node, change.clone(), false).await;
+            }
+        }
+        answer
+    }
+
+    /// Returns the leader's reason if it refuses.
+    async fn announce(&self, through: Vec<u32>) -> Option<String> {
+        let change = Change::Announce {
+            id: self.consensus.me,
+            boot: self.consensus.memory.boot,
+            record: self.consensus.own_record(),
+        };
+        match self.ask_leader(change, through).await {
         Err(MembershipError::Refused(reason)) => Some(reason),
-        Err(MembershipError::Unavailable) if core.cluster().is_none() => {
+        Err(MembershipError::Unavailable) if self.consensus.cluster().is_none() => {
             Some("this node is empty and its cluster has no leader; it will join when a majority is back".into())
         }
         _ => None,
+    }
     }
 }
 

@@ -1,28 +1,7 @@
 //! The rules for changing the membership.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use crate::types::{Member, MemberId, Membership};
-
-pub(super) type Voters = BTreeSet<MemberId>;
-
-/// Whether those who `count` are a majority of each set of voters.
-pub(crate) fn has_quorum(configs: &[Voters], count: impl Fn(MemberId) -> bool) -> bool {
-    configs
-        .iter()
-        .all(|voters| voters.iter().filter(|voter| count(**voter)).count() > voters.len() / 2)
-}
-
-/// One member for each node. While a node's new disk is catching up, that is the one.
-pub(crate) fn by_node(membership: &Membership) -> BTreeMap<u32, (MemberId, &Member)> {
-    let oldest_first = membership
-        .get_joint_config()
-        .iter()
-        .flatten()
-        .copied()
-        .chain(membership.non_write_voter_ids());
-    oldest_first.filter_map(|id| Some((id.node, (id, membership.get_node(&id)?)))).collect()
-}
+use crate::types::{MemberId, Membership};
+use crate::view::{Voters, has_quorum};
 
 /// The voters to move to next, if any: a change that was left half done is finished, and then a learner that
 /// has caught up becomes a voter, in the place of its node's former disk if there was one.

@@ -30,7 +30,7 @@ const TIP_NOTE: &str = "applied";
 const MAX_BOOTS: usize = 64;
 
 pub(crate) struct Memory {
-    me: MemberId,
+    pub(crate) me: MemberId,
     /// Names this run: the time of its start, or one more than the run before. A count would be the same for two
     /// starts from one copy.
     pub(crate) boot: u64,

@@ -8,25 +8,30 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::sleep;
 
-use super::frame::{Link, invalid};
+use super::frame::Link;
 use super::hello::{
     ALREADY_RUNNING, Callee, Hello, OTHER_CLUSTER, OTHER_PROTOCOL, PROTOCOL, Purpose, Welcome,
 };
 use super::{greet, socket};
-use crate::consensus::Core;
+use crate::consensus::Consensus;
+use crate::error::invalid;
 
 /// Connects to a peer. The membership and the settings may each know a newer address than the other, so both are
 /// tried. The membership's has a head start, since a copy of the node may answer at the other.
-pub(crate) async fn connect(core: &Core, to: Callee, purpose: Purpose) -> io::Result<Link> {
-    let addresses = core.addresses_of(to.node());
+pub(crate) async fn connect(
+    consensus: &Consensus,
+    to: Callee,
+    purpose: Purpose,
+) -> io::Result<Link> {
+    let addresses = consensus.addresses_of(to.node());
     let mut untried = addresses.iter();
     let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other(format!("no address is known for node {}", to.node()));
     loop {
-        attempts.extend(untried.next().map(|it| connect_at(core, it, to, purpose).boxed()));
+        attempts.extend(untried.next().map(|it| connect_at(consensus, it, to, purpose).boxed()));
         let attempt = tokio::select! {
             attempt = attempts.next() => attempt,
-            () = sleep(core.config.heartbeat * 2), if untried.len() > 0 => continue,
+            () = sleep(consensus.config.heartbeat * 2), if untried.len() > 0 => continue,
         };
         match attempt {
             None => return Err(failure),
@@ -43,27 +48,27 @@ pub(crate) fn is_lasting_refusal(cause: &str) -> bool {
     [OTHER_CLUSTER, OTHER_PROTOCOL, ALREADY_RUNNING].iter().any(|refusal| cause.contains(refusal))
 }
 
-pub(crate) async fn connect_at(
-    core: &Core,
+pub(super) async fn connect_at(
+    consensus: &Consensus,
     address: &str,
     to: Callee,
     purpose: Purpose,
 ) -> io::Result<Link> {
     let hello = Hello {
         protocol: PROTOCOL,
-        shard: core.shard,
-        cluster: core.config.cluster.or(core.cluster()),
-        from: core.me,
+        shard: consensus.shard(),
+        cluster: consensus.config.cluster.or(consensus.cluster()),
+        from: consensus.me,
         to,
         purpose,
     };
-    let attempt = within(core.config.call_timeout(), async {
-        let mut link = Link::new(socket::dial(&core.config, address).await?);
-        let greeting = postcard::to_stdvec(&greet::own(core)).map_err(invalid)?;
+    let attempt = within(consensus.config.call_timeout(), async {
+        let mut link = Link::new(socket::dial(&consensus.config, address).await?);
+        let greeting = postcard::to_stdvec(&greet::own(consensus)).map_err(invalid)?;
         link.writer.push(&hello, vec![greeting.into()])?;
         link.writer.flush().await?;
         let callee = link.reader.message::<Welcome>().await?.map_err(io::Error::other)?;
-        greet::take(core, &hello, &callee).await?;
+        greet::take(consensus, &hello, &callee).await?;
         Ok(link)
     });
     attempt.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))

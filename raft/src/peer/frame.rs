@@ -17,6 +17,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, WriteHalf};
 
+use crate::error::invalid;
+
 /// Room for the largest entry on top of a full batch.
 const MAX_FRAME: usize = 40 << 20;
 /// A connection's first frame is read before anything is known about its sender.
@@ -170,10 +172,6 @@ impl Writer {
         self.push(message, Vec::new())?;
         self.flush().await
     }
-}
-
-pub(crate) fn invalid(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
 #[cfg(test)]

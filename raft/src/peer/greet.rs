@@ -3,66 +3,79 @@
 use std::io;
 
 use super::hello::{Callee, Greeting, Hello};
-use crate::blocking;
-use crate::consensus::Core;
+use crate::consensus::Consensus;
 use crate::memory::{Logged, Tip, includes};
 use crate::store::era_at;
 use crate::types::{LeaderId, MemberId};
 
-pub(crate) fn own(core: &Core) -> Greeting {
-    Greeting { id: core.me, boot: core.memory.boot, heard: core.memory.marks(), applied: None }
+pub(super) fn own(consensus: &Consensus) -> Greeting {
+    Greeting {
+        id: consensus.me,
+        boot: consensus.memory.boot,
+        heard: consensus.memory.marks(),
+        applied: None,
+    }
 }
 
 /// The callee's side.
-pub(crate) async fn answer(core: &Core, hello: &Hello, caller: &Greeting) -> io::Result<Greeting> {
-    hear(core, hello, caller)?;
-    let Some(tip) = core.memory.tip().filter(|_| hello.purpose.is_a_leaders()) else {
-        return Ok(own(core));
+pub(crate) async fn answer(
+    consensus: &Consensus,
+    hello: &Hello,
+    caller: &Greeting,
+) -> io::Result<Greeting> {
+    hear(consensus, hello, caller)?;
+    let Some(tip) = consensus.memory.tip().filter(|_| hello.purpose.is_a_leaders()) else {
+        return Ok(own(consensus));
     };
-    let vote = core.raft().with_raft_state(|raft| raft.vote_ref().leader_id).await;
-    Ok(Greeting { applied: Some((tip, vote.map_err(io::Error::other)?)), ..own(core) })
+    let vote = consensus.raft().with_raft_state(|raft| raft.vote_ref().leader_id).await;
+    Ok(Greeting { applied: Some((tip, vote.map_err(io::Error::other)?)), ..own(consensus) })
 }
 
 /// The caller's side.
-pub(crate) async fn take(core: &Core, hello: &Hello, callee: &Greeting) -> io::Result<()> {
-    hear(core, hello, callee)?;
+pub(super) async fn take(
+    consensus: &Consensus,
+    hello: &Hello,
+    callee: &Greeting,
+) -> io::Result<()> {
+    hear(consensus, hello, callee)?;
     match callee.applied {
-        Some((tip, vote)) => check_history(core, callee.id, callee.boot, tip, Some(vote)).await,
+        Some((tip, vote)) => {
+            check_history(consensus, callee.id, callee.boot, tip, Some(vote)).await
+        }
         None => Ok(()),
     }
 }
 
-fn hear(core: &Core, hello: &Hello, other: &Greeting) -> io::Result<()> {
-    core.answer_to(other.id.node, &other.heard);
-    if matches!(hello.to, Callee::Member(_)) { core.memory.check() } else { Ok(()) }
+fn hear(consensus: &Consensus, hello: &Hello, other: &Greeting) -> io::Result<()> {
+    consensus.answer_to(other.id.node, &other.heard);
+    if matches!(hello.to, Callee::Member(_)) { consensus.memory.check() } else { Ok(()) }
 }
 
 /// Fails unless this node leads, and has what `member` has applied. A leader that is older than the member's `vote`
 /// need not have it, and the member will not follow that one.
 pub(crate) async fn check_history(
-    core: &Core,
+    consensus: &Consensus,
     member: MemberId,
     boot: u64,
     tip: Tip,
     vote: Option<LeaderId>,
 ) -> io::Result<()> {
     let index = tip.id.index;
-    let state = core.raft().with_raft_state(move |raft| {
+    let state = consensus.raft().with_raft_state(move |raft| {
         let is_purged = raft.log_ids.purged().is_some_and(|purged| index < purged.index);
         let absent = if is_purged { Logged::Purged } else { Logged::Nothing };
         (*raft.vote_ref(), raft.log_ids.get(index).map_or(absent, Logged::Entry))
     });
     let (own, logged) = state.await.map_err(io::Error::other)?;
-    if !own.is_committed() || own.leader_id.node_id != core.me {
+    if !own.is_committed() || own.leader_id.node_id != consensus.me {
         return Err(io::Error::other("this node no longer leads"));
     }
     if Some(own.leader_id) < vote {
         return Ok(());
     }
-    let store = core.store.clone();
-    let era = blocking(move || era_at(&store, index)).await?;
+    let era = consensus.store.run(move |store| era_at(store, index)).await?;
     let has_parted = !includes(tip, logged, era.map(|(_, era)| era));
-    if core.memory.set_parted(member, boot, has_parted) && has_parted {
+    if consensus.memory.set_parted(member, boot, has_parted) && has_parted {
         tracing::error!(
             node = member.node,
             entry = index,

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::sequence::{Sequences, Turn};
-use crate::ProposeError;
+use crate::error::ProposeError;
 
 /// Puts payloads into the log, and returns what the machine made of them.
 pub struct Proposer<R> {

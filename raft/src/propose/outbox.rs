@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use crate::ProposeError;
+use crate::config::MAX_PAYLOAD;
+use crate::error::ProposeError;
 use crate::machine::AnyReply;
 use crate::types::{MemberId, Proposal};
 
@@ -61,7 +62,7 @@ impl Outbox {
         Self { origin, boot, capacity, queues: Mutex::default(), ready: Notify::new() }
     }
 
-    pub(crate) fn push(
+    pub(super) fn push(
         &self,
         payload: Bytes,
         deadline: Instant,
@@ -71,7 +72,7 @@ impl Outbox {
             return Err(ProposeError::Unavailable);
         }
         let used = queues.bytes + queues.overdue_bytes;
-        if payload.len() > crate::MAX_PAYLOAD || used > 0 && used + cost(&payload) > self.capacity {
+        if payload.len() > MAX_PAYLOAD || used > 0 && used + cost(&payload) > self.capacity {
             return Err(ProposeError::Overloaded);
         }
         let (reply, outcome) = oneshot::channel();
@@ -85,7 +86,7 @@ impl Outbox {
     }
 
     /// Takes a proposal back, if it has not been sent.
-    pub(crate) fn withdraw(&self, ticket: u64) -> bool {
+    pub(super) fn withdraw(&self, ticket: u64) -> bool {
         let mut queues = self.queues.lock();
         let withdrawn = queues.waiting.remove(&ticket);
         withdrawn.map(|pending| queues.finish(pending, Err(ProposeError::Unavailable))).is_some()

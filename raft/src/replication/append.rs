@@ -14,12 +14,13 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
+use super::Replication;
 use crate::clock::wall_ms;
-use crate::consensus::Core;
+use crate::consensus::Consensus;
+use crate::disk::Disk;
+use crate::error::invalid;
 use crate::memory::{Mark, Marks};
-use crate::peer::connect::connect;
-use crate::peer::frame::{Link, invalid};
-use crate::peer::hello::{Callee, Purpose};
+use crate::peer::{Callee, Link, Purpose, connect};
 use crate::types::{LeaderId, MemberId, Types, take_payload, with_payload};
 
 /// The most that may be sent and unanswered, which bounds the follower's memory too.
@@ -48,8 +49,9 @@ struct Appended {
 }
 
 /// The leader's end.
-pub(crate) struct Appender {
-    core: Arc<Core>,
+pub(super) struct Appender {
+    consensus: Arc<Consensus>,
+    disk: Arc<Disk>,
     target: MemberId,
     purpose: Purpose,
     pipe: Option<Pipe>,
@@ -66,11 +68,17 @@ struct Pipe {
 }
 
 impl Appender {
-    pub(crate) fn new(core: Arc<Core>, target: MemberId, purpose: Purpose) -> Self {
-        Self { core, target, purpose, pipe: None }
+    pub(super) fn new(replication: &Replication, target: MemberId, purpose: Purpose) -> Self {
+        Self {
+            consensus: replication.consensus.clone(),
+            disk: replication.disk.clone(),
+            target,
+            purpose,
+            pipe: None,
+        }
     }
 
-    pub(crate) fn stream<S>(
+    pub(super) fn stream<S>(
         &mut self,
         requests: S,
     ) -> impl Stream<Item = io::Result<StreamAppendResult<Types>>>
@@ -103,11 +111,11 @@ impl Appender {
         }
         // openraft backs off inside the request stream, so dialling before polling it would spin.
         let Some(first) = next_request(requests).await else { return Ok(()) };
-        let link = connect(&self.core, Callee::Member(self.target), self.purpose).await?;
+        let link = connect(&self.consensus, Callee::Member(self.target), self.purpose).await?;
         let progress = Instant::now();
         let mut pipe =
             Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
-        pipe.push(first, &self.core, self.purpose)?;
+        pipe.push(first, &self.consensus, &self.disk, self.purpose)?;
         self.pipe = Some(pipe);
         Ok(())
     }
@@ -135,13 +143,13 @@ impl Appender {
                 reply = pipe.link.reader.message::<Appended>() => {
                     let Appended { result, wall_ms, disk_low, mark } = reply?;
                     if let Some(mark) = mark {
-                        self.core.memory.note(self.core.cluster(), self.target, mark);
+                        self.consensus.memory.note(self.consensus.cluster(), self.target, mark);
                     }
                     let (sent, size) = pipe.unanswered.pop_front().ok_or_else(|| invalid("a reply to no append"))?;
                     pipe.unanswered_bytes -= size;
                     pipe.progress = Instant::now();
-                    self.core.clocks.lock().record(self.target, wall_ms, sent, pipe.progress);
-                    self.core.disk.heard_from_follower(self.target, disk_low);
+                    self.consensus.clocks.lock().record(self.target, wall_ms, sent, pipe.progress);
+                    self.disk.heard_from_follower(self.target, disk_low);
                     match pipe.orphans.checked_sub(1) {
                         Some(left) => pipe.orphans = left,
                         None => return Ok(Some(result)),
@@ -149,10 +157,10 @@ impl Appender {
                 }
                 request = next_request(requests), if has_room && requests.is_some() => {
                     if let Some(request) = request {
-                        pipe.push(request, &self.core, self.purpose)?;
+                        pipe.push(request, &self.consensus, &self.disk, self.purpose)?;
                     }
                 }
-                () = sleep_until(pipe.progress + self.core.config.stall_timeout()), if !pipe.unanswered.is_empty() => {
+                () = sleep_until(pipe.progress + self.consensus.config.stall_timeout()), if !pipe.unanswered.is_empty() => {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
             }
@@ -172,16 +180,17 @@ impl Pipe {
     fn push(
         &mut self,
         mut request: AppendEntriesRequest<Types>,
-        core: &Core,
+        consensus: &Consensus,
+        disk: &Disk,
         purpose: Purpose,
     ) -> io::Result<()> {
-        core.memory.check()?;
+        consensus.memory.check()?;
         let payloads = request.entries.iter_mut().map(take_payload).collect();
         let append = Append {
             request,
-            quorum_age: core.contact_age(),
-            cluster_full: core.disk.cluster_full(),
-            heard: (purpose == Purpose::Heartbeats).then(|| heard_by_leader(core)),
+            quorum_age: consensus.contact_age(),
+            cluster_full: disk.cluster_full(),
+            heard: (purpose == Purpose::Heartbeats).then(|| heard_by_leader(consensus)),
         };
         let size = self.link.writer.push(&append, payloads)?;
         let now = Instant::now();
@@ -194,56 +203,58 @@ impl Pipe {
     }
 }
 
-fn heard_by_leader(core: &Core) -> Marks {
+fn heard_by_leader(consensus: &Consensus) -> Marks {
     // openraft counts the leader's own copy once that is synced, like any other.
-    let own = core.inspect(|metrics| {
-        let matched = metrics.replication.as_ref()?.get(&core.me)?;
-        Some(core.memory.mark(metrics.vote.leader_id, *matched))
+    let own = consensus.inspect(|metrics| {
+        let matched = metrics.replication.as_ref()?.get(&consensus.me)?;
+        Some(consensus.memory.mark(metrics.vote.leader_id, *matched))
     });
-    own.into_iter().for_each(|own| core.memory.note(core.cluster(), core.me, own));
-    core.memory.marks()
+    own.into_iter().for_each(|own| consensus.memory.note(consensus.cluster(), consensus.me, own));
+    consensus.memory.marks()
 }
 
-/// The follower's end. It keeps reading while earlier appends wait for the disk, so that one fsync serves
-/// many of them and a slow disk does not look like a silent leader.
-pub(crate) async fn follow(core: &Core, mut link: Link) -> io::Result<()> {
-    let mut appending = FuturesOrdered::new();
-    loop {
-        tokio::select! {
-            biased;
-            Some(result) = appending.next() => {
-                let (leader, result): (_, StreamAppendResult<Types>) = result?;
-                let mark = result.as_ref().ok().map(|matched| core.memory.mark(leader, *matched));
-                mark.into_iter().for_each(|mark| core.memory.note(core.cluster(), core.me, mark));
-                let reply = Appended { result, wall_ms: wall_ms(), disk_low: core.disk.is_low(), mark };
-                link.writer.push(&reply, Vec::new())?;
-            }
-            written = link.writer.write_some(), if !link.writer.is_idle() => written?,
-            frame = link.reader.frame::<Append>(), if appending.len() < WINDOW_APPENDS && link.writer.is_idle() => {
-                let (Append { mut request, quorum_age, cluster_full, heard }, payloads) = frame?;
-                if payloads.len() != request.entries.len() {
-                    return Err(invalid("an append's entries and payloads differ in number"));
+impl Replication {
+    /// The follower's end. It keeps reading while earlier appends wait for the disk, so that one fsync serves
+    /// many of them and a slow disk does not look like a silent leader.
+    pub(crate) async fn follow(&self, mut link: Link) -> io::Result<()> {
+        let mut appending = FuturesOrdered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(result) = appending.next() => {
+                    let (leader, result): (_, StreamAppendResult<Types>) = result?;
+                    let mark = result.as_ref().ok().map(|matched| self.consensus.memory.mark(leader, *matched));
+                    mark.into_iter().for_each(|mark| self.consensus.memory.note(self.consensus.cluster(), self.consensus.me, mark));
+                    let reply = Appended { result, wall_ms: wall_ms(), disk_low: self.disk.is_low(), mark };
+                    link.writer.push(&reply, Vec::new())?;
                 }
-                if !request.entries.is_empty() {
-                    core.disk.check_room()?;
+                written = link.writer.write_some(), if !link.writer.is_idle() => written?,
+                frame = link.reader.frame::<Append>(), if appending.len() < WINDOW_APPENDS && link.writer.is_idle() => {
+                    let (Append { mut request, quorum_age, cluster_full, heard }, payloads) = frame?;
+                    if payloads.len() != request.entries.len() {
+                        return Err(invalid("an append's entries and payloads differ in number"));
+                    }
+                    if !request.entries.is_empty() {
+                        self.disk.check_room()?;
+                    }
+                    heard.iter().for_each(|heard| self.consensus.memory.learn(self.consensus.cluster(), heard));
+                    self.consensus.heard_from_leader(quorum_age);
+                    self.disk.set_cluster_full(cluster_full);
+                    let entries = request.entries.into_iter().zip(payloads);
+                    request.entries = entries.map(|(entry, payload)| with_payload(entry, payload)).collect();
+                    // Unconstrained, so that the first poll always hands the request over and order is kept.
+                    appending.push_back(tokio::task::unconstrained(append(&self.consensus, request)));
                 }
-                heard.iter().for_each(|heard| core.memory.learn(core.cluster(), heard));
-                core.heard_from_leader(quorum_age);
-                core.disk.set_cluster_full(cluster_full);
-                let entries = request.entries.into_iter().zip(payloads);
-                request.entries = entries.map(|(entry, payload)| with_payload(entry, payload)).collect();
-                // Unconstrained, so that the first poll always hands the request over and order is kept.
-                appending.push_back(tokio::task::unconstrained(append(core, request)));
             }
         }
     }
 }
 
 async fn append(
-    core: &Core,
+    consensus: &Consensus,
     request: AppendEntriesRequest<Types>,
 ) -> io::Result<(LeaderId, StreamAppendResult<Types>)> {
     let leader = request.vote.leader_id;
-    let result = core.raft().append_entries(request).await.map_err(io::Error::other)?;
+    let result = consensus.raft().append_entries(request).await.map_err(io::Error::other)?;
     Ok((leader, result.map_err(StreamAppendError::from)))
 }

@@ -1,7 +1,7 @@
-//! openraft's view of the transport.
+//! Raft's own traffic: votes, appends and snapshots. This is the side that openraft calls.
 
-pub(crate) mod append;
-pub(crate) mod snapshot;
+mod append;
+mod snapshot;
 
 use std::io;
 use std::sync::Arc;
@@ -19,26 +19,37 @@ use openraft::raft::{
 use tokio::time::{Instant, sleep};
 
 use self::append::Appender;
-use crate::consensus::Core;
-use crate::members;
-use crate::peer::calls::{Ballot, Request, call};
-use crate::peer::hello::{Callee, Purpose};
+use crate::consensus::Consensus;
+use crate::counters::Counters;
+use crate::disk::Disk;
+use crate::life::Life;
+use crate::peer::{Ballot, Callee, Calls, Purpose, Request};
 use crate::store::{Snapshot, SnapshotData};
+use crate::survey::Survey;
 use crate::types::{Member, MemberId, Types, Vote};
 
 type Rpc<T> = Result<T, RPCError<Types>>;
 
-pub(crate) struct Network(pub(crate) Arc<Core>);
+pub(crate) struct Replication {
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) survey: Arc<Survey>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) life: Life,
+    pub(crate) counters: Counters,
+}
+
+pub(crate) struct Network(pub(crate) Arc<Replication>);
 
 impl Network {
     fn peer(&self, target: MemberId, member: &Member, purpose: Purpose) -> Peer {
         // openraft acts on a new membership a moment before the view shows it.
-        self.0.note_address(target.node, &member.peer_address);
+        self.0.consensus.note_address(target.node, &member.peer_address);
         Peer {
-            core: self.0.clone(),
+            replication: self.0.clone(),
             target,
             purpose,
-            appender: Appender::new(self.0.clone(), target, purpose),
+            appender: Appender::new(&self.0, target, purpose),
         }
     }
 }
@@ -56,29 +67,32 @@ impl openraft::RaftNetworkFactory<Types> for Network {
 }
 
 pub(crate) struct Peer {
-    core: Arc<Core>,
+    replication: Arc<Replication>,
     target: MemberId,
     purpose: Purpose,
     appender: Appender,
 }
 
-async fn ask_for_vote(
-    core: &Core,
-    target: MemberId,
-    request: &Request,
-) -> io::Result<VoteResponse<Types>> {
-    members::may_vote(core).await?;
-    // Winning with its vote would only depose the leader of a history that this node cannot lead.
-    if core.memory.parted().contains(&target) {
-        return Err(io::Error::other("its history has parted from this node's"));
+impl Replication {
+    async fn ask_for_vote(
+        &self,
+        target: MemberId,
+        request: &Request,
+    ) -> io::Result<VoteResponse<Types>> {
+        self.survey.may_vote().await?;
+        // Winning with its vote would only depose the leader of a history that this node cannot lead.
+        if self.consensus.memory.parted().contains(&target) {
+            return Err(io::Error::other("its history has parted from this node's"));
+        }
+        let (asked, limit) = (Instant::now(), self.consensus.config.call_timeout());
+        let Ballot { response, wall_ms, mark } =
+            self.calls.call(Callee::Member(target), request, limit).await?;
+        // So that a new leader can stamp its very first entry.
+        self.consensus.clocks.lock().record(target, wall_ms, asked, Instant::now());
+        mark.into_iter()
+            .for_each(|mark| self.consensus.memory.note(self.consensus.cluster(), target, mark));
+        Ok(response)
     }
-    let (asked, limit) = (Instant::now(), core.config.call_timeout());
-    let Ballot { response, wall_ms, mark } =
-        call(core, Callee::Member(target), request, limit).await?;
-    // So that a new leader can stamp its very first entry.
-    core.clocks.lock().record(target, wall_ms, asked, Instant::now());
-    mark.into_iter().for_each(|mark| core.memory.note(core.cluster(), target, mark));
-    Ok(response)
 }
 
 impl NetVote<Types> for Peer {
@@ -87,7 +101,10 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        ask_for_vote(&self.core, self.target, &Request::Vote(request)).await.map_err(unreachable)
+        self.replication
+            .ask_for_vote(self.target, &Request::Vote(request))
+            .await
+            .map_err(unreachable)
     }
 
     async fn pre_vote(
@@ -95,7 +112,10 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _option: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        ask_for_vote(&self.core, self.target, &Request::PreVote(request)).await.map_err(unreachable)
+        self.replication
+            .ask_for_vote(self.target, &Request::PreVote(request))
+            .await
+            .map_err(unreachable)
     }
 }
 
@@ -110,7 +130,7 @@ impl NetStreamAppend<Types> for Peer {
     {
         let results = match self.purpose {
             Purpose::Heartbeats => {
-                let beats = repeated(self.core.clone(), requests).boxed();
+                let beats = repeated(self.replication.consensus.clone(), requests).boxed();
                 self.appender.stream(beats).take(1).left_stream()
             }
             _ => self.appender.stream(requests).right_stream(),
@@ -123,14 +143,17 @@ impl NetStreamAppend<Types> for Peer {
 /// openraft sends no heartbeat while the last is unanswered, and an answer waits for the follower's disk. So a leader
 /// that has a quorum repeats it meanwhile, or a slow disk would look like a silent leader.
 fn repeated(
-    core: Arc<Core>,
+    consensus: Arc<Consensus>,
     mut heartbeat: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
 ) -> impl Stream<Item = AppendEntriesRequest<Types>> {
     let repeats = |beat| {
-        stream::unfold((core, beat), async |(core, beat): (Arc<Core>, AppendEntriesRequest<_>)| {
-            sleep(core.config.heartbeat).await;
-            core.in_contact().then(|| (beat.clone(), (core, beat)))
-        })
+        stream::unfold(
+            (consensus, beat),
+            async |(consensus, beat): (Arc<Consensus>, AppendEntriesRequest<_>)| {
+                sleep(consensus.config.heartbeat).await;
+                consensus.in_contact().then(|| (beat.clone(), (consensus, beat)))
+            },
+        )
     };
     let first = heartbeat.next().now_or_never().flatten();
     stream::iter(first.clone()).chain(stream::iter(first.map(repeats)).flatten())
@@ -143,7 +166,9 @@ impl NetTransferLeader<Types> for Peer {
         option: RPCOption,
     ) -> Rpc<TransferLeaderResponse<Types>> {
         let request = Request::TransferLeader(request);
-        call(&self.core, Callee::Member(self.target), &request, option.hard_ttl())
+        self.replication
+            .calls
+            .call(Callee::Member(self.target), &request, option.hard_ttl())
             .await
             .map_err(unreachable)
     }
@@ -161,7 +186,7 @@ impl NetSnapshot<Types> for Peer {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            sent = snapshot::send(&self.core, self.target, vote) => Ok(sent.map_err(unreachable)?),
+            sent = self.replication.send_snapshot(self.target, vote) => Ok(sent.map_err(unreachable)?),
         }
     }
 }

@@ -4,11 +4,11 @@ use holdfast_storage::{Result, Store, Txn};
 use openraft::{EntryPayload, RaftTypeConfig};
 
 use super::{Members, Progress, era_at};
-use crate::machine::{AnyMachine, AnyReply};
+use crate::error::TooOld;
+use crate::machine::{AnyMachine, AnyReply, Committed};
 use crate::memory::{Era, Eras};
 use crate::propose::Turn;
 use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};
-use crate::{Committed, TooOld};
 
 pub(super) struct Applying {
     pub(super) machine: AnyMachine,

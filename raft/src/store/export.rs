@@ -1,15 +1,13 @@
-//! Reads a consistent copy of the store on a thread of its own, a few chunks ahead of whoever takes them.
+//! Reads a consistent copy of the store, a few chunks ahead of whoever takes them.
 
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use holdfast_storage::{Result, Store};
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use holdfast_storage::{Export, Result};
+use tokio::sync::mpsc;
 use tokio::time::{Duration, Instant, sleep_until};
 
-use super::{Progress, SnapshotMeta, snapshot_meta};
+use super::{Progress, SnapshotMeta, StoreHandle, snapshot_meta};
 
 /// An export that nobody reads for this long is given up, since it keeps the disk from being freed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,7 +19,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(15);
 pub(crate) struct Exporting {
     pub(crate) meta: SnapshotMeta,
     pub(crate) progress: Progress,
-    /// `None` marks the end, so that a thread that died does not pass for one that finished.
+    /// `None` marks the end, so that an export that was given up does not pass for one that finished.
     chunks: mpsc::Receiver<Result<Option<Bytes>>>,
     bytes_per_second: u64,
     next_due: Instant,
@@ -30,28 +28,17 @@ pub(crate) struct Exporting {
 impl Exporting {
     /// Exports the state, and the entries from `first_entry` on that it points into.
     pub(crate) async fn start(
-        store: Arc<Store>,
+        store: &StoreHandle,
         first_entry: u64,
         bytes_per_second: u64,
     ) -> io::Result<Self> {
-        let (send_head, head) = oneshot::channel();
+        let begin = move |store: &holdfast_storage::Store| -> Result<_> {
+            let export = store.export(first_entry)?;
+            Ok((snapshot_meta(&export)?, Progress::load(&export)?, export))
+        };
+        let (meta, progress, export) = store.run(begin).await?;
         let (send, chunks) = mpsc::channel(2);
-        tokio::task::spawn_blocking(move || {
-            let export = match store.export() {
-                Ok(export) => export,
-                Err(error) => return drop(send_head.send(Err(error))),
-            };
-            let head = snapshot_meta(&export).and_then(|meta| Ok((meta, Progress::load(&export)?)));
-            let offer =
-                |item| Handle::current().block_on(send.send_timeout(item, IDLE_TIMEOUT)).is_ok();
-            if send_head.send(head).is_ok() {
-                match export.stream(first_entry, |chunk| offer(Ok(Some(chunk)))) {
-                    Ok(false) => {}
-                    ended => _ = offer(ended.map(|_| None)),
-                }
-            }
-        });
-        let (meta, progress) = head.await.map_err(io::Error::other)??;
+        tokio::spawn(read_ahead(store.clone(), export, send));
         Ok(Self { meta, progress, chunks, bytes_per_second, next_due: Instant::now() })
     }
 
@@ -64,6 +51,21 @@ impl Exporting {
         let cost = pause_after(chunk.as_ref().map_or(0, Bytes::len), self.bytes_per_second);
         self.next_due = (self.next_due + CREDIT).max(Instant::now()) - CREDIT + cost;
         Ok(chunk)
+    }
+}
+
+async fn read_ahead(
+    store: StoreHandle,
+    mut export: Export,
+    chunks: mpsc::Sender<Result<Option<Bytes>>>,
+) {
+    loop {
+        let chunk;
+        (chunk, export) = store.run(move |_| (export.next_chunk(), export)).await;
+        let is_last = !matches!(chunk, Ok(Some(_)));
+        if chunks.send_timeout(chunk, IDLE_TIMEOUT).await.is_err() || is_last {
+            return;
+        }
     }
 }
 

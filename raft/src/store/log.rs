@@ -6,13 +6,12 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
-use holdfast_storage::{Error, LogEntry, Result, Store};
+use holdfast_storage::{Error, LogEntry, Result};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 
-use super::{PURGED, VOTE, encode, read_meta};
-use crate::blocking;
+use super::{PURGED, StoreHandle, VOTE, encode, read_meta};
 use crate::types::{Entry, LogId, Types, Vote, take_payload, with_payload};
 
 /// About how much is read at a time, to replicate or to apply. openraft's own limits count only entries.
@@ -20,7 +19,7 @@ pub(super) const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    store: Arc<Store>,
+    store: StoreHandle,
     purged: Arc<Mutex<Option<LogId>>>,
 }
 
@@ -34,7 +33,7 @@ pub(super) fn from_stored(stored: LogEntry) -> Result<Entry> {
 }
 
 impl LogStore {
-    pub(crate) fn open(store: Arc<Store>) -> Result<Self> {
+    pub(crate) fn open(store: StoreHandle) -> Result<Self> {
         Ok(Self { purged: Arc::new(Mutex::new(read_meta(&store, PURGED)?)), store })
     }
 
@@ -84,10 +83,7 @@ impl LogStore {
     async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
         let stored = match self.store.cached_entries(indexes.clone(), max_bytes) {
             Some(cached) => cached,
-            None => {
-                let store = self.store.clone();
-                blocking(move || store.entries(indexes, max_bytes)).await?
-            }
+            None => self.store.run(move |store| store.entries(indexes, max_bytes)).await?,
         };
         stored
             .into_iter()
@@ -111,8 +107,7 @@ impl LogStore {
     }
 
     async fn write_meta(&self, name: &'static str, value: Vec<u8>) -> io::Result<()> {
-        let store = self.store.clone();
-        Ok(blocking(move || store.put_meta(name, &value)).await?)
+        Ok(self.store.run(move |store| store.put_meta(name, &value)).await?)
     }
 }
 
@@ -149,7 +144,7 @@ impl RaftLogReader<Types> for LogStore {
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
         let log = self.clone();
-        Ok(blocking(move || log.vote()).await?)
+        Ok(self.store.run(move |_| log.vote()).await?)
     }
 }
 
@@ -158,7 +153,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let log = self.clone();
-        Ok(blocking(move || log.state()).await?)
+        Ok(self.store.run(move |_| log.state()).await?)
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -179,8 +174,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let store = self.store.clone();
-        Ok(blocking(move || store.truncate_from(last.next_index())).await?)
+        Ok(self.store.run(move |store| store.truncate_from(last.next_index())).await?)
     }
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {

@@ -1,7 +1,9 @@
 //! openraft's log and state machine, on the store.
 
 mod applying;
+mod backup_file;
 mod export;
+mod handle;
 mod leap;
 mod log;
 pub mod offline;
@@ -14,9 +16,14 @@ use holdfast_storage::{Read, Result, Store, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::backup_file::BackupWriter;
+pub use self::backup_file::{BackupHeader, BackupReader};
 pub(crate) use self::export::Exporting;
+pub(crate) use self::handle::StoreHandle;
 pub(crate) use self::log::LogStore;
-pub(crate) use self::state::{Applied, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
+pub(crate) use self::state::{
+    Applied, Audience, Snapshot, SnapshotData, SnapshotMeta, StateMachine,
+};
 use crate::config::BASE_FORMAT;
 use crate::memory::{Era, Eras};
 use crate::propose::Sequences;

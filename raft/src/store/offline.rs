@@ -9,12 +9,15 @@ use openraft::{EntryPayload, LogIdOptionExt};
 
 use super::applying::{Applying, Effect};
 use super::log::{BATCH_BYTES, from_stored, to_stored};
-use super::{LogStore, PURGED, Progress, VOTE, encode, leap, read_meta, snapshot_meta};
+use super::{
+    BackupReader, LogStore, PURGED, Progress, StoreHandle, VOTE, encode, leap, read_meta,
+    snapshot_meta,
+};
 use crate::clock::wall_ms;
-use crate::machine::Erased;
-use crate::members::by_node;
+use crate::config::NEWEST_FORMAT;
+use crate::machine::{Erased, Machine};
 use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
-use crate::{BackupReader, Machine, NEWEST_FORMAT};
+use crate::view::by_node;
 
 /// Stands for a disk that has yet to announce itself.
 const NO_DISK: u64 = 0;
@@ -55,7 +58,7 @@ pub struct Summary {
 
 /// Describes a store.
 pub fn summarize(store: &Arc<Store>) -> Result<Summary> {
-    let log = LogStore::open(store.clone())?.state()?;
+    let log = LogStore::open(StoreHandle::offline(store))?.state()?;
     let progress = Progress::load(&store.read())?;
     Ok(Summary {
         cluster_format: progress.format,
@@ -80,7 +83,7 @@ pub fn verify(store: &Arc<Store>) -> Result<()> {
     while let Some(from) = cursor {
         cursor = store.scrub(from, usize::MAX)?;
     }
-    let log = LogStore::open(store.clone())?;
+    let log = LogStore::open(StoreHandle::offline(store))?;
     log.check_covers(Progress::load(&store.read())?.applied)?;
     let state = log.state()?;
     let (mut next, end) = (state.last_purged_log_id.next_index(), state.last_log_id.next_index());
@@ -92,7 +95,9 @@ pub fn verify(store: &Arc<Store>) -> Result<()> {
             next += 1;
         }
     }
-    store.export()?.stream(0, |_| true).map(drop)
+    let mut export = store.export(0)?;
+    while export.next_chunk()?.is_some() {}
+    Ok(())
 }
 
 /// Fills an empty store from a backup, and [`refound`]s the cluster on it.
@@ -102,7 +107,9 @@ pub fn restore(
     peers: &BTreeMap<u32, String>,
     machine: impl Machine,
 ) -> io::Result<()> {
-    store.install(store.stage(backup.chunks())?, &[])?;
+    let mut staging = store.stage()?;
+    backup.chunks().try_for_each(|chunk| staging.write(&chunk?))?;
+    store.install(staging.finish()?, &[])?;
     let applied = Progress::load(&store.read())?
         .applied
         .ok_or_else(|| io::Error::other("the backup is empty"))?;
@@ -135,7 +142,7 @@ pub fn refound(
     let membership =
         Membership::new(vec![[me].into()], members).expect("the one voter has a record");
 
-    let last = LogStore::open(store.clone())?.state()?.last_log_id;
+    let last = LogStore::open(StoreHandle::offline(store))?.state()?.last_log_id;
     let voted = read_meta::<Vote>(store, VOTE)?.map(|vote| vote.leader_id.term);
     let vote = Vote::new(voted.max(last.map(|last| last.leader_id.term)).unwrap_or(0) + 1, me);
     store.set_cluster(rand::random())?;
@@ -176,9 +183,8 @@ fn apply_the_rest(store: &Store, state: &mut Applying) -> Result<()> {
 }
 
 pub(super) fn append_synced(store: &Store, entries: Vec<Entry>) -> Result<()> {
-    let (synced, wait) = std::sync::mpsc::channel();
-    store.append(entries.into_iter().map(to_stored).collect(), move |it| _ = synced.send(it));
-    wait.recv().expect("the store answers every append")
+    store.append(entries.into_iter().map(to_stored).collect(), drop);
+    store.sync()
 }
 
 #[cfg(test)]

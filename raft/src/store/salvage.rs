@@ -13,7 +13,7 @@ use openraft::{EntryPayload, LogIdOptionExt};
 use super::log::{BATCH_BYTES, from_stored};
 use super::offline::{append_synced, members, refound};
 use super::{PURGED, Progress, encode, leap};
-use crate::Machine;
+use crate::machine::Machine;
 use crate::memory::last_applied;
 use crate::types::{Command, Entry, LogId, Vote};
 

@@ -12,15 +12,18 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::watch;
 
 use super::applying::{Applying, Effect};
 use super::log::BATCH_BYTES;
-use super::{PURGED, Progress, encode, snapshot_meta};
-use crate::consensus::Core;
+use super::{PURGED, Progress, StoreHandle, encode, snapshot_meta};
+use crate::error::TooOld;
+use crate::life::Life;
 use crate::machine::{AnyMachine, AnyReply};
-use crate::memory::Tip;
+use crate::memory::{Memory, Tip};
+use crate::propose::Outbox;
 use crate::types::{Command, Entry, LogId, Proposal, StoredMembership, Types};
-use crate::{TooOld, blocking};
 
 /// Keeps one transaction, and the wait of the first reply in it, short.
 const BATCH_ENTRIES: usize = 1024;
@@ -38,21 +41,40 @@ pub(crate) struct Applied {
     pub(crate) format: u32,
 }
 
-pub(crate) struct StateMachine(Arc<Mutex<Applier>>);
+/// Those who are told what has been applied.
+pub(crate) struct Audience {
+    pub(crate) applied: watch::Sender<Applied>,
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) snapshots: Counter,
+    /// Is failed by a format that is too new.
+    pub(crate) life: Life,
+}
+
+pub(crate) struct StateMachine {
+    store: StoreHandle,
+    applier: Arc<Mutex<Applier>>,
+}
 
 struct Applier {
-    core: Arc<Core>,
+    store: StoreHandle,
+    audience: Audience,
     state: Applying,
     /// Replies to this node's own proposals, held until their batch is published.
     replies: Vec<(u64, AnyReply)>,
 }
 
 impl StateMachine {
-    pub(crate) fn open(core: Arc<Core>, machine: AnyMachine) -> Result<Self> {
-        let state = Applying::new(&core.store, machine, core.config.newest_format)?;
-        let mut applier = Applier { core, state, replies: Vec::new() };
+    pub(crate) fn open(
+        store: StoreHandle,
+        machine: AnyMachine,
+        newest_format: u32,
+        audience: Audience,
+    ) -> Result<Self> {
+        let state = Applying::new(&store, machine, newest_format)?;
+        let mut applier = Applier { store: store.clone(), audience, state, replies: Vec::new() };
         applier.release();
-        Ok(Self(Arc::new(Mutex::new(applier))))
+        Ok(Self { store, applier: Arc::new(Mutex::new(applier)) })
     }
 
     /// Runs `work` on a thread that may block. Its failure faults the store.
@@ -60,16 +82,15 @@ impl StateMachine {
         &self,
         work: impl FnOnce(&mut Applier) -> Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let applier = self.0.clone();
-        blocking(move || {
-            let mut applier = applier.lock();
-            work(&mut applier).map_err(|error| applier.core.store.fail(error).into())
-        })
-        .await
+        let applier = self.applier.clone();
+        Ok(self
+            .store
+            .run(move |store| work(&mut applier.lock()).map_err(|error| store.fail(error)))
+            .await?)
     }
 
     async fn meta(&self) -> io::Result<SnapshotMeta> {
-        self.with(|applier| snapshot_meta(&applier.core.store.read())).await
+        self.with(|applier| snapshot_meta(&applier.store.read())).await
     }
 
     async fn apply_batch(&self, batch: Vec<EntryResponder<Types>>) -> io::Result<()> {
@@ -82,8 +103,7 @@ impl StateMachine {
 
 impl Applier {
     fn apply(&mut self, entries: Vec<Entry>) -> Result<Result<(), TooOld>> {
-        let core = self.core.clone();
-        let (store, outbox) = (&core.store, &core.outbox);
+        let (store, outbox) = (self.store.clone(), self.audience.outbox.clone());
         let is_ours = |it: &Proposal| (it.origin, it.boot) == (outbox.origin, outbox.boot);
         let (mut txn, mut bytes) = (store.txn(), 0);
         for mut entry in entries {
@@ -100,7 +120,7 @@ impl Applier {
                 Effect::Ran(it, reply) if is_ours(&it) => self.replies.push((it.seq, reply)),
                 Effect::Early(it) if is_ours(&it) => outbox.came_early(it.pass),
                 Effect::TooOld(too_old) => {
-                    core.fail(too_old);
+                    self.audience.life.fail(too_old);
                     return Ok(Err(too_old));
                 }
                 Effect::Ran(..) | Effect::Early(_) | Effect::None => {}
@@ -118,30 +138,29 @@ impl Applier {
     /// Lets proposers and barriers go on. The machine must have published.
     fn release(&mut self) {
         let Progress { format, applied, time_ms, .. } = self.state.progress;
-        self.core.applied.send_replace(Applied { index: applied.index(), time_ms, format });
+        self.audience.applied.send_replace(Applied { index: applied.index(), time_ms, format });
         for (seq, reply) in self.replies.drain(..) {
-            self.core.outbox.applied(seq, Some(reply));
+            self.audience.outbox.applied(seq, Some(reply));
         }
         if let Some(id) = applied {
             let first_ms = self.state.era.and_then(|(_, era)| era.first_ms);
-            self.core.memory.applied(self.core.cluster(), Tip { id, first_ms });
+            self.audience.memory.applied(self.store.identity().cluster, Tip { id, first_ms });
         }
     }
 
     fn install(&mut self, staged: Staged, last: Option<LogId>) -> Result<()> {
-        let core = self.core.clone();
         // The pointer moves in the same step, or a crash would leave a state beyond the log.
         let purged = last.map(|last| encode(&last));
-        core.store.install(staged, purged.as_deref().map(|purged| (PURGED, purged)).as_slice())?;
-        self.state.reload(&core.store)?;
+        self.store.install(staged, purged.as_deref().map(|purged| (PURGED, purged)).as_slice())?;
+        self.state.reload(&self.store)?;
         self.release();
-        if let Some(seq) = self.state.progress.sequences.last(core.outbox.origin, core.outbox.boot)
-        {
-            core.outbox.applied(seq, None);
+        let outbox = &self.audience.outbox;
+        if let Some(seq) = self.state.progress.sequences.last(outbox.origin, outbox.boot) {
+            outbox.applied(seq, None);
         }
         // The snapshot may have passed over the copies that would have shown a gap.
-        core.outbox.rewind();
-        core.counters.snapshots_installed.inc();
+        outbox.rewind();
+        self.audience.snapshots.inc();
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
-use holdfast_storage::{Changes, DataDir, Options, Result, Store, Txn};
+use holdfast_storage::{Changes, DataDir, Options, Result, Txn};
 use openraft::entry::RaftEntry;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::storage::{EntryResponder, RaftLogStorageExt, RaftStateMachine};
@@ -12,11 +12,14 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{RaftLogReader, StorageError};
 use tempfile::TempDir;
 
-use super::{Exporting, LogStore, Snapshot, SnapshotData, SnapshotMeta, StateMachine};
-use crate::consensus::Core;
-use crate::machine::Erased;
+use super::{
+    Audience, Exporting, LogStore, Snapshot, SnapshotData, SnapshotMeta, StateMachine, StoreHandle,
+};
+use crate::config::NEWEST_FORMAT;
+use crate::machine::{Committed, Erased, Machine};
+use crate::memory::Memory;
+use crate::propose::Outbox;
 use crate::types::{Entry, LogId, StoredMembership, Types};
-use crate::{Committed, Config, Machine};
 
 struct Idle;
 
@@ -37,7 +40,7 @@ impl Machine for Idle {
 }
 
 /// The suite hands one machine's snapshot straight to another, so this does the transport's part.
-struct Shipping(StateMachine, Arc<Store>);
+struct Shipping(StateMachine, StoreHandle);
 
 impl RaftStateMachine<Types> for Shipping {
     type SnapshotData = SnapshotData;
@@ -70,13 +73,13 @@ impl RaftStateMachine<Types> for Shipping {
         let Some(Snapshot { meta, .. }) = self.0.get_current_snapshot().await? else {
             return Ok(None);
         };
-        let (mut export, mut chunks) =
-            (Exporting::start(self.1.clone(), 0, u64::MAX).await?, Vec::new());
+        let (mut export, mut staging) =
+            (Exporting::start(&self.1, 0, u64::MAX).await?, self.1.stage()?);
         assert_eq!(export.meta, meta);
         while let Some(chunk) = export.next_chunk().await? {
-            chunks.push(Ok(chunk));
+            staging.write(&chunk)?;
         }
-        Ok(Some(Snapshot { meta, snapshot: Some(self.1.stage(chunks)?) }))
+        Ok(Some(Snapshot { meta, snapshot: Some(staging.finish()?) }))
     }
 }
 
@@ -86,9 +89,15 @@ impl StoreBuilder<Types, LogStore, Shipping, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, LogStore, Shipping), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
-        let memory = crate::memory::Memory::open(&store, None, None, 1).unwrap();
-        let core = Arc::new(Core::new(Config::default(), store.clone(), memory));
-        let state = StateMachine::open(core, Box::new(Erased(Idle))).unwrap();
+        let audience = Audience {
+            applied: Default::default(),
+            outbox: Arc::new(Outbox::new(Default::default(), 1, 0)),
+            memory: Arc::new(Memory::open(&store, None, None, 1).unwrap()),
+            snapshots: Default::default(),
+            life: Default::default(),
+        };
+        let (store, machine) = (StoreHandle::offline(&store), Box::new(Erased(Idle)));
+        let state = StateMachine::open(store.clone(), machine, NEWEST_FORMAT, audience).unwrap();
         Ok((dir, LogStore::open(store.clone()).unwrap(), Shipping(state, store)))
     }
 }

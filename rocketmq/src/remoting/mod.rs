@@ -65,8 +65,8 @@ struct Node {
 }
 
 impl Remoting {
-    /// For the sockets of [`serve`](Self::serve), so that they end in a reset, also when the process is killed.
-    pub const LINGER: Option<Duration> = Some(Duration::ZERO);
+    /// The sockets of [`serve`](Self::serve) are to end in a reset, also when the process is killed.
+    pub const ENDS_IN_RESET: bool = true;
 
     /// Whether a connection's first byte can be this protocol's: the high one of a length below 32 MiB.
     pub fn may_open_with(byte: u8) -> bool {

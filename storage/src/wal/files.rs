@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{verdict::Wal, writes};
-use crate::{Error, Result};
+use super::verdict::Wal;
+use crate::error::{Error, Result};
 
 /// The path and the bytes of the manifest in use.
 pub(crate) fn manifest(folder: &Path) -> Result<(PathBuf, Vec<u8>)> {
@@ -21,11 +21,7 @@ pub(crate) fn manifest(folder: &Path) -> Result<(PathBuf, Vec<u8>)> {
 
 /// The WALs from number `oldest` on. Given a `disk`, only writes with its stamp count.
 pub(crate) fn wals(folder: &Path, oldest: u64, disk: Option<u64>) -> io::Result<Vec<Wal>> {
-    let read = |(number, path)| {
-        let file = fs::read(path)?;
-        let writes = writes::read(&file, disk).map(|(write, _)| write).collect();
-        Ok(Wal { number, size: file.len(), writes })
-    };
+    let read = |(number, path)| Ok(Wal::read(number, &fs::read(path)?, disk));
     numbered(folder, "log")?.split_off(&oldest).into_iter().map(read).collect()
 }
 

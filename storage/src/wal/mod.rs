@@ -12,13 +12,15 @@ pub(crate) mod verdict;
 pub(crate) mod writes;
 
 use std::{
-    fs::{self, File},
-    io::{self, Seek, SeekFrom},
+    io,
     path::{Path, PathBuf},
 };
 
 use self::{manifest::Manifest, verdict::Wal};
-use crate::{Error, Result, dir};
+use crate::{
+    error::{Error, Result},
+    files::{Files, SHARED},
+};
 
 /// The files of a store, as a crash or a stop left them.
 pub(crate) struct Survey {
@@ -40,26 +42,35 @@ impl Survey {
             )));
         }
         let wals = files::wals(folder, manifest.oldest_wal, disk)?;
-        let lengths = verdict::judge(&manifest, &wals, marked).map_err(Error::Damaged)?;
+        let mut survey = Self::of_wals(folder, &manifest, wals, marked)?;
+        survey.torn.extend((manifest.whole < edits.len()).then_some((path, manifest.whole)));
+        Ok(survey)
+    }
+
+    pub(crate) fn of_wals(
+        folder: &Path,
+        manifest: &Manifest,
+        wals: Vec<Wal>,
+        marked: u64,
+    ) -> Result<Self> {
+        let lengths = verdict::judge(manifest, &wals, marked).map_err(Error::Damaged)?;
         let torn = wals.iter().zip(lengths).filter(|(wal, whole)| *whole < wal.size);
-        let mut torn: Vec<_> =
-            torn.map(|(wal, whole)| (files::wal_path(folder, wal.number), whole)).collect();
-        torn.extend((manifest.whole < edits.len()).then_some((path, manifest.whole)));
+        let torn = torn.map(|(wal, whole)| (files::wal_path(folder, wal.number), whole)).collect();
         Ok(Self { wals, torn })
     }
 
     /// Moves the torn tails into a new folder in `shard_dir`. Safe to interrupt.
-    pub(crate) fn drop_tails(self, shard_dir: &Path) -> Result<()> {
+    pub(crate) fn drop_tails(self, files: &dyn Files, shard_dir: &Path) -> Result<()> {
         if self.torn.is_empty() {
             return Ok(());
         }
-        let kept_in = dir::unused(shard_dir, "torn-");
-        fs::create_dir(&kept_in)?;
-        dir::sync_parent(&kept_in)?;
+        let kept_in = files.unused(shard_dir, "torn-");
+        files.create_dir(&kept_in, SHARED)?;
+        files.sync_parent(&kept_in)?;
         for (path, whole) in self.torn.into_iter().rev() {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let kept = kept_in.join(format!("{name}-from-{whole}"));
-            let bytes = move_tail(&path, whole as u64, &kept)?;
+            let bytes = move_tail(files, &path, whole, &kept)?;
             tracing::warn!(
                 file = %name,
                 bytes,
@@ -71,13 +82,11 @@ impl Survey {
     }
 }
 
-fn move_tail(path: &Path, from: u64, to: &Path) -> io::Result<u64> {
-    let (mut file, mut copy) =
-        (File::options().read(true).write(true).open(path)?, File::create(to)?);
-    file.seek(SeekFrom::Start(from))?;
-    let bytes = io::copy(&mut file, &mut copy)?;
-    copy.sync_all()?;
-    dir::sync_parent(to)?;
-    file.set_len(from)?;
-    file.sync_all().map(|()| bytes)
+fn move_tail(files: &dyn Files, path: &Path, from: usize, to: &Path) -> io::Result<usize> {
+    let tail = files.read(path)?.split_off(from);
+    files.write(to, &tail)?;
+    files.sync_parent(to)?;
+    let file = files.open(path)?;
+    file.set_len(from as u64)?;
+    file.sync().map(|()| tail.len())
 }

@@ -10,7 +10,7 @@
 
 use std::borrow::Cow;
 
-const BLOCK: usize = 32 << 10;
+pub(crate) const BLOCK: usize = 32 << 10;
 const HEADER: usize = 7;
 const WHOLE: u8 = 1;
 const FIRST: u8 = 2;

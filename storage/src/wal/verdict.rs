@@ -3,7 +3,10 @@
 //! The WALs are good up to the first write that is missing. Whatever follows may go, unless something shows that
 //! the missing write was synced: the store's marks, the manifest, or the stamp of a write beyond it.
 
-use super::{manifest::Manifest, writes::Write};
+use super::{
+    manifest::Manifest,
+    writes::{self, Write},
+};
 
 /// A WAL that the store still needs.
 #[derive(Debug)]
@@ -11,6 +14,17 @@ pub(crate) struct Wal {
     pub(crate) number: u64,
     pub(crate) size: usize,
     pub(crate) writes: Vec<Write>,
+}
+
+impl Wal {
+    /// Given a `disk`, only writes with its stamp count.
+    pub(crate) fn read(number: u64, file: &[u8], disk: Option<u64>) -> Self {
+        Self {
+            number,
+            size: file.len(),
+            writes: writes::read(file, disk).map(|(write, _)| write).collect(),
+        }
+    }
 }
 
 /// How many bytes of each WAL can be replayed without passing a hole, and the sequence number that they reach.

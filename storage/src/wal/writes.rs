@@ -10,13 +10,12 @@
 
 use std::borrow::Cow;
 
-use rocksdb::WriteBatch;
-
 use super::records;
 
 const HEADER: usize = 12;
 /// RocksDB's tag for a comment, and its length.
 const PREFIX: [u8; 2] = [3, 20];
+const STAMP_BYTES: usize = PREFIX.len() + 20;
 
 /// What was known when a write was made, in sequence numbers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,10 +27,18 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub(crate) fn seal(self, batch: &mut WriteBatch, disk: u64) {
+    /// The comment with which a write that has none yet is to end.
+    pub(crate) fn comment_on(self, write: &[u8], disk: u64) -> Vec<u8> {
         let numbers = [self.synced, self.state].map(u64::to_le_bytes).concat();
-        let checksum = checksum(disk, &[&batch.data()[HEADER..], &PREFIX, &numbers]);
-        batch.put_log_data([&numbers[..], &checksum].concat());
+        [&numbers[..], &checksum(disk, &[&write[HEADER..], &PREFIX, &numbers])].concat()
+    }
+
+    /// A whole write of `count` operations.
+    pub(crate) fn write(self, first: u64, count: u32, operations: &[u8], disk: u64) -> Vec<u8> {
+        let mut write = [&first.to_le_bytes()[..], &count.to_le_bytes(), operations].concat();
+        let comment = self.comment_on(&write, disk);
+        write.extend(PREFIX.into_iter().chain(comment));
+        write
     }
 
     fn of(write: &[u8], disk: u64) -> Option<Self> {
@@ -40,6 +47,11 @@ impl Stamp {
         let (synced, state) = (u64::from_le_bytes(*rest.last_chunk()?), u64::from_le_bytes(*state));
         (checksum(disk, &[covered]) == *stored).then_some(Self { synced, state })
     }
+}
+
+/// Those of a write that has a stamp.
+pub(crate) fn operations(write: &[u8]) -> &[u8] {
+    &write[HEADER..write.len() - STAMP_BYTES]
 }
 
 fn checksum(disk: u64, parts: &[&[u8]]) -> [u8; 4] {

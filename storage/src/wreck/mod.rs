@@ -4,23 +4,27 @@ mod scratch;
 mod sift;
 
 use std::{
-    fs, mem,
+    fs,
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, ReadOptions, WriteBatch};
+use rocksdb::ColumnFamily;
 
 use self::scratch::Scratch;
 use crate::{
-    Identity, LogEntry, Note, Read, Result, Store,
-    db::{self, Family},
-    format1, journal,
-    log::index_of,
-    reclaim::Pins,
-    rows::bounded,
-    table::{Raw, RawRow, RawValue},
+    engine::{self, Batch, Family, Rows, Span, index_of},
+    error::Result,
+    files::Os,
+    format1,
+    identity::Identity,
+    journal,
+    log::LogEntry,
+    note::Note,
+    pins::Pins,
+    store::Store,
+    table::{Raw, RawRow, RawValue, Read},
 };
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -57,10 +61,10 @@ pub struct Copied {
 
 impl Wreck {
     pub(crate) fn open(shard_dir: &Path, folder: PathBuf) -> Result<Self> {
-        let (identity, folder) = (Identity::read(shard_dir).ok(), Litter(folder));
+        let (identity, folder) = (Identity::read(&Os, shard_dir).ok(), Litter(folder));
         let disk = identity.as_ref().and_then(format1::stamping_disk);
-        let scratch = Scratch::build(&shard_dir.join(db::FOLDER), &folder.0, disk)?;
-        let marked = identity.map_or(0, |identity| journal::marked(shard_dir, &identity));
+        let scratch = Scratch::build(&shard_dir.join(engine::FOLDER), &folder.0, disk)?;
+        let marked = identity.map_or(0, |identity| journal::marked(&Os, shard_dir, &identity));
         Ok(Self { scratch, shard_dir: shard_dir.into(), marked, _folder: folder })
     }
 
@@ -71,7 +75,7 @@ impl Wreck {
 
     /// Whether every row of the state can be read, leaving the expiring tables aside.
     pub fn state_is_whole(&self) -> bool {
-        self.visit(Family::State, ReadOptions::default(), |_, _| Ok(true)).is_ok()
+        self.visit(Family::State, Span::default(), |_, _| Ok(true)).is_ok()
     }
 
     /// A [`Store::meta`] value.
@@ -81,7 +85,7 @@ impl Wreck {
 
     /// The value of a [`Store::note`], if it can be read.
     pub fn noted<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
-        Note::open(&self.shard_dir, name).ok()?.found()
+        Note::open(&Os, &self.shard_dir.join(name)).ok()?.found()
     }
 
     /// The entry with this index, if it is there and whole.
@@ -150,22 +154,26 @@ impl Wreck {
 
     /// Copies the state, which must be whole, and the entries that it pins into an empty store.
     pub fn copy_state(&self, to: &Store) -> Result<Copied> {
-        let (mut copied, mut batch) = (Copied::default(), WriteBatch::default());
+        let (log, mut copied) = (&to.state.log, Copied::default());
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let drain = |rows: &mut Vec<(Family, Vec<u8>, Vec<u8>)>, batch: &mut dyn Batch| {
+            rows.drain(..).for_each(|(family, key, value)| batch.put(family, &key, &value));
+        };
         let mut put = |family, key: &[u8], value: &[u8]| {
-            batch.put_cf(to.db.family(family), key, value);
-            if batch.size_in_bytes() >= BATCH_BYTES {
-                to.log.journal.turn().write(mem::take(&mut batch))?;
+            rows.push((family, key.into(), value.into()));
+            bytes += key.len() + value.len();
+            if bytes >= BATCH_BYTES {
+                log.journal.turn().write(bytes, |batch| drain(&mut rows, batch))?;
+                bytes = 0;
             }
             Ok(true)
         };
-        self.visit(Family::State, ReadOptions::default(), |key, value| {
-            put(Family::State, key, value)
-        })?;
+        self.visit(Family::State, Span::default(), |key, value| put(Family::State, key, value))?;
         // Table by table, so that a bad block costs only the rest of its own.
         for table in 0..u8::MAX {
             let rows = self.visit(
                 Family::Expiring,
-                bounded(vec![table]..vec![table + 1]),
+                (vec![table]..vec![table + 1]).into(),
                 |key, value| {
                     let (written_ms, _) = postcard::take_from_bytes::<u64>(value)?;
                     copied.newest_expiring_ms = copied.newest_expiring_ms.max(written_ms);
@@ -183,12 +191,14 @@ impl Wreck {
             entry.encode(&mut value);
             put(Family::Log, &index.to_be_bytes(), &value)?;
         }
-        to.log.write_synced(batch).map(|()| copied)
+        log.write_synced(|batch| drain(&mut rows, batch)).map(|()| copied)
     }
 
     fn stored_entry(&self, index: u64) -> Result<Option<LogEntry>> {
         let key = index.to_be_bytes();
-        self.raw_get(Family::Log, &key)?.map(|value| LogEntry::decode(&key, &value)).transpose()
+        self.raw_get(Family::Log, &key)?
+            .map(|value| LogEntry::decode(&key, value.into_vec()))
+            .transpose()
     }
 
     fn family(&self, family: Family) -> &ColumnFamily {
@@ -198,32 +208,24 @@ impl Wreck {
     fn visit(
         &self,
         family: Family,
-        options: ReadOptions,
+        span: Span,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
     ) -> Result<()> {
-        let mut rows = self.scratch.rocks.raw_iterator_cf_opt(self.family(family), options);
-        rows.seek_to_first();
-        while let Some((key, value)) = rows.item()
-            && visit(key, value)?
-        {
-            rows.next();
-        }
-        Ok(rows.status()?)
+        let mut goes_on = Ok(true);
+        self.scratch.rocks.visit(family, span, &mut |key, value| {
+            goes_on = visit(key, value);
+            goes_on == Ok(true)
+        })?;
+        goes_on.map(drop)
     }
 }
 
 impl Raw for Wreck {
     fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
-        Ok(self.scratch.rocks.get_cf(self.family(family), key)?.map(RawValue::from_vec))
+        Ok(Rows::get(&self.scratch.rocks, family, key)?.map(RawValue::from_vec))
     }
 
     fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {
-        let mut rows = Vec::new();
-        self.visit(family, bounded(keys), |key, value| {
-            rows.push((key.into(), value.into()));
-            Ok(rows.len() < limit)
-        })?;
-        rows.truncate(limit);
-        Ok(rows)
+        self.scratch.rocks.first(family, keys.into(), limit)
     }
 }

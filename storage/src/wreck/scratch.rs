@@ -6,9 +6,8 @@ use rocksdb::{DB, WriteBatch, WriteBatchIteratorCf};
 
 use super::sift::Sieve;
 use crate::{
-    Result,
-    db::Family,
-    log::index_of,
+    engine::{Family, index_of},
+    error::Result,
     wal::{files, manifest::Manifest, records, writes},
 };
 

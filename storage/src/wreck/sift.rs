@@ -3,7 +3,7 @@
 //! A write to the log stands alone, so each whole one is kept. A write to the state builds on the one before, so
 //! none is kept after one is lost.
 
-use crate::{db::Family, wal::writes::Write};
+use crate::{engine::Family, wal::writes::Write};
 
 /// Follows the writes of a store's WALs in order.
 #[derive(Debug, Default)]

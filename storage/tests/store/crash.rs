@@ -10,7 +10,7 @@ fn whatever_relies_on_the_state_has_it_written_first() {
         ("a purge's pointer", |store| store.put_meta("purged", &[1]).unwrap()),
         ("expiry", |store| store.set_expiry(Expiry::default()).unwrap()),
         ("reclaiming", |store| store.reclaim(0).unwrap()),
-        ("an export", |store| drop(store.export().unwrap())),
+        ("an export", |store| drop(store.export(0).unwrap())),
         ("a reader", |store| assert!(store.read().is_pinned(0).unwrap())),
     ];
     for (case, rely) in relying {

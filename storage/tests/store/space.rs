@@ -1,9 +1,8 @@
 //! Reclaiming entries, and copying what is left to another store.
 
-use std::{fs, io};
+use std::fs;
 
-use bytes::Bytes;
-use holdfast_storage::{Read, Store};
+use holdfast_storage::{Read, Staged, Store};
 
 use crate::{Notes, append_pinned, append_synced, entry, open};
 
@@ -23,14 +22,13 @@ fn note(store: &Store, key: (u8, u8)) {
     txn.commit().unwrap();
 }
 
-fn chunks(store: &Store, first_entry: u64) -> Vec<io::Result<Bytes>> {
-    let mut chunks = Vec::new();
-    let sink = |chunk| {
-        chunks.push(Ok(chunk));
-        true
-    };
-    assert!(store.export().unwrap().stream(first_entry, sink).unwrap());
-    chunks
+fn staged(receiver: &Store, sender: &Store, first_entry: u64) -> Staged {
+    let (mut export, mut staging) =
+        (sender.export(first_entry).unwrap(), receiver.stage().unwrap());
+    while let Some(chunk) = export.next_chunk().unwrap() {
+        staging.write(&chunk).unwrap();
+    }
+    staging.finish().unwrap()
 }
 
 /// A store with one table file, of 64 pinned entries.
@@ -50,7 +48,7 @@ fn unpinned_entries_go_from_between_pinned_ones_once_purged() {
 
     store.reclaim(62).unwrap();
     assert_eq!(stored_indexes(&store).len(), 64, "Raft still needs the last entry");
-    let export = store.export().unwrap();
+    let export = store.export(0).unwrap();
     store.reclaim(63).unwrap();
     drop(export);
     assert_eq!(stored_indexes(&store).len(), 64, "an export was reading them");
@@ -79,7 +77,7 @@ fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
     assert_eq!(receiver.txn().get::<Notes>(&(2, 2)).unwrap(), Some(1));
     receiver.put_meta("vote", b"mine").unwrap();
 
-    let staged = receiver.stage(chunks(&sender, 3)).unwrap();
+    let staged = staged(&receiver, &sender, 3);
     receiver.install(staged, &[("purged", b"9")]).unwrap();
     let check = |store: &Store| {
         assert_eq!(store.read().scan::<Notes>(.., 9).unwrap(), [((1, 1), 1)]);
@@ -108,7 +106,7 @@ fn writes_beside_an_install_are_not_taken_for_stale_blocks() {
     for _ in 0..10 {
         let to = tempfile::tempdir().unwrap();
         let receiver = open(to.path());
-        let staged = receiver.stage(chunks(&sender, 0)).unwrap();
+        let staged = staged(&receiver, &sender, 0);
         let mut written = 0_u32;
         std::thread::scope(|scope| {
             let install = scope.spawn(|| receiver.install(staged, &[]).unwrap());
@@ -137,7 +135,7 @@ fn a_crash_before_the_commit_point_changes_nothing_and_one_after_it_is_finished(
     let stage_and_crash = || {
         let receiver = open(to.path());
         note(&receiver, (2, 2));
-        std::mem::forget(receiver.stage(chunks(&sender, 0)).unwrap());
+        std::mem::forget(staged(&receiver, &sender, 0));
     };
 
     stage_and_crash();

@@ -1,0 +1,63 @@
+//! All that a store takes from its machine: files, an engine, and a thread for its flusher.
+
+use std::{
+    fmt, io,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
+
+use crate::{
+    engine::{Driver, rocks::RocksDriver, twin::TwinDriver},
+    files::{Files, MemoryFiles, Os},
+    flusher::Flusher,
+};
+
+type StartFlusher = dyn Fn(Flusher) -> io::Result<Option<JoinHandle<()>>> + Send + Sync;
+
+/// Where stores live. The default is RocksDB, on the operating system's files.
+#[derive(Clone)]
+pub struct Disk {
+    pub(crate) files: Arc<dyn Files>,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) start_flusher: Arc<StartFlusher>,
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        let start_flusher = |flusher: Flusher| {
+            let thread = thread::Builder::new().name("flusher".into());
+            thread.spawn(|| flusher.run_until_closed()).map(Some)
+        };
+        Self {
+            files: Arc::new(Os),
+            driver: Arc::new(RocksDriver),
+            start_flusher: Arc::new(start_flusher),
+        }
+    }
+}
+
+impl Disk {
+    /// RocksDB's twin, whose table files hold `table_bytes` of the log each. No thread is started: `drive` is given
+    /// the flusher of each store that is opened.
+    pub fn in_memory(
+        files: MemoryFiles,
+        table_bytes: u64,
+        drive: impl Fn(Flusher) + Send + Sync + 'static,
+    ) -> Self {
+        let files: Arc<dyn Files> = Arc::new(files);
+        Self {
+            driver: Arc::new(TwinDriver { files: Arc::clone(&files), table_bytes }),
+            files,
+            start_flusher: Arc::new(move |flusher| {
+                drive(flusher);
+                Ok(None)
+            }),
+        }
+    }
+}
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.driver.fmt(f)
+    }
+}

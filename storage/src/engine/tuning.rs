@@ -1,0 +1,66 @@
+//! How Holdfast configures RocksDB.
+
+use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel};
+
+use super::Family;
+use crate::options::Options;
+
+pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
+    let mut db = rocksdb::Options::default();
+    db.create_if_missing(create);
+    db.create_missing_column_families(create);
+    // Torn tails are gone by now: see `wal`.
+    db.set_wal_recovery_mode(DBRecoveryMode::AbsoluteConsistency);
+    db.set_track_and_verify_wals_in_manifest(true);
+    // These three keep the start time independent of the size of the log.
+    db.set_max_total_wal_size(options.share(16) as u64 * 8);
+    db.set_max_open_files(256);
+    db.set_skip_stats_update_on_db_open(true);
+    db.set_max_file_opening_threads(1);
+    db.set_max_background_jobs(2);
+    // Writing tables out in small steps keeps one large fsync from delaying the WAL's.
+    db.set_bytes_per_sync(1 << 20);
+    // Waiting writers would spin on a core that the others need.
+    db.set_enable_write_thread_adaptive_yield(false);
+    db.set_allow_concurrent_memtable_write(false);
+    db.set_max_manifest_file_size(16 << 20);
+    db.set_manifest_preallocation_size(64 << 10);
+    db.set_log_level(LogLevel::Warn);
+    db.set_max_log_file_size(1 << 20);
+    db.set_keep_log_file_num(2);
+    db.set_stats_dump_period_sec(0);
+    db
+}
+
+pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -> rocksdb::Options {
+    let mut tuning = rocksdb::Options::default();
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(cache);
+    table.set_cache_index_and_filter_blocks(true);
+    tuning.set_compression_type(DBCompressionType::None);
+    match family {
+        Family::Log => {
+            // Keys only grow, so files never overlap and move to the last level without being rewritten.
+            tuning.set_num_levels(2);
+            tuning.set_periodic_compaction_seconds(0);
+            tuning.set_ttl(0);
+            tuning.set_write_buffer_size(options.share(16));
+            tuning.set_max_write_buffer_number(3);
+            table.set_block_size(32 << 10);
+        }
+        Family::State | Family::Expiring => {
+            tuning.set_write_buffer_size(options.share(32));
+            tuning.set_target_file_size_base(8 << 20);
+            tuning.set_max_bytes_for_level_base(64 << 20);
+            tuning.set_periodic_compaction_seconds(24 * 60 * 60);
+            table.set_bloom_filter(10.0, false);
+            table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+            // Each message with an id looks for an earlier copy, and as a rule finds none.
+            tuning.set_memtable_prefix_bloom_ratio(0.02);
+            tuning.set_memtable_whole_key_filtering(true);
+        }
+        Family::Meta => tuning.set_write_buffer_size(1 << 20),
+    }
+    tuning.set_block_based_table_factory(&table);
+    tuning
+}
