@@ -5,8 +5,13 @@ use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLe
 use super::Family;
 use crate::options::Options;
 
+/// Tables go to the disk in steps of this size, each waiting for the last, so that the WAL's fsync never queues
+/// behind a whole memtable.
+const WRITE_STEP: u64 = 128 << 10;
+
 pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
-    let mut db = rocksdb::Options::default();
+    let strict = rocksdb::Options::default().get_options_from_string("strict_bytes_per_sync=true");
+    let mut db = strict.expect("RocksDB has this option, and its bindings no setter for it");
     db.create_if_missing(create);
     db.create_missing_column_families(create);
     // Torn tails are gone by now: see `wal`.
@@ -18,8 +23,8 @@ pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
     db.set_skip_stats_update_on_db_open(true);
     db.set_max_file_opening_threads(1);
     db.set_max_background_jobs(2);
-    // Writing tables out in small steps keeps one large fsync from delaying the WAL's.
-    db.set_bytes_per_sync(1 << 20);
+    db.set_bytes_per_sync(WRITE_STEP);
+    db.set_writable_file_max_buffer_size(WRITE_STEP);
     // Waiting writers would spin on a core that the others need.
     db.set_enable_write_thread_adaptive_yield(false);
     db.set_allow_concurrent_memtable_write(false);
