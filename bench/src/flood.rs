@@ -27,11 +27,16 @@ struct Flood {
     /// Messages of 1 KiB in a second.
     quota: u32,
     per_request: u32,
+    /// How many times its quota it sends.
+    times: u32,
 }
 
-const FLOODS: [Flood; 2] = [
-    Flood { name: "singles", quota: 500, per_request: 1 },
-    Flood { name: "batches", quota: 5000, per_request: 100 },
+const FLOODS: [Flood; 4] = [
+    Flood { name: "singles", quota: 500, per_request: 1, times: 10 },
+    Flood { name: "batches", quota: 500, per_request: 100, times: 10 },
+    // No flood: it tells what the quota lets in from what it refuses.
+    Flood { name: "polite", quota: 5000, per_request: 100, times: 1 },
+    Flood { name: "heavy", quota: 5000, per_request: 100, times: 10 },
 ];
 
 pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
@@ -61,12 +66,15 @@ pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
         figures.insert(format!("{name}_offered_per_second"), offered);
         figures.insert(format!("{name}_stored_per_second"), stored);
     }
+    // The next workload has no credentials.
+    session.clean_up()?;
     Ok(figures)
 }
 
 async fn latency(session: &mut Session<'_>, name: &str, figures: &mut Figures) -> Result<()> {
+    // A named topic is kept. Reclaiming one that was deleted would disturb the next run.
     let line = format!(
-        "latency --rate 1000 --access-key quiet --secret {SECRET} --warmup {WARMUP} --duration {}ms",
+        "latency --topic bench-{name} --rate 1000 --access-key quiet --secret {SECRET} --warmup {WARMUP} --duration {}ms",
         session.plan.duration.as_millis()
     );
     let report = session.drive(&line)?.report().await?;
@@ -86,7 +94,8 @@ impl Flood {
         let credentials: tonic::metadata::AsciiMetadataValue =
             User::new(LOUD, SECRET).basic().parse()?;
 
-        let mut pace = interval(Duration::from_secs(1) * self.per_request / (10 * self.quota));
+        let mut pace =
+            interval(Duration::from_secs(1) * self.per_request / (self.times * self.quota));
         let (mut calls, began) = (JoinSet::new(), Instant::now());
         while stop.run_until_cancelled(pace.tick()).await.is_some()
             && let Some(mut client) = clients.next()

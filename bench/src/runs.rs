@@ -21,7 +21,7 @@ pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<(
             Kind::Fault(_) => (plan.faults, SLACK),
             Kind::Scenario(Scenario::Leases) => (1, COUNTED_RUN),
             Kind::Scenario(Scenario::Memory) => (plan.runs, COUNTED_RUN * 2),
-            Kind::Scenario(Scenario::Flood) => (plan.runs, plan.duration * 6),
+            Kind::Scenario(Scenario::Flood) => (plan.runs, plan.duration * 8),
             Kind::Scenario(Scenario::Soak) => (1, plan.soak),
             Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
         };

@@ -102,7 +102,11 @@ impl Judge<'_> {
         }
         let p99 = ["p99_ms_beside", "p99_ms_alone"];
         self.within("Latency p99 beside a backlog reader ÷ alone", AtMost(2.0), Backlog, p99);
-        for (what, beside) in [("single sends", "singles_p99_ms"), ("batches", "batches_p99_ms")] {
+        for (what, beside) in [
+            ("single sends", "singles_p99_ms"),
+            ("batches", "batches_p99_ms"),
+            ("50 MB/s", "heavy_p99_ms"),
+        ] {
             let what = format!("Latency p99 beside a flood of {what} ÷ alone");
             self.within(&what, AtMost(2.0), Flood, [beside, "alone_p99_ms"]);
         }
