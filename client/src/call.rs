@@ -66,7 +66,8 @@ impl Client {
                     Ok(reply) => return Ok(reply.into_inner()),
                     Err(status) => node.error(&status),
                 },
-                () = self.nodes.forsaken(index) => node.silence(),
+                () = self.nodes.forsaken(index), if effect != Effect::Once => node.silence(),
+                () = self.nodes.lastingly_forsaken(index), if effect == Effect::Once => node.silence(),
                 () = sleep_until(deadline.min(wait_end.max(now) + patience)) => {
                     patience *= 2;
                     node.silence()

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio::{
@@ -132,6 +133,18 @@ impl Nodes {
         .await;
     }
 
+    /// [`forsaken`](Self::forsaken), for a call that cannot be made again. After an election the nodes' pings come in
+    /// one by one, so the node has time for its next before the call's outcome is given up.
+    pub(crate) async fn lastingly_forsaken(&self, index: usize) {
+        loop {
+            self.forsaken(index).await;
+            sleep(self.view.heartbeat() * SUSPECT_AFTER_HEARTBEATS).await;
+            if self.forsaken(index).now_or_never().is_some() {
+                return;
+            }
+        }
+    }
+
     /// Returns when a long-lived stream should move: also because the preferred node is another now.
     pub(crate) async fn outranked(&self, index: usize) {
         let wanted =
@@ -236,5 +249,33 @@ async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
             return;
         }
         sleep(view.heartbeat() * PING_EVERY_HEARTBEATS).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_cannot_be_repeated_outlasts_the_order_of_pings() {
+        let view = Arc::new(View {
+            standings: watch::Sender::new(vec![Standing::default(); 2]),
+            heartbeat_ms: AtomicU64::new(DEFAULT_HEARTBEAT_MS),
+            belonging: Mutex::new(Belonging::new(std::iter::empty(), None)),
+            cluster: watch::Sender::new(None),
+        });
+        let (nodes, prefer, failures, _pingers) = Default::default();
+        let nodes = Nodes { nodes, prefer, pings: true, view, failures, _pingers };
+        let find = |index, health| nodes.view.update(index, |it| it.health = health);
+        let mut left = pin!(nodes.lastingly_forsaken(0));
+        let ms = Duration::from_millis;
+
+        find(0, Health::Adrift);
+        find(1, Health::Fresh);
+        assert!(timeout(ms(100), &mut left).await.is_err());
+        find(0, Health::Fresh);
+        assert!(timeout(ms(10_000), &mut left).await.is_err());
+        find(0, Health::Silent);
+        assert!(timeout(ms(500), &mut left).await.is_ok());
     }
 }
