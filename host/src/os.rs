@@ -1,5 +1,7 @@
 //! The operating system, through tokio.
 
+#![expect(clippy::disallowed_methods, reason = "this is what they are kept for")]
+
 use std::{io, net::SocketAddr, panic, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};

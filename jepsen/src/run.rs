@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use holdfast_host::Os;
 use holdfast_tests::Process;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -90,6 +91,7 @@ pub(crate) async fn record(options: &RunOptions, out: &Path) -> Result<()> {
         None => Box::new(Local::start(options, &faults, out, scratch)?),
     };
     let clients = Arc::new(Clients::new(
+        Arc::new(Os),
         recorder,
         testbed.addresses(),
         testbed.access(),

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::config::millis;
 use crate::types::{MemberId, Membership};
 
+#[expect(clippy::disallowed_methods, reason = "the cluster's time is made of these readings")]
 pub(crate) fn wall_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
 }

@@ -40,6 +40,7 @@ pub(crate) enum ExpandError {
 }
 
 /// Expands the bodies of one send, once `tab` has room for them. Most fit the first guess at their size.
+#[expect(clippy::disallowed_methods, reason = "no simulated client compresses")]
 pub(crate) async fn expand_all(
     tab: &Tab,
     codec: Codec,

@@ -23,6 +23,7 @@ pub struct Disk {
 }
 
 impl Default for Disk {
+    #[expect(clippy::disallowed_methods, reason = "the real disk has a real thread")]
     fn default() -> Self {
         let start_flusher = |flusher: Flusher| {
             let thread = thread::Builder::new().name("flusher".into());

@@ -26,6 +26,7 @@ fn wait_until(what: &str, reached: impl Fn() -> bool) {
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "it is about threads")]
 fn an_install_and_a_survey_do_not_wait_for_each_other() {
     let dir = tempfile::tempdir().unwrap();
     let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();

@@ -18,7 +18,7 @@ pub(crate) use self::operation::{
     Call, Message, Mode, Op, OpId, Outcome, Place, PollStatus, Reply, Topic, Value,
 };
 pub(crate) use self::recorder::Recorder;
-pub(crate) use self::workload::Workload;
+pub use self::workload::Workload;
 use crate::schedule::FaultKind;
 
 const FILE_NAME: &str = "history.jsonl";

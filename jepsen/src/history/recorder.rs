@@ -20,10 +20,11 @@ pub(crate) struct Recorder {
 }
 
 struct State {
-    file: BufWriter<File>,
+    file: Box<dyn Write + Send>,
     /// Kept for `finish`, so that no workload has to handle a full disk.
     write_error: Option<io::Error>,
     history: History,
+    last_stamp: Micros,
 }
 
 impl Recorder {
@@ -31,10 +32,14 @@ impl Recorder {
         let path = directory.join(FILE_NAME);
         let file =
             File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self::writing_to(Box::new(BufWriter::new(file)), setup))
+    }
+
+    pub(crate) fn writing_to(file: Box<dyn Write + Send>, setup: Setup) -> Self {
         let mut state =
-            State { file: BufWriter::new(file), write_error: None, history: History::default() };
+            State { file, write_error: None, history: History::default(), last_stamp: 0 };
         state.append(Event::Start(setup));
-        Ok(Self { began: Instant::now(), state: Mutex::new(state) })
+        Self { began: Instant::now(), state: Mutex::new(state) }
     }
 
     pub(crate) fn now(&self) -> Micros {
@@ -51,19 +56,15 @@ impl Recorder {
 
     pub(crate) fn invoke(&self, process: &str, node: Option<NodeId>, call: Call) -> OpId {
         let mut state = self.state.lock();
-        let id = state.history.ops.len();
-        state.append(Event::Invoke {
-            id,
-            time: self.now(),
-            process: process.to_owned(),
-            node,
-            call,
-        });
+        let (id, time) = (state.history.ops.len(), state.stamp(self.now()));
+        state.append(Event::Invoke { id, time, process: process.to_owned(), node, call });
         id
     }
 
     pub(crate) fn complete(&self, id: OpId, outcome: Outcome) {
-        self.record(Event::Complete { id, time: self.now(), outcome });
+        let mut state = self.state.lock();
+        let time = state.stamp(self.now());
+        state.append(Event::Complete { id, time, outcome });
     }
 
     /// Looks at the history so far.
@@ -84,6 +85,12 @@ impl Recorder {
 }
 
 impl State {
+    /// No two are equal, so that they give the order also where time stands still, as in the simulator.
+    fn stamp(&mut self, now: Micros) -> Micros {
+        self.last_stamp = now.max(self.last_stamp + 1);
+        self.last_stamp
+    }
+
     fn append(&mut self, event: Event) {
         let written = serde_json::to_writer(&mut self.file, &event).map_err(io::Error::from);
         if let Err(error) = written.and_then(|()| self.file.write_all(b"\n")) {

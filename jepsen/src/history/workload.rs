@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Topic;
 
+/// A kind of client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Workload {
+pub enum Workload {
     /// Sends and long polls, through the failover client and through plain HTTP
     Log,
     /// Commits and reads of group offsets, on every node

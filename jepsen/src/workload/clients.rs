@@ -1,6 +1,7 @@
 //! What all the clients of a run share.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use anyhow::Result;
 use holdfast_client::proto::send_result::Outcome as Stored;
 use holdfast_client::proto::{OutgoingMessage, SendRequest, SendResult};
 use holdfast_client::{Builder, Client, Prefer, Tls};
+use holdfast_host::Host;
 use holdfast_tests::PATIENCE;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
@@ -21,6 +23,9 @@ pub(crate) struct Clients {
     pub(crate) nodes: Vec<Endpoint>,
     /// The Rust client, preferring the leader.
     pub(crate) failover: Client,
+    /// How long the cluster may take to come right.
+    pub(crate) patience: fn() -> Duration,
+    host: Arc<dyn Host>,
     addresses: Vec<SocketAddr>,
     access: Option<Access>,
     /// Multiplies every client's pace.
@@ -31,6 +36,7 @@ pub(crate) struct Clients {
 
 impl Clients {
     pub(crate) fn new(
+        host: Arc<dyn Host>,
         recorder: Recorder,
         addresses: Vec<SocketAddr>,
         access: Option<Access>,
@@ -38,13 +44,15 @@ impl Clients {
     ) -> Result<Self> {
         let nodes = (1..)
             .zip(&addresses)
-            .map(|(id, &address)| Endpoint::new(id, address, access.as_ref()))
+            .map(|(id, &address)| Endpoint::new(&host, id, address, access.as_ref()))
             .collect::<Result<_>>()?;
-        let failover = builder(&addresses, access.as_ref())?.timeout(PATIENCE).build()?;
+        let failover = builder(&host, &addresses, access.as_ref())?.timeout(PATIENCE).build()?;
         Ok(Self {
             recorder,
             nodes,
             failover,
+            patience: super::patience,
+            host,
             addresses,
             access,
             rate,
@@ -63,7 +71,7 @@ impl Clients {
 
     /// Another Rust client, which gives up soon enough for a fault to make it do so.
     pub(super) fn impatient_client(&self, prefer: Prefer) -> Result<Client> {
-        Ok(builder(&self.addresses, self.access.as_ref())?
+        Ok(builder(&self.host, &self.addresses, self.access.as_ref())?
             .prefer(prefer)
             .timeout(Duration::from_secs(3))
             .build()?)
@@ -163,8 +171,12 @@ impl Clients {
     }
 }
 
-fn builder(addresses: &[SocketAddr], access: Option<&Access>) -> Result<Builder> {
-    let builder = Client::builder(addresses);
+fn builder(
+    host: &Arc<dyn Host>,
+    addresses: &[SocketAddr],
+    access: Option<&Access>,
+) -> Result<Builder> {
+    let builder = Client::builder(addresses).through(host.clone());
     let Some(Access { user, certificate }) = access else { return Ok(builder) };
     Ok(builder.credentials(&user.name, &user.secret).tls(Tls::ca_pem(certificate.clone())?))
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use holdfast_client::proto::admin_client::AdminClient;
 use holdfast_client::proto::groups_client::GroupsClient;
 use holdfast_client::proto::messaging_client::MessagingClient;
 use holdfast_client::proto::{Cluster, GetClusterRequest, PingRequest, PingResponse};
+use holdfast_host::Host;
 use holdfast_proto::rocketmq::messaging_service_client::MessagingServiceClient;
 use holdfast_tests::{Dialer, Http, User};
 use serde::Deserialize;
@@ -57,11 +59,17 @@ impl Interceptor for Headers {
 type Line = InterceptedService<Channel, Headers>;
 
 impl Endpoint {
-    pub(super) fn new(id: NodeId, address: SocketAddr, access: Option<&Access>) -> Result<Self> {
+    pub(super) fn new(
+        host: &Arc<dyn Host>,
+        id: NodeId,
+        address: SocketAddr,
+        access: Option<&Access>,
+    ) -> Result<Self> {
         let (dialer, user) = match access {
             Some(it) => (Dialer::new(address).trusting(&it.certificate)?, Some(it.user.clone())),
             None => (Dialer::new(address), None),
         };
+        let dialer = dialer.through(host.clone());
         let channel = Channel::from_shared(format!("http://{address}"))?.timeout(CALL_TIMEOUT);
         let channel = channel.connect_with_connector_lazy(dialer.clone());
         let http = Http::through(dialer.clone()).timeout(CALL_TIMEOUT);

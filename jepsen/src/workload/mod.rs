@@ -96,7 +96,7 @@ pub(crate) fn patience() -> Duration {
 /// Gives up silently: the checks will say what is missing.
 async fn until(clients: &Clients, reached: fn(&History) -> bool) {
     let began = Instant::now();
-    while began.elapsed() < patience() && !clients.recorder.inspect(reached) {
+    while began.elapsed() < (clients.patience)() && !clients.recorder.inspect(reached) {
         sleep(Duration::from_millis(500)).await;
     }
 }

@@ -10,7 +10,7 @@ use holdfast_tests::eventually;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::endpoint::{Endpoint, from_grpc};
-use super::{Clients, Crowd, patience};
+use super::{Clients, Crowd};
 use crate::history::{
     Call, Event, Leadership, Message, Mishap, NodeId, Outcome, Place, Reply, Topic,
 };
@@ -115,15 +115,17 @@ impl Clients {
                     _ => bail!("it does not serve what it acknowledged"),
                 }
             };
-            self.perform((&process, Some(node.id)), Call::Recover, insist(serves), |()| Reply::Done)
-                .await
+            self.perform((&process, Some(node.id)), Call::Recover, insist(self, serves), |()| {
+                Reply::Done
+            })
+            .await
         });
         join_all(recoveries).await.iter().all(Option::is_some)
     }
 
     /// Reads every node's copy up to one end, so that a send that lands late makes no difference between them.
     pub(super) async fn read_all(&self, topic: Topic) {
-        let ends = insist(async || {
+        let ends = insist(self, async || {
             let request = GetTopicRequest { name: topic.name().into() };
             match from_grpc(self.any_node().admin().get_topic(request).await) {
                 Ok(found) => Ok(found
@@ -139,7 +141,7 @@ impl Clients {
         let reads = self.nodes.iter().map(|node| {
             let attempt = async move {
                 let ends = ends.as_ref().map_err(Outcome::clone)?;
-                insist(async || read_copy(node, topic, ends).await).await
+                insist(self, async || read_copy(node, topic, ends).await).await
             };
             self.perform(("final-read", Some(node.id)), Call::ReadAll { topic }, attempt, |all| {
                 Reply::Messages(all.clone())
@@ -166,13 +168,13 @@ async fn read_copy(node: &Endpoint, topic: Topic, ends: &[Place]) -> Result<Vec<
     Ok(all)
 }
 
-async fn insist<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T, Outcome> {
+async fn insist<T>(clients: &Clients, attempt: impl AsyncFn() -> Result<T>) -> Result<T, Outcome> {
     let (began, mut tries) = (Instant::now(), 0);
     loop {
         tries += 1;
         match attempt().await {
             Ok(result) => return Ok(result),
-            Err(error) if tries >= RECOVERY_TRIES && began.elapsed() >= patience() => {
+            Err(error) if tries >= RECOVERY_TRIES && began.elapsed() >= (clients.patience)() => {
                 return Err(Outcome::Failed(format!("{error:#}")));
             }
             Err(_) => sleep(LOOK_EVERY).await,

@@ -159,6 +159,7 @@ fn a_syntax_error_names_its_position_and_cause() {
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "only a thread has a stack of a chosen size")]
 fn the_longest_and_deepest_filters_fit_in_a_small_stack() {
     let check = || {
         let message = message("", &[("a", "true")]);

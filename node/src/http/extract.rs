@@ -109,6 +109,7 @@ fn count_json(text: &[u8]) -> (usize, usize) {
 }
 
 /// Runs `work` on `bytes` of input, off the async workers if that would hold them up.
+#[expect(clippy::disallowed_methods, reason = "no simulated request is so large")]
 fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
 }

@@ -48,6 +48,7 @@ impl Certificate {
     }
 
     /// Follows the files. They are read rather than watched, which also sees a swapped symbolic link.
+    #[expect(clippy::disallowed_methods, reason = "certificate files are not simulated")]
     async fn keep_fresh(self: Arc<Self>, files: [PathBuf; 2], expiry: Gauge) {
         let mut last_complaint = String::new();
         loop {

@@ -1,5 +1,7 @@
 //! Replicas in one process, on real stores and sockets, of a machine that lists what it applies.
 
+#![expect(clippy::disallowed_methods, reason = "the sockets are real on purpose")]
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;

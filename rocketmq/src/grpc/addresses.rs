@@ -39,6 +39,7 @@ impl Resolver {
     }
 
     /// A stopped container's name stops resolving. It keeps its last address, so that routes stay the same.
+    #[expect(clippy::disallowed_methods, reason = "simulated nodes have no names")]
     async fn resolve(&self, name: &str) -> Option<IpAddr> {
         let known = self.0.get(name).map(|entry| *entry);
         if let Some((_, ip)) = known.filter(|(asked, _)| asked.elapsed() < FRESH_FOR) {

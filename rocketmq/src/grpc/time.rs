@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use holdfast_broker::limits::millis;
 use prost_types::Timestamp;
 
+#[expect(clippy::disallowed_methods, reason = "the protocol carries this node's time")]
 pub(super) fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
 }

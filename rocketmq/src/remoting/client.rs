@@ -70,6 +70,7 @@ impl Client {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "simulated nodes have no names")]
 async fn resolve(address: Option<&str>) -> Option<SocketAddrV4> {
     let mut found = timeout(LOOKUP_TIMEOUT, lookup_host(address?)).await.ok()?.ok()?;
     found.find_map(

@@ -1,6 +1,6 @@
 //! The sending side.
 
-use std::{ops::Range, sync::Arc};
+use std::{hash::Hash, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 
@@ -46,6 +46,17 @@ impl Export {
         let filled =
             self.fill_with_state(&mut chunk).and_then(|()| self.fill_with_entries(&mut chunk));
         self.db.check(filled).map(|()| (!chunk.is_empty()).then(|| chunk.into()))
+    }
+
+    /// Equal on all nodes that have applied the same entries. It leaves out the expiring tables, which each node thins
+    /// when it suits.
+    pub fn checksum(&self) -> Result<u32> {
+        let mut sum = crc32fast::Hasher::new();
+        let visited = self.rows.visit(Family::State, Span::default(), &mut |key, value| {
+            (key, value).hash(&mut sum);
+            true
+        });
+        self.db.check(visited).map(|()| sum.finalize())
     }
 
     /// Adds a row to `chunk`, if it has room.

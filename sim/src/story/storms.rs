@@ -1,0 +1,54 @@
+//! Busy clients under storms of faults. The cluster must recover from each, and keep every promise throughout.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use holdfast_jepsen::Audit;
+use tokio::{task::spawn_local, time::sleep};
+
+use super::{check_backs::CheckBacks, dawdle, faults::Nemesis, filters::Filters};
+use crate::{
+    plan::Storms,
+    trace,
+    world::{Control, client_address},
+};
+
+/// Gives the first fault something to destroy.
+const WARM_UP: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<()> {
+    let (addresses, history) = ((1..=nodes).map(client_address), trace::Lines::default());
+    let mut audit =
+        Audit::new(&control.host, addresses.collect(), &plan.workloads, plan.rate, history)?;
+    audit.start().await.context("the cluster did not form")?;
+    let client = audit.client().clone();
+    let filters = if plan.filters { Some(Filters::start(&client).await?) } else { None };
+    let check_backs = if plan.check_backs { Some(CheckBacks::start(&client).await?) } else { None };
+    spawn_local(keep_comparing(control.clone()));
+    sleep(WARM_UP).await;
+
+    let mut has_recovered = true;
+    for &length in &plan.lengths {
+        has_recovered =
+            has_recovered && Nemesis::new(control, &audit, nodes).storm(plan, length).await;
+    }
+    if has_recovered {
+        audit.finish().await?;
+        if let Some(filters) = filters {
+            filters.finish(&client).await?;
+        }
+        if let Some(check_backs) = check_backs {
+            check_backs.finish(&client).await?;
+        }
+    }
+    trace::count("operations checked", audit.operations() as u64);
+    audit.findings().into_iter().for_each(|(kind, explanation)| trace::fail(&kind, explanation));
+    Ok(())
+}
+
+async fn keep_comparing(control: Control) {
+    loop {
+        dawdle(4000).await;
+        control.world(|world| world.compare_states()).await;
+    }
+}

@@ -1,0 +1,37 @@
+//! The fixed seeds, and what the simulator promises of any seed.
+
+use std::process::{Command, Output};
+
+fn simulator(words: &str) -> Output {
+    let program = std::env::var_os("CARGO_BIN_EXE_holdfast-sim").unwrap();
+    Command::new(program).args(words.split(' ')).output().unwrap()
+}
+
+fn assert_clean(words: &str) -> String {
+    let output = simulator(words);
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    text
+}
+
+#[test]
+fn the_first_seeds_are_clean_and_run_the_same_twice() {
+    let summary = assert_clean("seeds 6 --twice");
+    for done in ["operations checked", "states compared", "snapshots installed", "torn tails"] {
+        assert!(summary.contains(done), "no {done} in:\n{summary}");
+    }
+}
+
+#[test]
+fn weeks_pass() {
+    assert!(assert_clean("seeds 1 --from 49").contains("days lived"));
+}
+
+#[test]
+fn a_replay_is_the_same_run_with_its_trace_and_another_seed_is_not() {
+    let replay = simulator("run 3");
+    let trace = String::from_utf8_lossy(&replay.stderr);
+    assert!(["FAULT", "node 1", "invoke"].iter().all(|it| trace.contains(it)), "{trace}");
+    assert_eq!(replay.stdout, simulator("run 3 --quiet").stdout);
+    assert_ne!(replay.stdout, simulator("run 7 --quiet").stdout);
+}
