@@ -83,7 +83,7 @@ jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs
 sim: setup ## Simulate many clusters, and check that the planted bugs are caught (slow); SEEDS='1000 --from 5000'
 	$(OPTIMISED) CARGO_BUILD_BUILD_DIR=$(dir $(SIM)) CARGO_TARGET_DIR=$(SIM) $(CARGO) build --locked --workspace --bin holdfast-sim
 	$(SIM)/debug/holdfast-sim seeds $(SEEDS)
-	scripts/plant --bin holdfast-sim
+	$(OPTIMISED) scripts/plant --bin holdfast-sim
 	$(PLANTED)/debug/holdfast-sim planted
 
 dist: setup ## Build a release archive in target/dist
