@@ -17,8 +17,9 @@ pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
     // Torn tails are gone by now: see `wal`.
     db.set_wal_recovery_mode(DBRecoveryMode::AbsoluteConsistency);
     db.set_track_and_verify_wals_in_manifest(true);
-    // These three keep the start time independent of the size of the log.
-    db.set_max_total_wal_size(options.share(16) as u64 * 8);
+    // WALs wait for the state's flush and are then deleted together, which stalls fsyncs where ext4 discards.
+    db.set_max_total_wal_size(options.share(16) as u64 * 2);
+    // That and these keep the start time independent of the size of the log.
     db.set_max_open_files(256);
     db.set_skip_stats_update_on_db_open(true);
     db.set_max_file_opening_threads(1);
