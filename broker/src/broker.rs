@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use holdfast_model::{AccessKey, GroupName, Result, Secret};
 use holdfast_queue::command::UserChange;
 use holdfast_raft::{Replica, StartError};
@@ -84,6 +85,11 @@ impl Broker {
     /// Names each group whose members or assignment may have changed, as this node applies the change.
     pub fn group_changes(&self) -> broadcast::Receiver<GroupName> {
         self.shard.group_changes.subscribe()
+    }
+
+    /// What any node [relays](Session::relay) from now on.
+    pub fn relayed(&self) -> broadcast::Receiver<Bytes> {
+        self.shard.relayed.subscribe()
     }
 
     /// The cluster as this node sees it. Needs no leader.

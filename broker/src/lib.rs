@@ -44,13 +44,14 @@ pub use holdfast_model::*;
 pub use holdfast_queue::{
     Actor, AuditEvent, Change,
     offline::{LostMessages, lost_messages, messages_in, stored_topics},
+    view::{Amount, Traffic},
 };
 pub use holdfast_raft::Role;
 pub use machine::offline_machine;
 pub use session::{
     Assignment, AuditQuery, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue,
-    GroupTopic, LettersTaken, Loss, PullRequest, PullStatus, Pulled, ReceiveRequest, Refusal,
-    SeekRequest, SendRequest, Session, Start, TransactionCheck, TransactionChecks, User,
+    GroupTopic, LettersTaken, Loss, Overview, PullRequest, PullStatus, Pulled, ReceiveRequest,
+    Refusal, SeekRequest, SendRequest, Session, Start, TransactionCheck, TransactionChecks, User,
 };
 pub use shard::{Cluster, Node};
 pub use tenants::Connection;

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use holdfast_model::{AccessKey, GroupName, TopicName, limits::millis};
 use holdfast_queue::{
     AuditEvent, Change, Stamp, StateMachine,
@@ -39,6 +40,7 @@ pub(crate) struct Audience {
     pub(crate) log_clock: Arc<LogClock>,
     pub(crate) holds: Arc<PullRequestHoldService>,
     pub(crate) group_changes: broadcast::Sender<GroupName>,
+    pub(crate) relayed: broadcast::Sender<Bytes>,
     /// Signalled when the next timer's due time changes.
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) metrics: Metrics,
@@ -72,6 +74,7 @@ impl holdfast_raft::Machine for Machine {
         self.audience.holds.set_applying(true);
         let effects = self.state.apply(txn, Stamp { index, time_ms, previous_time_ms }, payload)?;
         self.audience.metrics.dead_letters.inc_by(effects.dead_letters);
+        effects.relayed.into_iter().for_each(|note| _ = self.audience.relayed.send(note));
         Ok(effects.replies)
     }
 
@@ -115,6 +118,7 @@ impl Audience {
             log_clock,
             holds,
             group_changes: broadcast::Sender::new(256),
+            relayed: broadcast::Sender::new(256),
             timers_changed,
             metrics,
             missed,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Lane, Message, Offset,
+    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Lane, Layout, Message, Offset,
     Outgoing, PullRequest, QueueId, ReceiveRequest, Right, Secret, SendRequest, Session,
     Settlement, TopicChange, TopicName,
 };
@@ -150,7 +150,7 @@ async fn settling_takes_the_right_to_the_topic_as_well_as_to_the_group() {
 async fn a_consumer_creates_by_a_route_only_the_topics_of_its_grant() {
     let (_dir, broker) = start().await;
     let (root, app) = root_and_consumer(&broker, "orders").await;
-    assert_eq!(app.ensure_topic(&topic()).await.unwrap(), 4);
+    assert_eq!(app.ensure_topic(&topic()).await.unwrap(), Layout::of(4));
     let other = TopicName::new("other").unwrap();
     assert_eq!(app.ensure_topic(&other).await.unwrap_err().code, Code::Forbidden);
     let change = app.put_topic(&topic(), TopicChange::default()).await;

@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use anyhow::{Context, Result};
+use holdfast_broker::limits::REPLAY_MESSAGES;
 use holdfast_client::{
     Client,
     proto::{DropDeadLettersResponse, ReplayDeadLettersResponse},
@@ -16,8 +17,6 @@ use crate::{
     shell::Confirmation,
 };
 
-/// The most that the broker replays in one call.
-const REPLAY_BATCH: u32 = 1024;
 /// A paced replay makes about this many calls a second.
 const PACED_CALLS: u32 = 10;
 
@@ -134,7 +133,8 @@ async fn replay(
     limit: Option<u64>,
 ) -> Result<ReplayDeadLettersResponse> {
     let mut goal = limit.map_or(u32::MAX, |limit| limit.try_into().unwrap_or(u32::MAX));
-    let batch = rate.map_or(REPLAY_BATCH, |rate| (rate.get() / PACED_CALLS).clamp(1, REPLAY_BATCH));
+    let batch =
+        rate.map_or(REPLAY_MESSAGES, |rate| (rate.get() / PACED_CALLS).clamp(1, REPLAY_MESSAGES));
     let mut total = ReplayDeadLettersResponse {
         replayed: 0,
         remaining: client.group(group).await?.dead_letters,

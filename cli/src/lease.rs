@@ -29,6 +29,9 @@ pub(crate) enum Verb {
         batch: BatchFlags,
         #[command(flatten)]
         filter: FilterFlags,
+        /// In a FIFO group, lease several messages of an order key together, in order
+        #[arg(long)]
+        batch_keys: bool,
     },
     /// Finish leased messages for good
     Ack(Receipts),
@@ -76,12 +79,13 @@ pub(crate) struct Receipts {
 impl Verb {
     pub(crate) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let results = match self {
-            Self::Receive { group, topic, time, batch, filter } => {
+            Self::Receive { group, topic, time, batch, filter, batch_keys } => {
                 let receive = client
                     .receive(&group, &topic)
                     .lease(time.lease)
                     .wait(batch.wait)
                     .max(batch.max);
+                let receive = if batch_keys { receive.batch_keys() } else { receive };
                 return show_leases(connection, receive.filter(filter.into()).await?);
             }
             Self::Ack(receipts) => client.ack(&receipts.group, receipts.list).await?,

@@ -37,7 +37,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 struct Defaults {
-    /// The queue [default: that of the order key, or else each in turn]
+    /// The queue [default: that of the order key, or else of the priority, or else each in turn]
     #[arg(long, allow_negative_numbers = true)]
     queue: Option<u32>,
     /// The tag, by which consumers can filter
@@ -52,6 +52,9 @@ struct Defaults {
     /// Keep the messages in order with the others of this key
     #[arg(long, value_name = "KEY")]
     order_key: Option<String>,
+    /// The higher, the sooner a receive gets it. It picks the queue of that number, or the last
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<u32>,
     /// The message's id. A resend with the same id and content is stored once
     #[arg(long, requires = "body")]
     id: Option<String>,
@@ -89,6 +92,7 @@ impl Defaults {
         for (name, value) in self.properties.iter().rev() {
             message.properties.entry(name.clone()).or_insert_with(|| value.clone());
         }
+        message.priority = message.priority.or(self.priority);
         outgoing.queue = outgoing.queue.or(self.queue);
         outgoing.visibility = (outgoing.visibility)
             .or(self.delay.map(Visibility::DelayMs))

@@ -10,9 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_broker::{LostMessages, Message};
-use holdfast_client::proto;
-use holdfast_node::{config, json};
+use holdfast_broker::LostMessages;
+use holdfast_node::{api_message, config, json};
 use holdfast_raft::{
     offline,
     salvage::{self, Losses, LostEnd},
@@ -169,9 +168,7 @@ fn export(wreck: &Wreck, entries: Range<u64>, data_dir: &Path) -> Result<Option<
                     ))
                 }
             };
-            let Message { id, body, tag, keys, properties, order_key, .. } = message;
-            let message = proto::Message { id, body, tag, keys, properties, order_key };
-            serde_json::to_writer(&mut *file, &json::Content::from(message))?;
+            serde_json::to_writer(&mut *file, &json::Content::from(api_message(message)))?;
             file.write_all(b"\n")?;
             count += 1;
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use holdfast_broker::Retention;
+use holdfast_broker::{Permission, Retention};
 use holdfast_client::{
     Client,
     proto::{PutTopicRequest, Topic, TopicLoss},
@@ -58,6 +58,18 @@ struct Settings {
     /// How many queues. The number can grow, never shrink [at creation: 4]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     queues: Option<u32>,
+    /// How many of the queues groups are given, from the first on. 0 is all [at creation: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    read_queues: Option<u32>,
+    /// How many of the queues messages are spread over, from the first on. 0 is all [at creation: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    write_queues: Option<u32>,
+    /// read-write, read-only, write-only or closed [at creation: read-write]
+    #[arg(long)]
+    permission: Option<Permission>,
+    /// Have receives take from the last queue first. A message with a priority turns this on [at creation: false]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    priorities: Option<bool>,
     /// Delete messages that are older than this, read or not. 0 keeps them. `default` keeps them for 72 hours,
     /// and then until every group has finished them [at creation: default]
     #[arg(long, value_name = "DURATION", value_parser = retention_age)]
@@ -86,6 +98,10 @@ impl From<Settings> for PutTopicRequest {
         Self {
             name: settings.topic,
             queues: settings.queues,
+            read_queues: settings.read_queues,
+            write_queues: settings.write_queues,
+            permission: settings.permission.map(|it| it.to_string()),
+            priorities: settings.priorities,
             retention_default: settings.retention == Some(Retention::Default),
             retention_ms: settings.retention.and_then(|retention| match retention {
                 Retention::Millis(ms) => Some(ms),
@@ -176,6 +192,10 @@ fn describe(topic: &Topic) -> String {
         row!["half", topic.pending.unwrap_or_default().half],
         row!["size", ByteSize(topic.stored_bytes)],
         row!["retention", retention(topic)],
+        row!["permission", topic.permission],
+        row!["read queues", topic.read_queues],
+        row!["write queues", topic.write_queues],
+        row!["priorities", topic.priorities],
         row!["dedup window", dedup],
         row!["dedup classic", topic.dedup_classic],
     ]);

@@ -108,14 +108,16 @@ impl Backoff {
     }
 }
 
-/// Repeats a call for as long as the cluster is at fault: for consumers, which outlive any outage.
+/// Repeats a call for as long as the cluster is at fault, or the topic closed: for consumers, which outlive both.
 pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
     call: impl Fn() -> F,
 ) -> Result<T> {
     let mut pause = Duration::from_millis(50);
     loop {
         match call().await {
-            Err(error) if error.is_transient() => tracing::warn!(%error, "still trying"),
+            Err(error) if error.is_transient() || error.code() == Code::TopicClosed => {
+                tracing::warn!(%error, "still trying");
+            }
             result => return result,
         }
         sleep(pause).await;

@@ -152,6 +152,13 @@ impl Receive {
         self
     }
 
+    /// In a FIFO group, leases several messages of an order key together. Work on them in the order given, and stop
+    /// at the first that fails: the rest come again behind it.
+    pub fn batch_keys(mut self) -> Self {
+        self.request.batch_keys = true;
+        self
+    }
+
     pub(crate) fn retries_only(mut self) -> Self {
         self.request.retries_only = true;
         self

@@ -49,6 +49,12 @@ impl Message {
         self
     }
 
+    /// Has receives get the message before those of a lower priority. It picks the queue of that number, or the last.
+    pub fn priority(mut self, priority: u32) -> Self {
+        self.content().priority = Some(priority);
+        self
+    }
+
     /// Sends the message to this queue.
     pub fn queue(mut self, queue: u32) -> Self {
         self.0.queue = Some(queue);

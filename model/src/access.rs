@@ -111,9 +111,9 @@ impl Quota {
     }
 
     /// For how many microseconds a send uses up the user's rate.
-    pub fn cost_us(self, messages: usize, bytes: usize) -> u64 {
-        let cost = |amount: usize, rate| (amount as u64 * 1_000_000).checked_div(rate).unwrap_or(0);
-        cost(messages, self.messages_per_second).max(cost(bytes, self.bytes_per_second))
+    pub fn cost_us(self, messages: usize, bytes: u64) -> u64 {
+        let cost = |amount: u64, rate| (amount * 1_000_000).checked_div(rate).unwrap_or(0);
+        cost(messages as u64, self.messages_per_second).max(cost(bytes, self.bytes_per_second))
     }
 }
 

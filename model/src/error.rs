@@ -60,6 +60,8 @@ macro_rules! with_codes {
             DiskFull = "disk_full",
             /// The request is meant for another cluster than this node's.
             WrongCluster = "wrong_cluster",
+            /// The topic's permission does not allow this, until an operator changes it.
+            TopicClosed = "topic_closed",
         }
     };
 }

@@ -1,12 +1,14 @@
 //! What describes a consumer group and its members, and the pure rules that go with it.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Code, Existence, Filter, MemberId, Offset, QueueId, Result, TopicName, limits};
-
-const MAX_RETRY_DELAYS: usize = 64;
 
 /// How a group delivers and retries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,8 @@ pub struct GroupSettings {
     pub retry_delays_ms: Vec<u64>,
     /// Messages delivered in a second, over the whole cluster. 0: no limit.
     pub max_rate: u64,
+    /// The topics that a consumer who leaves the choice to the broker is told to receive from, rather than pull.
+    pub leased_topics: BTreeSet<TopicName>,
 }
 
 impl Default for GroupSettings {
@@ -28,6 +32,7 @@ impl Default for GroupSettings {
             max_attempts: 17,
             retry_delays_ms: limits::DELAY_LADDER_SECONDS.map(|seconds| seconds * 1000).into(),
             max_rate: 0,
+            leased_topics: BTreeSet::new(),
         }
     }
 }
@@ -48,6 +53,8 @@ pub struct GroupChange {
     pub retry_delays_ms: Option<Vec<u64>>,
     pub max_rate: Option<u64>,
     pub existence: Existence,
+    /// A topic, and whether it is to be among the `leased_topics`.
+    pub leased_topic: Option<(TopicName, bool)>,
 }
 
 impl GroupChange {
@@ -57,9 +64,12 @@ impl GroupChange {
             return Err(Code::InvalidArgument.because("max_attempts is 0; it must be at least 1"));
         }
         let Some(delays) = &self.retry_delays_ms else { return Ok(()) };
-        if !(1..=MAX_RETRY_DELAYS).contains(&delays.len()) {
-            let fault =
-                format!("there are {} retry delays; give 1 to {MAX_RETRY_DELAYS}", delays.len());
+        if !(1..=limits::RETRY_DELAYS).contains(&delays.len()) {
+            let fault = format!(
+                "there are {} retry delays; give 1 to {}",
+                delays.len(),
+                limits::RETRY_DELAYS
+            );
             return Err(Code::InvalidArgument.because(fault));
         }
         let check = |ms: &u64| {
@@ -70,11 +80,18 @@ impl GroupChange {
 
     /// With the settings that are given replaced.
     pub fn applied_to(self, old: GroupSettings) -> GroupSettings {
+        let mut leased_topics = old.leased_topics;
+        match self.leased_topic {
+            Some((topic, true)) => _ = leased_topics.insert(topic),
+            Some((topic, false)) => _ = leased_topics.remove(&topic),
+            None => {}
+        }
         GroupSettings {
             fifo: self.fifo.unwrap_or(old.fifo),
             max_attempts: self.max_attempts.unwrap_or(old.max_attempts),
             retry_delays_ms: self.retry_delays_ms.unwrap_or(old.retry_delays_ms),
             max_rate: self.max_rate.unwrap_or(old.max_rate),
+            leased_topics,
         }
     }
 }

@@ -30,4 +30,4 @@ pub use message::{
     Message, Outcome, Outgoing, Position, Repeats, Sent, Sequence, Stored, Visibility,
 };
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
-pub use topic::{Existence, Pendings, Retention, Topic, TopicChange};
+pub use topic::{Existence, Layout, Pendings, Permission, Retention, Topic, TopicChange};

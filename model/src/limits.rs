@@ -34,6 +34,14 @@ pub const GRANTS: usize = 256;
 pub const MEMBERS: usize = 1024;
 /// Topics of one member; and likewise groups of one client.
 pub const SUBSCRIPTIONS: usize = 10_000;
+/// The topics that a group's settings name.
+pub const LEASED_TOPICS: usize = 128;
+/// The retry delays of one group.
+pub const RETRY_DELAYS: usize = 64;
+/// The messages of one order key in one reply to a receive.
+pub const KEY_BATCH: usize = 256;
+/// The dead letters replayed in one call, so that one apply stays short.
+pub const REPLAY_MESSAGES: u32 = 1024;
 /// The text of a filter.
 pub const FILTER_BYTES: usize = 64 << 10;
 /// Nesting in a SQL filter.

@@ -22,8 +22,8 @@ pub struct Message {
     pub properties: BTreeMap<String, String>,
     /// Messages with one order key share a queue, and a FIFO group delivers them one at a time.
     pub order_key: String,
-    /// What a protocol needs to get back and the broker ignores, such as the sender's clock and host. A
-    /// resend may differ in these and still count as the same message.
+    /// What describes the sending rather than the content, such as the priority and the sender's clock and host.
+    /// A resend may differ in these and still count as the same message. SQL filters see those in capitals.
     pub attributes: BTreeMap<String, String>,
     /// How often the message was sent back to a group's retry topic.
     pub redeliveries: u32,
@@ -37,6 +37,21 @@ impl Message {
     pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
     /// The property in which a retry's copy names the message that first failed.
     pub const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
+
+    /// The attribute that holds the priority, under RocketMQ's name for it.
+    pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+
+    /// The higher, the sooner it is received.
+    pub fn priority(&self) -> Option<u32> {
+        self.attributes.get(Self::PRIORITY)?.parse().ok()
+    }
+
+    /// With this priority, if one is given.
+    #[must_use]
+    pub fn with_priority(mut self, priority: Option<u32>) -> Self {
+        self.attributes.extend(priority.map(|it| (Self::PRIORITY.to_owned(), it.to_string())));
+        self
+    }
 
     /// The bytes that count towards limits and retention.
     pub fn size(&self) -> usize {
@@ -115,7 +130,7 @@ pub enum Visibility {
 pub struct Outgoing {
     /// The message.
     pub message: Message,
-    /// `None`: the queue of its order key, or else the next in turn.
+    /// `None`: the queue of its order key, or else of its priority, or else the next in turn.
     pub queue: Option<QueueId>,
     /// When it becomes readable.
     pub visibility: Visibility,
@@ -162,6 +177,8 @@ pub struct Stored {
     pub stored_at_ms: u64,
     /// Where its bytes are.
     pub locator: Locator,
+    /// How often its producer was asked about it, if it came in a transaction. A lease does not know.
+    pub checks: u32,
 }
 
 impl Stored {

@@ -23,7 +23,7 @@ pub(crate) fn statuses(code: Code) -> (Http, Grpc) {
         | Code::ProducerExpired => (Http::CONFLICT, Grpc::FailedPrecondition),
         Code::WrongCluster => (Http::MISDIRECTED_REQUEST, Grpc::FailedPrecondition),
         Code::Unauthenticated => (Http::UNAUTHORIZED, Grpc::Unauthenticated),
-        Code::Forbidden => (Http::FORBIDDEN, Grpc::PermissionDenied),
+        Code::Forbidden | Code::TopicClosed => (Http::FORBIDDEN, Grpc::PermissionDenied),
         Code::TooManyHolds | Code::Overloaded | Code::RateLimited => {
             (Http::TOO_MANY_REQUESTS, Grpc::ResourceExhausted)
         }

@@ -25,4 +25,5 @@ mod run;
 mod store;
 mod tls;
 
+pub use native::api_message;
 pub use run::{End, Surroundings, check, serve};

@@ -163,6 +163,11 @@ pub enum Command {
     Audited(Actor, Box<Command>),
     /// A change that is made outside the tables, for the audit trail.
     Note(Change),
+
+    /// A lease that also takes what waits behind each order key that it is granted.
+    LeaseKeyBatches(Lease),
+    /// Changes nothing: every node hands it to its front ends.
+    Relay(Vec<u8>),
 }
 
 impl Command {
@@ -251,6 +256,7 @@ pub enum Route {
     NextInTurn,
     Queue(QueueId),
     KeyHash(u64),
+    Priority(u32),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -311,6 +317,11 @@ pub enum UserChange {
     Recover(Secret),
     /// The same, but only while there is no user at all.
     Found(Secret),
+    /// Takes back those of `old` that the user has, and gives it `new`.
+    Regrant {
+        old: Vec<Grant>,
+        new: Vec<Grant>,
+    },
 }
 
 /// What apply tells the proposer. Each node hears from its own apply, so replies are never encoded.

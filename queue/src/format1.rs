@@ -46,8 +46,8 @@ impl From<PutTopic> for (TopicName, TopicChange) {
             retention,
             retention_bytes: old.retention_bytes,
             dedup_window_ms: old.dedup_window_ms,
-            dedup_classic: None,
             existence: if old.must_exist { Existence::Present } else { Existence::Either },
+            ..TopicChange::default()
         };
         (old.topic, change)
     }

@@ -79,6 +79,7 @@ impl Scan {
                         offset,
                         stored_at_ms,
                         locator,
+                        checks: run.checks,
                     });
                 } else {
                     skips -= 1;
@@ -153,5 +154,6 @@ pub fn detached(entry: &Entry, message: Message) -> Message {
 pub fn leased(entry: &Entry, leased: Leasable) -> StoreResult<Stored> {
     let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = leased;
     let (sent_to, message) = entry.message(locator.slot())?;
-    Ok(Stored { message: detached(entry, message), sent_to, queue, offset, stored_at_ms, locator })
+    let message = detached(entry, message);
+    Ok(Stored { message, sent_to, queue, offset, stored_at_ms, locator, checks: 0 })
 }

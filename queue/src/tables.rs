@@ -5,9 +5,9 @@
 use std::{ops::Range, time::Duration};
 
 use holdfast_model::{
-    AccessKey, FilterText, Grant, GroupName, GroupSettings, LedgerId, Locator, Member, MemberId,
-    Offset, Pendings, QueueId, Quota, Retention, Secret, SubscriptionId, TopicChange, TopicId,
-    TopicName, UserId,
+    AccessKey, FilterText, Grant, GroupName, GroupSettings, Layout, LedgerId, Locator, Member,
+    MemberId, Offset, Pendings, Permission, QueueId, Quota, Retention, Secret, SubscriptionId,
+    TopicChange, TopicId, TopicName, UserId,
     limits::{self, millis},
     text_hash,
 };
@@ -86,6 +86,8 @@ tables! {
     44 Charges: (u8, String, String) => (UserId, Footprint);
     45 Audit: u64 => AuditEvent;
     46 AuditByUser: (UserId, u64) => ();
+    /// The leases that follow an order key's first, in order. Absent while there are none.
+    47 Convoys: (LedgerId, u64) => Vec<u64>;
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
@@ -149,11 +151,32 @@ pub struct TopicRow {
     pub dedup_classic: bool,
     /// A user has set the retention, to what happens to be the default's age.
     pub default_age_by_choice: bool,
+    /// 0: all.
+    pub read_queues: u32,
+    /// 0: all.
+    pub write_queues: u32,
+    pub permission: Permission,
+    pub priorities: bool,
 }
 
 impl TopicRow {
     pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> + Clone + use<> {
         (0..self.queues).map(QueueId)
+    }
+
+    pub fn layout(&self) -> Layout {
+        let or_all = |count| if count == 0 { self.queues } else { count };
+        Layout {
+            read_queues: or_all(self.read_queues),
+            write_queues: or_all(self.write_queues),
+            permission: self.permission,
+            priorities: self.priorities,
+        }
+    }
+
+    /// How many queues a group's members share out.
+    pub fn assigned_queues(&self) -> u32 {
+        if self.permission.reads() { self.layout().read_queues } else { 0 }
     }
 
     /// Whether its groups hold its retention back.
@@ -167,8 +190,15 @@ impl TopicRow {
             Some(Retention::Default) => (limits::DEFAULT_RETENTION_MS, false),
             Some(Retention::Millis(ms)) => (ms, ms == limits::DEFAULT_RETENTION_MS),
         };
+        let queues = change.queues.unwrap_or(self.queues).max(change.least_queues().unwrap_or(0));
+        // A count that takes in all queues goes on doing so when the topic grows.
+        let part = |given: Option<u32>, old| Some(given.unwrap_or(old)).filter(|it| *it < queues);
         Self {
-            queues: change.queues.unwrap_or(self.queues),
+            queues,
+            read_queues: part(change.read_queues, self.read_queues).unwrap_or(0),
+            write_queues: part(change.write_queues, self.write_queues).unwrap_or(0),
+            permission: change.permission.unwrap_or(self.permission),
+            priorities: change.priorities.unwrap_or(self.priorities),
             retention_ms,
             default_age_by_choice,
             retention_bytes: change.retention_bytes.unwrap_or(self.retention_bytes),
@@ -199,6 +229,8 @@ pub struct Run {
     pub slots: Vec<u16>,
     /// Whose stored bytes they count as.
     pub owner: UserId,
+    /// How often their producer was asked about them.
+    pub checks: u32,
 }
 
 impl Run {
@@ -414,11 +446,14 @@ pub struct LeaseRow {
     pub holder: Option<Holder>,
     /// A replayed dead letter that its queue was not known to have. Another message may be at its offset.
     pub is_stray: bool,
+    /// It is in a convoy, and is delivered only along with the first lease of its order key.
+    pub is_follower: bool,
 }
 
 impl LeaseRow {
     pub fn waiting(message: Leasable, attempts: u32, visible_ms: u64) -> Self {
-        Self { message, attempts, deliveries: 0, visible_ms, holder: None, is_stray: false }
+        let (holder, is_stray, is_follower) = Default::default();
+        Self { message, attempts, deliveries: 0, visible_ms, holder, is_stray, is_follower }
     }
 }
 

@@ -3,7 +3,10 @@
 use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
-use flate2::bufread::{GzDecoder, ZlibDecoder};
+use flate2::{
+    Compression,
+    bufread::{GzDecoder, GzEncoder, ZlibDecoder},
+};
 use holdfast_broker::{self as broker, Code, Tab, limits};
 use ruzstd::decoding::StreamingDecoder;
 
@@ -68,6 +71,18 @@ pub(crate) async fn expand_all(
     }
 }
 
+/// `None` unless that makes it smaller.
+#[expect(clippy::disallowed_methods, reason = "no simulated client gets so large a body")]
+pub(crate) async fn gzip(tab: &Tab, plain: Bytes) -> Option<Bytes> {
+    let scratch = tab.scratch().await.ok()?;
+    let task = tokio::task::spawn_blocking(move || {
+        let (mut packed, _scratch) = (Vec::new(), scratch);
+        GzEncoder::new(&plain[..], Compression::fast()).read_to_end(&mut packed).ok()?;
+        (packed.len() < plain.len()).then(|| packed.into())
+    });
+    task.await.ok()?
+}
+
 fn expand_each(codec: Codec, packed: &[Bytes], mut room: usize) -> Result<Vec<Bytes>, ExpandError> {
     let expand = |packed: &Bytes| match expand(codec, packed, room.min(limits::BODY_BYTES)) {
         Err(ExpandError::TooLarge(limit)) if limit < limits::BODY_BYTES => {
@@ -115,10 +130,7 @@ fn reader(codec: Codec, packed: &mut impl BufRead) -> io::Result<Box<dyn Read + 
 mod tests {
     use std::io::Write;
 
-    use flate2::{
-        Compression,
-        bufread::{GzEncoder, ZlibEncoder},
-    };
+    use flate2::bufread::ZlibEncoder;
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
     use super::*;

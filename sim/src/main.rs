@@ -21,6 +21,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+/// A tenth of a run's time would go to the C library's.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 /// Runs whole Holdfast clusters on a simulated clock, network and disk. The same seed gives the same run.
 #[derive(Parser)]
 #[command(version)]

@@ -82,6 +82,8 @@ pub(crate) struct Storms {
     pub(crate) workloads: Vec<Workload>,
     pub(crate) filters: bool,
     pub(crate) check_backs: bool,
+    pub(crate) key_batches: bool,
+    pub(crate) priorities: bool,
     /// Multiplies the clients' pace.
     pub(crate) rate: f64,
     pub(crate) faults: Vec<Fault>,
@@ -159,6 +161,8 @@ impl Storms {
             faults,
             overlap: dice.pick(&[1, 2, 2, 3]),
             lengths: (0..storms).map(|_| Duration::from_secs(dice.pick(&[4, 8, 12]))).collect(),
+            key_batches: dice.0.random_bool(0.15),
+            priorities: dice.0.random_bool(0.1),
         }
     }
 }

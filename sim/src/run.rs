@@ -14,11 +14,13 @@ use crate::{plan::Plan, story, system, trace, world::World};
 /// Run one seed, and print its trace to stderr and its report to stdout
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    seed: u64,
-    /// Print the report alone
+    /// Decides everything that happens
     #[arg(long)]
-    quiet: bool,
-    /// What the nodes log, such as `info,openraft=debug`. It changes the digest
+    seed: u64,
+    /// Print no trace, and the report as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// What the nodes log, such as `info,openraft=debug`. It changes the trace
     #[arg(long, default_value = "info,openraft=off")]
     log: Targets,
 }
@@ -26,11 +28,11 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         system::take_over(self.seed)?;
-        trace::start(!self.quiet, self.log);
+        trace::start(!self.json, self.log);
         // A released node aborts on a panic, and tokio would outlive it.
-        panic::set_hook(Box::new(|panic| {
+        panic::set_hook(Box::new(move |panic| {
             trace::fail("crashed", panic);
-            _ = conclude();
+            _ = conclude(self.json);
             process::exit(1);
         }));
         let plan = Plan::of(self.seed);
@@ -40,12 +42,13 @@ impl Run {
         {
             trace::fail("no-recovery", format_args!("{error:#}"));
         }
-        conclude()
+        conclude(self.json)
     }
 }
 
-fn conclude() -> Result<ExitCode> {
+fn conclude(as_json: bool) -> Result<ExitCode> {
     let report = trace::report();
-    writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
-    Ok(if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let text = if as_json { serde_json::to_string(&report)? } else { report.to_string() };
+    writeln!(io::stdout(), "{text}")?;
+    Ok(if report.valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

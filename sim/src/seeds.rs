@@ -12,7 +12,7 @@ use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
 use tokio::{process::Command, time::timeout};
 
-use crate::{system::SECOND, trace::Report};
+use crate::trace::Report;
 
 /// Real time. A run that takes longer is in a loop in which simulated time stands still.
 const PATIENCE: Duration = Duration::from_mins(10);
@@ -53,7 +53,7 @@ impl Simulator {
         let here = env::current_dir().unwrap_or_default();
         let program: &Path = self.program.strip_prefix(here).unwrap_or(&self.program);
         let bug = self.bug.map_or(String::new(), |bug| format!("PLANTED_BUG={bug} "));
-        format!("{bug}{} run {seed}", program.display())
+        format!("{bug}{} run --seed {seed}", program.display())
     }
 
     /// The report of each seed, in order, with the real time that it took.
@@ -73,7 +73,10 @@ impl Simulator {
 
     async fn run(&self, seed: u64) -> Result<Report> {
         let mut command = Command::new(&self.program);
-        command.args(["run", "--quiet", &seed.to_string()]).stdin(Stdio::null()).kill_on_drop(true);
+        command
+            .args(["run", "--json", "--seed", &seed.to_string()])
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         command.envs(self.bug.map(|bug| ("PLANTED_BUG", bug)));
         let Ok(output) = timeout(PATIENCE, command.output()).await else {
             anyhow::bail!("hung: no end within {PATIENCE:?}")
@@ -109,9 +112,9 @@ impl Seeds {
             totals.add(report, took);
         }
         totals.counts.iter().for_each(|(what, count)| println!("{count:10} {what}"));
-        let simulated = totals.busy / SECOND;
-        let speed = simulated as f64 / totals.took.as_secs_f64();
-        println!("{simulated} s of busy clusters, at {speed:.1} for each second of one process");
+        let simulated = totals.busy_seconds;
+        let speed = simulated / totals.took.as_secs_f64();
+        println!("{simulated:.0} s of busy clusters, at {speed:.1} for each second of one process");
         println!("{} seeds were clean, and {failed} failed", self.count - failed);
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
@@ -121,14 +124,15 @@ impl Seeds {
 struct Totals {
     counts: BTreeMap<String, u64>,
     /// Simulated and real time, without the seeds that skip days.
-    busy: u64,
+    busy_seconds: f64,
     took: Duration,
 }
 
 impl Totals {
     fn add(&mut self, report: Report, took: Duration) {
         if report.counts.contains_key("operations checked") {
-            (self.busy, self.took) = (self.busy + report.simulated, self.took + took);
+            self.busy_seconds += report.simulated_seconds;
+            self.took += took;
         }
         for (what, count) in report.counts {
             *self.counts.entry(what).or_default() += count;

@@ -13,17 +13,32 @@ use serde::{Deserialize, Serialize};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::system::{self, Micros, SECOND};
+use crate::system::{self, SECOND};
 
 /// What came of a run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Report {
-    pub(crate) digest: u64,
-    pub(crate) simulated: Micros,
+    pub(crate) valid: bool,
+    /// The digest, in hex.
+    pub(crate) trace: String,
+    pub(crate) simulated_seconds: f64,
     /// Each begins with its kind and a colon.
     pub(crate) failures: Vec<String>,
     /// How often each thing happened that shows a run to have been worth making.
     pub(crate) counts: BTreeMap<String, u64>,
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:10} {what}"))?;
+        self.failures.iter().try_for_each(|failure| writeln!(f, "FAILURE {failure}"))?;
+        let verdict = if self.valid { "Valid" } else { "Not valid" };
+        write!(
+            f,
+            "{verdict}, after {:.1} simulated s, with the trace {}",
+            self.simulated_seconds, self.trace
+        )
+    }
 }
 
 /// Lines of the nodes' logs that are counted, with the name of each count.
@@ -100,7 +115,12 @@ pub(crate) fn take_log(node: u32) -> Vec<String> {
 
 pub(crate) fn report() -> Report {
     let trace = trace();
-    Report { digest: trace.digest.digest(), simulated: system::now(), ..trace.report.clone() }
+    Report {
+        valid: trace.report.failures.is_empty(),
+        trace: format!("{:016x}", trace.digest.digest()),
+        simulated_seconds: system::now() as f64 / SECOND as f64,
+        ..trace.report.clone()
+    }
 }
 
 /// Says each line that is written to it.

@@ -29,9 +29,14 @@ fn weeks_pass() {
 
 #[test]
 fn a_replay_is_the_same_run_with_its_trace_and_another_seed_is_not() {
-    let replay = simulator("run 3");
+    let replay = simulator("run --seed 3");
     let trace = String::from_utf8_lossy(&replay.stderr);
     assert!(["FAULT", "node 1", "invoke"].iter().all(|it| trace.contains(it)), "{trace}");
-    assert_eq!(replay.stdout, simulator("run 3 --quiet").stdout);
-    assert_ne!(replay.stdout, simulator("run 7 --quiet").stdout);
+    let [same, other] = [3, 7].map(|seed| {
+        let report = assert_clean(&format!("run --seed {seed} --json"));
+        serde_json::from_str::<serde_json::Value>(&report).unwrap()
+    });
+    assert!(same["valid"] == true && same["simulated_seconds"].as_f64() > Some(4.0), "{same}");
+    assert!(String::from_utf8_lossy(&replay.stdout).contains(same["trace"].as_str().unwrap()));
+    assert_ne!(same["trace"], other["trace"]);
 }

@@ -100,6 +100,19 @@ impl Cluster {
         try_join_all(self.nodes.iter().map(Node::ready)).await.map(drop)
     }
 
+    /// Waits until all nodes have heard of each other. A RocketMQ client keeps its first route for 30 s.
+    pub async fn healthy(&self) -> Result<()> {
+        for node in self.nodes() {
+            eventually("a node finds the cluster healthy", || async {
+                let status = node.status().await?;
+                ensure!(status["problems"].as_array().is_some_and(Vec::is_empty), "{status}");
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
     /// Kills every node at nearly the same moment.
     pub fn kill_all(&self) {
         self.nodes.iter().for_each(|node| node.signal(Signal::KILL));

@@ -28,6 +28,7 @@ mod port;
 mod process;
 mod relay;
 mod skip;
+pub mod stock;
 mod tail;
 mod user;
 mod wait;
@@ -40,7 +41,7 @@ pub use self::{
     dial::{Dialer, Wire},
     faketime::faketime_library,
     http::{Http, Reply},
-    network::in_own_network,
+    network::{SET_UP_LINKS, in_own_network},
     node::{Node, NodeSpec},
     port::Port,
     process::Process,

@@ -15,16 +15,19 @@ use crate::{binary, cache, repository, say_skipped};
 
 const INSIDE: &str = "HOLDFAST_TEST_IN_OWN_NETWORK";
 
-/// Takes the folder that becomes `/tmp`, the names of the entries of `/tmp` that stay, `--`, and a command.
-/// Beside loopback there is a link that leads nowhere, since some clients insist on a hardware address.
-const SET_UP: &str = r#"set -e
+/// A script for a new network namespace. Beside loopback there is a link that leads nowhere, since some clients
+/// insist on a hardware address.
+pub const SET_UP_LINKS: &str = "set -e
 PATH=$PATH:/usr/sbin:/sbin
 ip link set lo up
 ip link add eth0 type veth peer name eth1
 ip address add 192.0.2.1/32 dev eth0
 ip link set eth0 up
 ip link set eth1 up
-own_tmp=$1
+";
+
+/// Takes the folder that becomes `/tmp`, the names of the entries of `/tmp` that stay, `--`, and a command.
+const SET_UP_TMP: &str = r#"own_tmp=$1
 while shift && [ "$1" != -- ]; do
   if [ -d "/tmp/$1" ]; then mkdir -p "$own_tmp/$1"; else touch "$own_tmp/$1"; fi
   mount --rbind "/tmp/$1" "$own_tmp/$1"
@@ -50,7 +53,8 @@ pub fn in_own_network(
     let (own_tmp, staying) = (tempfile::tempdir()?, entries_of_tmp(needed_paths()?));
     let unshared = || {
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"]);
+        command.args(["--map-root-user", "--net", "--mount", "sh", "-c"]);
+        command.args([&format!("{SET_UP_LINKS}{SET_UP_TMP}"), "sh"]);
         command.arg(own_tmp.path()).args(&staying).arg("--");
         command
     };

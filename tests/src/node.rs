@@ -265,7 +265,7 @@ impl Node {
     }
 
     /// Unlike the status, metrics need no credentials.
-    pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
+    pub async fn metric(&self, name: &str) -> Result<f64> {
         self.http().timeout(PROBE_TIMEOUT).metric(name).await
     }
 

@@ -55,6 +55,15 @@ impl Session {
         .await
     }
 
+    /// Whether this is a user's present secret, by which a repeat of its creation is known.
+    pub async fn has_secret(&self, user: &AccessKey, secret: &Secret) -> Result<bool> {
+        self.current(|view| {
+            self.permit(view, Need::ADMINISTER)?;
+            Ok(view.users.get(user).is_some_and(|user| user.secret == *secret))
+        })
+        .await
+    }
+
     /// Gives a user a right. Safe to repeat.
     pub async fn grant(&self, user: &AccessKey, grant: Grant) -> Result<User> {
         grant.check_new()?;
@@ -65,6 +74,18 @@ impl Session {
     pub async fn revoke(&self, user: &AccessKey, grant: Grant) -> Result<User> {
         grant.check()?;
         self.change_user(user, UserChange::Revoke(grant)).await
+    }
+
+    /// Takes back those of `old` that a user has, and gives it `new`, in one step. Safe to repeat.
+    pub async fn regrant(
+        &self,
+        user: &AccessKey,
+        old: Vec<Grant>,
+        new: Vec<Grant>,
+    ) -> Result<User> {
+        limits::check_size("the number of grants", old.len().max(new.len()), limits::GRANTS)?;
+        old.iter().chain(&new).try_for_each(Grant::check)?;
+        self.change_user(user, UserChange::Regrant { old, new }).await
     }
 
     /// Gives a user a new secret. The present one counts for `overlap` more, and any older one no longer.

@@ -16,9 +16,6 @@ use holdfast_storage::Read;
 
 use super::{SendRequest, Session};
 
-/// The letters replayed in one call, so that one apply stays short.
-const REPLAY_MESSAGES: usize = 1024;
-
 /// What a replay or a drop did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LettersTaken {
@@ -86,7 +83,8 @@ impl Session {
         group: &GroupName,
         max_messages: usize,
     ) -> Result<LettersTaken> {
-        let max_messages = limits::check_max_messages(max_messages)?.min(REPLAY_MESSAGES);
+        let max_messages =
+            limits::check_max_messages(max_messages)?.min(limits::REPLAY_MESSAGES as usize);
         let mut letters =
             self.waiting_letters(Need::ADMINISTER, group, Offset(0), max_messages).await?;
         let is_foreign = |letter: &Stored| {

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use holdfast_model::{
-    Code, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName, limits,
-    text_hash,
+    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName,
+    limits, text_hash,
 };
 use holdfast_queue::{
     read,
-    tables::{Ids, Keys},
+    tables::{Halves, IdRow, Ids, Keys, Placed, Timers, TopicRow},
     view::View,
 };
 use holdfast_storage::{Read, Reader};
@@ -88,13 +88,34 @@ impl Session {
 
     /// The message with this locator, as it stands in the topic that it was sent or copied to.
     pub async fn find_by_locator(&self, locator: Locator) -> Result<Stored> {
-        let missing =
-            || Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()));
+        let missing = || nothing_at(locator);
         self.current(|view| self.permit(view, Need::ANY)).await?;
         let home = self.shard.home_topic(locator).await?.ok_or_else(missing)?;
         let topic = self.confirmed(|view| self.searchable_in(view, &home)).await;
         let topic = topic.map_err(unnamed("message"))?;
         self.fetch((&home, topic), vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
+    }
+
+    /// The delayed or half message with this locator, which has no offset yet. A half is shown only to those who
+    /// may both send and consume it, since it may never be meant for a consumer.
+    pub async fn find_pending(&self, locator: Locator) -> Result<Stored> {
+        self.current(|view| self.permit(view, Need::ANY)).await?;
+        let read = self.shard.read_message(locator).await?;
+        let (sent_to, message) = read.ok_or_else(|| nothing_at(locator))?;
+        self.authorize(Need::CONSUME.on(&sent_to)).await.map_err(unnamed("message"))?;
+        let (topic, id) = (self.shard.view().topic(&sent_to)?, text_hash(&message.id));
+        let search =
+            move |store: &holdfast_storage::Store| pending(&store.read(), topic, id, locator);
+        let Pending { queue, stored_at_ms, checks } =
+            self.shard.on_disk(search).await?.ok_or_else(|| nothing_at(locator))?;
+        if checks.is_some() {
+            self.authorize(Need::PRODUCE.on(&sent_to)).await?;
+        }
+        let (offset, checks) = (Offset(0), checks.unwrap_or(0));
+        let stored = Stored { message, sent_to, queue, offset, stored_at_ms, locator, checks };
+        self.permit_reading(&stored.sent_to, &stored)?;
+        self.tab.reply(self.reply_bytes(&stored)).await?;
+        Ok(stored)
     }
 
     /// The offset that `position` stands for in a queue, with everything acknowledged so far.
@@ -180,6 +201,41 @@ impl Session {
             self.tab.reply(factor * reply_bytes).await?;
         }
     }
+}
+
+fn nothing_at(locator: Locator) -> Error {
+    Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()))
+}
+
+struct Pending {
+    queue: QueueId,
+    stored_at_ms: u64,
+    /// `None` for a delayed message.
+    checks: Option<u32>,
+}
+
+/// Timers are sorted by time, which the index of ids knows.
+fn pending(
+    state: &Reader<'_>,
+    topic: TopicRow,
+    id: u64,
+    locator: Locator,
+) -> holdfast_storage::Result<Option<Pending>> {
+    if let Some(half) = state.get::<Halves>(&locator)?.filter(|it| it.pending.topic == topic.id) {
+        let (queue, checks) = (half.pending.queue, Some(half.checks));
+        return Ok(Some(Pending { queue, stored_at_ms: half.stored_ms, checks }));
+    }
+    for (_, row) in state.scan_prefix::<Ids>(&(topic.id, id), limits::REPLY_MESSAGES)? {
+        let IdRow { placement, dedup_until_ms } = row.value;
+        if let Placed::DueAt(due_ms) = placement.state
+            && placement.locator == locator
+            && state.get::<Timers>(&(due_ms, locator))?.is_some()
+        {
+            let stored_at_ms = dedup_until_ms.saturating_sub(topic.dedup_window_ms);
+            return Ok(Some(Pending { queue: placement.queue, stored_at_ms, checks: None }));
+        }
+    }
+    Ok(None)
 }
 
 fn newest_with_key(

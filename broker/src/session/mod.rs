@@ -15,6 +15,7 @@ mod pull;
 mod quotas;
 mod receive;
 mod refusals;
+mod relay;
 mod rights;
 mod room;
 mod seek;
@@ -23,6 +24,7 @@ mod settle;
 mod start;
 mod status;
 mod topics;
+mod traffic;
 mod transactions;
 
 use std::{sync::Arc, time::Duration};
@@ -48,6 +50,7 @@ pub use self::{
     send::SendRequest,
     start::Start,
     status::Backlog,
+    traffic::Overview,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
 };
 use self::{receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers};

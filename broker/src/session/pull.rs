@@ -242,7 +242,9 @@ impl Session {
         let max_rate =
             request.group().and_then(|group| view.groups.get(group)).map_or(0, |it| it.max_rate);
         let group = request.follow_seeks_of.as_ref();
-        let topic = view.topic_with_queue(&request.topic, request.queue)?.id;
+        let row = view.topic_with_queue(&request.topic, request.queue)?;
+        row.permission.check_read(&request.topic)?;
+        let topic = row.id;
         let queue = view.queue(topic, request.queue);
         let offset = group.and_then(|group| view.offset(group, topic, request.queue));
         let sought = offset.and_then(|row| match row.unseen_seek || row.doubts(request.offset) {

@@ -42,12 +42,12 @@ impl Session {
         &self,
         standing: Standing,
         messages: usize,
-        bytes: usize,
+        bytes: u64,
     ) -> Result<Pass> {
         let Some(seat) = self.seat() else { return Ok(Pass::default()) };
         let (Standing { quota, stored_bytes }, metrics, user) =
             (standing, &self.shard.metrics, &seat.name);
-        Quota::check_stored_bytes(stored_bytes, bytes as u64, quota.stored_bytes)
+        Quota::check_stored_bytes(stored_bytes, bytes, quota.stored_bytes)
             .inspect_err(|_| metrics.count_refusal("stored_bytes"))?;
         let cost_us = quota.cost_us(messages, bytes);
         let toll = Toll { cost_us, most_stored_bytes: quota.stored_bytes };

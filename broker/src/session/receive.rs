@@ -57,6 +57,8 @@ pub struct ReceiveRequest {
     pub start: Start,
     /// Lease no new messages: for a consumer that pulls those itself.
     pub retries_only: bool,
+    /// In a FIFO group, lease several messages of an order key together, in order. Not with `renew_for`.
+    pub batch_keys: bool,
     /// Repeated after a failure, returns the leases that the lost reply carried.
     pub request_id: Option<String>,
     /// Has this node renew the leases while this member is in the group, for up to 3 hours.
@@ -75,6 +77,7 @@ impl ReceiveRequest {
             filter: Filter::default(),
             start: Start::At(Position::Earliest),
             retries_only: false,
+            batch_keys: false,
             request_id: None,
             renew_for: None,
         }
@@ -120,6 +123,7 @@ struct Offer {
     topic: TopicId,
     ledger: LedgerId,
     fifo: bool,
+    priorities: bool,
     again: Vec<u64>,
     /// Whether this request has been here before, and `again` begins with what it got then.
     is_repeat: bool,
@@ -283,6 +287,7 @@ impl Session {
     ) -> Result<Option<Offer>> {
         self.permit(view, Need::CONSUME.on(&request.topic).within(&request.group))?;
         let topic = view.topic(&request.topic)?;
+        topic.permission.check_read(&request.topic)?;
         let Some(subscription) = view.subscription(&request.group, topic.id) else {
             return Ok(None);
         };
@@ -295,14 +300,16 @@ impl Session {
         let again: Vec<u64> =
             repeated.chain(view.leases.due(ledger, now_ms)).take(2 * max_messages).collect();
         let Some(row) = view.ledgers.get(&ledger) else { return Ok(None) };
-        let backlog =
-            view.queues_of(topic.id).filter(|_| !request.retries_only).filter_map(|(id, queue)| {
+        let queues = if request.retries_only { 0 } else { topic.layout().read_queues };
+        let backlog = view.queues_of(topic.id).take_while(|(id, _)| id.0 < queues).filter_map(
+            |(id, queue)| {
                 let taken = view
                     .offsets
                     .get(&(subscription.id, id))
                     .map_or(queue.min, |row| row.offset.max(queue.min));
                 (taken < queue.max).then_some((id, taken..queue.max))
-            });
+            },
+        );
         let (backlog, withheld): (Vec<_>, Vec<_>) =
             backlog.partition(|(queue, _)| row.has_room() && !row.jammed.contains(queue));
         let settings = view.group(&request.group)?;
@@ -310,6 +317,7 @@ impl Session {
             topic: topic.id,
             ledger,
             fifo: settings.fifo,
+            priorities: topic.priorities,
             max_rate: settings.max_rate,
             again,
             is_repeat,
@@ -338,12 +346,7 @@ impl Session {
         max_messages: usize,
         rotation: usize,
     ) -> Result<Vec<Claim>> {
-        let backlog = offer
-            .backlog
-            .iter()
-            .cycle()
-            .skip(rotation % offer.backlog.len().max(1))
-            .take(offer.backlog.len());
+        let backlog = offer.backlog_in_turn(rotation).into_iter();
         if filter.matches_all() && !offer.fifo {
             return Ok(backlog
                 .take(2 * max_messages)
@@ -378,7 +381,9 @@ impl Session {
     }
 
     async fn lease(&self, request: &ReceiveRequest, lease: Lease) -> Result<Vec<Delivery>> {
-        let (lease_ms, reply) = (lease.lease_ms, self.submit(Command::Lease(lease)));
+        let is_batched = request.batch_keys && request.renew_for.is_none();
+        let command = if is_batched { Command::LeaseKeyBatches } else { Command::Lease };
+        let (lease_ms, reply) = (lease.lease_ms, self.submit(command(lease)));
         let (hand_over, handed) = oneshot::channel();
         let (session, group, topic) = (self.clone(), request.group.clone(), request.topic.clone());
         // A task of its own, so that what is granted to a caller who has left is released at once. Not so
@@ -443,6 +448,15 @@ impl Session {
 }
 
 impl Offer {
+    fn backlog_in_turn(&self, rotation: usize) -> Vec<&(QueueId, std::ops::Range<Offset>)> {
+        let mut queues: Vec<_> = self.backlog.iter().collect();
+        match self.priorities {
+            true => queues.reverse(),
+            false => queues.rotate_left(rotation % self.backlog.len().max(1)),
+        }
+        queues
+    }
+
     /// Whether the next receive can propose without waiting to see what this one gets.
     fn has_enough_for_others(&self, lease: &Lease) -> bool {
         let backlog: usize =

@@ -209,6 +209,11 @@ impl Session {
         outcome
     }
 
+    /// Who the caller is, once its rights have been checked. `None` while there are no users.
+    pub fn user_name(&self) -> Option<&AccessKey> {
+        self.seat().map(|seat| &seat.name)
+    }
+
     /// Known once the caller's rights have been checked.
     pub(super) fn seat(&self) -> Option<&Seat> {
         self.caller.seat.get()

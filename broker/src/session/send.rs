@@ -131,11 +131,8 @@ impl Session {
         let submitted = self.describe(&request).and_then(|send| {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
-            let pass = self.admit_send(
-                terms.standing,
-                messages.len(),
-                messages.iter().map(Message::size).sum(),
-            )?;
+            let bytes: u64 = send.parcels.iter().map(|parcel| parcel.bytes).sum();
+            let pass = self.admit_send(terms.standing, messages.len(), bytes)?;
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
             let send = self.paid(Command::Send(send), pass.toll);
             let send = if terms.may_create { self.audited(send) } else { send };
@@ -219,7 +216,9 @@ fn parcel(outgoing: &Outgoing) -> Result<Parcel> {
     message.check()?;
     let route = match queue {
         Some(queue) => Route::Queue(*queue),
-        None if message.order_key.is_empty() => Route::NextInTurn,
+        None if message.order_key.is_empty() => {
+            message.priority().map_or(Route::NextInTurn, Route::Priority)
+        }
         None => Route::KeyHash(text_hash(&message.order_key)),
     };
     let release = match visibility {

@@ -1,6 +1,6 @@
 //! Creating, describing and deleting topics.
 
-use holdfast_model::{Code, Need, Result, Topic, TopicChange, TopicName};
+use holdfast_model::{Code, Layout, Need, Result, Topic, TopicChange, TopicName};
 use holdfast_queue::command::Command;
 
 use super::Session;
@@ -27,26 +27,26 @@ impl Session {
         .await
     }
 
-    /// How many queues a topic has. Takes no barrier if this node knows the topic.
-    pub async fn queue_count(&self, name: &TopicName) -> Result<u32> {
+    /// How a topic's queues are used. Takes no barrier if this node knows the topic.
+    pub async fn layout(&self, name: &TopicName) -> Result<Layout> {
         self.confirmed(|view| {
-            self.permit(view, Need::ANY.on(name)).and_then(|()| Ok(view.topic(name)?.queues))
+            self.permit(view, Need::ANY.on(name)).and_then(|()| Ok(view.topic(name)?.layout()))
         })
         .await
     }
 
-    /// [`queue_count`](Self::queue_count), creating the topic if a send to it would. For protocols whose
+    /// [`layout`](Self::layout), creating the topic if a send to it would. For protocols whose
     /// clients will not send or consume without a route. Any right on the topic will do, since a consumer may
     /// start before the first producer, and its group needs a place in the topic to miss nothing.
-    pub async fn ensure_topic(&self, name: &TopicName) -> Result<u32> {
+    pub async fn ensure_topic(&self, name: &TopicName) -> Result<Layout> {
         let may_create = self.shard.config.auto_create_topics || name.owner().is_some();
-        match self.queue_count(name).await {
+        match self.layout(name).await {
             Err(error) if error.code == Code::TopicNotFound && may_create => {
                 let create =
                     Command::PutTopic { topic: name.clone(), change: TopicChange::default() };
                 let create = if name.owner().is_some() { create } else { self.audited(create) };
                 self.write(Need::ANY.on(name), create).await?;
-                self.queue_count(name).await
+                self.layout(name).await
             }
             known => known,
         }

@@ -58,6 +58,8 @@ pub struct TransactionCheck {
     pub producer_group: String,
     /// When it was stored, in milliseconds since the Unix epoch.
     pub stored_at_ms: u64,
+    /// Which question about it this is, from 1.
+    pub number: u32,
     /// The half message.
     pub message: Message,
 }
@@ -185,7 +187,7 @@ impl Checkers {
                 questions.remove(&locator).expect("apply grants only what was claimed");
             if let Some((topic, mut message)) = shard.read_message(locator).await? {
                 message.body = room.fill(message.body);
-                let HalfRow { pending, producer_group, stored_ms: stored_at_ms, .. } = half;
+                let HalfRow { pending, producer_group, stored_ms: stored_at_ms, checks, .. } = half;
                 let (id, queue) = (TransactionId(locator), pending.queue);
                 producer.send(TransactionCheck {
                     id,
@@ -193,6 +195,7 @@ impl Checkers {
                     queue,
                     producer_group,
                     stored_at_ms,
+                    number: checks + 1,
                     message,
                 });
             }

@@ -9,6 +9,7 @@ mod users;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use holdfast_model::{GroupName, Result, TopicName};
 use holdfast_queue::{
     command::{Command, Reply},
@@ -56,6 +57,7 @@ pub(crate) struct Shard {
     pub(crate) ageing: Ageing,
     pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
     pub(crate) group_changes: broadcast::Sender<GroupName>,
+    pub(crate) relayed: broadcast::Sender<Bytes>,
     /// Signalled when the next timer's due time changes.
     pub(crate) timers_changed: Arc<Notify>,
     pub(crate) stopping: CancellationToken,
@@ -74,6 +76,7 @@ impl Shard {
             log_clock,
             holds,
             group_changes,
+            relayed,
             timers_changed,
             metrics,
             missed,
@@ -126,6 +129,7 @@ impl Shard {
             holds,
             presence,
             group_changes,
+            relayed,
             timers_changed,
             stopping,
             draining,

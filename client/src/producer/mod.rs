@@ -143,7 +143,7 @@ fn cost(messages: &[OutgoingMessage]) -> Result<u32> {
 }
 
 fn count_values(message: &proto::Message) -> usize {
-    let proto::Message { id, body, tag, keys, properties, order_key } = message;
+    let proto::Message { id, body, tag, keys, properties, order_key, .. } = message;
     let lengths = [id.len(), body.len(), tag.len(), order_key.len()];
     lengths.into_iter().filter(|length| *length > 0).count() + keys.len() + properties.len()
 }

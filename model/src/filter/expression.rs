@@ -27,7 +27,8 @@ pub(super) enum Test {
     Ordered(Wanted, Expression),
     Between(Expression, Expression),
     In(BTreeSet<String>),
-    /// Holds its own negation, because as in RocketMQ both it and its opposite are false for NULL.
+    /// Holds its own negation, because as in RocketMQ both it and its opposite are false for NULL, and for an
+    /// empty `part`.
     Has {
         find: fn(&str, &str) -> bool,
         part: String,
@@ -82,7 +83,8 @@ impl Test {
             }
             Self::In(choices) => Ok(left.text().map(|text| choices.contains(text))),
             Self::Has { find, part, negated } => {
-                Ok(Some(left.text().is_some_and(|text| find(text, part) != *negated)))
+                let text = left.text().filter(|_| !part.is_empty());
+                Ok(Some(text.is_some_and(|text| find(text, part) != *negated)))
             }
             Self::Not => Ok(not(left.truth())),
         }
@@ -109,12 +111,17 @@ fn settle(
     Ok(otherwise)
 }
 
-/// RocketMQ keeps a message's tag, keys and id among its properties, so filters name them that way.
+/// RocketMQ keeps all that is known of a message among its properties, so filters name it that way.
 fn property<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
     match name {
         "TAGS" if !message.tag.is_empty() => Some(message.tag.as_str().into()),
         "KEYS" if !message.keys.is_empty() => Some(message.keys.join(" ").into()),
         "UNIQ_KEY" if !message.id.is_empty() => Some(message.id.as_str().into()),
-        _ => message.properties.get(name).map(Cow::from),
+        "__SHARDINGKEY" if !message.order_key.is_empty() => Some(message.order_key.as_str().into()),
+        _ => {
+            let is_system = || !name.contains(char::is_lowercase);
+            let attribute = || message.attributes.get(name).filter(|_| is_system());
+            message.properties.get(name).or_else(attribute).map(Cow::from)
+        }
     }
 }

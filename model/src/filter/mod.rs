@@ -57,7 +57,7 @@ impl Filter {
         Ok(Self(Some(Arc::new(Rule::Tags(tags.into_iter().map(String::from).collect())))))
     }
 
-    /// Compiles a SQL92 condition over a message's properties, and its `TAGS`, `KEYS` and `UNIQ_KEY`.
+    /// Compiles a SQL92 condition over a message's properties, and its `TAGS`, `KEYS`, `UNIQ_KEY` and `__SHARDINGKEY`.
     pub fn sql(text: &str) -> Result<Self> {
         check_length(text)?;
         let condition = parse::condition(text).map_err(|SyntaxError { at, problem }| {

@@ -117,6 +117,7 @@ fn sql_has_rocketmqs_meaning() {
         ("absent = 1 OR TRUE", True),
         ("1 = absent", False),
         ("absent = missing", True),
+        ("s CONTAINS '' OR s STARTSWITH '' OR s ENDSWITH '' OR s NOT CONTAINS ''", False),
         ("absent CONTAINS 'x'", False),
         ("absent NOT CONTAINS 'x'", False),
     ] {
@@ -247,4 +248,13 @@ proptest! {
             prop_assert_eq!(Filter::tags(&filter.to_string()), Ok(filter));
         }
     }
+}
+
+#[test]
+fn sql_sees_the_order_key_and_the_attributes_that_rocketmq_has_as_properties() {
+    let attributes = [("DELAY", "3"), ("born_ms", "5")].map(|(name, it)| (name.into(), it.into()));
+    let message =
+        Message { order_key: "ada".into(), attributes: attributes.into(), ..Message::default() };
+    let filter = Filter::sql("__SHARDINGKEY = 'ada' AND DELAY = 3 AND born_ms IS NULL").unwrap();
+    assert!(filter.matches(&message) && !filter.matches(&Message::default()));
 }

@@ -17,6 +17,14 @@ use crate::{json, native::Native};
 pub(super) struct TopicSettings {
     /// Can grow, never shrink.
     queues: Option<u32>,
+    /// How many of the queues groups are given. 0: all.
+    read_queues: Option<u32>,
+    /// How many of the queues messages are spread over. 0: all.
+    write_queues: Option<u32>,
+    /// `read-write`, `read-only`, `write-only` or `closed`.
+    permission: Option<String>,
+    /// Receives take from the last queue first.
+    priorities: Option<bool>,
     /// 0: no limit.
     retention_ms: Option<u64>,
     /// Returns to the default retention. Excludes `retention_ms`.
@@ -38,6 +46,10 @@ impl TopicSettings {
         proto::PutTopicRequest {
             name,
             queues: self.queues,
+            read_queues: self.read_queues,
+            write_queues: self.write_queues,
+            permission: self.permission,
+            priorities: self.priorities,
             retention_ms: self.retention_ms,
             retention_default: self.retention_default,
             retention_bytes: self.retention_bytes,

@@ -32,6 +32,8 @@ pub(super) struct Receive {
     /// Where a group that is new to the topic starts: `earliest` unless given.
     from: Option<Place>,
     retries_only: Option<bool>,
+    /// In a FIFO group, lease several messages of an order key together, in order.
+    batch_keys: Option<bool>,
     /// Repeated after a failure, returns the leases that the lost reply carried.
     request_id: Option<String>,
 }
@@ -50,6 +52,7 @@ pub(super) async fn receive(
         filter: filter(body.tag, body.sql)?,
         start: body.from.map(Place::position).transpose()?,
         retries_only: body.retries_only.unwrap_or_default(),
+        batch_keys: body.batch_keys.unwrap_or_default(),
         request_id: body.request_id.unwrap_or_default(),
     };
     reply(api.receive(request).await?.deliveries)

@@ -34,6 +34,7 @@ pub(super) struct SendQuery {
     tag: Option<String>,
     key: Option<String>,
     order_key: Option<String>,
+    priority: Option<u32>,
     delay_ms: Option<u64>,
 }
 
@@ -46,6 +47,7 @@ impl SendQuery {
                 tag: self.tag.unwrap_or_default(),
                 keys: self.key.into_iter().collect(),
                 order_key: self.order_key.unwrap_or_default(),
+                priority: self.priority,
                 ..Default::default()
             };
             let visibility = self.delay_ms.map(Visibility::DelayMs);

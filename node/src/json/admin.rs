@@ -10,6 +10,11 @@ use super::each;
 pub struct Topic {
     name: String,
     queues: Vec<Queue>,
+    read_queues: u32,
+    write_queues: u32,
+    #[schemars(extend("enum" = ["read-write", "read-only", "write-only", "closed"]))]
+    permission: String,
+    priorities: bool,
     retention_ms: u64,
     /// 72 hours, and then until every group has finished a message.
     retention_default: bool,
@@ -26,6 +31,10 @@ impl From<proto::Topic> for Topic {
         let proto::Topic {
             name,
             queues,
+            read_queues,
+            write_queues,
+            permission,
+            priorities,
             retention_ms,
             retention_default,
             retention_bytes,
@@ -38,6 +47,10 @@ impl From<proto::Topic> for Topic {
         Self {
             name,
             queues: each(queues),
+            read_queues,
+            write_queues,
+            permission,
+            priorities,
             retention_ms,
             retention_default,
             retention_bytes,

@@ -25,6 +25,8 @@ pub struct NewMessage {
     keys: Option<Vec<String>>,
     properties: Option<BTreeMap<String, String>>,
     order_key: Option<String>,
+    /// The higher, the sooner a receive gets it.
+    priority: Option<u32>,
     delay_ms: Option<u64>,
     deliver_at: Option<String>,
     transactional: Option<Transactional>,
@@ -97,6 +99,7 @@ impl TryFrom<NewMessage> for proto::OutgoingMessage {
             keys: new.keys.unwrap_or_default(),
             properties: new.properties.unwrap_or_default(),
             order_key: new.order_key.unwrap_or_default(),
+            priority: new.priority,
         };
         Ok(Self { message: Some(message), queue: new.queue, visibility })
     }
@@ -120,15 +123,18 @@ pub struct Content {
     properties: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     order_key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u32>,
 }
 
 impl From<proto::Message> for Content {
-    fn from(proto::Message { id, body, tag, keys, properties, order_key }: proto::Message) -> Self {
+    fn from(message: proto::Message) -> Self {
+        let proto::Message { id, body, tag, keys, properties, order_key, priority } = message;
         let (body, body_base64) = match String::from_utf8(body.into()) {
             Ok(text) => (Some(text), None),
             Err(binary) => (None, Some(STANDARD.encode(binary.as_bytes()))),
         };
-        Self { id, body, body_base64, tag, keys, properties, order_key }
+        Self { id, body, body_base64, tag, keys, properties, order_key, priority }
     }
 }
 
@@ -245,6 +251,7 @@ mod tests {
                 keys: vec!["k".into()],
                 properties: [("a".into(), "b".into())].into(),
                 order_key: "o".into(),
+                priority: Some(3),
             });
             let stored = proto::StoredMessage {
                 message: message.clone(),

@@ -144,6 +144,10 @@ fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName, TopicChan
     };
     let change = TopicChange {
         queues: request.queues,
+        read_queues: request.read_queues,
+        write_queues: request.write_queues,
+        permission: request.permission.as_deref().map(str::parse).transpose()?,
+        priorities: request.priorities,
         retention,
         retention_bytes: request.retention_bytes,
         dedup_window_ms: request.dedup_window_ms,
@@ -167,6 +171,10 @@ fn topic(topic: Topic) -> proto::Topic {
     proto::Topic {
         name: topic.name.to_string(),
         queues: queues.collect(),
+        read_queues: topic.layout.read_queues,
+        write_queues: topic.layout.write_queues,
+        permission: topic.layout.permission.to_string(),
+        priorities: topic.layout.priorities,
         retention_ms: topic.retention_ms,
         retention_default: topic.retention_default,
         retention_bytes: topic.retention_bytes,

@@ -38,9 +38,11 @@ pub(super) fn commit(group: &str, offset: u64, generation: Option<u64>) -> Resul
     Ok(Commit { group: GroupName::new(group)?, offset: Offset(offset), fence })
 }
 
-pub(super) fn message(message: Message) -> proto::Message {
+/// A message as the API shows it.
+pub fn message(message: Message) -> proto::Message {
+    let priority = message.priority();
     let Message { id, body, tag, keys, properties, order_key, .. } = message;
-    proto::Message { id, body, tag, keys, properties, order_key }
+    proto::Message { id, body, tag, keys, properties, order_key, priority }
 }
 
 pub(super) fn stored(stored: Stored) -> proto::StoredMessage {

@@ -30,6 +30,7 @@ impl Native {
             fifo,
             max_attempts,
             retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
+            leased_topic: None,
             max_rate,
             existence: convert::existence(must_exist, create_only)?,
         };
@@ -165,7 +166,7 @@ fn queue_ids(queues: Vec<u32>) -> Vec<QueueId> {
 
 fn group(
     name: &GroupName,
-    GroupSettings { fifo, max_attempts, retry_delays_ms, max_rate }: GroupSettings,
+    GroupSettings { fifo, max_attempts, retry_delays_ms, max_rate, .. }: GroupSettings,
 ) -> proto::Group {
     proto::Group { name: name.to_string(), fifo, max_attempts, retry_delays_ms, max_rate }
 }

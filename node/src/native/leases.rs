@@ -23,6 +23,7 @@ impl Native {
             filter: convert::filter(request.filter)?,
             start: Start::At(convert::position(request.start)),
             retries_only: request.retries_only,
+            batch_keys: request.batch_keys,
             request_id: Some(request.request_id).filter(|id| !id.is_empty()),
             ..ReceiveRequest::new(GroupName::new(&request.group)?, TopicName::new(&request.topic)?)
         };

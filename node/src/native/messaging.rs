@@ -168,7 +168,7 @@ impl Native {
 }
 
 fn outgoing(outgoing: proto::OutgoingMessage) -> Outgoing {
-    let proto::Message { id, body, tag, keys, properties, order_key } =
+    let proto::Message { id, body, tag, keys, properties, order_key, priority } =
         outgoing.message.unwrap_or_default();
     let visibility = match outgoing.visibility {
         None => Visibility::Now,
@@ -182,7 +182,11 @@ fn outgoing(outgoing: proto::OutgoingMessage) -> Outgoing {
         },
     };
     let message = Message { id, body, tag, keys, properties, order_key, ..Message::default() };
-    Outgoing { message, queue: outgoing.queue.map(QueueId), visibility }
+    Outgoing {
+        message: message.with_priority(priority),
+        queue: outgoing.queue.map(QueueId),
+        visibility,
+    }
 }
 
 fn send_result(sent: Sent) -> proto::SendResult {

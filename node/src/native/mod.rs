@@ -11,6 +11,7 @@ mod users;
 use std::net::SocketAddr;
 
 pub(crate) use self::admin::role_name;
+pub use self::convert::message as api_message;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use holdfast_broker::{
     Backlog, Broker, Code, Connection, Credentials, Result, Secret, Session, Tab,

@@ -76,8 +76,9 @@ impl Subject {
 fn action_of(change: &UserChange) -> &'static str {
     match change {
         UserChange::Create { .. } | UserChange::Found(_) => "user.create",
-        UserChange::Grant(_) => "user.grant",
         UserChange::Revoke(_) => "user.revoke",
+        UserChange::Regrant { new, .. } if new.is_empty() => "user.revoke",
+        UserChange::Grant(_) | UserChange::Regrant { .. } => "user.grant",
         UserChange::Delete => "user.delete",
         UserChange::Rotate { .. } => "user.rotate",
         UserChange::Quota(_) => "user.quota",
@@ -119,6 +120,10 @@ impl Apply<'_, '_> {
                     "retention_bytes": topic.retention_bytes,
                     "dedup_window_ms": topic.dedup_window_ms,
                     "dedup_classic": topic.dedup_classic,
+                    "read_queues": topic.layout().read_queues,
+                    "write_queues": topic.layout().write_queues,
+                    "permission": topic.permission.to_string(),
+                    "priorities": topic.priorities,
                 })
             }),
             Subject::Group(name) => self.txn.get::<Groups>(name)?.map(|settings| json!(settings)),

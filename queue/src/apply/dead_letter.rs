@@ -43,7 +43,7 @@ impl Apply<'_, '_> {
             let pending = Pending { topic, queue: QUEUE, bytes: message.bytes };
             let owner = self.owner_of_letters(group)?;
             self.store_bytes(owner, message.bytes)?;
-            let offset = self.append(message.locator, pending, owner)?;
+            let offset = self.append(message.locator, pending, owner, 0)?;
             if self.rules.tracks_letters {
                 self.note_letter(topic, message.locator, offset);
                 let origin =

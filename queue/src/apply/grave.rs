@@ -6,7 +6,7 @@ use holdfast_storage::{Read, Table};
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
     command::Reply,
-    tables::{Blocked, Chains, Grave, Graves, Halves, Leases, Runs, Timers},
+    tables::{Blocked, Chains, Convoys, Grave, Graves, Halves, Leases, Runs, Timers},
 };
 
 impl Apply<'_, '_> {
@@ -56,10 +56,10 @@ impl Apply<'_, '_> {
                 .clear::<Leases>((ledger, lease), (ledger, u64::MAX), |apply, key, lease| {
                     apply.txn.delete::<Leases>(key);
                     apply.totals.leases -= 1;
-                    lease
-                        .message
-                        .key
-                        .inspect(|order_key| apply.txn.delete::<Chains>(&(ledger, *order_key)));
+                    if let Some(order_key) = lease.message.key {
+                        apply.txn.delete::<Chains>(&(ledger, order_key));
+                        apply.txn.delete::<Convoys>(&(ledger, order_key));
+                    }
                     Ok(apply.txn.unpin(lease.message.locator.entry())?)
                 })?
                 .map(|(ledger, lease)| Grave::Leases(ledger, lease)),

@@ -45,6 +45,8 @@ impl Apply<'_, '_> {
         }
         let old = self.group(name)?;
         let settings = change.applied_to(old.clone());
+        let leased = settings.leased_topics.len();
+        limits::check_size("the number of leased topics", leased, limits::LEASED_TOPICS)?;
         if exists && expected == Existence::Absent && settings != old {
             let fault = format!("group {name} exists with other settings, and was left as it is");
             return Err(Code::Conflict.because(fault).into());

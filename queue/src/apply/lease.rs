@@ -1,7 +1,7 @@
 //! Granting leases. Invariants:
 //! - A message below a leasing group's offset is finished, skipped by a filter, or has a lease or a blocked row.
 //! - An order key has a chain exactly while one of its messages has a lease. The rest wait in the chain, in
-//!   order, and cost nothing until that lease ends.
+//!   order, and cost nothing until that lease ends, or until they join its [convoy](super::convoy).
 
 use std::collections::HashSet;
 
@@ -26,14 +26,14 @@ pub(super) struct Ledger {
 }
 
 /// A receive that is being served.
-struct Grant<'a> {
-    request: &'a Lease,
+pub(super) struct Grant<'a> {
+    pub(super) request: &'a Lease,
     granted: Vec<Granted>,
     bytes: u64,
 }
 
 impl Grant<'_> {
-    fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         if self.bytes < limits::REPLY_BYTES as u64 {
             self.request.max_messages - self.granted.len()
         } else {
@@ -41,7 +41,12 @@ impl Grant<'_> {
         }
     }
 
-    fn add(&mut self, ledger: LedgerId, number: u64, lease: &LeaseRow) {
+    /// Whether it has had this lease before, in a reply that was lost.
+    pub(super) fn has_had(&self, lease: &LeaseRow) -> bool {
+        lease.holder.is_some_and(|it| it.request.is_some() && it.request == self.request.request)
+    }
+
+    pub(super) fn add(&mut self, ledger: LedgerId, number: u64, lease: &LeaseRow) {
         let receipt = Receipt { ledger, lease: number, delivery: lease.deliveries };
         self.granted.push(Granted { message: lease.message, receipt, attempt: lease.attempts });
         self.bytes += lease.message.bytes;
@@ -60,7 +65,7 @@ impl Apply<'_, '_> {
         self.txn.put::<Ledgers>(&ledger.id, &ledger.row);
     }
 
-    pub(super) fn lease(&mut self, request: &Lease) -> Applied {
+    pub(super) fn lease(&mut self, request: &Lease, batches_keys: bool) -> Applied {
         let mut grant = Grant { request, granted: Vec::new(), bytes: 0 };
         if let Some(mut ledger) = self.ledger(request.ledger)?
             && let Some(subscription) =
@@ -76,6 +81,11 @@ impl Apply<'_, '_> {
             request.claims.iter().try_for_each(|claim| {
                 self.lease_new(&mut ledger, subscription.id, claim, &mut grant)
             })?;
+            if batches_keys {
+                let keys: Vec<_> = grant.granted.iter().filter_map(|it| it.message.key).collect();
+                keys.into_iter()
+                    .try_for_each(|key| self.bring_along(&mut ledger, key, &mut grant))?;
+            }
             self.save_ledger(&ledger);
         }
         Ok(Reply::Leased(grant.granted))
@@ -90,14 +100,10 @@ impl Apply<'_, '_> {
         if grant.room() == 0 {
             return Ok(());
         }
-        let Some(lease) = self.txn.get::<Leases>(&(ledger.id, number))? else { return Ok(()) };
-        let same_request = lease.holder.is_some_and(|holder| {
-            holder.request.is_some() && holder.request == grant.request.request
-        });
-        if same_request {
-            let undone = LeaseRow { attempts: lease.attempts - 1, ..lease };
-            let again = self.delivered(ledger, undone, grant.request);
-            self.deliver(ledger, number, LeaseRow { deliveries: lease.deliveries, ..again }, grant);
+        let lease = self.txn.get::<Leases>(&(ledger.id, number))?;
+        let Some(lease) = lease.filter(|it| !it.is_follower) else { return Ok(()) };
+        if grant.has_had(&lease) {
+            self.deliver(ledger, number, self.repeated_lease(ledger, lease, grant.request), grant);
         } else if lease.visible_ms <= self.now_ms && lease.attempts >= ledger.settings.max_attempts
         {
             self.dead_letter(ledger, number, &lease)?;
@@ -249,7 +255,7 @@ impl Apply<'_, '_> {
     }
 
     /// Returns the lease's number.
-    fn open_lease(&mut self, ledger: &mut Ledger, lease: &LeaseRow) -> u64 {
+    pub(super) fn open_lease(&mut self, ledger: &mut Ledger, lease: &LeaseRow) -> u64 {
         let number = ledger.row.next_lease;
         ledger.row.next_lease += 1;
         ledger.row.open += 1;
@@ -258,19 +264,36 @@ impl Apply<'_, '_> {
         number
     }
 
-    fn deliver(&mut self, ledger: &Ledger, number: u64, lease: LeaseRow, grant: &mut Grant<'_>) {
+    pub(super) fn deliver(
+        &mut self,
+        ledger: &Ledger,
+        number: u64,
+        lease: LeaseRow,
+        grant: &mut Grant<'_>,
+    ) {
         self.txn.put::<Leases>(&(ledger.id, number), &lease);
         grant.add(ledger.id, number, &lease);
     }
 
     /// What a lease is once `receive` has it.
-    fn delivered(&self, ledger: &Ledger, lease: LeaseRow, receive: &Lease) -> LeaseRow {
+    pub(super) fn delivered(&self, ledger: &Ledger, lease: LeaseRow, receive: &Lease) -> LeaseRow {
         let Lease { lease_ms, request, renewable, .. } = *receive;
         let least = if self.rules.names_deliveries_by_entry { self.index } else { 0 };
         let (attempts, deliveries) = (lease.attempts + 1, least.max(lease.deliveries + 1));
         let last_attempt = attempts >= ledger.settings.max_attempts;
         let holder = Some(Holder { request, renewable, last_attempt });
         LeaseRow { attempts, deliveries, visible_ms: self.after(lease_ms), holder, ..lease }
+    }
+
+    /// The same for a receive that has had it: the attempt and the receipt stay.
+    pub(super) fn repeated_lease(
+        &self,
+        ledger: &Ledger,
+        lease: LeaseRow,
+        receive: &Lease,
+    ) -> LeaseRow {
+        let undone = LeaseRow { attempts: lease.attempts - 1, ..lease };
+        LeaseRow { deliveries: lease.deliveries, ..self.delivered(ledger, undone, receive) }
     }
 
     /// Ends a lease, and gives one to the next message of its order key.
@@ -286,17 +309,25 @@ impl Apply<'_, '_> {
         self.totals.leases -= 1;
         let Some(key) = lease.message.key else { return Ok(()) };
         ledger.row.jammed.clear();
-        let chain = self.txn.get::<Chains>(&(ledger.id, key))?.unwrap_or_default();
-        match self.txn.get::<Blocked>(&(ledger.id, key, chain.start))? {
-            Some(next) => {
-                self.txn.delete::<Blocked>(&(ledger.id, key, chain.start));
-                self.txn.put::<Chains>(&(ledger.id, key), &(chain.start + 1..chain.end));
-                ledger.row.blocked -= 1;
-                let waiting = LeaseRow::waiting(next.message, 0, self.now_ms);
-                self.open_lease(ledger, &LeaseRow { is_stray: next.is_stray, ..waiting });
+        if !self.leave_convoy((ledger.id, key), number)? {
+            match self.unblock(ledger, key)? {
+                Some(next) => _ = self.open_lease(ledger, &next),
+                None => self.txn.delete::<Chains>(&(ledger.id, key)),
             }
-            None => self.txn.delete::<Chains>(&(ledger.id, key)),
         }
         Ok(())
+    }
+
+    /// Takes out the first message that waits behind an order key, as a lease that is yet to be opened.
+    pub(super) fn unblock(&mut self, ledger: &mut Ledger, key: u64) -> Applied<Option<LeaseRow>> {
+        let chain = self.txn.get::<Chains>(&(ledger.id, key))?.unwrap_or_default();
+        let place = (ledger.id, key, chain.start);
+        let Some(next) = self.txn.get::<Blocked>(&place)? else { return Ok(None) };
+        self.txn.delete::<Blocked>(&place);
+        self.txn.put::<Chains>(&(ledger.id, key), &(chain.start + 1..chain.end));
+        ledger.row.blocked -= 1;
+        ledger.row.jammed.clear();
+        let waiting = LeaseRow::waiting(next.message, 0, self.now_ms);
+        Ok(Some(LeaseRow { is_stray: next.is_stray, ..waiting }))
     }
 }

@@ -79,7 +79,7 @@ impl Apply<'_, '_> {
             .collect();
         let subscription = self.subscription(&Consumption::new(group, name), topic.id)?;
         let mut queues = self.txn.get::<Assignments>(&subscription.id)?.unwrap_or_default().queues;
-        queues.resize(topic.queues as usize, (None, 0));
+        queues.resize(topic.assigned_queues() as usize, (None, 0));
         let owners: Vec<_> = queues.iter().map(|(owner, _)| owner.clone()).collect();
         let version = self.next_id();
         for (queue, owner) in queues.iter_mut().zip(share_queues(&owners, &members)) {

@@ -7,6 +7,7 @@
 
 mod audit;
 mod contact;
+mod convoy;
 mod dead_letter;
 mod grave;
 mod group;
@@ -66,6 +67,7 @@ pub struct Effects {
     /// One for each command.
     pub replies: Vec<holdfast_model::Result<Reply>>,
     pub dead_letters: u64,
+    pub relayed: Vec<Bytes>,
 }
 
 impl StateMachine {
@@ -94,6 +96,7 @@ impl StateMachine {
             appends: Appends::default(),
             next_slot: 0,
             dead_letters: 0,
+            relayed: Vec::new(),
         };
         if is_current && totals.format < FORMAT {
             apply.upgrade(previous_time_ms)?;
@@ -108,7 +111,7 @@ impl StateMachine {
         if has_messages {
             apply.txn.unpin(index)?;
         }
-        Ok(Effects { replies, dead_letters: apply.dead_letters })
+        Ok(Effects { replies, dead_letters: apply.dead_letters, relayed: apply.relayed })
     }
 }
 
@@ -169,6 +172,7 @@ struct Apply<'a, 'store> {
     /// Where the next send's messages begin.
     next_slot: usize,
     dead_letters: u64,
+    relayed: Vec<Bytes>,
 }
 
 impl Apply<'_, '_> {
@@ -210,7 +214,8 @@ impl Apply<'_, '_> {
                 self.lock(&of, &member, queues, duration_ms)
             }
             Command::Subscribe { of, filter, start } => self.subscribe(&of, filter, start),
-            Command::Lease(lease) => self.lease(&lease),
+            Command::Lease(lease) => self.lease(&lease, false),
+            Command::LeaseKeyBatches(lease) => self.lease(&lease, true),
             Command::Settle { group, receipts, settlement } => {
                 self.settle(&group, receipts, settlement)
             }
@@ -242,6 +247,10 @@ impl Apply<'_, '_> {
             }
             Command::Audited(actor, command) => self.audited(actor, *command, index, entry_topic),
             Command::Note(_) => Ok(Reply::Done),
+            Command::Relay(note) => {
+                self.relayed.push(note.into());
+                Ok(Reply::Done)
+            }
             Command::PutTopicOfFormat1(old) => {
                 let (topic, change) = old.into();
                 self.put_topic(&topic, change)

@@ -24,7 +24,7 @@ impl Apply<'_, '_> {
         for (key @ (_, locator), TimerRow { pending, owner }) in timers {
             self.txn.delete::<Timers>(&key);
             self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, owner, true)?;
+            self.release(locator, pending, owner, Some(0))?;
             last = key;
         }
         *self.timer_floor = last;
@@ -46,7 +46,7 @@ impl Apply<'_, '_> {
         {
             self.txn.delete::<Timers>(&timer);
             self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, owner, false)?;
+            self.release(locator, pending, owner, None)?;
             self.record_verdict(locator, false);
             let row = Expiring { written_ms: self.now_ms, value: id };
             self.txn.put::<Recalls>(&recall, &row);
@@ -118,9 +118,10 @@ impl Apply<'_, '_> {
         self.txn.delete::<Halves>(&locator);
         self.txn.delete::<Checks>(&half.check_key(locator));
         self.totals.halves -= 1;
+        let checks = if self.rules.counts_pending { half.checks } else { 0 };
         self.record_verdict(locator, commit);
         self.count_pending(half.pending, |counts| counts.remove_half(half.pending.bytes))?;
-        self.release(locator, half.pending, half.owner, commit)
+        self.release(locator, half.pending, half.owner, commit.then_some(checks))
     }
 
     /// Changes the counts of a pending message's topic, unless that has been deleted.
@@ -140,16 +141,18 @@ impl Apply<'_, '_> {
         Ok(())
     }
 
-    /// Gives up a pending message's pin, after delivering it if asked to and if its topic still exists.
+    /// Gives up a pending message's pin, after delivering it if its topic still exists. `None` withdraws it.
     fn release(
         &mut self,
         locator: Locator,
         pending: Pending,
         owner: UserId,
-        deliver: bool,
+        after_checks: Option<u32>,
     ) -> Applied<()> {
-        if deliver && self.txn.get::<Turns>(&pending.topic)?.is_some() {
-            self.append(locator, pending, owner)?;
+        if let Some(checks) = after_checks
+            && self.txn.get::<Turns>(&pending.topic)?.is_some()
+        {
+            self.append(locator, pending, owner, checks)?;
         } else {
             self.free_bytes(owner, pending.bytes)?;
         }

@@ -25,6 +25,7 @@ impl Apply<'_, '_> {
         locator: Locator,
         Pending { topic, queue, bytes }: Pending,
         owner: UserId,
+        checks: u32,
     ) -> Result<Offset> {
         let (row, runs) = match self.appends.0.entry((topic, queue)) {
             btree_map::Entry::Occupied(grown) => grown.into_mut(),
@@ -38,8 +39,8 @@ impl Apply<'_, '_> {
             oldest_ms: row.oldest_ms.or(Some(self.now_ms)),
             ..*row
         };
-        match runs.last_mut().filter(|(_, run)| (run.entry, run.owner) == (locator.entry(), owner))
-        {
+        let kind = (locator.entry(), owner, checks);
+        match runs.last_mut().filter(|(_, run)| (run.entry, run.owner, run.checks) == kind) {
             Some((end, run)) => {
                 *end = row.max;
                 run.bytes += bytes;
@@ -55,6 +56,7 @@ impl Apply<'_, '_> {
                         bytes,
                         slots: vec![locator.slot()],
                         owner,
+                        checks,
                     },
                 ));
             }

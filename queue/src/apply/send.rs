@@ -58,6 +58,19 @@ fn is_matched(topic: TopicRow, repeats: Repeats) -> bool {
         && (repeats == Repeats::ById || repeats == Repeats::ByIdIfOptedIn && topic.dedup_classic)
 }
 
+fn queue_of(route: Route, topic: TopicRow, turn: &mut u32) -> QueueId {
+    let writable = topic.layout().write_queues;
+    QueueId(match route {
+        Route::Queue(queue) => queue.0,
+        Route::KeyHash(hash) => {
+            u32::try_from(hash % u64::from(topic.keyed_queues.min(writable))).expect("below a u32")
+        }
+        Route::Priority(priority) => priority.min(writable - 1),
+        Route::NextInTurn if topic.priorities => 0,
+        Route::NextInTurn => std::mem::replace(turn, (*turn + 1) % writable) % writable,
+    })
+}
+
 impl Apply<'_, '_> {
     pub(super) fn send(&mut self, index: u64, name: &TopicName, send: &Send) -> Applied {
         let first_slot = self.next_slot;
@@ -129,6 +142,7 @@ impl Apply<'_, '_> {
             .map(|topic| topic.queues)
             .or(send.create_with)
             .ok_or_else(|| no_such_topic(name))?;
+        existing.map_or(Ok(()), |topic| topic.permission.check_write(name))?;
         let mut halves = 0;
         for parcel in &send.parcels {
             if let Route::Queue(queue) = parcel.route {
@@ -146,7 +160,14 @@ impl Apply<'_, '_> {
         }
         self.check_room_for_halves(existing, halves)?;
         self.check_room_for_bytes(&send.parcels)?;
-        existing.map_or_else(|| self.found_topic(name, queues), Ok)
+        let mut topic = existing.map_or_else(|| self.found_topic(name, queues), Ok)?;
+        // A priority that its receivers ignored would look just like one that works.
+        let has_priority = send.parcels.iter().any(|it| matches!(it.route, Route::Priority(_)));
+        if has_priority && !topic.priorities && name.owner().is_none() {
+            topic.priorities = true;
+            self.txn.put::<Topics>(name, &topic);
+        }
+        Ok(topic)
     }
 
     fn check_room_for_halves(&self, topic: Option<TopicRow>, more: u64) -> Applied<()> {
@@ -212,18 +233,12 @@ impl Apply<'_, '_> {
         parcel: &Parcel,
         turn: &mut u32,
     ) -> Applied<Placement> {
-        let queue = match parcel.route {
-            Route::Queue(queue) => queue,
-            Route::KeyHash(hash) => {
-                QueueId(u32::try_from(hash % u64::from(topic.keyed_queues)).expect("below a u32"))
-            }
-            Route::NextInTurn => QueueId(std::mem::replace(turn, (*turn + 1) % topic.queues)),
-        };
+        let queue = queue_of(parcel.route, topic, turn);
         let pending = Pending { topic: topic.id, queue, bytes: parcel.bytes };
         let owner = self.payer.user;
         self.store_bytes(owner, parcel.bytes)?;
         let state = match &parcel.release {
-            Release::Now => Placed::Queued(self.append(locator, pending, owner)?),
+            Release::Now => Placed::Queued(self.append(locator, pending, owner, 0)?),
             Release::AfterMs(delay_ms) => self.delay(locator, pending, self.after(*delay_ms))?,
             Release::AtMs(due_ms) => self.delay(locator, pending, self.now_ms.max(*due_ms))?,
             Release::OnCommit { producer_group, first_check_ms } => {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_model::{
-    Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicId, TopicName,
+    Code, Existence, GroupName, Locator, Offset, Permission, QueueId, TopicChange, TopicId,
+    TopicName,
     limits::{self, millis},
 };
 use holdfast_storage::{Read, SHARD};
@@ -68,6 +69,10 @@ impl Apply<'_, '_> {
             dedup_window_ms: millis(DEFAULT_DEDUP_WINDOW),
             dedup_classic: false,
             default_age_by_choice: false,
+            read_queues: 0,
+            write_queues: 0,
+            permission: Permission::default(),
+            priorities: false,
         };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
@@ -84,7 +89,7 @@ impl Apply<'_, '_> {
             (None, _) => {
                 let default_queues =
                     if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES };
-                self.found_topic(name, change.queues.unwrap_or(default_queues))?
+                self.found_topic(name, change.least_queues().unwrap_or(default_queues))?
             }
         };
         let topic = old.changed(change);
@@ -101,6 +106,8 @@ impl Apply<'_, '_> {
         self.txn.put::<Topics>(name, &topic);
         if topic.queues > old.queues {
             self.start_audience(name, topic, old.queues)?;
+        }
+        if topic.assigned_queues() != old.assigned_queues() {
             self.groups_of(topic.id)?.iter().try_for_each(|group| self.rebalance(group, name))?;
         }
         Ok(Reply::Done)

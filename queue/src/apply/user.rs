@@ -53,6 +53,14 @@ fn changed(
         UserChange::Revoke(grant) if user.grants.contains(&grant) => {
             user.grants.retain(|held| *held != grant)
         }
+        UserChange::Regrant { old, new } => {
+            user.grants.retain(|held| !old.contains(held) || new.contains(held));
+            for grant in new {
+                if !user.grants.contains(&grant) {
+                    user.grants.push(grant);
+                }
+            }
+        }
         UserChange::Revoke(_) => {
             return Err(Code::NotFound.because(format_args!("user {name} has no such grant")));
         }

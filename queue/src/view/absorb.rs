@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdfast_model::{GroupName, Offset, QueueId, TopicId, TopicName, UserId};
 use holdfast_storage::{Changes, Read, Reader, Result, Table};
 
-use super::View;
+use super::{Flow, View};
 use crate::{
     AuditEvent,
     tables::{
@@ -81,6 +81,7 @@ impl View {
     /// Replaces all of the view, after a snapshot has replaced the state.
     pub fn replace(&mut self, fresh: Self) -> Wakeups {
         let stale = std::mem::replace(self, fresh);
+        self.flows = stale.flows;
         let members = stale.members.keys().chain(self.members.keys());
         let groups = members.map(|(group, _)| group.clone()).collect();
         Wakeups { groups, timers: true, everyone: true, ..Wakeups::default() }
@@ -93,7 +94,17 @@ impl View {
             // The others were shortened or deleted by retention.
             if let Some(run) = run.filter(|_| end > self.queue(topic, queue).max) {
                 news.stored = (news.stored.0 + run.slots.len() as u64, news.stored.1 + run.bytes);
+                for flow in [Flow::Stored, Flow::StoredIn(topic)] {
+                    self.flows.count(flow, run.stored_ms, run.slots.len() as u64, run.bytes);
+                }
                 self.recent_runs.push((topic, queue, end), run);
+            }
+        }
+        for (key @ (subscription, _), row) in Source::rows::<Offsets>(changes)? {
+            let moved = self.offsets.get(&key).zip(row.filter(|row| !row.unseen_seek));
+            let messages = moved.map_or(0, |(old, new)| new.offset.since(old.offset)) as u64;
+            for flow in [Flow::Consumed, Flow::ConsumedBy(subscription)] {
+                self.flows.count(flow, self.log_time_ms, messages, 0);
             }
         }
         for (key, contact) in Source::rows::<Contacts>(changes)? {
@@ -127,8 +138,11 @@ impl View {
         if let Some(((), Some(clock))) = source.rows::<Clock>()?.pop() {
             self.clock = clock;
         }
-        // A deleted topic or a changed right may end any pull.
-        mirror::<Topics>(source, &mut self.topics, |_, topic| wake.everyone |= topic.is_none())?;
+        // A topic that is deleted or shut, or a changed right, may end any pull.
+        mirror::<Topics>(source, &mut self.topics, |_, topic| {
+            wake.everyone |= topic.is_none_or(|topic| !topic.permission.reads());
+            wake.topics.extend(topic.map(|topic| topic.id));
+        })?;
         mirror::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
         mirror::<Queues>(source, &mut self.queues, |(topic, queue), row| {
             wake.grown.extend(row.map(|row| (*topic, *queue, row.max)));

@@ -77,8 +77,12 @@ impl Window {
     }
 
     /// Takes in a lease, and drops the one that lapses last if there are too many.
-    fn add(&mut self, number: u64, LeaseRow { deliveries, visible_ms, holder, .. }: LeaseRow) {
-        self.insert(number, Summary { deliveries, visible_ms, holder });
+    fn add(&mut self, number: u64, lease: LeaseRow) {
+        let LeaseRow { deliveries, visible_ms, holder, is_follower, .. } = lease;
+        // A follower never falls due.
+        if !is_follower {
+            self.insert(number, Summary { deliveries, visible_ms, holder });
+        }
     }
 
     fn insert(&mut self, number: u64, lease: Summary) {

@@ -8,6 +8,7 @@ mod leases;
 mod reach;
 pub mod reached;
 mod recent_runs;
+mod traffic;
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -21,8 +22,9 @@ pub use self::{
     holders::{Holders, Overdue},
     leases::Window,
     reach::Reach,
+    traffic::{Amount, Flow, Traffic},
 };
-use self::{leases::LeaseIndex, recent_runs::RecentRuns};
+use self::{leases::LeaseIndex, recent_runs::RecentRuns, traffic::Flows};
 use crate::{
     missing::{check_queue, no_such_group, no_such_topic},
     run_clock::RunClock,
@@ -40,6 +42,7 @@ pub struct View {
     pub topics: BTreeMap<TopicName, TopicRow>,
     queues: BTreeMap<(TopicId, QueueId), QueueRow>,
     pub recent_runs: RecentRuns,
+    pub flows: Flows,
     pub groups: BTreeMap<GroupName, GroupSettings>,
     subscriptions: BTreeMap<(GroupName, TopicId), SubscriptionRow>,
     pub offsets: BTreeMap<(SubscriptionId, QueueId), OffsetRow>,
@@ -94,6 +97,7 @@ impl View {
         Topic {
             name: name.clone(),
             queues: queues.clone().map(|queue| queue.min..queue.max).collect(),
+            layout: topic.layout(),
             retention_ms: topic.retention_ms,
             retention_bytes: topic.retention_bytes,
             dedup_window_ms: topic.dedup_window_ms,

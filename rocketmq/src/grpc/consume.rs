@@ -15,6 +15,7 @@ use super::{
     call::Call,
     delivered,
     status::{Failure, Result, require},
+    streams::Streams,
     time,
 };
 
@@ -26,7 +27,11 @@ const PUSH_LEASE: Duration = Duration::from_secs(10);
 const SHORTEST_PUSH_WAIT: Duration = Duration::from_secs(1);
 
 /// Never empty: the protocol reports that as `MESSAGE_NOT_FOUND`.
-pub(super) async fn receive(call: &Call, request: ReceiveMessageRequest) -> Result<Vec<Message>> {
+pub(super) async fn receive(
+    call: &Call,
+    streams: &Streams,
+    request: ReceiveMessageRequest,
+) -> Result<Vec<Message>> {
     let topic = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
     let mut receive = subscription(
         call,
@@ -35,7 +40,8 @@ pub(super) async fn receive(call: &Call, request: ReceiveMessageRequest) -> Resu
         request.filter_expression.as_ref(),
     )?;
     receive.max_messages = request.batch_size.try_into().unwrap_or(0);
-    receive.wait = wait(&request, call.timeout)?;
+    receive.wait = wait(&request, call.timeout, streams.request_timeout(&call.client_id))?;
+    receive.batch_keys = !request.auto_renew;
     receive.lease = match request.invisible_duration {
         None | Some(prost_types::Duration { seconds: 0, nanos: 0 }) if request.auto_renew => {
             PUSH_LEASE
@@ -49,10 +55,11 @@ pub(super) async fn receive(call: &Call, request: ReceiveMessageRequest) -> Resu
     let read_from = receive.topic.clone();
     let deliveries = call.session.receive(receive).await?;
     require(!deliveries.is_empty(), Code::MessageNotFound, "no new message")?;
-    Ok(deliveries
-        .into_iter()
-        .map(|delivery| delivered::leased(topic.clone(), &read_from, delivery))
-        .collect())
+    let mut messages = Vec::with_capacity(deliveries.len());
+    for delivery in deliveries {
+        messages.push(delivered::leased(call, topic.clone(), &read_from, delivery).await);
+    }
+    Ok(messages)
 }
 
 /// What a group wants of a topic.
@@ -82,8 +89,13 @@ pub(super) fn subscription(
     })
 }
 
-/// Some clients give only a deadline, and some a deadline no longer than the wait that they ask for.
-fn wait(request: &ReceiveMessageRequest, timeout: Option<Duration>) -> Result<Duration> {
+/// Some clients give a deadline no longer than the wait that they ask for. Others give only a deadline, which is
+/// their wait and the `request_timeout` of their settings.
+fn wait(
+    request: &ReceiveMessageRequest,
+    timeout: Option<Duration>,
+    request_timeout: Option<Duration>,
+) -> Result<Duration> {
     let available = timeout.map(|timeout| timeout - LEASING_TIME.min(timeout / 2));
     let negative = || Failure::new(Code::IllegalPollingTime, "the polling time is negative");
     let asked = request
@@ -91,7 +103,11 @@ fn wait(request: &ReceiveMessageRequest, timeout: Option<Duration>) -> Result<Du
         .map(|asked| time::duration(asked).ok_or_else(negative))
         .transpose()?;
     let shortest = if request.auto_renew { SHORTEST_PUSH_WAIT } else { Duration::ZERO };
-    let asked = asked.map(|asked| asked.max(shortest));
+    let implied = timeout.map(|timeout| {
+        let extra = request_timeout.filter(|extra| *extra < timeout);
+        timeout - extra.unwrap_or(timeout / 4)
+    });
+    let asked = asked.or(implied).map(|asked| asked.max(shortest));
     Ok(asked.into_iter().chain(available).min().unwrap_or(limits::DEFAULT_WAIT))
 }
 
@@ -171,7 +187,7 @@ mod tests {
             ("room to spare", Some(20_000), Some(23_000), false, 20_000),
             ("a deadline equal to the wait", Some(40_000), Some(40_000), false, 39_000),
             ("a short deadline", Some(1000), Some(1000), false, 500),
-            ("only a deadline", None, Some(8000), false, 7000),
+            ("only a deadline", None, Some(8000), false, 6000),
             ("neither", None, None, false, 15_000),
             ("no wait", Some(0), Some(3000), false, 0),
             ("no wait, in a loop", Some(0), Some(3000), true, 1000),
@@ -179,7 +195,9 @@ mod tests {
             let long_polling_timeout = asked.map(ms).map(time::wire_duration);
             let request =
                 ReceiveMessageRequest { long_polling_timeout, auto_renew, ..Default::default() };
-            assert_eq!(wait(&request, timeout.map(ms)), Ok(ms(want)), "{case}");
+            assert_eq!(wait(&request, timeout.map(ms), None), Ok(ms(want)), "{case}");
         }
+        let unstated = wait(&ReceiveMessageRequest::default(), Some(ms(20_000)), Some(ms(10_000)));
+        assert_eq!(unstated, Ok(ms(10_000)));
     }
 }

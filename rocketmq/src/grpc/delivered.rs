@@ -7,33 +7,54 @@ use holdfast_proto::rocketmq::{
 };
 use md5::{Digest as _, Md5};
 
-use super::time::timestamp;
-use crate::attributes;
+use super::{call::Call, outgoing::RESERVED_PROPERTIES, time::timestamp};
+use crate::{attributes, compression};
+
+/// What a classic client notes on a message by itself. RocketMQ does not show these as the user's.
+const CLASSIC_PROPERTIES: [&str; 9] = [
+    "REPLY_TO_CLIENT",
+    "CORRELATION_ID",
+    "TTL",
+    "MSG_TYPE",
+    "ORIGIN_GROUP",
+    "BUYER_ID",
+    "INSTANCE_ID",
+    "DUP_INFO",
+    "__CRC32#",
+];
 
 /// A message leased from the topic `read_from`, which the client knows as `topic`.
-pub(super) fn leased(
+pub(super) async fn leased(
+    call: &Call,
     topic: Option<Resource>,
     read_from: &TopicName,
     delivery: Delivery,
 ) -> wire::Message {
     let Delivery { stored, receipt, attempt } = delivery;
-    let Stored { message, sent_to, queue, offset, stored_at_ms, .. } = stored;
-    let origin = (sent_to != *read_from)
-        .then(|| DeadLetterQueue { topic: sent_to.to_string(), message_id: message.id.clone() });
+    let origin = Some(stored.origin()).filter(|origin| origin != read_from);
+    let Stored { mut message, queue, offset, stored_at_ms, .. } = stored;
+    let packed = match call.quirks.needs_packed(message.body.len()) {
+        true => compression::gzip(call.session.tab(), message.body.clone()).await,
+        false => None,
+    };
     let place = SystemProperties {
         receipt_handle: Some(receipt.to_string()),
         delivery_attempt: Some(attempt.try_into().unwrap_or(i32::MAX)),
         queue_id: queue.0.cast_signed(),
         queue_offset: Some(offset.0.cast_signed()),
-        dead_letter_queue: origin,
+        dead_letter_queue: origin
+            .map(|it| DeadLetterQueue { topic: it.to_string(), message_id: message.id.clone() }),
+        body_encoding: if packed.is_some() { Encoding::Gzip } else { Encoding::Identity }.into(),
         ..SystemProperties::default()
     };
+    message.body = packed.unwrap_or(message.body);
     assemble(topic, message, stored_at_ms, place)
 }
 
 /// A half message, which has no place yet.
 pub(super) fn half(topic: Resource, message: Message, stored_at_ms: u64) -> wire::Message {
-    assemble(Some(topic), message, stored_at_ms, SystemProperties::default())
+    let place = SystemProperties { body_encoding: Encoding::Identity.into(), ..Default::default() };
+    assemble(Some(topic), message, stored_at_ms, place)
 }
 
 fn assemble(
@@ -42,14 +63,22 @@ fn assemble(
     stored_at_ms: u64,
     place: SystemProperties,
 ) -> wire::Message {
+    let is_classic = attributes::is_classic(&message);
+    message.properties.retain(|name, _| {
+        let is_noted =
+            name == Message::ORIGIN_ID || is_classic && CLASSIC_PROPERTIES.contains(&name.as_str());
+        !is_noted && !RESERVED_PROPERTIES.contains(&name.as_str())
+    });
+    let (due_ms, priority) = (attributes::due_ms(&message, stored_at_ms), message.priority());
     let mut take = |name| message.attributes.remove(name);
-    let due_ms = take(attributes::DUE_MS).and_then(|ms| ms.parse().ok());
     let kind = if take(attributes::TRANSACTIONAL).is_some() {
         MessageType::Transaction
     } else if due_ms.is_some() {
         MessageType::Delay
     } else if !message.order_key.is_empty() {
         MessageType::Fifo
+    } else if priority.is_some() {
+        MessageType::Priority
     } else {
         MessageType::Normal
     };
@@ -63,7 +92,7 @@ fn assemble(
         keys: message.keys,
         message_group: Some(message.order_key).filter(|key| !key.is_empty()),
         body_digest: Some(Digest { r#type: DigestType::Md5.into(), checksum }),
-        body_encoding: Encoding::Identity.into(),
+        priority: priority.map(|it| it.try_into().unwrap_or(i32::MAX)),
         born_timestamp: Some(timestamp(born_ms.unwrap_or(stored_at_ms))),
         born_host: take(attributes::BORN_HOST).unwrap_or_default(),
         store_timestamp: Some(timestamp(stored_at_ms)),

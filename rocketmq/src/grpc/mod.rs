@@ -8,7 +8,7 @@
 //! - **A route's queues are ways in, not the topic's queues.** The broker places each message, and a receive
 //!   takes from the whole topic.
 //!
-//! What is done for one client's sake is in `quirks`. Left out: lite topics, priorities, and the pull calls,
+//! What is done for one client's sake is in `quirks`. Left out: lite topics, and the pull calls,
 //! which no client makes.
 
 mod addresses;
@@ -24,6 +24,7 @@ mod service;
 mod settings;
 mod signature;
 mod status;
+mod streams;
 mod telemetry;
 mod time;
 

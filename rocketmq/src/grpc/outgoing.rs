@@ -14,7 +14,8 @@ use super::{
 use crate::attributes;
 
 /// Filters and classic clients would take these for the message's own tag, keys, id and so on.
-const RESERVED_PROPERTIES: [&str; 9] = [
+pub(super) const RESERVED_PROPERTIES: [&str; 10] = [
+    Message::PRIORITY,
     "TAGS",
     "KEYS",
     "UNIQ_KEY",
@@ -30,6 +31,9 @@ const RESERVED_PROPERTIES: [&str; 9] = [
 pub(super) fn outgoing(sent: wire::Message, now_ms: u64) -> Result<Outgoing> {
     let system = sent.system_properties.unwrap_or_default();
     let visibility = visibility(&system, now_ms)?;
+    let priority = system.priority.map(u32::try_from).transpose();
+    let priority =
+        priority.map_err(|_| Failure::new(Code::BadRequest, "the priority is negative"))?;
     let message = Message {
         attributes: attributes(&system, &visibility),
         id: system.message_id,
@@ -39,7 +43,8 @@ pub(super) fn outgoing(sent: wire::Message, now_ms: u64) -> Result<Outgoing> {
         properties: sent.user_properties,
         body: sent.body,
         redeliveries: 0,
-    };
+    }
+    .with_priority(priority);
     check_text(&message)?;
     check_sizes(&message)?;
     Ok(Outgoing { message, queue: None, visibility })
@@ -54,8 +59,6 @@ fn visibility(system: &SystemProperties, now_ms: u64) -> Result<Visibility> {
     let (is_ordered, due) = (!system.message_group().is_empty(), system.delivery_timestamp);
     let is_lite = kind == MessageType::Lite || !system.lite_topic().is_empty();
     require(!is_lite, Code::Unsupported, "lite topics are not supported")?;
-    let has_priority = kind == MessageType::Priority || system.priority.is_some();
-    require(!has_priority, Code::Unsupported, "priorities are not supported")?;
     require(
         is_ordered || kind != MessageType::Fifo,
         Code::IllegalMessageGroup,

@@ -10,7 +10,7 @@ use super::{
     call::Call,
     outgoing::outgoing,
     status::{Failure, Result, require},
-    telemetry::Streams,
+    streams::Streams,
     time,
 };
 use crate::compression::{self, Codec, ExpandError};

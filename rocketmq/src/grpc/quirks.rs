@@ -14,10 +14,15 @@ use super::time::wire_duration;
 
 const TESTED_PYTHON: [&str; 1] = ["5.1.2"];
 const TESTED_NODE: [&str; 1] = ["1.0.8"];
+/// How often a broker's own address stands in its list for Java.
+const JAVA_WEIGHT: usize = 30;
+/// Node.js takes no message beyond 4 MiB, and all but the body counts towards that.
+const NODE_BODY_BYTES: usize = (4 << 20) - (128 << 10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quirks {
-    None,
+    Other { knows_priorities: bool },
+    Java { knows_priorities: bool },
     Go,
     Python { tested: bool },
     Node { tested: bool },
@@ -27,14 +32,40 @@ pub(super) enum Quirks {
 impl Quirks {
     /// From the headers `x-mq-language` and `x-mq-client-version`.
     pub(super) fn of(language: &str, version: &str) -> Self {
+        let mut numbers = version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
+        let knows_priorities = (numbers.next(), numbers.next()) >= (Some(5), Some(2));
         match language {
+            "JAVA" => Self::Java { knows_priorities },
             "GO" => Self::Go,
             "PYTHON" => Self::Python { tested: TESTED_PYTHON.contains(&version) },
             // Node.js 1.0.8 calls its language HTTP.
             "HTTP" | "NODE_JS" => Self::Node { tested: TESTED_NODE.contains(&version) },
             "RUST" => Self::Rust,
-            _ => Self::None,
+            _ => Self::Other { knows_priorities },
         }
+    }
+
+    /// Java and C# before 5.2 fail on a route that lists a type of message which is newer than they are.
+    pub(super) fn knows_priorities(self) -> bool {
+        !matches!(
+            self,
+            Self::Java { knows_priorities: false } | Self::Other { knows_priorities: false }
+        )
+    }
+
+    /// Whether a body of this size reaches the client only if it is compressed.
+    pub(super) fn needs_packed(self, bytes: usize) -> bool {
+        matches!(self, Self::Node { .. }) && bytes > NODE_BODY_BYTES
+    }
+
+    /// Java shuffles a list and keeps its repeats, so these keep it from drawing a frozen node for every broker. It
+    /// tries each repeat of a dead node's address too, which is quick only where the host refuses connections.
+    pub(super) fn weigh(self, mut endpoints: Endpoints) -> Endpoints {
+        if let (Self::Java { .. }, [first, _, ..]) = (self, endpoints.addresses.as_slice()) {
+            let repeats = vec![first.clone(); JAVA_WEIGHT - 1];
+            endpoints.addresses.splice(..0, repeats);
+        }
+        endpoints
     }
 
     /// Respells a list of addresses so that the client tries them in the order given.
@@ -86,7 +117,7 @@ impl Quirks {
                 };
                 list(delays.iter().map(whole).map(wire_duration).collect())
             }
-            Self::None | Self::Go | Self::Rust => {
+            Self::Other { .. } | Self::Java { .. } | Self::Go | Self::Rust => {
                 list(delays.iter().copied().map(wire_duration).collect())
             }
         }
@@ -121,6 +152,22 @@ mod tests {
     }
 
     #[test]
+    fn old_clients_are_not_told_of_priorities() {
+        for (language, version, want) in [
+            ("JAVA", "5.0.8", false),
+            ("JAVA", "5.2.2", true),
+            ("DOTNET", "", false),
+            ("GO", "5.1.4", true),
+        ] {
+            assert_eq!(
+                Quirks::of(language, version).knows_priorities(),
+                want,
+                "{language} {version}"
+            );
+        }
+    }
+
+    #[test]
     fn retry_delays_are_told_in_a_form_that_the_client_heeds() {
         let wire = |ms| wire_duration(Duration::from_millis(ms));
         let list = |ms: [u64; 3]| {
@@ -131,7 +178,7 @@ mod tests {
             Strategy::ExponentialBackoff(ExponentialBackoff { initial, max, multiplier: 2.0 })
         };
         for (quirks, want) in [
-            (Quirks::None, list([500, 1200, 2000])),
+            (Quirks::Go, list([500, 1200, 2000])),
             (Quirks::Python { tested: true }, list([1000, 2000, 2000])),
             (Quirks::Node { tested: true }, curve(500_000, 2_000_000)),
             (Quirks::Node { tested: false }, curve(500, 2000)),

@@ -7,7 +7,7 @@
 //! A retry goes to another broker, which gets round a frozen node. FIFO sends and acks never change broker,
 //! but a connection that closes is made again to the next address, which gets round a dead one.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use futures::future::join_all;
 use holdfast_broker::{Need, Node};
@@ -22,8 +22,13 @@ use super::{
     status::{Result, require},
 };
 
-const MESSAGE_TYPES: [MessageType; 4] =
-    [MessageType::Normal, MessageType::Fifo, MessageType::Delay, MessageType::Transaction];
+const MESSAGE_TYPES: [MessageType; 5] = [
+    MessageType::Normal,
+    MessageType::Fifo,
+    MessageType::Delay,
+    MessageType::Transaction,
+    MessageType::Priority,
+];
 
 pub(super) struct Routes {
     broker: holdfast_broker::Broker,
@@ -63,7 +68,7 @@ impl Routes {
         let allowed = async {
             let (topic, group) = (call.topic(topic)?, call.group(group)?);
             call.session.authorize(Need::CONSUME.on(&topic).within(&group)).await?;
-            Ok(call.session.ensure_topic(&topic).await?)
+            Ok(call.session.ensure_topic(&topic).await.map(drop)?)
         };
         let allowed: Result<_> = allowed.await;
         call.report(group, topic, &allowed);
@@ -78,10 +83,10 @@ impl Routes {
         topic: Option<Resource>,
         is_open: fn(&Node) -> bool,
     ) -> Result<Vec<MessageQueue>> {
-        let doors = join_all(self.broker.cluster().nodes.into_iter().map(|node| async move {
-            let (host, port) =
-                self.resolver.address(node.client_addresses.get(call.connection.listener)?).await?;
-            Some(Door { node: node.id, host, port, open: is_open(&node) })
+        let (cluster, listener) = (self.broker.cluster(), call.connection.listener);
+        let doors = join_all(cluster.nodes.iter().map(|node| async move {
+            let (host, port) = self.resolver.address(node.client_addresses.get(listener)?).await?;
+            Some(Door { node: node.id, host, port, open: is_open(node) })
         }));
         let doors: Vec<_> = doors.await.into_iter().flatten().collect();
         require(
@@ -89,6 +94,15 @@ impl Routes {
             Code::HaNotAvailable,
             "no node advertises an address for this listener",
         )?;
+        // A stopped container does not refuse connections, and its name is how containers are known.
+        let are_hosts = cluster.nodes.iter().filter_map(|node| node.client_addresses.get(listener));
+        let are_hosts = are_hosts.map(|address| address.parse::<SocketAddr>()).all(|it| it.is_ok());
+        let addresses = |first| {
+            let endpoints = call.quirks.spell(endpoints(&doors, first), call.connection.tls);
+            if are_hosts { call.quirks.weigh(endpoints) } else { endpoints }
+        };
+        let is_known =
+            |kind: &MessageType| *kind != MessageType::Priority || call.quirks.knows_priorities();
         let queues = doors.iter().enumerate().map(|(first, door)| MessageQueue {
             topic: topic.clone(),
             // Clients pass over a queue or a broker with any other id.
@@ -96,10 +110,14 @@ impl Routes {
             broker: Some(Broker {
                 id: 0,
                 name: format!("node-{}", door.node),
-                endpoints: Some(call.quirks.spell(endpoints(&doors, first), call.connection.tls)),
+                endpoints: Some(addresses(first)),
             }),
             permission: Permission::ReadWrite.into(),
-            accept_message_types: MESSAGE_TYPES.map(i32::from).into(),
+            accept_message_types: MESSAGE_TYPES
+                .into_iter()
+                .filter(is_known)
+                .map(i32::from)
+                .collect(),
         });
         Ok(queues.collect())
     }

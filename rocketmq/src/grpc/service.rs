@@ -10,7 +10,7 @@ use holdfast_proto::rocketmq::{
 use tonic::{Request, Response, Streaming};
 
 use super::{
-    call::Call, consume, produce, route::Routes, status::Result, telemetry::Streams, time,
+    call::Call, consume, produce, route::Routes, status::Result, streams::Streams, telemetry, time,
 };
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
@@ -61,7 +61,7 @@ impl MessagingService for Messaging {
         request: Request<Streaming<TelemetryCommand>>,
     ) -> Reply<Self::TelemetryStream> {
         let (call, inbound) = self.accept(request);
-        Ok(self.streams.open(call, inbound).into())
+        Ok(telemetry::open(&self.streams, call, inbound).into())
     }
 
     /// Always OK, since a client shuns a node until it is. A failure to join is reported instead.
@@ -123,7 +123,8 @@ impl MessagingService for Messaging {
     ) -> Reply<Self::ReceiveMessageStream> {
         let (call, request) = self.accept(request);
         let topic = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
-        let (group, received) = (request.group.clone(), consume::receive(&call, request).await);
+        let (group, received) =
+            (request.group.clone(), consume::receive(&call, &self.streams, request).await);
         call.report(group.as_ref(), topic.as_ref(), &received);
         let (status, messages) = call.conclude(received);
         let contents = status

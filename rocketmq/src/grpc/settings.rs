@@ -15,8 +15,6 @@ use super::{
     time::wire_duration,
 };
 
-/// Some clients cannot receive more than 4 MiB at once, and the rest of the message counts towards that.
-const BODY_BYTES: i32 = (4 << 20) - (64 << 10);
 const SEND_ATTEMPTS: i32 = 3;
 const RECEIVE_BATCH: i32 = 32;
 const PUSH_WAIT: Duration = Duration::from_secs(20);
@@ -40,7 +38,7 @@ pub(super) async fn complete(call: &Call, mut settings: Settings) -> Result<Sett
 
 async fn producer(call: &Call, publishing: &mut Publishing) -> Result<RetryPolicy> {
     call.session.authorize(Need::ANY).await?;
-    publishing.max_body_size = BODY_BYTES;
+    publishing.max_body_size = limits::BODY_BYTES.try_into().expect("a few MiB");
     publishing.validate_message_type = true;
     // Producers know no other strategy.
     let backoff = ExponentialBackoff {

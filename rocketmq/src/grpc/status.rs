@@ -42,7 +42,7 @@ impl From<broker::Error> for Failure {
             QueueNotFound | UserNotFound | NotFound => Code::NotFound,
             Conflict | StaleGeneration | LimitReached => Code::PreconditionFailed,
             Unauthenticated => Code::Unauthorized,
-            Forbidden => Code::Forbidden,
+            Forbidden | TopicClosed => Code::Forbidden,
             TooManyHolds | Overloaded | RateLimited => Code::TooManyRequests,
             Unavailable | WrongCluster => Code::HaNotAvailable,
             OutcomeUnknown => Code::ProxyTimeout,

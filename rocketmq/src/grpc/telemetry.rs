@@ -1,8 +1,7 @@
 //! A client's Telemetry stream: it is answered its settings, and asked about undecided transactions.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use dashmap::DashMap;
 use futures::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
@@ -15,39 +14,18 @@ use holdfast_proto::rocketmq::{
 use tokio::sync::broadcast;
 use tonic::{Status, Streaming};
 
-use super::{call::Call, delivered, settings};
+use super::{call::Call, delivered, settings, streams::Streams, time};
 
-/// Notes that may wait for a stream. One that is lost is made up for by the next transaction.
-const NOTES: usize = 16;
-
-/// The clients with a stream to this node, by id. A producer's settings list its topics up to 5 minutes late,
-/// so its streams are also told of each topic that it begins a transaction in.
-#[derive(Clone, Default)]
-pub(super) struct Streams(Arc<DashMap<String, broadcast::Sender<Resource>>>);
-
-impl Streams {
-    pub(super) fn note_transaction(&self, client_id: &str, topic: &Resource) {
-        if let Some(streams) = self.0.get(client_id) {
-            _ = streams.send(topic.clone());
-        }
-    }
-
-    /// What to send the client, for as long as it keeps `inbound` open.
-    pub(super) fn open(
-        &self,
-        call: Call,
-        inbound: Streaming<TelemetryCommand>,
-    ) -> BoxStream<'static, Result<TelemetryCommand, Status>> {
-        let notes = self
-            .0
-            .entry(call.client_id.clone())
-            .or_insert_with(|| broadcast::Sender::new(NOTES))
-            .subscribe();
-        let (topics, checks) = Default::default();
-        let conversation =
-            Conversation { streams: self.clone(), call, inbound, notes, topics, checks };
-        stream::unfold(conversation, |mut it| async { Some((it.next().await?, it)) }).boxed()
-    }
+/// What to send the client, for as long as it keeps `inbound` open.
+pub(super) fn open(
+    streams: &Streams,
+    call: Call,
+    inbound: Streaming<TelemetryCommand>,
+) -> BoxStream<'static, Result<TelemetryCommand, Status>> {
+    let (notes, (topics, checks)) = (streams.enter(&call.client_id), Default::default());
+    let conversation =
+        Conversation { streams: streams.clone(), call, inbound, notes, topics, checks };
+    stream::unfold(conversation, |mut it| async { Some((it.next().await?, it)) }).boxed()
 }
 
 struct Conversation {
@@ -83,6 +61,8 @@ impl Conversation {
     }
 
     async fn answer(&mut self, proposed: Settings) -> Result<TelemetryCommand, Status> {
+        let timeout = proposed.request_timeout.and_then(time::duration);
+        self.streams.note_request_timeout(&self.call.client_id, timeout);
         if let Some(PubSub::Publishing(publishing)) = &proposed.pub_sub {
             for topic in publishing.topics.iter().take(limits::MEMBERS) {
                 self.take_checks_of(topic.clone()).await;
@@ -117,7 +97,7 @@ impl Drop for Conversation {
     fn drop(&mut self) {
         // This stream stops listening first, so that of two that end together the later finds no one left.
         self.notes = broadcast::channel(1).1;
-        self.streams.0.remove_if(&self.call.client_id, |_, streams| streams.receiver_count() == 0);
+        self.streams.leave(&self.call.client_id);
     }
 }
 

@@ -65,6 +65,7 @@ impl Drop for Parting {
     fn drop(&mut self) {
         self.0.ending.cancel();
         self.0.checkers.lock().clear();
+        self.0.node.directory.part(&self.0);
         roster::part(&self.0);
     }
 }
@@ -94,6 +95,7 @@ async fn read(
         && let Some(Arrived { request, tab, whole }) = intake.next(client).await?
     {
         if request.is_reply() {
+            client.line.hear(request);
             continue;
         }
         let (token, replies) = (open.token(), replies.clone());

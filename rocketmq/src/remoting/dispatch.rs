@@ -7,15 +7,12 @@ use futures::{FutureExt, future::BoxFuture};
 use holdfast_broker::{Code, Error, GroupName, Locator, QueueId, Result, Session, Tab, TopicName};
 
 use super::{
-    admin,
+    admin, assignment,
+    blocks::Block,
     client::Client,
     failure::{self, Response},
-    lookup, members, offsets, pull, retry, route, send, transactions,
-    wire::{
-        Command, Language,
-        code::{reply, request},
-        signature,
-    },
+    lookup, members, offsets, pop, pull, replies, retry, route, send, transactions,
+    wire::{Command, Language, code::request, signature},
 };
 
 /// How long a request waits out an election. Java has 3 s for all its tries of a send, and would spend them
@@ -46,8 +43,19 @@ impl Call {
         GroupName::new(self.request.fields.text(field)?)
     }
 
-    pub(super) fn queue(&self) -> Result<QueueId> {
-        self.request.fields.number("queueId").map(QueueId)
+    pub(super) async fn queue(&self) -> Result<QueueId> {
+        let id = QueueId(self.request.fields.number("queueId")?);
+        Ok(self.block(&self.topic()?).await?.map_or(id, |(block, of)| block.queue(id, of)))
+    }
+
+    /// The block that the request's queue ids count within, and the queues of which it is one.
+    pub(super) async fn block(&self, topic: &TopicName) -> Result<Option<(Block, u32)>> {
+        let block = self.request.fields.get("bname").and_then(Block::named);
+        let Some(block) = block.filter(|_| route::has_blocks(topic)) else { return Ok(None) };
+        match self.session.layout(topic).await {
+            Err(error) if error.code == Code::TopicNotFound => Ok(None),
+            layout => Ok(Some((block, layout?.write_queues))),
+        }
     }
 
     /// Makes a refusal known that the client will not show. A missing topic shows with its group anyway.
@@ -105,7 +113,9 @@ pub(super) async fn begin(
         call.session.identify();
         let growth = match code {
             request::SEND | request::SEND_SHORT | request::SEND_BATCH => 0,
-            request::PULL | request::LITE_PULL => PULL_BYTES,
+            // It is copied once if another node has the client.
+            request::SEND_REPLY | request::SEND_REPLY_SHORT => call.request.body.len(),
+            request::PULL | request::LITE_PULL | request::POP => PULL_BYTES,
             _ => JSON_GROWTH * call.request.body.len(),
         };
         Ok(tab.unpack(growth).await?)
@@ -171,6 +181,7 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::CLUSTER_INFO => route::of_cluster(call).boxed(),
 
         request::RECALL => send::recall(call).boxed(),
+        request::SEND_REPLY | request::SEND_REPLY_SHORT => replies::send(call).boxed(),
         request::END_TRANSACTION => call.unattended(transactions::end).boxed(),
 
         request::HEARTBEAT => members::heartbeat(call).boxed(),
@@ -179,6 +190,9 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::CHECK_FILTER => members::check_filter(call).boxed(),
         request::LOCK_QUEUES | request::UNLOCK_QUEUES => members::lock_or_unlock(call).boxed(),
         request::SEND_BACK => call.unattended(retry::send_back).boxed(),
+        request::QUERY_ASSIGNMENT => assignment::query(call).boxed(),
+        request::POP => call.unattended(pop::pop).boxed(),
+        request::ACK | request::CHANGE_INVISIBLE_TIME => pop::settle(call).boxed(),
 
         request::QUERY_OFFSET => call.unattended(offsets::query).boxed(),
         request::UPDATE_OFFSET => call.unattended(offsets::update).boxed(),
@@ -190,26 +204,6 @@ fn handle(call: Call) -> BoxFuture<'static, Result<Command>> {
         request::VIEW_MESSAGE => lookup::view(call).boxed(),
         request::QUERY_MESSAGES => lookup::query(call).boxed(),
 
-        request::TOPIC_LIST => admin::topic_list(call).boxed(),
-        request::TOPIC_CONFIG => admin::topic_config(call).boxed(),
-        request::TOPIC_STATS => admin::topic_stats(call).boxed(),
-        request::PUT_TOPIC => admin::put_topic(call).boxed(),
-        request::DELETE_TOPIC | request::DELETE_ROUTE => admin::delete_topic(call).boxed(),
-        // Ends the deletion of a topic. The name server's settings cannot be made here, so none exists.
-        request::DELETE_SETTING => ready(Ok(Command::success())).boxed(),
-        request::GROUPS_OF_TOPIC => admin::groups_of_topic(call).boxed(),
-        request::PUT_GROUP => admin::put_group(call).boxed(),
-        request::DELETE_GROUP => admin::delete_group(call).boxed(),
-        request::CONSUME_STATS => admin::consume_stats(call).boxed(),
-        request::CONSUMER_CONNECTIONS => members::connections(call).boxed(),
-        request::RUNTIME_INFO => admin::runtime_info(call).boxed(),
-
-        unknown => {
-            if matches!(unknown, request::QUERY_ASSIGNMENT | request::POP) {
-                members::report_pop_consumer(&call);
-            }
-            let remark = format!("request type {unknown} is not supported by Holdfast");
-            ready(Ok(Command::reply(reply::NOT_SUPPORTED).with_remark(remark))).boxed()
-        }
+        _ => admin::handle(call),
     }
 }

@@ -24,6 +24,13 @@ pub(super) fn response(request: i32, language: Language, error: Code) -> Respons
         (request::QUERY_OFFSET, _) if error == Code::LimitReached => Response::HangUp,
         // After a reply, a client would not try its other name servers.
         (request::ROUTE, reply::UNAVAILABLE) => Response::HangUp,
+        // Java tries an asynchronous send again after a reset, but after no reply.
+        _ if is_send
+            && language == Language::Java
+            && matches!(error, Code::Unavailable | Code::OutcomeUnknown) =>
+        {
+            Response::HangUp
+        }
         // Go would take any reply for success, and drop the message.
         (request::SEND_BACK, _) if language == Language::Go => Response::Silence,
         (_, reply::INVALID_PARAMETER) if is_send => Response::Reply(reply::ILLEGAL_MESSAGE),
@@ -40,9 +47,9 @@ fn reply_code(error: Code) -> i32 {
         Code::TopicNotFound => reply::NO_SUCH_TOPIC,
         Code::GroupNotFound => reply::NO_SUCH_GROUP,
         Code::NotFound | Code::UserNotFound => reply::NOT_FOUND,
-        Code::Unauthenticated | Code::Forbidden => reply::NO_PERMISSION,
+        Code::Unauthenticated | Code::Forbidden | Code::TopicClosed => reply::NO_PERMISSION,
         Code::TooManyHolds | Code::RateLimited => reply::BUSY,
-        // Every producer tries another node after this code.
+        // A producer that waits for its sends tries another node after this code.
         Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded | Code::DiskFull => {
             reply::UNAVAILABLE
         }
@@ -78,6 +85,7 @@ mod tests {
             ("a send-back from Go", request::SEND_BACK, Go, Code::OutcomeUnknown, Silence),
             ("a send-back from Java", request::SEND_BACK, Java, Code::OutcomeUnknown, Reply(14)),
             ("a send that may be retried", request::SEND, Go, Code::Overloaded, Reply(14)),
+            ("a send from Java that may", request::SEND_SHORT, Java, Code::Unavailable, HangUp),
             ("a send that may not", request::SEND_SHORT, Java, Code::TooLarge, Reply(13)),
         ] {
             assert_eq!(response(request, language, error), want, "{case}");

@@ -57,7 +57,10 @@ impl<R: AsyncRead + Unpin> Intake<R> {
         if prefix.body_bytes > UNCOUNTED_BYTES {
             let session = client.session(&tab, signature::credentials(&request));
             let room = async {
-                session.expect_signed_body().await?;
+                // Clients do not sign their replies.
+                if !client.line.awaits(&request) {
+                    session.expect_signed_body().await?;
+                }
                 Ok(tab.upload(bytes, prefix.header_bytes).await?)
             };
             whole = Box::pin(room).await;

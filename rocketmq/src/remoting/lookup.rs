@@ -1,6 +1,6 @@
 //! Finds messages by offset id, key or id.
 
-use holdfast_broker::{Result, Stored};
+use holdfast_broker::{Code, Locator, Result, Stored};
 
 use super::{
     dispatch::Call,
@@ -11,10 +11,28 @@ use super::{
 const CANDIDATES: usize = 1024;
 
 pub(super) async fn view(call: Call) -> Result<Command> {
-    let stored = call.session.find_by_locator(call.locator("offset")?).await?;
+    Ok(Command::success().with_body(record_at(&call, call.locator("offset")?).await?))
+}
+
+/// Finds a message that has no offset yet too, as RocketMQ does.
+pub(super) async fn record_at(call: &Call, locator: Locator) -> Result<Vec<u8>> {
+    let (stored, is_pending) = match call.session.find_by_locator(locator).await {
+        Err(error) if error.code == Code::NotFound => {
+            match call.session.find_pending(locator).await {
+                // It may have taken its offset between the two.
+                Err(error) if error.code == Code::NotFound => {
+                    (call.session.find_by_locator(locator).await?, false)
+                }
+                pending => (pending?, true),
+            }
+        }
+        stored => (stored?, false),
+    };
+    let mut record = Record::new(&stored, &stored.sent_to, call.client.master_host().await);
+    record.history.is_pending = is_pending;
     let mut body = Vec::new();
-    Record::new(&stored, &stored.sent_to, call.client.store_host).write(&mut body);
-    Ok(Command::success().with_body(body))
+    record.write(&mut body);
+    Ok(body)
 }
 
 pub(super) async fn query(call: Call) -> Result<Command> {
@@ -36,7 +54,7 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     }
     found.truncate(max_messages);
 
-    let topology = client.node.topologies.current();
+    let (store_host, topology) = (client.master_host().await, client.node.topologies.current());
     // By locator, so that the nodes agree on their shares though a message arrives between their answers.
     let is_own = |stored: &Stored| {
         topology.has_share(crc32fast::hash(&stored.locator.to_i64().to_be_bytes()) as usize)
@@ -44,7 +62,7 @@ pub(super) async fn query(call: Call) -> Result<Command> {
     let mut body = Vec::new();
     // Of those found by id, clients keep only one. So each node gives all, and a stale route misses nothing.
     for stored in found.iter().filter(|stored| by_id || is_own(stored)) {
-        Record::new(stored, &topic, client.store_host).write(&mut body);
+        Record::new(stored, &topic, store_host).write(&mut body);
     }
     let code = if body.is_empty() { reply::NOT_FOUND } else { reply::SUCCESS };
     Ok(Command::reply(code)

@@ -15,7 +15,7 @@ use super::{
     dispatch::{Call, found},
     roster, transactions,
     wire::{
-        Command, Language, Scalar,
+        Command, Scalar,
         code::{reply, request},
         json::MessageQueue,
     },
@@ -28,11 +28,12 @@ const LOCK_LIFETIME: Duration = Duration::from_secs(60);
 const JOINS_AT_ONCE: usize = 16;
 
 /// A consumer's setting, as a member's attribute: its name, and its values in the order that C++ numbers them.
-type Setting = (&'static str, &'static [&'static str]);
+pub(super) type Setting = (&'static str, &'static [&'static str]);
 
-const CONSUME_TYPE: Setting = ("consumeType", &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]);
-const MESSAGE_MODEL: Setting = ("messageModel", &[BROADCASTING, "CLUSTERING"]);
-const START: Setting = (
+pub(super) const CONSUME_TYPE: Setting =
+    ("consumeType", &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]);
+pub(super) const MESSAGE_MODEL: Setting = ("messageModel", &[BROADCASTING, "CLUSTERING"]);
+pub(super) const START: Setting = (
     "consumeFromWhere",
     &[
         "CONSUME_FROM_LAST_OFFSET",
@@ -93,6 +94,15 @@ pub(super) fn is_broadcasting(member: &Member) -> bool {
     has_setting(member, MESSAGE_MODEL, BROADCASTING)
 }
 
+/// A consumer may ask before its heartbeat has come on this connection. Then the group's members speak for it.
+pub(super) async fn starts_at_a_time(call: &Call, group: &GroupName) -> Result<bool> {
+    if let Some(own) = call.client.consumers.lock().get(group) {
+        return Ok(own.starts_at_a_time);
+    }
+    let members = classic_members(call, group).await?;
+    Ok(!members.is_empty() && members.iter().all(|it| has_setting(it, START, FROM_TIMESTAMP)))
+}
+
 fn has_setting(member: &Member, (name, _): Setting, value: &str) -> bool {
     member.attributes.get(name).is_some_and(|own| own == value)
 }
@@ -101,6 +111,9 @@ fn has_setting(member: &Member, (name, _): Setting, value: &str) -> bool {
 pub(super) async fn heartbeat(call: Call) -> Result<Command> {
     let heartbeat: Heartbeat = call.request.json_body()?;
     call.session.authorize(Need::ANY).await.inspect_err(|error| call.report(None, None, error))?;
+    if let Ok(id) = MemberId::new(&heartbeat.client_id) {
+        call.client.node.directory.enter(&call, id);
+    }
     for producer in heartbeat.producer_data_set.iter().flatten().take(limits::MEMBERS) {
         transactions::pass_on_checks(&call, &producer.group_name);
     }
@@ -156,6 +169,13 @@ async fn join(call: &Call, id: &str, group: &GroupName, mut consumer: ConsumerDa
     Ok(())
 }
 
+/// RocketMQ keeps a pop consumer's retries there, and Java subscribes to it by itself. Here they are leases.
+pub(super) fn is_pop_retry_topic(group: &GroupName, topic: &str) -> bool {
+    topic
+        .strip_prefix(group.retry_topic().as_str())
+        .is_some_and(|rest| rest.starts_with(['_', '+']))
+}
+
 /// A subscription that is refused is reported and left out, so that it does not silence the others.
 async fn allowed(
     call: &Call,
@@ -167,7 +187,8 @@ async fn allowed(
         let fault = format!("a consumer may subscribe to {} topics", limits::SUBSCRIPTIONS);
         call.report(Some(group), None, &Code::LimitReached.because(fault));
     }
-    for subscription in wanted.iter().take(limits::SUBSCRIPTIONS) {
+    let real = wanted.iter().filter(|it| !is_pop_retry_topic(group, &it.topic));
+    for subscription in real.take(limits::SUBSCRIPTIONS) {
         let Ok(topic) = TopicName::new(&subscription.topic)
             .inspect_err(|error| call.report(Some(group), None, error))
         else {
@@ -193,11 +214,7 @@ fn describe(call: &Call, id: &MemberId, consumer: ConsumerData) -> Member {
         let named = values.iter().find(|value| **value == given);
         Some((name, named.or_else(|| values.get(given.parse::<usize>().ok()?))?.to_string()))
     });
-    let language = match call.request.language {
-        Language::Java => "JAVA",
-        Language::Go => "GO",
-        Language::Other => "OTHER",
-    };
+    let language = call.request.language.name();
     let software =
         [("language", language.to_owned()), ("version", call.request.version.to_string())];
     Member {
@@ -228,57 +245,19 @@ pub(super) async fn unregister(call: Call) -> Result<Command> {
 }
 
 /// A member of another protocol would be left a share of the queues that it knows nothing of.
-async fn classic_members(call: &Call) -> Result<Vec<Member>> {
-    let mut members = call.session.members(&call.group("consumerGroup")?).await?;
+pub(super) async fn classic_members(call: &Call, group: &GroupName) -> Result<Vec<Member>> {
+    let mut members = call.session.members(group).await?;
     members.retain(|member| member.protocol == Protocol::Classic);
     Ok(members)
 }
 
 pub(super) async fn list(call: &Call) -> Result<Command> {
-    let members = classic_members(call).await?;
+    let members = classic_members(call, &call.group("consumerGroup")?).await?;
     // Java keeps its queues after an error, but drops them all on seeing a list without itself.
     if members.is_empty() {
         return Ok(Command::reply(reply::SYSTEM_ERROR).with_remark("the group has no consumer"));
     }
     found(json!({"consumerIdList": members.iter().map(|member| &member.id).collect::<Vec<_>>()}))
-}
-
-pub(super) async fn connections(call: Call) -> Result<Command> {
-    let members = classic_members(&call).await?;
-    let Some(first) = members.first() else {
-        return Ok(Command::reply(reply::CONSUMER_OFFLINE).with_remark("the group has no consumer"));
-    };
-    let connections = members.iter().map(|member| {
-        let (language, version) = (member.attributes.get("language"), member.attributes.get("version"));
-        let version = version.and_then(|version| version.parse::<u16>().ok()).unwrap_or(0);
-        json!({"clientAddr": member.address, "clientId": member.id, "language": language, "version": version})
-    });
-    let subscriptions =
-        members.iter().flat_map(|member| &member.subscriptions).map(|(topic, filter)| {
-            let kind = if filter.sql { "SQL92" } else { "TAG" };
-            (topic, json!({"expressionType": kind, "subString": filter.text, "topic": topic}))
-        });
-    let mut body = json!({
-        "connectionSet": connections.collect::<Vec<_>>(),
-        "subscriptionTable": subscriptions.collect::<BTreeMap<_, _>>(),
-    });
-    for (name, _) in [CONSUME_TYPE, MESSAGE_MODEL, START] {
-        body[name] = json!(first.attributes.get(name));
-    }
-    found(body)
-}
-
-/// Such a consumer starts without an error, and then gets nothing.
-pub(super) fn report_pop_consumer(call: &Call) {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Query {
-        consumer_group: String,
-    }
-    let in_body = |_| GroupName::new(&call.request.json_body::<Query>()?.consumer_group);
-    let group = call.group("consumerGroup").or_else(in_body).ok();
-    let reason = "pop consumers and server-side assignment are not supported by Holdfast";
-    call.session.report_refusal(group.as_ref(), None, reason);
 }
 
 pub(super) async fn check_filter(call: Call) -> Result<Command> {

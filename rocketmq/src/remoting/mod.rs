@@ -6,21 +6,28 @@
 //!
 //! This only translates. All that must outlive a connection is the broker's, so any node takes any request.
 //! The hard part is that clients learn of a change only when they next ask for a route, every 30 s; `topology`
-//! says what is done about that.
+//! and `herding` say what is done about that.
 //!
-//! Left out: request-reply, pop consumers, static topics and class filters. They are answered "not supported".
+//! Left out: lite and static topics, light message queues and class filters. They are answered "not supported".
 
 mod admin;
+mod assignment;
+mod blocks;
 mod client;
 mod connection;
 mod delay;
+mod directory;
 mod dispatch;
 mod failure;
+mod herding;
 mod intake;
+mod line;
 mod lookup;
 mod members;
 mod offsets;
+mod pop;
 mod pull;
+mod replies;
 mod retry;
 mod roster;
 mod route;
@@ -41,7 +48,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use self::{roster::Roster, topology::Topologies};
+use self::{directory::Directory, roster::Roster, topology::Topologies};
 
 /// Nodes ask about each other once a second. Sent away any sooner, a consumer would be sent straight back.
 const NEWS_DELAY: Duration = Duration::from_millis(1500);
@@ -50,13 +57,16 @@ const NEWS_DELAY: Duration = Duration::from_millis(1500);
 pub struct Remoting {
     node: Arc<Node>,
     connections: TaskTracker,
-    _notifier: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 /// What a node's connections share.
 struct Node {
     broker: Broker,
+    /// In milliseconds since the Unix epoch.
+    started_ms: u64,
     roster: Roster,
+    directory: Directory,
     topologies: Topologies,
     /// Cancelled once pulls are to go to other nodes.
     steering: CancellationToken,
@@ -77,13 +87,18 @@ impl Remoting {
     pub fn new(broker: Broker) -> Self {
         let node = Arc::new(Node {
             topologies: Topologies::new(broker.clone()),
+            started_ms: broker.replica().cluster_time_ms(),
             broker,
+            directory: Directory::default(),
             roster: Roster::default(),
             steering: CancellationToken::new(),
             closing: CancellationToken::new(),
         });
-        let notifier = tokio::spawn(roster::announce_changes(Arc::clone(&node)));
-        Self { node, connections: TaskTracker::new(), _notifier: AbortOnDropHandle::new(notifier) }
+        let tasks = [
+            tokio::spawn(herding::announce_changes(Arc::clone(&node))),
+            tokio::spawn(replies::deliver_relayed(Arc::clone(&node))),
+        ];
+        Self { node, connections: TaskTracker::new(), _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
     /// Speaks with one client until it leaves or sends a malformed frame, or until this node stops serving.

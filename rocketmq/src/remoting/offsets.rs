@@ -1,6 +1,6 @@
 //! Offsets: a group's, and those of places in a queue.
 
-use std::{slice, time::Duration};
+use std::{fmt::Display, slice, time::Duration};
 
 use holdfast_broker::{
     Code, Commit, Fence, GroupName, Offset, Position, PullRequest, Pulled, QueueId, Result,
@@ -8,14 +8,25 @@ use holdfast_broker::{
 };
 
 use super::{
-    admin::offset_table,
+    blocks::BROKER_NAME,
     dispatch::{Call, found},
-    members::is_broadcasting,
+    members::{is_broadcasting, starts_at_a_time},
     wire::{
         Command, Language,
         code::{reply, request},
+        json::{MessageQueue, map},
     },
 };
+
+/// A map with a value for each queue. All use the one broker name, so that tools merge the repeats.
+pub(super) fn by_queue<'a>(
+    rows: impl IntoIterator<Item = (&'a TopicName, QueueId, impl Display)>,
+) -> String {
+    map(rows.into_iter().map(|(topic, QueueId(queue_id), value)| {
+        let (broker_name, topic) = (BROKER_NAME.into(), topic.to_string());
+        (serde_json::json!(MessageQueue { broker_name, queue_id, topic }), value)
+    }))
+}
 
 fn at(offset: Offset) -> Result<Command> {
     Ok(Command::success().with("offset", offset.0))
@@ -24,7 +35,7 @@ fn at(offset: Offset) -> Result<Command> {
 /// "Not found" makes the client start where its own setting says: by default, at the end. So that is the answer
 /// only at the group's first contact with the topic.
 pub(super) async fn query(call: &Call) -> Result<Command> {
-    let (group, topic, queue) = (call.group("consumerGroup")?, call.topic()?, call.queue()?);
+    let (group, topic, queue) = (call.group("consumerGroup")?, call.topic()?, call.queue().await?);
     // Such a caller only looks, and is no consumer.
     let is_plain = call.request.fields.boolean("setZeroIfNotFound") == Some(false);
     let found = match is_plain {
@@ -55,9 +66,7 @@ async fn first_offset(
     session.await_topics(group, slice::from_ref(topic)).await?;
     let start = (*topic == group.retry_topic()).then_some(Start::At(Position::Earliest));
     let known = session.resume_offset(group, topic, queue, start).await?;
-    let has_a_time =
-        call.client.consumers.lock().get(group).is_some_and(|own| own.starts_at_a_time);
-    if known.is_some() || has_a_time && topic.owner().is_none() {
+    if known.is_some() || topic.owner().is_none() && starts_at_a_time(call, group).await? {
         return Ok(known);
     }
     Ok(Some(session.find_start(topic, queue, Start::Recent).await?)
@@ -89,7 +98,7 @@ pub(super) async fn store_time(
 }
 
 pub(super) async fn update(call: &Call) -> Result<Command> {
-    let (topic, queue, request) = (call.topic()?, call.queue()?, &call.request);
+    let (topic, queue, request) = (call.topic()?, call.queue().await?, &call.request);
     let offset = Offset(request.fields.number("commitOffset")?);
     let commit = Commit { group: call.group("consumerGroup")?, offset, fence: Fence::UnseenSeek };
     // Clients repeat every offset every 5 s, changed or not. Go marks nothing as one-way, yet awaits no reply.
@@ -102,7 +111,7 @@ pub(super) async fn update(call: &Call) -> Result<Command> {
 }
 
 pub(super) async fn find(call: Call) -> Result<Command> {
-    let (topic, queue, fields) = (call.topic()?, call.queue()?, &call.request.fields);
+    let (topic, queue, fields) = (call.topic()?, call.queue().await?, &call.request.fields);
     let find = |position| call.session.find_offset(&topic, queue, position);
     let time_ms = || fields.number::<i64>("timestamp").map(|ms| ms.max(0).cast_unsigned());
     at(match call.request.code {
@@ -117,7 +126,7 @@ pub(super) async fn find(call: Call) -> Result<Command> {
 }
 
 pub(super) async fn earliest_store_time(call: Call) -> Result<Command> {
-    let (topic, queue) = (call.topic()?, call.queue()?);
+    let (topic, queue) = (call.topic()?, call.queue().await?);
     let earliest = call.session.find_offset(&topic, queue, Position::Earliest).await?;
     let time_ms = store_time(&call, &topic, queue, earliest).await?;
     Ok(Command::success().with("timestamp", time_ms.map_or(-1, u64::cast_signed)))
@@ -138,7 +147,10 @@ pub(super) async fn reset(call: Call) -> Result<Command> {
             fields.optional::<i64>(field)?.and_then(|number| u64::try_from(number).ok()),
         )
     };
-    let queue = given("queueId")?.map(|_| call.queue()).transpose()?;
+    let queue = match given("queueId")? {
+        Some(_) => Some(call.queue().await?),
+        None => None,
+    };
     let position = match (queue.and(given("offset")?), given("timestamp")?) {
         (Some(offset), _) => Position::Offset(Offset(offset)),
         (None, Some(time_ms)) => Position::Time(time_ms),
@@ -162,5 +174,6 @@ pub(super) async fn reset(call: Call) -> Result<Command> {
     } else {
         moves = session.seek(&seek(queue)).await?.moves;
     }
-    found(offset_table(moves.iter().map(|moved| (&topic, moved.queue, moved.after.0))))
+    let moved = by_queue(moves.iter().map(|moved| (&topic, moved.queue, moved.after.0)));
+    found(format!(r#"{{"offsetTable":{moved}}}"#))
 }

@@ -23,8 +23,8 @@ const CLASS_FILTER_FLAG: i32 = 0x8;
 const WAIT_WHILE_STEERING: Duration = Duration::from_millis(100);
 /// Clients give a pull 30 s whatever hold they ask for, and Java then closes the connection.
 const LONGEST_HOLD: Duration = Duration::from_secs(25);
-/// What a record has besides its message, at most.
-const RECORD_OVERHEAD: usize = 300;
+/// What a record has besides its message, as a rule.
+const RECORD_OVERHEAD: usize = 400;
 
 pub(super) async fn pull(call: &Call) -> Result<Command> {
     let (fields, client) = (&call.request.fields, &call.client);
@@ -55,7 +55,7 @@ pub(super) async fn pull(call: &Call) -> Result<Command> {
         filter,
         commit: Some(Commit { group: group.clone(), offset, fence }),
         follow_seeks_of: Some(group.clone()),
-        ..PullRequest::new(topic, call.queue()?, from)
+        ..PullRequest::new(topic, call.queue().await?, from)
     };
 
     let serving = client.node.broker.replica().serving();
@@ -71,7 +71,7 @@ pub(super) async fn pull(call: &Call) -> Result<Command> {
     }
 }
 
-fn hold(asked_ms: Option<u64>) -> Duration {
+pub(super) fn hold(asked_ms: Option<u64>) -> Duration {
     Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST_HOLD)
 }
 

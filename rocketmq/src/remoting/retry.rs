@@ -1,9 +1,11 @@
 //! Messages that a consumer failed on. Each goes, as a copy, to the group's retry topic, which its consumers
 //! also pull, or after the last attempt to its dead-letter topic.
 
+use std::time::Duration;
+
 use holdfast_broker::{
-    GroupName, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest, TopicName,
-    Visibility,
+    GroupName, GroupSettings, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest,
+    TopicName, Visibility,
 };
 
 use super::{
@@ -30,17 +32,22 @@ pub(super) async fn send_back(call: &Call) -> Result<Command> {
         .parse()
         .ok()
         .and_then(Locator::from_i64);
-    let (topic, visibility, repeats) =
-        match next_level(message.redeliveries, max_retries(call, &group).await?, level) {
-            Some(level) => {
-                (group.retry_topic(), Visibility::After(delay::of_level(level)), Repeats::Never)
-            }
-            None => (
-                group.dead_letter_topic(),
-                Visibility::Now,
-                first.map_or(Repeats::Never, Repeats::OfDeadLetter),
-            ),
-        };
+    let settings = call.session.group_settings(&group).await?;
+    let next = next_level(message.redeliveries, max_retries(call, &settings)?, level);
+    let (topic, visibility, repeats) = match next {
+        Some(next) => {
+            let own = own_delay(&settings, message.redeliveries).filter(|_| level == 0);
+            let wait = own.unwrap_or(delay::of_level(next));
+            (group.retry_topic(), Visibility::After(wait), Repeats::Never)
+        }
+        None => (
+            group.dead_letter_topic(),
+            Visibility::Now,
+            first.map_or(Repeats::Never, Repeats::OfDeadLetter),
+        ),
+    };
+    let shown_level = next.unwrap_or(0).min(delay::LAST_LEVEL);
+    message.attributes.insert(attributes::LEVEL.into(), shown_level.to_string());
     message.redeliveries = message.redeliveries.saturating_add(1);
     let origin = record::offset_id(call.client.store_host, failed.locator);
     // The client shows the retry under this topic.
@@ -62,19 +69,28 @@ fn next_level(redeliveries: u32, max_retries: u32, asked: i32) -> Option<u64> {
     }
 }
 
+/// The wait that a group was given. RocketMQ's classic retries have a ladder of their own, so the default is no wish.
+fn own_delay(settings: &GroupSettings, redeliveries: u32) -> Option<Duration> {
+    let is_own = settings.retry_delays_ms != GroupSettings::default().retry_delays_ms;
+    is_own.then(|| Duration::from_millis(settings.delay_after_ms(redeliveries.saturating_add(1))))
+}
+
 /// Java also *sends* to its retry topic: when a send-back has failed, and when an orderly consumer gives up.
 pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Result<()> {
     let Some(group) = send.topic.owner().filter(|group| group.retry_topic() == send.topic) else {
         return Ok(());
     };
     // Version 5 counts the failure that it reports; an orderly consumer of version 4 does not.
-    let limit = max_retries(call, &group)
-        .await?
+    let limit = max_retries(call, &call.session.group_settings(&group).await?)?
         .saturating_add((call.request.version >= JAVA_5_0_0).into());
     let is_dead = send.messages.iter().any(|copy| copy.message.redeliveries >= limit);
     send.repeats = Repeats::Never;
     for copy in &mut send.messages {
         restore_namespace(call, &group, &mut copy.message);
+        // An orderly consumer leaves the marks of a transaction on what it gives up.
+        if matches!(copy.visibility, Visibility::OnCommit { .. }) {
+            copy.visibility = Visibility::Now;
+        }
     }
     if is_dead {
         send.topic = group.dead_letter_topic();
@@ -98,12 +114,9 @@ fn restore_namespace(call: &Call, group: &GroupName, copy: &mut Message) {
 }
 
 /// As in RocketMQ, the client's setting wins over the group's.
-async fn max_retries(call: &Call, group: &GroupName) -> Result<u32> {
+fn max_retries(call: &Call, settings: &GroupSettings) -> Result<u32> {
     let own = call.request.fields.optional::<i32>("maxReconsumeTimes")?;
-    match own.and_then(|retries| u32::try_from(retries).ok()) {
-        Some(retries) => Ok(retries),
-        None => Ok(call.session.group_settings(group).await?.max_attempts.saturating_sub(1)),
-    }
+    Ok(own.and_then(|retries| u32::try_from(retries).ok()).unwrap_or(settings.max_attempts - 1))
 }
 
 #[cfg(test)]

@@ -4,16 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use holdfast_broker::{Credentials, GroupName, MemberId};
 use parking_lot::Mutex;
-use tokio::sync::{broadcast::error::RecvError, mpsc};
 
 use super::{
-    Node,
     client::Client,
+    line::Line,
     wire::{Command, code::request},
 };
 
 #[derive(Default)]
-pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, mpsc::Sender<Command>>>>);
+pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, Arc<Line>>>>);
 
 impl Roster {
     /// Replaces any older connection of the member, which may have missed changes in between.
@@ -23,9 +22,9 @@ impl Roster {
             .lock()
             .entry(group.clone())
             .or_default()
-            .insert(member.clone(), client.notices.clone());
-        if older.is_none_or(|older| !older.same_channel(&client.notices)) {
-            tell(&client.notices, group);
+            .insert(member.clone(), Arc::clone(&client.line));
+        if older.is_none_or(|older| !Arc::ptr_eq(&older, &client.line)) {
+            tell(&client.line, group);
         }
     }
 
@@ -33,42 +32,37 @@ impl Roster {
     pub(super) fn remove(&self, group: &GroupName, member: &MemberId, client: &Client) -> bool {
         let mut groups = self.0.lock();
         let Some(members) = groups.get_mut(group) else { return false };
-        let is_own =
-            members.get(member).is_some_and(|notices| notices.same_channel(&client.notices));
+        let is_own = members.get(member).is_some_and(|line| Arc::ptr_eq(line, &client.line));
         if is_own && members.remove(member).is_some() && members.is_empty() {
             groups.remove(group);
         }
         is_own
     }
 
+    pub(super) fn line_to(&self, group: &GroupName, member: &MemberId) -> Option<Arc<Line>> {
+        self.0.lock().get(group)?.get(member).cloned()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Makes the members of one group, or of all, share out their queues again.
-    fn rebalance(&self, only: Option<&GroupName>) {
+    pub(super) fn rebalance(&self, only: Option<&GroupName>) {
         let groups = self.0.lock();
         let chosen: Vec<_> = match only {
             Some(group) => groups.get_key_value(group).into_iter().collect(),
             None => groups.iter().collect(),
         };
         for (group, members) in chosen {
-            members.values().for_each(|notices| tell(notices, group));
+            members.values().for_each(|line| tell(line, group));
         }
     }
 }
 
 /// A client that is too far behind to be told still rebalances by itself every 20 s.
-fn tell(notices: &mpsc::Sender<Command>, group: &GroupName) {
-    _ = notices.try_send(Command::notice(request::CONSUMERS_CHANGED).with("consumerGroup", group));
-}
-
-/// Runs for the life of the front end.
-pub(super) async fn announce_changes(node: Arc<Node>) {
-    let mut changes = node.broker.group_changes();
-    loop {
-        match changes.recv().await {
-            Ok(group) => node.roster.rebalance(Some(&group)),
-            Err(RecvError::Lagged(_)) => node.roster.rebalance(None),
-            Err(RecvError::Closed) => return,
-        }
-    }
+fn tell(line: &Line, group: &GroupName) {
+    line.nudge(Command::notice(request::CONSUMERS_CHANGED).with("consumerGroup", group));
 }
 
 /// This node stops vouching for the members on a closed connection. They stay while another node does.

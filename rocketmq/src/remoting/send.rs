@@ -3,22 +3,24 @@
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bytes::Bytes;
 use holdfast_broker::{
-    Code, Need, Outcome, Outgoing, QueueId, Repeats, Result, SendRequest, Sent, TopicName,
+    Code, Message, Need, Outcome, Outgoing, QueueId, Repeats, Result, SendRequest, Sent, TopicName,
     Visibility, limits,
 };
 
 use super::{
+    blocks::BROKER_NAME,
     client::Client,
-    delay,
+    delay::{self, Sender},
     dispatch::Call,
-    retry,
-    route::{BROKER_NAME, TEMPLATE_QUEUES},
+    replies, retry,
+    route::TEMPLATE_QUEUES,
     transactions,
     wire::{
         Command,
         code::request,
         properties::{self, Properties},
         record::{self, Item},
+        system::{REGION, TRACED},
     },
 };
 use crate::{
@@ -27,7 +29,7 @@ use crate::{
 };
 
 /// What the one-letter fields of a short send stand for.
-const FIELD_NAMES: [&str; 13] = [
+pub(super) const FIELD_NAMES: [&str; 14] = [
     "producerGroup",
     "topic",
     "defaultTopic",
@@ -41,14 +43,13 @@ const FIELD_NAMES: [&str; 13] = [
     "unitMode",
     "maxReconsumeTimes",
     "batch",
+    "bname",
 ];
 
 /// The properties by which a send asks for something that would not happen here.
-const UNSUPPORTED: [(&str, &str); 5] = [
+const UNSUPPORTED: [(&str, &str); 3] = [
     ("INNER_MULTI_DISPATCH", "light message queues"),
     ("__LITE_TOPIC", "a lite topic"),
-    ("_SYS_MSG_PRIORITY_", "a priority"),
-    ("REPLY_TO_CLIENT", "a reply"),
     ("TIMER_DEL_UNIQKEY", "the deletion of a timer by a send"),
 ];
 
@@ -68,14 +69,19 @@ pub(super) async fn submit(
         Some(_) => properties::RESENT_LIMIT_BYTES,
         None => properties::SENT_LIMIT_BYTES,
     };
+    // A negative queue leaves the choice to the broker.
+    let queue = match fields.number::<i32>("queueId")? {
+        ..0 => None,
+        _ => Some(call.queue().await?),
+    };
     // The flag decides, not the code: Python sends a batch as a plain send.
-    let messages = if fields.boolean("batch") == Some(true) {
+    let mut messages: Vec<_> = if fields.boolean("batch") == Some(true) {
         let items = || record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
         call.session.tab().unpack(items().flatten().map(decoded_bytes).sum()).await?;
         let malformed =
             |error| Code::InvalidArgument.because(format_args!("in the batch, {error}"));
         items()
-            .map(|item| outgoing(&call, item.map_err(malformed)?, limit))
+            .map(|item| outgoing(&call, item.map_err(malformed)?, queue, limit))
             .collect::<Result<_>>()?
     } else {
         let properties =
@@ -83,9 +89,12 @@ pub(super) async fn submit(
         vec![outgoing(
             &call,
             Item { flag: fields.optional("flag")?.unwrap_or(0), body, properties },
+            queue,
             limit,
         )?]
     };
+    replies::address_requests(&call, &topic, &mut messages).await?;
+    let kept_back = replies::KeptBack::of(&call, &mut messages);
     // Clients keep a message's id on its object, so the same id is no sign of a retry.
     let mut send =
         SendRequest { repeats: Repeats::ByIdIfOptedIn, ..SendRequest::new(topic, messages) };
@@ -100,7 +109,13 @@ pub(super) async fn submit(
         transactions::pass_on_checks(&call, producer_group);
     }
     let (topic, stored, client) = (send.topic.clone(), call.session.send(send), call.client);
-    Ok(async move { Ok(reply(&client, &topic, &stored.await?)) })
+    Ok(async move {
+        let sent = stored.await?;
+        if let Some(kept_back) = kept_back {
+            kept_back.wait().await;
+        }
+        Ok(reply(&client, &topic, &sent))
+    })
 }
 
 /// About what an item grows by as it becomes a message.
@@ -128,7 +143,7 @@ async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
     Ok(expanded.map_err(|error| Code::InvalidArgument.because(error))?.remove(0))
 }
 
-fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {
+fn outgoing(call: &Call, item: Item, queue: Option<QueueId>, limit: usize) -> Result<Outgoing> {
     let fields = &call.request.fields;
     let given = item.properties.len();
     if given > limit {
@@ -137,25 +152,23 @@ fn outgoing(call: &Call, item: Item, limit: usize) -> Result<Outgoing> {
     }
     let mut properties = properties::decode(&String::from_utf8_lossy(&item.properties));
     check_supported(&properties)?;
-    let visibility = delay::take_visibility(&mut properties)?;
-    let mut message = properties::into_message(properties);
-    message.body = item.body;
-    message.redeliveries = fields.optional("reconsumeTimes")?.unwrap_or(0);
+    let redeliveries = fields.optional("reconsumeTimes")?.unwrap_or(0);
+    let sender = Sender { producer_group: fields.get("producerGroup"), redeliveries };
+    let (visibility, mut kept) = delay::take_visibility(&mut properties, &sender)?;
+    let priority = properties.remove(Message::PRIORITY).and_then(|it| it.parse().ok());
+    let mut message = properties::into_message(properties).with_priority(priority);
+    (message.body, message.redeliveries) = (item.body, redeliveries);
+    message.attributes.append(&mut kept);
     let known = [
         (attributes::FLAG, (item.flag != 0).then(|| item.flag.to_string())),
         (attributes::BORN_MS, fields.optional::<u64>("bornTimestamp")?.map(|ms| ms.to_string())),
         (attributes::BORN_HOST, Some(call.client.connection.peer.to_string())),
-        match visibility {
-            Visibility::At(due_ms) => (attributes::DUE_MS, Some(due_ms.to_string())),
-            Visibility::OnCommit { .. } => (attributes::TRANSACTIONAL, Some("true".into())),
-            Visibility::Now | Visibility::After(_) => (attributes::DUE_MS, None),
-        },
     ];
     message
         .attributes
         .extend(known.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-    // A negative queue leaves the choice to the broker.
-    let queue = u32::try_from(fields.number::<i32>("queueId")?).ok().map(QueueId);
+    // The client has picked a queue whatever the message, so the priority wins over that.
+    let queue = queue.filter(|_| priority.is_none() || !message.order_key.is_empty());
     Ok(Outgoing { message, queue, visibility })
 }
 
@@ -178,8 +191,8 @@ fn reply(client: &Client, topic: &TopicName, sent: &[Sent]) -> Command {
     let reply = Command::success()
         .with("msgId", ids.join(","))
         .with("queueId", first.queue.0)
-        .with(properties::REGION, record::REGION)
-        .with("TRACE_ON", true);
+        .with(REGION.0, REGION.1)
+        .with(TRACED.0, TRACED.1);
     match first.outcome {
         Outcome::Queued(offset) => reply.with("queueOffset", offset.0),
         Outcome::Half(_) => reply.with("queueOffset", 0).with("transactionId", &first.id),

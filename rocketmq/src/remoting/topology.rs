@@ -5,7 +5,8 @@
 //! - Consumers see one broker name that never changes, so the loss of a node causes no rebalance. Its master,
 //!   id 0, is the node that answered. That spreads held pulls over the nodes, and is right even before a death
 //!   has been noticed.
-//! - Producers also see a write-only name for each other node, since they retry under another *name*.
+//! - Producers also see a name for each other node, since they retry under another *name*. See
+//!   [`blocks`](super::blocks).
 //! - Each node is listed under its own id too. A pull's reply suggests the id for the next pull, which is the
 //!   only way to move a consumer between two of its route refreshes.
 
@@ -80,8 +81,13 @@ impl Topology {
         self.nodes.iter().find(|node| node.id == self.own_id)?.address(listener)
     }
 
+    /// How many nodes there are, live or not.
+    pub(super) fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
     /// The nodes that routes name, by id. If none takes clients, this one still beats nothing.
-    fn listed(&self) -> Vec<&Peer> {
+    pub(super) fn listed(&self) -> Vec<&Peer> {
         let none = !self.nodes.iter().any(|node| node.takes_clients);
         self.nodes
             .iter()
@@ -89,11 +95,19 @@ impl Topology {
             .collect()
     }
 
+    pub(super) fn own_id(&self) -> u32 {
+        self.own_id
+    }
+
+    /// How many listed nodes come before this one.
+    pub(super) fn own_place(&self) -> usize {
+        self.listed().partition_point(|node| node.id < self.own_id)
+    }
+
     /// The listed nodes from this one on, round the ring. The first is the master that consumers use.
     pub(super) fn listed_from_here(&self) -> Vec<&Peer> {
         let mut listed = self.listed();
-        let here = listed.partition_point(|node| node.id < self.own_id);
-        listed.rotate_left(here);
+        listed.rotate_left(self.own_place());
         listed
     }
 

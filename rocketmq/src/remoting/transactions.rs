@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use holdfast_broker::{CheckScope, Lane, Offset, Result, TransactionCheck, TransactionId, limits};
+use holdfast_broker::{CheckScope, Offset, Result, TransactionCheck, TransactionId, limits};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -10,10 +10,11 @@ use super::{
     wire::{
         Command,
         code::request,
-        properties::{PRODUCER_GROUP, TRANSACTIONAL},
         record::{self, Record},
+        system::{History, TRANSACTIONAL},
     },
 };
+use crate::attributes::PRODUCER_GROUP;
 
 const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
@@ -42,18 +43,16 @@ pub(super) fn pass_on_checks(call: &Call, producer_group: &str) {
     if checkers.contains_key(producer_group) || !has_room {
         return;
     }
-    let (session, notices, store_host) =
-        (call.session.clone(), client.notices.clone(), client.store_host);
-    let account = client.account.clone();
+    let (session, line, store_host) =
+        (call.session.clone(), client.line.clone(), client.store_host);
     let scope = CheckScope::ProducerGroup(producer_group.to_owned());
     let checker = tokio::spawn(async move {
         // Consumers name a producer group too, and may lack the right to produce.
         let Ok(mut checks) = session.transaction_checks(scope).await else { return };
         while let Some(check) = checks.next().await {
-            let mut question = question(&check, store_host);
+            let question = question(&check, store_host);
             drop(check);
-            question.body = account.charge(Lane::Replies, question.size()).fill(question.body);
-            _ = notices.send(question).await;
+            line.tell(question).await;
         }
     });
     checkers.insert(producer_group.to_owned(), AbortOnDropHandle::new(checker));
@@ -65,23 +64,17 @@ fn question(check: &TransactionCheck, store_host: SocketAddrV4) -> Command {
         ref topic,
         queue,
         stored_at_ms,
+        number: checks,
         ref message,
         ..
     } = *check;
     let extra_properties =
         &[(PRODUCER_GROUP, check.producer_group.as_str()), (TRANSACTIONAL, "true")];
     let mut body = Vec::new();
-    Record {
-        message,
-        topic,
-        queue,
-        offset: Offset(0),
-        locator,
-        stored_at_ms,
-        store_host,
-        extra_properties,
-    }
-    .write(&mut body);
+    let history = History { sent_to: topic, queue, stored_at_ms, checks, is_pending: true };
+    let (offset, redeliveries) = (Offset(0), message.redeliveries);
+    Record { message, topic, offset, locator, history, redeliveries, store_host, extra_properties }
+        .write(&mut body);
     Command::notice(request::CHECK_TRANSACTION)
         .with("commitLogOffset", locator.to_i64())
         .with("tranStateTableOffset", 0)

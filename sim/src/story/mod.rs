@@ -3,6 +3,8 @@
 mod check_backs;
 mod faults;
 mod filters;
+mod key_batches;
+mod priorities;
 mod storms;
 mod weeks;
 

@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use holdfast_jepsen::Audit;
 use tokio::{task::spawn_local, time::sleep};
 
-use super::{check_backs::CheckBacks, dawdle, faults::Nemesis, filters::Filters};
+use super::{
+    check_backs::CheckBacks, dawdle, faults::Nemesis, filters::Filters, key_batches::KeyBatches,
+    priorities,
+};
 use crate::{
     plan::Storms,
     trace,
@@ -24,6 +27,10 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
     let client = audit.client().clone();
     let filters = if plan.filters { Some(Filters::start(&client).await?) } else { None };
     let check_backs = if plan.check_backs { Some(CheckBacks::start(&client).await?) } else { None };
+    let key_batches = if plan.key_batches { Some(KeyBatches::start(&client).await?) } else { None };
+    if plan.priorities {
+        spawn_local(priorities::keep_trying(client.clone()));
+    }
     spawn_local(keep_comparing(control.clone()));
     sleep(WARM_UP).await;
 
@@ -39,6 +46,9 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
         }
         if let Some(check_backs) = check_backs {
             check_backs.finish(&client).await?;
+        }
+        if let Some(key_batches) = key_batches {
+            key_batches.finish(&client).await?;
         }
     }
     trace::count("operations checked", audit.operations() as u64);

@@ -10,7 +10,7 @@ const BINARY_HEADERS: &str = "-Drocketmq.serialize.type=ROCKETMQ";
 #[test]
 fn java_4_with_binary_headers() -> Result<()> {
     with_clients(module_path!(), "java_4_with_binary_headers", async {
-        let line = format!("java4 {BINARY_HEADERS} Sends Pushes Pulls");
+        let line = format!("java4 {BINARY_HEADERS} Sends Pushes Pulls Marks Requests");
         Program::run(&three_nodes().await?, &line, &[]).await
     })
 }
@@ -18,7 +18,15 @@ fn java_4_with_binary_headers() -> Result<()> {
 #[test]
 fn java_5_and_mqadmin() -> Result<()> {
     with_clients(module_path!(), "java_5_and_mqadmin", async {
-        Program::run(&three_nodes().await?, "java5 Admin Recalls Sends Pushes Pulls", &[]).await
+        let line = "java5 Admin Recalls Pops Layouts Sends Pushes Pulls Marks Requests";
+        Program::run(&three_nodes().await?, line, &[]).await
+    })
+}
+
+#[test]
+fn java_with_both_protocols() -> Result<()> {
+    with_clients(module_path!(), "java_with_both_protocols", async {
+        Program::run(&three_nodes().await?, "both Crossings", &[]).await
     })
 }
 
@@ -77,9 +85,9 @@ fn every_client_signs() -> Result<()> {
 
         let admin = &[("ACCESS_KEY", "admin"), ("SECRET", "admin-secret")];
         let scenarios =
-            "Prepared.accessIsChecked Sends.viewAndQuery Sends.batch Sends.transactions";
+            "Prepared.accessIsChecked Sends.viewAndQuery Sends.batch Sends.transactions Requests";
         let (java_4, java_5) =
-            (format!("java4 {scenarios}"), format!("java5 {BINARY_HEADERS} {scenarios}"));
+            (format!("java4 {scenarios}"), format!("java5 {BINARY_HEADERS} Acls {scenarios}"));
         let run = |line| Program::run(&cluster, line, admin);
         tokio::try_join!(run(&java_4), run(&java_5), run("go"), run("python"))?;
         Ok(())

@@ -233,9 +233,19 @@ async fn what_is_refused_silences_nothing_else_and_is_shown() -> Result<()> {
     assert_eq!(node.log().matches("old.orders").count(), 1, "{}", node.log());
 
     pull(&mut client, json!({"expressionType": "SQL92", "subscription": "size >"})).await?;
-    shows_refusal(node, "invalid SQL filter").await?;
-    client.call(400, json!({}), json!({"consumerGroup": "g"}).to_string()).await?;
-    shows_refusal(node, "pop consumers").await
+    shows_refusal(node, "invalid SQL filter").await
+}
+
+#[tokio::test]
+async fn a_start_at_a_time_holds_on_a_connection_that_has_had_no_heartbeat() -> Result<()> {
+    let (cluster, mut client) = start().await?;
+    send(&mut client, "before that time", "").await?;
+    let consumer = json!({"groupName": "g", "consumeFromWhere": "CONSUME_FROM_TIMESTAMP"});
+    let heartbeat = json!({"clientID": "a", "consumerDataSet": [consumer]});
+    client.ok(HEARTBEAT, json!({}), heartbeat.to_string()).await?;
+    let mut other = Raw::connect(cluster.node(1)).await?;
+    assert_eq!(other.call(QUERY_OFFSET, fields(json!({})), "").await?.code(), NOT_FOUND);
+    Ok(())
 }
 
 #[tokio::test]
@@ -244,8 +254,6 @@ async fn a_send_that_asks_for_what_would_not_happen_is_refused() -> Result<()> {
     for asked in [
         "INNER_MULTI_DISPATCH=%LMQ%a",
         "__LITE_TOPIC=a",
-        "_SYS_MSG_PRIORITY_=3",
-        "REPLY_TO_CLIENT=c CORRELATION_ID=1",
         "TIMER_DEL_UNIQKEY=a TIMER_DELAY_MS=9",
         "TRAN_MSG=true PGROUP=p TIMER_DELAY_SEC=9",
     ] {

@@ -7,5 +7,6 @@ mod failover;
 mod losses;
 mod memory;
 mod program;
+mod replies;
 mod requests;
 mod traps;

@@ -4,22 +4,15 @@ use std::{
     fs::{self, File},
     io::{self, PipeWriter},
     path::{Path, PathBuf},
-    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use holdfast_tests::{
-    Cluster, Process, eventually, eventually_within, in_own_network, repository, tail,
-};
+use holdfast_tests::{Cluster, Process, eventually_within, in_own_network, stock::classic, tail};
 
 /// The programs give each of their own steps 90 s.
 const PATIENCE: Duration = Duration::from_secs(600);
 const LOG_LINES_SHOWN: usize = 40;
-
-fn script(name: &str) -> PathBuf {
-    repository().join("tests/stock/classic").join(name)
-}
 
 /// Installs the clients if need be, and runs a test [`in_own_network`].
 pub(crate) fn with_clients(
@@ -27,23 +20,13 @@ pub(crate) fn with_clients(
     name: &str,
     test: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let installed = Command::new(script("install")).output()?;
-    ensure!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+    classic::install()?;
     in_own_network(path, name, test)
 }
 
-/// Three nodes that have heard of each other, since a client keeps its first route for 30 s.
 pub(crate) async fn three_nodes() -> Result<Cluster> {
     let cluster = Cluster::start(3).await?;
-    for node in cluster.nodes() {
-        eventually("a node finds the cluster healthy", || async {
-            let status = node.status().await?;
-            ensure!(status["problems"].as_array().is_some_and(Vec::is_empty), "{status}");
-            Ok(())
-        })
-        .await?;
-    }
-    Ok(cluster)
+    cluster.healthy().await.map(|()| cluster)
 }
 
 pub(crate) struct Program {
@@ -60,10 +43,8 @@ impl Program {
         fs::create_dir_all(&home)?;
         let log = home.join("output");
         let (output, (stdin, input)) = (File::create(&log)?, io::pipe()?);
-        let mut command = Command::new(script("run"));
-        command.args(line.split(' ')).stdin(stdin).stdout(output.try_clone()?).stderr(output);
-        command.env("NAMESRV_ADDR", cluster.servers().join(";")).env("LOGS", home);
-        command.env_remove("ACCESS_KEY").envs(env.iter().copied());
+        let mut command = classic::program(line, &cluster.servers(), &home);
+        command.stdin(stdin).stdout(output.try_clone()?).stderr(output).envs(env.iter().copied());
         Ok(Self { process: Process::spawn(command)?, log, input })
     }
 

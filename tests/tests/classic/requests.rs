@@ -18,6 +18,10 @@ pub(crate) const CHECK_TRANSACTION: i64 = 39;
 pub(crate) const CONSUMERS_CHANGED: i64 = 40;
 pub(crate) const LOCK: i64 = 41;
 pub(crate) const ROUTE: i64 = 105;
+pub(crate) const REPLY: i64 = 324;
+pub(crate) const PUSH_REPLY: i64 = 326;
+pub(crate) const POP: i64 = 200_050;
+pub(crate) const ACK: i64 = 200_051;
 
 pub(crate) const FOUND: i64 = 0;
 pub(crate) const NO_NEW_MESSAGE: i64 = 19;

@@ -27,7 +27,9 @@ async fn bad_input_costs_at_most_its_own_connection() -> Result<()> {
     bomb.write_all(&vec![0; 32 << 20])?;
     let (bomb, none) = (bomb.finish()?, Vec::new());
     for (code, changes, body, want_code, want_remark) in [
-        (324, json!({}), &none, 3, "request type 324 is not supported"),
+        (1002, json!({}), &none, 3, "`holdfast cluster transfer-leader`"),
+        (REPLY, json!({}), &none, 29, "properties is missing"),
+        (ACK, json!({"extraInfo": "0 0"}), &none, 29, "POP_CK"),
         (SEND, json!({"sysFlag": 1}), &bomb, 13, "more than the limit of 4194304 bytes"),
         (SEND, json!({"sysFlag": 0x701}), &bomb, 13, "7 is not a compression type"),
         (SEND, json!({"batch": true}), &bomb, 13, "in the batch"),
@@ -190,6 +192,28 @@ async fn sql_that_go_calls_a_tag_skips_nothing_before_the_first_heartbeat() -> R
     for other in [as_tag("TAGS = 'blue'"), fields(json!({"expressionType": "TAG"}))] {
         assert_eq!(reconnected.call(PULL, other, "").await?.code(), NO_SUBSCRIPTION);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pop_is_acked_on_any_node_and_never_shows_java_a_count_that_it_would_ack() -> Result<()> {
+    let cluster = Cluster::start(3).await?;
+    let (mut popper, mut acker) =
+        (Raw::connect(cluster.node(1)).await?, Raw::connect(cluster.node(2)).await?);
+    send(&mut popper, "poison", "").await?;
+    let pop =
+        |lease_ms| fields(json!({"queueId": -1, "invisibleTime": lease_ms, "pollTime": 20_000}));
+    for attempt in 1..=16 {
+        assert_eq!(popper.ok(POP, pop(1), "").await?.body[72..76], u32::to_be_bytes(attempt - 1));
+    }
+    let last = popper.ok(POP, pop(600_000), "").await?;
+    assert_eq!(last.body[72..76], u32::to_be_bytes(15));
+
+    let record = String::from_utf8_lossy(&last.body).into_owned();
+    let checkpoint = record.split("POP_CK\x01").nth(1).and_then(|rest| rest.split('\x02').next());
+    acker.ok(ACK, fields(json!({"extraInfo": checkpoint})), "").await?;
+    let group = cluster.node(3).http().get("/v1/groups/g").await?.ok()?;
+    assert_eq!((&group["topics"][0]["unacked"], &group["dead_letters"]), (&json!(0), &json!(0)));
     Ok(())
 }
 

@@ -33,7 +33,7 @@ pub(super) fn seen(granted: &[Granted]) -> Vec<(u64, u32)> {
 }
 
 impl Rig {
-    fn ledger(&self) -> LedgerId {
+    pub(super) fn ledger(&self) -> LedgerId {
         *self.view().ledgers.keys().next().unwrap()
     }
 

@@ -1,7 +1,9 @@
 //! Apply against a real store, with the test in charge of the log and its time.
 
 mod contacts;
+mod convoys;
 mod groups;
+mod layouts;
 mod leases;
 mod letters;
 mod messages;
@@ -21,8 +23,8 @@ use crate::{
     command::{Command, Consumption, Parcel, Payer, Release, Reply, Route, Send, expect_reply},
     entry::Draft,
     tables::{
-        Charges, Checks, Halves, PendingCounts, Placed, Placement, Queues, Runs, Timers, UsageRow,
-        Usages,
+        Charges, Checks, Convoys, Halves, PendingCounts, Placed, Placement, Queues, Runs, Timers,
+        UsageRow, Usages,
     },
     view::{Holders, Overdue, View},
 };
@@ -207,6 +209,7 @@ impl Rig {
         }
         assert_eq!(self.pinned(), [0u64; 0]);
         assert_eq!(self.store.read().scan::<Runs>(.., 1).unwrap(), []);
+        assert_eq!(self.store.read().scan::<Convoys>(.., 1).unwrap(), []);
         let totals = self.view().totals.clone();
         assert_eq!((totals.halves, totals.leases), (0, 0));
         assert_eq!(self.store.read().scan::<PendingCounts>(.., 1).unwrap(), []);

@@ -15,7 +15,7 @@ const ONE_WAY_FLAG: i32 = 0x2;
 const JSON_BODY_BYTES: usize = 1 << 20;
 
 /// RocketMQ's number for its release 5.3.3. Java sends no SQL92 pull to a broker that shows less than 232.
-const VERSION: i32 = 479;
+pub(crate) const VERSION: i32 = 479;
 
 /// How a header is written. A reply uses that of its request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +33,16 @@ pub(crate) enum Language {
     Java,
     Go,
     Other,
+}
+
+impl Language {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Java => "JAVA",
+            Self::Go => "GO",
+            Self::Other => "OTHER",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,6 +72,15 @@ impl Command {
     /// A request to a client, which it does not answer.
     pub(crate) fn notice(code: i32) -> Self {
         Self { code, version: VERSION, flag: ONE_WAY_FLAG, ..Self::default() }
+    }
+
+    /// A request to a client, which it answers.
+    pub(crate) fn question(code: i32) -> Self {
+        Self { code, version: VERSION, ..Self::default() }
+    }
+
+    pub(crate) fn two_way(self) -> Self {
+        Self { flag: self.flag & !ONE_WAY_FLAG, ..self }
     }
 
     pub(crate) fn with(mut self, name: &'static str, value: impl Display) -> Self {
@@ -125,7 +144,12 @@ impl Fields {
     }
 
     pub(crate) fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        self.get(name).filter(|value| !value.is_empty()).map(|_| self.number(name)).transpose()
+        self.given(name).map(|_| self.number(name)).transpose()
+    }
+
+    /// Tools give what was left out as empty text.
+    pub(crate) fn given(&self, name: &str) -> Option<&str> {
+        self.get(name).filter(|value| !value.is_empty())
     }
 
     /// C++ writes booleans as digits.

@@ -4,7 +4,7 @@
 //! u32 length of the rest | u8 encoding | u24 length of the header | header | body
 //! ```
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 
 use super::{Command, Encoding, header};
 
@@ -78,6 +78,14 @@ impl Prefix {
             Encoding::Binary => header::read_binary(header),
         }
     }
+}
+
+/// Reads a frame that is whole.
+pub(crate) fn decode(frame: &Bytes) -> Result<Command, Malformed> {
+    let (prefix, mut rest) = frame.split_first_chunk().ok_or(Malformed::CutShort)?;
+    let prefix = Prefix::read(*prefix)?;
+    let command = prefix.command(take(&mut rest, prefix.header_bytes)?)?;
+    Ok(command.with_body(frame.slice_ref(rest)))
 }
 
 /// Appends all of the command's frame but its body, which the caller can write without a copy.

@@ -10,9 +10,10 @@ pub(super) mod json;
 pub(super) mod properties;
 pub(super) mod record;
 pub(super) mod signature;
+pub(super) mod system;
 
 pub(super) use self::{
-    command::{Command, Encoding, Fields, Language},
-    frame::{Malformed, PREFIX_BYTES, Prefix, encode},
+    command::{Command, Encoding, Fields, Language, VERSION},
+    frame::{Malformed, PREFIX_BYTES, Prefix, decode, encode},
     header::Scalar,
 };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use holdfast_broker::{Message, limits};
 
+use super::system::{self, Shown};
 use crate::attributes;
 
 /// Clients read the length as an `i16`. Given more, Java drops the record and the rest of the reply.
@@ -14,25 +15,10 @@ pub(crate) const SENT_LIMIT_BYTES: usize = LIMIT_BYTES - 255;
 pub(crate) const RESENT_LIMIT_BYTES: usize = LIMIT_BYTES + 1024;
 
 const ID: &str = "UNIQ_KEY";
-pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
-pub(crate) const TRANSACTIONAL: &str = "TRAN_MSG";
-pub(crate) const REGION: &str = "MSG_REGION";
 const TAG: &str = "TAGS";
 const KEYS: &str = "KEYS";
 const ORDER_KEY: &str = "__SHARDINGKEY";
 const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
-
-/// What clients note on a message that they send or receive, and which is no part of it.
-const TRANSIENT: [&str; 8] = [
-    "WAIT",
-    "MIN_OFFSET",
-    "MAX_OFFSET",
-    "CONSUME_START_TIME",
-    "RECONSUME_TIME",
-    "MAX_RECONSUME_TIMES",
-    PRODUCER_GROUP,
-    REGION,
-];
 
 const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
 
@@ -45,9 +31,7 @@ pub(crate) fn decode(text: &str) -> Properties {
 
 /// Moves the properties that the broker knows into their own places.
 pub(crate) fn into_message(mut properties: Properties) -> Message {
-    for name in TRANSIENT {
-        properties.remove(name);
-    }
+    properties.retain(|name, _| !system::is_passing(name));
     let mut take = |name| properties.remove(name).unwrap_or_default();
     let trace_context = Some(take(TRACE_CONTEXT)).filter(|context| !context.is_empty());
     Message {
@@ -64,16 +48,28 @@ pub(crate) fn into_message(mut properties: Properties) -> Message {
     }
 }
 
+/// Adds one to the text of some properties.
+pub(crate) fn appended(text: &str, name: &str, value: impl std::fmt::Display) -> String {
+    let [equals, end] = SEPARATORS;
+    format!("{}{end}{name}{equals}{value}", text.trim_end_matches(end))
+}
+
 /// A trace message has more keys than the broker indexes. The surplus stays together as the last key.
 fn split_keys(keys: &str) -> Vec<String> {
     keys.splitn(limits::PROPERTIES, ' ').filter(|key| !key.is_empty()).map(str::to_owned).collect()
 }
 
-/// Appends the message's properties, after those of `first`, which win over any of the same name.
+/// Appends the message's properties: after those of `first`, which win over any of the same name, and before those
+/// of `last`, which lose.
 ///
 /// Other protocols allow more than fits here. A separator in their text becomes U+FFFD, so that it cannot
 /// forge a property, and a property that would pass the limit is left out.
-pub(super) fn encode(message: &Message, first: &[(&str, &str)], out: &mut Vec<u8>) {
+pub(super) fn encode(
+    message: &Message,
+    first: &[(&str, &str)],
+    last: &Shown<'_>,
+    out: &mut Vec<u8>,
+) {
     let keys = message.keys.join(" ");
     let trace_context =
         message.attributes.get(attributes::TRACE_CONTEXT).map_or("", String::as_str);
@@ -90,9 +86,15 @@ pub(super) fn encode(message: &Message, first: &[(&str, &str)], out: &mut Vec<u8
     let reserved = first.iter().chain(&known).copied();
     let own = message.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let own = own.filter(|(name, _)| reserved.clone().all(|(taken, _)| taken != *name));
+    let is_free = |name: &str| {
+        !message.properties.contains_key(name) && first.iter().all(|(taken, _)| *taken != name)
+    };
+    let last = last.iter().filter(|(name, _)| is_free(name)).map(|(name, value)| (*name, &**value));
 
     let end = out.len() + LIMIT_BYTES;
-    for (name, value) in reserved.clone().filter(|(_, value)| !value.is_empty()).chain(own) {
+    for (name, value) in
+        reserved.clone().filter(|(_, value)| !value.is_empty()).chain(own).chain(last)
+    {
         let start = out.len();
         for (text, separator) in [(name, 1), (value, 2)] {
             if text.contains(SEPARATORS) {
@@ -114,7 +116,7 @@ mod tests {
 
     fn encoded(message: &Message) -> String {
         let mut out = Vec::new();
-        encode(message, &[], &mut out);
+        encode(message, &[], &Vec::new(), &mut out);
         String::from_utf8(out).unwrap()
     }
 

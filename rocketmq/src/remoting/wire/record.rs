@@ -3,20 +3,21 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use bytes::{Buf, BufMut, Bytes};
-use holdfast_broker::{Locator, Message, Offset, QueueId, Stored, TopicName, limits};
+use holdfast_broker::{Locator, Message, Offset, Stored, TopicName, limits};
 
 use super::{
     Malformed,
     frame::{length, take},
     header::take_sized,
     properties,
+    system::{self, History},
 };
 use crate::attributes;
 
 const MAGIC: u32 = 0xDAA3_20A7;
 
-/// What RocketMQ calls the region of a broker that was given none.
-pub(crate) const REGION: &str = "DefaultRegion";
+/// The system flag of a message whose transaction was committed.
+const COMMITTED: u32 = 8;
 
 /// Stands in for a host without an IPv4 address: C++ misreads a record that holds any other kind.
 pub(crate) const NO_HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
@@ -25,10 +26,10 @@ pub(crate) const NO_HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED
 pub(crate) struct Record<'a> {
     pub(crate) message: &'a Message,
     pub(crate) topic: &'a TopicName,
-    pub(crate) queue: QueueId,
     pub(crate) offset: Offset,
     pub(crate) locator: Locator,
-    pub(crate) stored_at_ms: u64,
+    pub(crate) history: History<'a>,
+    pub(crate) redeliveries: u32,
     /// Where the client turns about this message: the node that it was read from.
     pub(crate) store_host: SocketAddrV4,
     pub(crate) extra_properties: &'a [(&'a str, &'a str)],
@@ -36,29 +37,42 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub(crate) fn new(stored: &'a Stored, topic: &'a TopicName, store_host: SocketAddrV4) -> Self {
-        let Stored { ref message, queue, offset, locator, stored_at_ms, .. } = *stored;
-        // Consumers trace only messages that name a region.
-        let extra_properties = &[(properties::REGION, REGION)];
-        Self { message, topic, queue, offset, locator, stored_at_ms, store_host, extra_properties }
+        let Stored { ref message, ref sent_to, queue, offset, locator, stored_at_ms, checks } =
+            *stored;
+        let history = History { sent_to, queue, stored_at_ms, checks, is_pending: false };
+        let (redeliveries, extra_properties) = (message.redeliveries, &[][..]);
+        Self {
+            message,
+            topic,
+            offset,
+            locator,
+            history,
+            redeliveries,
+            store_host,
+            extra_properties,
+        }
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let message = self.message;
+        let (message, History { queue, stored_at_ms, is_pending, .. }) =
+            (self.message, self.history);
         let start = out.len();
         out.put_u32(0);
         out.put_u32(MAGIC);
         out.put_u32(crc32fast::hash(&message.body) & 0x7FFF_FFFF);
-        out.put_u32(self.queue.0);
-        out.put_i32(self.attribute(attributes::FLAG).unwrap_or(0));
+        out.put_u32(queue.0);
+        out.put_i32(attributes::get(message, attributes::FLAG).unwrap_or(0));
         out.put_u64(self.offset.0);
         out.put_i64(self.locator.to_i64());
-        // The system flags: not compressed, not in a transaction, IPv4 hosts.
-        out.put_u32(0);
-        out.put_u64(self.attribute(attributes::BORN_MS).unwrap_or(self.stored_at_ms));
-        put_host(out, self.attribute(attributes::BORN_HOST).unwrap_or(NO_HOST));
-        out.put_u64(self.stored_at_ms);
+        // The other system flags say: not compressed, IPv4 hosts.
+        let is_committed =
+            message.attributes.contains_key(attributes::TRANSACTIONAL) && !is_pending;
+        out.put_u32(if is_committed { COMMITTED } else { 0 });
+        out.put_u64(attributes::get(message, attributes::BORN_MS).unwrap_or(stored_at_ms));
+        put_host(out, attributes::get(message, attributes::BORN_HOST).unwrap_or(NO_HOST));
+        out.put_u64(stored_at_ms);
         put_host(out, self.store_host);
-        out.put_u32(message.redeliveries);
+        out.put_u32(self.redeliveries);
         // Where the half message was.
         out.put_u64(0);
         out.put_u32(length(message.body.len()));
@@ -68,7 +82,8 @@ impl<'a> Record<'a> {
         out.put_slice(topic.as_bytes());
         let properties_start = out.len();
         out.put_u16(0);
-        properties::encode(message, self.extra_properties, out);
+        let shown = system::shown(message, self.topic, self.history);
+        properties::encode(message, self.extra_properties, &shown, out);
 
         let end = out.len();
         (&mut out[properties_start..]).put_i16(length(end - properties_start - 2));
@@ -81,10 +96,6 @@ impl<'a> Record<'a> {
         let first = self.message.properties.get(Message::RETRY_TOPIC).map_or(own, String::as_str);
         let topic = if own.len() > limits::TOPIC_NAME_BYTES { first } else { own };
         &topic[..topic.floor_char_boundary(limits::TOPIC_NAME_BYTES)]
-    }
-
-    fn attribute<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
-        self.message.attributes.get(name)?.parse().ok()
     }
 }
 
@@ -141,22 +152,27 @@ mod tests {
             body: "hi".into(),
             ..Message::default()
         };
-        let record = Record {
-            message: &message,
-            topic: &TopicName::new("T").unwrap(),
-            queue: QueueId(1),
+        let stored = Stored {
+            message,
+            sent_to: TopicName::new("T").unwrap(),
+            queue: holdfast_broker::QueueId(1),
             offset: Offset(2),
             locator: Locator::from_i64(0x4000).unwrap(),
             stored_at_ms: 6,
-            store_host: HOST,
-            extra_properties: &[],
+            checks: 0,
         };
+        let record = Record::new(&stored, &stored.sent_to, HOST);
         let mut out = Vec::new();
         record.write(&mut out);
-        let want = "00000069 daa320a7 58932aac 00000001 fffffffe 0000000000000002 0000000000004000 \
+        let want = "000000b1 daa320a7 58932aac 00000001 fffffffe 0000000000000002 0000000000004000 \
             00000000 0000000000000005 0000000000000000 0000000000000006 0a00000100002694 00000003 \
-            0000000000000000 000000026869 0154 000b554e49515f4b4559016902";
-        assert_eq!(hex::encode(out), want.replace(' ', ""));
+            0000000000000000 000000026869 0154 0053";
+        let (fixed, properties) = out.split_at(94);
+        assert_eq!(hex::encode(fixed), want.replace(' ', ""));
+        assert_eq!(
+            str::from_utf8(properties).unwrap().replace('\x01', "=").replace('\x02', " "),
+            "UNIQ_KEY=i CLUSTER=DefaultCluster MSG_REGION=DefaultRegion TRACE_ON=true WAIT=true "
+        );
     }
 
     #[test]

@@ -29,6 +29,10 @@ var (
 
 func main() {
 	rlog.SetLogLevel("error")
+	if len(os.Args) > 1 && os.Args[1] == "Driver" {
+		drive()
+		return
+	}
 	send()
 	tagged := consumer.MessageSelector{Type: consumer.TAG, Expression: "red"}
 	want := map[string]bool{}

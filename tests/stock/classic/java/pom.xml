@@ -44,6 +44,28 @@
       </dependencies>
     </profile>
     <profile>
+      <id>both</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>5.5.0</version>
+          <exclusions>
+            <!-- The gRPC client has these classes too, built differently. -->
+            <exclusion>
+              <groupId>org.apache.rocketmq</groupId>
+              <artifactId>rocketmq-proto</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client-java</artifactId>
+          <version>5.2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>spring</id>
       <dependencies>
         <dependency>

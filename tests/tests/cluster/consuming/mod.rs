@@ -1,6 +1,7 @@
 //! Groups, leases, filters, delays and transactions, through the Rust client.
 
 mod delays;
+mod layouts;
 mod leases;
 mod lookups;
 mod offsets;

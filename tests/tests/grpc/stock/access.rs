@@ -7,7 +7,7 @@ use holdfast_client::{
 };
 use serde_json::json;
 
-use super::client::{LONG_LEASE_MS, Stage, bodies};
+use super::stage::{LONG_LEASE_MS, Stage, bodies};
 
 const SECRET: &str = "a-secret-of-some-length";
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt, TryStreamExt, future::LocalBoxFuture, stream};
-use holdfast_tests::in_time;
+use holdfast_tests::{
+    in_time,
+    stock::{Language, Seen, merged},
+};
 use serde_json::{from_value, json};
 use tokio::{
     process::Command,
@@ -12,9 +15,8 @@ use tokio::{
 };
 
 use super::{
-    Language, access,
-    client::{LONG_LEASE_MS, Seen, Stage, bodies},
-    driver::merged,
+    access,
+    stage::{LONG_LEASE_MS, Stage, bodies},
 };
 use crate::observe::{self, catches_up, comes_to_hold, now_ms, publish, put_group};
 
@@ -136,7 +138,7 @@ async fn delays(stage: &Stage) -> Result<()> {
     let later = producer.send(json!({"body": "later", "due_ms": due_ms + 3_600_000})).await?;
     assert_eq!(bodies(&consumer.gather(1, LONG_LEASE_MS).await?), ["soon"]);
     assert!(now_ms() >= due_ms);
-    if stage.driver.language.is_complete() {
+    if stage.language.is_complete() {
         producer.call("recall", later).await?;
         assert!(producer.call("recall", soon).await.is_err(), "it was delivered");
     }
@@ -223,18 +225,18 @@ async fn slow_listener(stage: &Stage) -> Result<()> {
     catches_up(&http, "slow").await
 }
 
-/// The size that the node advertises, which is close to the most that some clients can receive.
+/// With its envelope, it is more than some clients take in one reply.
 async fn largest_body(stage: &Stage) -> Result<()> {
     let (producer, consumer) =
         (stage.producer("large").await?, stage.simple("large", json!({})).await?);
-    let body = "x".repeat((4 << 20) - (64 << 10));
+    let body = "x".repeat(4 << 20);
     producer.send(json!({"body": body})).await?;
     assert!(consumer.gather(1, LONG_LEASE_MS).await?[0].body == body);
     Ok(())
 }
 
 async fn example(stage: &Stage) -> Result<()> {
-    let mut example = Command::from(stage.driver.language.program("example", stage.cluster.dir()));
+    let mut example = Command::from(stage.language.program("example", stage.cluster.dir()));
     let output = in_time("the example ends", example.kill_on_drop(true).output()).await??;
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && printed.contains("received hello"), "{output:?}");

@@ -2,21 +2,17 @@
 //! The clients are driven by the programs in `tests/stock/grpc`.
 
 mod access;
-mod client;
-mod driver;
 mod failover;
 mod features;
-mod language;
-
-pub(crate) use self::language::Language;
+mod stage;
 
 macro_rules! scenarios {
     ($($module:ident: $language:ident),*) => {$(
         mod $module {
             use anyhow::Result;
-            use holdfast_tests::in_own_network;
+            use holdfast_tests::{in_own_network, stock::Language};
 
-            use super::{Language, failover, features};
+            use super::{failover, features};
 
             fn run(name: &str, scenario: impl Future<Output = Result<()>>) -> Result<()> {
                 Language::$language.install()?;
@@ -31,12 +27,6 @@ macro_rules! scenarios {
             #[test]
             fn outlives_any_node() -> Result<()> {
                 run("outlives_any_node", failover::kill_each_node(Language::$language))
-            }
-
-            #[test]
-            #[ignore = "a measurement, which takes a minute"]
-            fn measure_a_frozen_leader() -> Result<()> {
-                run("measure_a_frozen_leader", failover::freeze_the_leader(Language::$language))
             }
         }
     )*};

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use prost::Message;
 use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorSet};
 
-use crate::stock::Language;
+use holdfast_tests::stock::Language;
 
 /// The calls that are refused, of whose messages we declare only the status.
 const REFUSED: [&str; 5] =

@@ -43,7 +43,7 @@ async fn one_bad_message_refuses_the_request_at_the_top_with_its_own_code() -> R
             system(it).message_group = Some("key".into());
         }),
         (Code::Unsupported, |it| system(it).lite_topic = Some("lite".into())),
-        (Code::Unsupported, |it| system(it).priority = Some(1)),
+        (Code::BadRequest, |it| system(it).priority = Some(-1)),
     ];
     let cluster = Cluster::start(1).await?;
     let stub = &mut connect(cluster.node(1)).await?;

@@ -68,17 +68,18 @@ const GRPC: Table = &[
 ];
 
 const CLASSIC: Table = &[
-    ("", "102"),
-    ("user", "28 46 106 206 300"),
-    ("user topic", "29 30 31 105 202 351"),
+    ("user", "21 26 28 46 102 106 201 204 206 224 300 304 305 306 316 317 319 328 329"),
+    ("user topic", "29 30 31 100 101 105 202 315 351"),
     ("user topic produce", "10 310 320 37 370"),
+    ("user replies", "324 325"),
     ("user topic consume", "12 32 33"),
     // A heartbeat's subscriptions are left out if they are refused.
-    ("user group consume", "34 38 203 208"),
-    ("user topic group consume", "11 361 14 15 35 36"),
+    ("user group consume", "34 38 203 208 343 352"),
+    ("user topic group consume", "11 361 14 15 35 36 400 200050 200051 200053"),
     ("user topic group consume quiet", "41 42"),
-    ("user topic group administer", "200 222 207"),
-    ("user topic administer", "17 215 216"),
+    ("user topic group administer", "307 309 200 225 401 222 207"),
+    ("user topic administer", "17 18 215 216"),
+    ("user cluster", "3001 3002 3004 3005 3006 3007 3009 3010 3008 3003"),
 ];
 
 const ROCKETMQ_5: Table = &[
@@ -96,13 +97,17 @@ const ROCKETMQ_5: Table = &[
 
 /// Each user's grants, and what it lacks for the topic `orders` and the group `billing`.
 const USERS: [(&str, &[&str], &str); 8] = [
-    ("no-topic", &["administer other-* billing"], "topic cluster"),
-    ("no-topic-in-any-group", &["administer other-* *"], "topic group cluster"),
-    ("no-group", &["administer orders other-*"], "group cluster"),
-    ("no-produce", &["consume orders billing"], "produce administer cluster"),
-    ("no-consume", &["produce orders billing"], "consume administer cluster"),
-    ("no-administer", &["produce orders billing", "consume orders billing"], "administer cluster"),
-    ("no-cluster", &["administer orders billing"], "cluster"),
+    ("no-topic", &["administer other-* billing"], "topic replies cluster"),
+    ("no-topic-in-any-group", &["administer other-* *"], "topic group replies cluster"),
+    ("no-group", &["administer orders other-*"], "group replies cluster"),
+    ("no-produce", &["consume orders billing"], "produce administer replies cluster"),
+    ("no-consume", &["produce orders billing"], "consume administer replies cluster"),
+    (
+        "no-administer",
+        &["produce orders billing", "consume orders billing"],
+        "administer replies cluster",
+    ),
+    ("no-cluster", &["administer orders billing"], "replies cluster"),
     ("monitor", &["monitor * *"], "user"),
 ];
 
@@ -202,8 +207,14 @@ impl Stage {
             "clientID": "worker-1", "sysFlag": 4, "commitOffset": 1, "timestamp": 0, "recallHandle": handle,
             "key": "k", "maxNum": 9, "beginTimestamp": 0, "endTimestamp": i64::MAX,
             "offset": self.values["locator"], "commitLogOffset": self.values["half"], "commitOrRollback": 8,
-            "readQueueNums": 8, "writeQueueNums": 8, "perm": 6,
+            "readQueueNums": 8, "writeQueueNums": 8, "perm": 6, "invisibleTime": 600_000,
+            "extraInfo": format!("0 0 0 0 0 holdfast 0 0 {}", self.values["receipts"][0].as_str().unwrap_or_default()),
+            "clientId": "worker-1", "statsName": "TOPIC_PUT_NUMS", "statsKey": "orders", "producerGroup": "senders",
+            "username": "shop", "subject": "User:shop",
         });
+        if matches!(code, 100 | 101) {
+            fields = json!({"namespace": "ORDER_TOPIC_CONFIG", "key": "orders"});
+        }
         if matches!(code, 310 | 320) {
             fields = json!({"b": "orders", "e": 0});
         }
@@ -211,6 +222,8 @@ impl Stage {
         let body = json!({
             "consumerGroup": "billing", "clientId": "worker-1", "mqSet": queues,
             "groupName": "billing", "retryMaxTimes": 3, "subscriptionData": {"topic": "orders"},
+            "topic": "orders", "mode": "POP", "password": SECRET, "subject": "User:shop", "policies": [],
+            "groupConfigList": [{"groupName": "billing"}], "topicConfigList": [{"topicName": "orders"}],
         });
         let is_heartbeat = code == HEARTBEAT;
         let id = rand::random::<u64>().to_string();

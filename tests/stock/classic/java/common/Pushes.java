@@ -137,6 +137,13 @@ final class Pushes {
     bySql.subscribe(run.topic, MessageSelector.bySql("size BETWEEN 1 AND 5 AND TAGS IN ('red', 'blue')"));
     Run.expect(Run.collect(bySql), List.of("m2", "m3", "m5"));
 
+    Message keyed = run.message("keyed");
+    keyed.putUserProperty("__SHARDINGKEY", "customer");
+    run.producer().send(keyed);
+    var byKey = run.consumer(run.topic + "-key");
+    byKey.subscribe(run.topic, MessageSelector.bySql("__SHARDINGKEY = 'customer' OR TAGS CONTAINS ''"));
+    Run.expect(Run.collect(byKey), List.of("keyed"));
+
     var broken = run.consumer(run.topic + "-broken");
     broken.subscribe(run.topic, MessageSelector.bySql("size >"));
     Run.refused("CODE: 23", () -> Run.collect(broken));

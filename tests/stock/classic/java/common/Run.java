@@ -13,6 +13,7 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -82,8 +83,12 @@ final class Run {
 
   /** A queue under the name that consumers know it by. */
   MessageQueue queue(int id) throws Exception {
-    var queues = producer().fetchPublishMessageQueues(topic).stream();
-    return queues.filter(queue -> queue.getQueueId() == id).sorted().findFirst().orElseThrow();
+    var queues = client().getMQAdminImpl().fetchSubscribeMessageQueues(topic).stream();
+    return queues.filter(queue -> queue.getQueueId() == id).findFirst().orElseThrow();
+  }
+
+  MQClientInstance client() throws Exception {
+    return producer().getDefaultMQProducerImpl().getMqClientFactory();
   }
 
   Message message(String body) {

@@ -158,6 +158,36 @@ final class Sends {
     Run.await("the consumer has four queues", () -> run.assigned(consumer) == 4);
   }
 
+  public static void aTopicIsCreatedByTheNameOfItsCluster(Run run) throws Exception {
+    var producer = run.producer().getDefaultMQProducerImpl();
+    producer.createTopic("DefaultCluster", run.topic, 6);
+    Run.await("the topic has a route", () -> producer.fetchPublishMessageQueues(run.topic).size() == 6);
+    producer.createTopic(run.queue(0).getBrokerName(), run.topic + "-more", 2);
+    Run.await("the other has one", () -> producer.fetchPublishMessageQueues(run.topic + "-more").size() == 2);
+  }
+
+  public static void eachQueueIsListedOnce(Run run) throws Exception {
+    run.createTopic(8);
+    var listed = run.producer().fetchPublishMessageQueues(run.topic);
+    for (int place = 0; place < listed.size(); place++) {
+      run.producer().send(run.message("" + place), listed.get(place));
+    }
+    run.producer().send(List.of(run.message("7")), listed.get(7));
+    var received = run.collect();
+    Run.expect(received, List.of("0", "1", "2", "3", "4", "5", "6", "7", "7"));
+    received.forEach(message -> Run.same(Run.body(message), "" + message.getQueueId()));
+    Run.await("the last queue has two", () -> run.producer().maxOffset(listed.get(7)) == 2);
+  }
+
+  public static void aDelayedMessageIsViewedBeforeItIsDue(Run run) throws Exception {
+    run.createTopic(1);
+    Message later = run.message("later");
+    later.setDelayTimeLevel(10);
+    MessageExt found = run.producer().viewMessage(run.topic, run.producer().send(later).getOffsetMsgId());
+    Run.same(List.of("later", 10), List.of(Run.body(found), found.getDelayTimeLevel()));
+    Run.same(run.topic, found.getProperty("REAL_TOPIC"));
+  }
+
   public static void oversizedPropertiesAreRefused(Run run) throws Exception {
     run.createTopic(1);
     Message message = run.message("body");

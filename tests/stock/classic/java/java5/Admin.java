@@ -17,6 +17,12 @@ final class Admin {
     mqadmin(run, "updateSubGroup -c DefaultCluster -g NAME -r 3", "create subscription group to .* success");
     mqadmin(run, "topicList", "(?m)^NAME$");
     mqadmin(run, "topicRoute -t NAME", "\"readQueueNums\":2");
+    mqadmin(run, "topicRoute -t NAME -l", "Total: +\\d +2 +2");
+    mqadmin(run, "topicClusterList -t NAME", "DefaultCluster");
+    mqadmin(run, "getBrokerConfig -c DefaultCluster", "maxMessageSize += +4194304");
+    String policy = "{\"type\":\"CUSTOMIZED\",\"customizedRetryPolicy\":{\"next\":[1500,2500]}}";
+    mqadmin(run, "updateSubGroup -c DefaultCluster -g NAME -r 3 -p " + policy, "success");
+    mqadmin(run, "getConsumerConfig -g NAME", "(?s)retryMaxTimes += +3.*1500, 2500");
     String sent = mqadmin(run, "sendMessage -t NAME -p first -k order-1 -c red -i 1 -b " + run.queue(1).getBrokerName(), "SEND_OK");
     String id = sent.strip().replaceAll("(?s).*\\s", "");
 
@@ -29,6 +35,12 @@ final class Admin {
     mqadmin(run, "consumerConnection -g NAME", "(?s)" + Pattern.quote(consumer.buildMQClientId()) + ".*NAME +\\*.*CLUSTERING");
     Run.await("the offset is stored", () -> print(run, "consumerProgress -g NAME").matches("(?s).*\\n" + name + " +\\S+ +1 +1 +1 +0 .*"));
     mqadmin(run, "consumerProgress", "NAME +1 ");
+    mqadmin(run, "consumerStatus -g NAME -i " + consumer.buildMQClientId(), "PROP_CONSUME_TYPE");
+    mqadmin(run, "statsAll -t NAME", "(?m)^NAME +NAME +0 ");
+    mqadmin(run, "brokerStatus -c DefaultCluster", "msgPutTotalTodayNow *: [1-9]");
+    run.client().updateTopicRouteInfoFromNameServer(name);
+    run.client().sendHeartbeatToAllBrokerWithLock();
+    mqadmin(run, "producerConnection -g NAME-senders -t NAME", Pattern.quote(run.client().getClientId()));
     mqadmin(run, "topicList -c", "DefaultCluster +NAME +NAME");
 
     mqadmin(run, "resetOffsetByTime -g NAME -t NAME -s 0", "\\S+ +1 +0");
@@ -36,17 +48,19 @@ final class Admin {
     Run.same("first", Run.body(received.get(1)));
     consumer.shutdown();
 
+    mqadmin(run, "updateTopicPerm -c DefaultCluster -t NAME -p 4", "success");
+    Run.await("the topic is read-only", () -> print(run, "topicRoute -t NAME").contains("\"perm\":4"));
     mqadmin(run, "deleteSubGroup -c DefaultCluster -g NAME", "delete subscription group .* success");
     mqadmin(run, "deleteTopic -c DefaultCluster -t NAME", "from NameServer success");
     Run.await("the topic is gone", () -> print(run, "topicList").lines().noneMatch(name::equals));
   }
 
   /** Runs a command, which must print something that matches. NAME stands for the topic and the group. */
-  private static String mqadmin(Run run, String command, String pattern) {
+  static String mqadmin(Run run, String command, String pattern) {
     String printed = print(run, command);
     boolean found = Pattern.compile(pattern.replace("NAME", run.topic)).matcher(printed).find();
     Run.check(found, "mqadmin " + command + " printed nothing like " + pattern + ":\n" + printed);
-    Run.check(!printed.contains("Exception"), "mqadmin " + command + " failed in part:\n" + printed);
+    Run.check(!printed.contains("Exception:"), "mqadmin " + command + " failed in part:\n" + printed);
     return printed;
   }
 
@@ -54,7 +68,7 @@ final class Admin {
     Run.check(printed.indexOf(text) == printed.lastIndexOf(text), text + " is printed twice:\n" + printed);
   }
 
-  private static String print(Run run, String command) {
+  static String print(Run run, String command) {
     PrintStream out = System.out;
     PrintStream err = System.err;
     var printed = new ByteArrayOutputStream();

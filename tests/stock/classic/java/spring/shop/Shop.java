@@ -8,13 +8,14 @@ import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.messaging.support.MessageBuilder;
 import org.springframework.stereotype.Component;
 
-/** A Spring Boot application that sends orders to the existing topic "orders" and listens for the paid ones. */
+/** A Spring Boot application that sends orders to the existing topic "orders" and ships or prices them. */
 @SpringBootApplication(proxyBeanMethods = false)
 public class Shop {
   private static final BlockingQueue<String> PAID = new LinkedBlockingQueue<>();
@@ -39,6 +40,15 @@ public class Shop {
     }
   }
 
+  @Component
+  @RocketMQMessageListener(topic = "orders", consumerGroup = "pricing", selectorExpression = "quote")
+  public static class Pricing implements RocketMQReplyListener<Order, String> {
+    @Override
+    public String onMessage(Order order) {
+      return order.item + " is free";
+    }
+  }
+
   public static void main(String[] arguments) throws InterruptedException {
     try (var application = SpringApplication.run(Shop.class, arguments)) {
       var template = application.getBean(RocketMQTemplate.class);
@@ -49,6 +59,10 @@ public class Shop {
       var shipped = Set.of(next(), next(), next());
       if (status != SendStatus.SEND_OK || !shipped.equals(Set.of("tea", "rice", "salt"))) {
         throw new AssertionError(status + ", shipped " + shipped);
+      }
+      String quote = template.sendAndReceive("orders:quote", Order.of("water"), String.class, 90_000);
+      if (!quote.equals("water is free")) {
+        throw new AssertionError(quote);
       }
     }
   }

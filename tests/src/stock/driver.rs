@@ -4,6 +4,8 @@ use std::{
     collections::HashMap,
     io::{self, BufRead, BufReader, PipeReader},
     os::fd::OwnedFd,
+    path::Path,
+    process::Command,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -12,7 +14,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use holdfast_tests::{Process, in_time};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
@@ -21,10 +22,10 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use super::Language;
+use crate::{Process, in_time};
 
-pub(super) struct Driver {
-    pub(super) language: Language,
+/// A running driver program.
+pub struct Driver {
     commands: tokio::sync::Mutex<pipe::Sender>,
     listeners: Arc<Mutex<Listeners>>,
     numbers: AtomicU64,
@@ -39,10 +40,11 @@ struct Listeners {
 }
 
 impl Driver {
-    pub(super) fn start(language: Language) -> Result<Self> {
+    /// `program` is given the folder for its logs.
+    pub(super) fn start(program: impl FnOnce(&Path) -> Command) -> Result<Self> {
         let home = TempDir::new()?;
         let ((input, commands), (lines, output)) = (io::pipe()?, io::pipe()?);
-        let mut command = language.program("driver", home.path());
+        let mut command = program(home.path());
         command.stdin(input).stdout(output.try_clone()?).stderr(output);
         let listeners = Arc::<Mutex<Listeners>>::default();
         thread::spawn({
@@ -50,7 +52,6 @@ impl Driver {
             move || hand_out(lines, &listeners)
         });
         Ok(Self {
-            language,
             commands: pipe::Sender::from_owned_fd(OwnedFd::from(commands))?.into(),
             listeners,
             numbers: AtomicU64::default(),
@@ -88,7 +89,7 @@ impl Driver {
     }
 }
 
-pub(super) fn merged(mut base: Value, fields: Value) -> Value {
+pub fn merged(mut base: Value, fields: Value) -> Value {
     if let (Value::Object(base), Value::Object(fields)) = (&mut base, fields) {
         base.extend(fields);
     }

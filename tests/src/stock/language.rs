@@ -1,4 +1,4 @@
-//! The stock clients: where each is installed, and what it can do.
+//! The stock gRPC clients: where each is installed, and what it can do.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,10 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use holdfast_tests::{cache, repository};
+
+use super::driver::Driver;
+use crate::{cache, repository};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Language {
+pub enum Language {
     Java,
     Go,
     Python,
@@ -19,12 +21,12 @@ pub(crate) enum Language {
 
 impl Language {
     /// The Rust client has no push consumer, recall or change of invisible time, and never retries.
-    pub(super) fn is_complete(self) -> bool {
+    pub fn is_complete(self) -> bool {
         self != Self::Rust
     }
 
     /// How this client is given several addresses.
-    pub(super) fn access_point(self, addresses: &[String]) -> String {
+    pub fn access_point(self, addresses: &[String]) -> String {
         match self {
             Self::Java | Self::Go | Self::Python => addresses.join(";"),
             Self::Rust => addresses.join(","),
@@ -33,20 +35,24 @@ impl Language {
         }
     }
 
-    pub(crate) fn install(self) -> Result<()> {
+    pub fn install(self) -> Result<()> {
         let output = Command::new(sources().join("install")).arg(self.folder()).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     }
 
-    pub(crate) fn python(script: &str) -> Command {
+    pub fn driver(self) -> Result<Driver> {
+        Driver::start(|home| self.program("driver", home))
+    }
+
+    pub fn python(script: &str) -> Command {
         let mut command = Command::new(Self::Python.installed().join("bin/python"));
         command.arg(sources().join("python").join(script));
         command
     }
 
     /// The program `driver` or `example`. Clients write logs under `home`.
-    pub(super) fn program(self, name: &str, home: &Path) -> Command {
+    pub fn program(self, name: &str, home: &Path) -> Command {
         let installed = self.installed();
         let mut command = match self {
             Self::Java => {
