@@ -17,6 +17,7 @@ mod results;
 mod runs;
 mod scenarios;
 mod session;
+mod stock;
 mod system;
 mod usage;
 mod wire;
@@ -29,9 +30,16 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use holdfast_tests::SET_UP_LINKS;
 
 use crate::{
-    command::run, memory::Load, plan::Plan, results::Results, session::Session, system::System,
+    command::run,
+    memory::Load,
+    plan::Plan,
+    results::Results,
+    session::Session,
+    stock::{Mishap, Stock},
+    system::System,
     workload::Workload,
 };
 
@@ -47,12 +55,20 @@ async fn main() -> Result<ExitCode> {
     if plan.loads.is_empty() {
         plan.loads = Load::value_variants().to_vec();
     }
+    if plan.clients.is_empty() {
+        plan.clients = Stock::value_variants().to_vec();
+    }
+    if plan.mishaps.is_empty() {
+        plan.mishaps = Mishap::value_variants().to_vec();
+    }
     fs::create_dir_all(&plan.out)?;
     plan.out = plan.out.canonicalize()?;
     let results = Results::in_folder(&plan.out);
 
     if let Some(system) = plan.inside {
-        run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
+        // A peer would take the second link's address for its own.
+        let links = if system.is_holdfast() { SET_UP_LINKS } else { "ip link set lo up" };
+        run(Command::new("sh").args(["-c", links]))?;
         runs::all(Session::new(system, &plan)?, &results).await?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -76,6 +92,9 @@ async fn measure(system: System, plan: &Plan, results: &Results) -> Result<()> {
         return runs::all(Session::new(system, plan)?, results).await;
     };
     peers::install(peer).context("cannot be installed")?;
+    if plan.workloads.contains(&Workload::StockClients) && system.is_holdfast() {
+        plan.clients.iter().try_for_each(|stock| stock.install())?;
+    }
     // In a network of their own, peers keep their usual ports and cannot reach outward. When the process
     // namespace ends, so does whatever they left running.
     let mut inside = Command::new("unshare");

@@ -5,7 +5,12 @@ use std::{path::PathBuf, time::Duration};
 use clap::Parser;
 use humantime::parse_duration;
 
-use crate::{memory::Load, system::System, workload::Workload};
+use crate::{
+    memory::Load,
+    stock::{Mishap, Stock},
+    system::System,
+    workload::Workload,
+};
 
 /// Measures Holdfast beside RocketMQ, Kafka, RabbitMQ and NATS
 #[derive(Debug, Parser)]
@@ -43,6 +48,12 @@ pub(crate) struct Plan {
     /// The loads of `memory` [default: all]
     #[arg(long, value_delimiter = ',')]
     pub(crate) loads: Vec<Load>,
+    /// The clients of `stock-clients` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) clients: Vec<Stock>,
+    /// What happens to a node in `stock-clients` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) mishaps: Vec<Mishap>,
     /// Where results, charts, logs and (while they run) the nodes' data go
     #[arg(long, default_value = "target/bench")]
     pub(crate) out: PathBuf,

@@ -7,6 +7,7 @@ use crate::{
     results::{Figures, Results},
     scenarios,
     session::{COUNTED_RUN, RECEIVED_MESSAGES, SLACK, Session, unless_stuck},
+    stock,
     workload::{Kind, Scenario, Workload},
 };
 
@@ -22,6 +23,9 @@ pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<(
             Kind::Scenario(Scenario::Leases) => (1, COUNTED_RUN),
             Kind::Scenario(Scenario::Memory) => (plan.runs, COUNTED_RUN * 2),
             Kind::Scenario(Scenario::Flood) => (plan.runs, plan.duration * 8),
+            Kind::Scenario(Scenario::StockClients) => {
+                (plan.runs, stock::RUN * u32::try_from(plan.clients.len() * plan.mishaps.len())?)
+            }
             Kind::Scenario(Scenario::Soak) => (1, plan.soak),
             Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
         };

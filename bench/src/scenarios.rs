@@ -12,6 +12,7 @@ use crate::{
     flood, memory,
     results::{Figures, figures},
     session::Session,
+    stock,
     usage::{self, MIB},
     workload::Scenario,
 };
@@ -31,6 +32,7 @@ pub(crate) async fn run(scenario: Scenario, session: &mut Session<'_>) -> Result
         Scenario::CatchUp => catch_up(session).await,
         Scenario::Memory => memory_loads(session).await,
         Scenario::Flood => flood::run(session).await,
+        Scenario::StockClients => stock::run(session).await,
     }
 }
 

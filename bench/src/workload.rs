@@ -64,6 +64,8 @@ pub(crate) enum Workload {
     Memory,
     /// One user's latency while another sends ten times its quota
     Flood,
+    /// RocketMQ's own clients through a kill, a freeze and a restart
+    StockClients,
 }
 
 pub(crate) enum Kind {
@@ -93,6 +95,7 @@ pub(crate) enum Scenario {
     CatchUp,
     Memory,
     Flood,
+    StockClients,
 }
 
 #[derive(Clone, Copy)]
@@ -132,6 +135,7 @@ impl Workload {
             Self::CatchUp => Kind::Scenario(Scenario::CatchUp),
             Self::Memory => Kind::Scenario(Scenario::Memory),
             Self::Flood => Kind::Scenario(Scenario::Flood),
+            Self::StockClients => Kind::Scenario(Scenario::StockClients),
         }
     }
 
@@ -142,6 +146,7 @@ impl Workload {
             }
             _ if system == System::RocketmqProxy => false,
             (Self::Threads, _) => matches!(system, System::Rocketmq | System::HoldfastClassic),
+            (Self::StockClients, _) => system == System::HoldfastClassic,
             (Self::OneQueue, _) => system != System::HoldfastClassic,
             (Self::FollowerLow | Self::FollowerHigh | Self::CutOff, _) | (_, Kind::Scenario(_)) => {
                 system == System::Holdfast

@@ -14,6 +14,7 @@ use self::table::number;
 use crate::{
     memory::{self, Load},
     results::Record,
+    stock::{self, Mishap, Stock},
     system::System,
     workload::{Kind, Workload, Workload::*},
 };
@@ -91,9 +92,12 @@ pub(crate) fn write(records: &[Record], folder: &Path) -> Result<String> {
     if let Some(rows) = memory_loads(table) {
         writeln!(text, "### Memory\n\n{rows}")?;
     }
+    if let Some(rows) = stock_clients(table) {
+        writeln!(text, "### Stock clients\n\n{rows}")?;
+    }
     writeln!(text, "### Holdfast alone\n\n| Workload | Figures |\n|---|---|")?;
     for record in records.iter().filter(|record| record.error.is_none()) {
-        if let Some(workload) = record.workload.filter(|it| *it != Memory)
+        if let Some(workload) = record.workload.filter(|it| ![Memory, StockClients].contains(it))
             && matches!(workload.kind(), Kind::Scenario(_))
         {
             let named = record.figures.iter().map(|(name, it)| format!("{name} {}", number(*it)));
@@ -124,9 +128,7 @@ fn compare(table: Table, columns: &[Column]) -> Option<String> {
             rows += &format!("| {} | {} |\n", system.label(), cells.join(" | "));
         }
     }
-    let headings = columns.iter().map(|column| column.0).collect::<Vec<_>>().join(" | ");
-    let rule = "---:|".repeat(columns.len());
-    (!rows.is_empty()).then(|| format!("| System | {headings} |\n|---|{rule}\n{rows}"))
+    tabulate("System", &columns.iter().map(|column| column.0).collect::<Vec<_>>(), &rows)
 }
 
 /// A row for each load of `memory` that was run.
@@ -152,7 +154,37 @@ fn memory_loads(table: Table) -> Option<String> {
         })
     };
     let rows: String = Load::value_variants().iter().filter_map(row).collect();
-    let (headings, rule) =
-        (COLUMNS.map(|column| column.0).join(" | "), "---:|".repeat(COLUMNS.len()));
-    (!rows.is_empty()).then(|| format!("| Load | {headings} |\n|---|{rule}\n{rows}"))
+    tabulate("Load", &COLUMNS.map(|column| column.0), &rows)
+}
+
+/// A row for each client and mishap that was run.
+fn stock_clients(table: Table) -> Option<String> {
+    const COLUMNS: [(&str, &str); 9] = [
+        ("Plain sends", "plain_sent"),
+        ("Failed", "plain_failed"),
+        ("Pause, s", "plain_pause_s"),
+        ("Keyed sends", "keyed_sent"),
+        ("Failed", "keyed_failed"),
+        ("Pause, s", "keyed_pause_s"),
+        ("Consumer's pause, s", "consumer_pause_s"),
+        ("Longest wait of a message, s", "longest_wait_s"),
+        ("Undelivered", "undelivered"),
+    ];
+    let mut rows = String::new();
+    for &mishap in Mishap::value_variants() {
+        for &client in Stock::value_variants() {
+            let named = COLUMNS.map(|(_, name)| stock::figure(client, mishap, name));
+            let cells = named.map(|it| table.spread(System::HoldfastClassic, StockClients, &it));
+            if cells[0].is_some() {
+                let cells = cells.map(Option::unwrap_or_default).join(" | ");
+                rows += &format!("| `{client}`, {mishap} | {cells} |\n");
+            }
+        }
+    }
+    tabulate("Client", &COLUMNS.map(|column| column.0), &rows)
+}
+
+fn tabulate(corner: &str, headings: &[&str], rows: &str) -> Option<String> {
+    let (rule, headings) = ("---:|".repeat(headings.len()), headings.join(" | "));
+    (!rows.is_empty()).then(|| format!("| {corner} | {headings} |\n|---|{rule}\n{rows}"))
 }

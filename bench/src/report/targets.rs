@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
 use crate::{
     memory::{self, Load},
+    stock::{self, Mishap, Stock},
     system::System::{self, *},
     workload::Workload::{self, *},
 };
@@ -132,6 +133,22 @@ impl Judge<'_> {
         self.ratio("SIGTERM: gap in acks ÷ that of a kill", AtMost(1.0), stopped, killed);
         let failed = self.table.values(Holdfast, Terminate, "failed").last().copied();
         self.row("SIGTERM: failed sends in the worst run", AtMost(0.0), failed);
+        for (what, client, mishap, name) in [
+            ("Java 4 push consumer, node killed", Stock::Java4, Mishap::Kill, "longest_wait_s"),
+            ("Java 5 push consumer, node killed", Stock::Java5, Mishap::Kill, "longest_wait_s"),
+            ("Java gRPC sends, node frozen", Stock::GrpcJava, Mishap::Freeze, "plain_pause_s"),
+            ("Java gRPC FIFO sends, node frozen", Stock::GrpcJava, Mishap::Freeze, "keyed_pause_s"),
+            (
+                "Java gRPC consumer, node frozen",
+                Stock::GrpcJava,
+                Mishap::Freeze,
+                "consumer_pause_s",
+            ),
+        ] {
+            let name = stock::figure(client, mishap, name);
+            let worst = self.table.values(HoldfastClassic, StockClients, &name).pop();
+            self.row(&format!("{what}: seconds in the worst run"), AtMost(5.0), worst);
+        }
     }
 
     /// Each figure at its worst, over all loads and runs.

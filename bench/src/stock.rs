@@ -1,0 +1,235 @@
+//! What RocketMQ's own clients go through when the node that they depend on most is lost.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use futures::FutureExt;
+use holdfast_tests::{
+    Cluster, Node, eventually, eventually_within,
+    stock::{Client, Driver, Language, Listener, Sender, classic},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    results::{Figures, figures},
+    session::Session,
+};
+
+const TOPIC: &str = "load";
+const SEND_PAUSE: Duration = Duration::from_millis(50);
+/// Clients refresh their routes every 30 s.
+const WATCHED: Duration = Duration::from_secs(40);
+/// For a consumer to get the rest, while the node is still away.
+const DRAIN: Duration = Duration::from_secs(45);
+/// Enough for one mishap of one client.
+pub(crate) const RUN: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Stock {
+    Java4,
+    Java5,
+    Go,
+    Python,
+    GrpcJava,
+    GrpcGo,
+    GrpcPython,
+    GrpcNode,
+    GrpcRust,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Mishap {
+    /// SIGKILL
+    Kill,
+    /// SIGSTOP
+    Freeze,
+    /// SIGTERM, and a start as soon as it has ended
+    Restart,
+}
+
+impl Stock {
+    fn grpc(self) -> Option<Language> {
+        match self {
+            Self::Java4 | Self::Java5 | Self::Go | Self::Python => None,
+            Self::GrpcJava => Some(Language::Java),
+            Self::GrpcGo => Some(Language::Go),
+            Self::GrpcPython => Some(Language::Python),
+            Self::GrpcNode => Some(Language::Node),
+            Self::GrpcRust => Some(Language::Rust),
+        }
+    }
+
+    pub(crate) fn install(self) -> Result<()> {
+        self.grpc().map_or_else(classic::install, Language::install)
+    }
+
+    /// With the endpoints that its clients are given.
+    fn driver(self, servers: &[String]) -> Result<(Driver, String)> {
+        Ok(match self.grpc() {
+            Some(language) => (language.driver()?, language.access_point(servers)),
+            None => (classic::driver(&self.to_string(), servers)?, String::new()),
+        })
+    }
+}
+
+impl fmt::Display for Stock {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
+
+impl fmt::Display for Mishap {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
+
+pub(crate) fn figure(stock: Stock, mishap: Mishap, name: &str) -> String {
+    format!("{stock}_{mishap}_{name}")
+}
+
+pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
+    let (plan, mut figures) = (session.plan, Figures::new());
+    for &stock in &plan.clients {
+        for &mishap in &plan.mishaps {
+            session.prepare().await?;
+            let measured = measure(session.cluster(), stock, mishap).await;
+            let measured = measured.with_context(|| format!("{stock}, {mishap}"))?;
+            figures
+                .extend(measured.into_iter().map(|(name, it)| (figure(stock, mishap, &name), it)));
+            session.clean_up()?;
+        }
+    }
+    Ok(figures)
+}
+
+/// One sender leaves the queue to the client, and the other has order keys.
+async fn measure(cluster: &Cluster, stock: Stock, mishap: Mishap) -> Result<Figures> {
+    cluster.healthy().await?;
+    cluster
+        .node(1)
+        .http()
+        .put(&format!("/v1/topics/{TOPIC}"), &json!({"queues": 8}))
+        .await?
+        .ok()?;
+    let (driver, endpoints) = stock.driver(&cluster.servers())?;
+    let start = |kind| Client::start(&driver, kind, TOPIC, json!({"endpoints": endpoints}));
+    let (producer, listens) = (start("producer").await?, stock != Stock::GrpcRust);
+    let consumer = if listens { Some(start("push").await?) } else { None };
+    let (plain, keyed, listener) = (Sender::default(), Sender::default(), Listener::default());
+
+    let suffering = async {
+        let working = || async {
+            let count =
+                if listens { listener.consumed.borrow().len() } else { plain.acked.borrow().len() };
+            ensure!(
+                count >= 100,
+                "{count} messages so far, and {:?}",
+                plain.failed.borrow().last()
+            );
+            Ok(())
+        };
+        eventually("the client is at work", working).await?;
+        drop((plain.failed.take(), keyed.failed.take()));
+        suffer(cluster, mishap).await
+    };
+    let suffering = suffering.inspect(|_| [&plain, &keyed].iter().for_each(|it| it.stop.set(true)));
+    let measuring = async {
+        let (began, (), ()) = tokio::join!(
+            suffering,
+            plain.run(&producer, SEND_PAUSE, |number| (format!("plain {number}"), String::new())),
+            keyed.run(&producer, SEND_PAUSE, |number| (
+                format!("keyed {number}"),
+                (number % 24).to_string()
+            )),
+        );
+        let (began, mut figures) = (began?, Figures::new());
+        for (name, sender) in [("plain", &plain), ("keyed", &keyed)] {
+            let times = sender
+                .acked
+                .borrow()
+                .iter()
+                .map(|(at, _)| *at)
+                .filter(|at| *at > began)
+                .collect::<Vec<_>>();
+            let failed = sender.failed.borrow().len();
+            figures.insert(format!("{name}_sent"), times.len() as f64);
+            figures.insert(format!("{name}_failed"), failed as f64);
+            figures.insert(format!("{name}_pause_s"), longest_pause(began, &times).as_secs_f64());
+        }
+        if listens {
+            let acked = [plain.acked.take(), keyed.acked.take()].concat();
+            figures.extend(deliveries(&listener, began, &acked).await);
+        }
+        Ok(figures)
+    };
+    tokio::select! {
+        figures = measuring => figures,
+        Some(Err(error)) = async { Some(listener.run(consumer.as_ref()?).await) } => Err(error),
+    }
+}
+
+/// Makes the node that holds most pulls the leader, and fails it. Returns when that was.
+async fn suffer(cluster: &Cluster, mishap: Mishap) -> Result<Instant> {
+    let mut holders: Vec<(&Node, f64)> = Vec::new();
+    for node in cluster.nodes() {
+        holders.push((node, node.metric("holdfast_held_pulls").await?));
+    }
+    let (victim, _) =
+        holders.into_iter().max_by(|one, other| one.1.total_cmp(&other.1)).context("no nodes")?;
+    victim.http().post("/v1/cluster/transfer-leader", &json!({"to": victim.id()})).await?.ok()?;
+    let began = Instant::now();
+    match mishap {
+        Mishap::Kill => victim.kill(),
+        Mishap::Freeze => victim.pause(),
+        Mishap::Restart => {
+            victim.stop().await?;
+            victim.start()?;
+        }
+    }
+    sleep_until(began + WATCHED).await;
+    Ok(began)
+}
+
+/// How long an acknowledged message waited for the listener, and how many never came.
+async fn deliveries(listener: &Listener, began: Instant, acked: &[(Instant, String)]) -> Figures {
+    let waits = || -> Vec<Duration> {
+        let consumed = listener.consumed.borrow();
+        let first: BTreeMap<_, _> =
+            consumed.iter().rev().map(|(at, seen)| (&seen.body, *at)).collect();
+        acked.iter().filter_map(|(at, body)| Some(*first.get(body)? - began.max(*at))).collect()
+    };
+    let all_came =
+        || async { (waits().len() == acked.len()).then_some(()).context("some are missing") };
+    // What is missing after that is a figure.
+    _ = eventually_within(DRAIN, "all are consumed", all_came).await;
+    let (waits, consumed) = (waits(), listener.consumed.borrow());
+    let times: Vec<_> = consumed.iter().map(|(at, _)| *at).filter(|at| *at > began).collect();
+    figures([
+        ("consumer_pause_s", longest_pause(began, &times).as_secs_f64()),
+        ("longest_wait_s", waits.iter().max().map_or(f64::NAN, Duration::as_secs_f64)),
+        ("undelivered", (acked.len() - waits.len()) as f64),
+    ])
+}
+
+/// Between the start and the end of the watch, or later events.
+fn longest_pause(began: Instant, times: &[Instant]) -> Duration {
+    let times = [&[began], times, &[began + WATCHED]].concat();
+    times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_that_never_ends_counts_to_the_end_of_the_watch() {
+        let began = Instant::now();
+        for (seconds, want) in [(&[][..], 40), (&[1, 2], 38), (&[3, 30, 39], 27), (&[1, 60], 59)] {
+            let times: Vec<_> = seconds.iter().map(|it| began + Duration::from_secs(*it)).collect();
+            assert_eq!(longest_pause(began, &times).as_secs(), want);
+        }
+    }
+}
