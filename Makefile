@@ -4,7 +4,6 @@ export CARGO
 # The tests run the binary that was built with them, so that nothing is compiled twice.
 DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
 PLANTED = $(abspath $(or $(CARGO_TARGET_DIR),target))/planted
-SIM = $(abspath $(or $(CARGO_TARGET_DIR),target))/sim
 SEEDS = 1000
 # Dependencies are optimised already, so this compiles the workspace alone.
 OPTIMISED = CARGO_PROFILE_DEV_OPT_LEVEL=2
@@ -14,7 +13,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients fault-tools jepsen sim demo example test quick lint dist bench
+.PHONY: help setup stock-clients fault-tools jepsen sim compare demo example test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -81,10 +80,14 @@ jepsen: setup fault-tools ## Inject every fault, and check that the planted bugs
 	$(DEBUG_BINARY)-jepsen matrix
 
 sim: setup ## Simulate many clusters, and check that the planted bugs are caught (slow); SEEDS='1000 --from 5000'
-	$(OPTIMISED) CARGO_BUILD_BUILD_DIR=$(dir $(SIM)) CARGO_TARGET_DIR=$(SIM) $(CARGO) build --locked --workspace --bin holdfast-sim
-	$(SIM)/debug/holdfast-sim seeds $(SEEDS)
+	$(CARGO) build --locked --release --workspace --bin holdfast-sim
+	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-sim seeds $(SEEDS)
 	$(OPTIMISED) scripts/plant --bin holdfast-sim
 	$(PLANTED)/debug/holdfast-sim planted
+
+compare: setup ## Run the stock clients' programs against a real RocketMQ, and against Holdfast
+	$(CARGO) build --locked --workspace --bin holdfast
+	HOLDFAST_BIN=$(DEBUG_BINARY) tests/stock/compare
 
 dist: setup ## Build a release archive in target/dist
 	@scripts/dist

@@ -21,6 +21,8 @@ const TOPIC: &str = "load";
 const SEND_PAUSE: Duration = Duration::from_millis(50);
 /// Clients refresh their routes every 30 s.
 const WATCHED: Duration = Duration::from_secs(40);
+/// A gRPC client has one early refresh. The worst time for a mishap is just after it.
+const FIRST_REFRESH: Duration = Duration::from_secs(12);
 /// For a consumer to get the rest, while the node is still away.
 const DRAIN: Duration = Duration::from_secs(45);
 /// Enough for one mishap of one client.
@@ -120,6 +122,7 @@ async fn measure(cluster: &Cluster, stock: Stock, mishap: Mishap) -> Result<Figu
     let consumer = if listens { Some(start("push").await?) } else { None };
     let (plain, keyed, listener) = (Sender::default(), Sender::default(), Listener::default());
 
+    let started = Instant::now();
     let suffering = async {
         let working = || async {
             let count =
@@ -132,6 +135,7 @@ async fn measure(cluster: &Cluster, stock: Stock, mishap: Mishap) -> Result<Figu
             Ok(())
         };
         eventually("the client is at work", working).await?;
+        sleep_until(started + stock.grpc().map_or(Duration::ZERO, |_| FIRST_REFRESH)).await;
         drop((plain.failed.take(), keyed.failed.take()));
         suffer(cluster, mishap).await
     };
@@ -207,9 +211,10 @@ async fn deliveries(listener: &Listener, began: Instant, acked: &[(Instant, Stri
     _ = eventually_within(DRAIN, "all are consumed", all_came).await;
     let (waits, consumed) = (waits(), listener.consumed.borrow());
     let times: Vec<_> = consumed.iter().map(|(at, _)| *at).filter(|at| *at > began).collect();
+    let longest_wait = waits.iter().max().filter(|_| waits.len() == acked.len());
     figures([
         ("consumer_pause_s", longest_pause(began, &times).as_secs_f64()),
-        ("longest_wait_s", waits.iter().max().map_or(f64::NAN, Duration::as_secs_f64)),
+        ("longest_wait_s", longest_wait.map_or(f64::INFINITY, Duration::as_secs_f64)),
         ("undelivered", (acked.len() - waits.len()) as f64),
     ])
 }

@@ -5,12 +5,13 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::{ExitCode, Stdio},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
-use tokio::{process::Command, time::timeout};
+use tokio::{process::Command, sync::Semaphore, time::timeout};
 
 use crate::trace::Report;
 
@@ -62,13 +63,16 @@ impl Simulator {
         seeds: impl Iterator<Item = u64>,
         jobs: usize,
     ) -> impl Stream<Item = (u64, Report, Duration)> {
-        let timed = async |seed| {
+        let cores = Arc::new(Semaphore::new(jobs));
+        let timed = stream::iter(seeds.zip(std::iter::repeat(cores))).map(async |(seed, cores)| {
+            let _core = cores.acquire().await;
             let began = Instant::now();
             let failed =
                 |error| Report { failures: vec![format!("{error:#}")], ..Report::default() };
             (seed, self.run(seed).await.unwrap_or_else(failed), began.elapsed())
-        };
-        stream::iter(seeds).map(timed).buffered(jobs)
+        });
+        // Far ahead, so that a long seed leaves no core idle.
+        timed.buffered(jobs * 32)
     }
 
     async fn run(&self, seed: u64) -> Result<Report> {

@@ -134,8 +134,8 @@ impl Judge<'_> {
         let failed = self.table.values(Holdfast, Terminate, "failed").last().copied();
         self.row("SIGTERM: failed sends in the worst run", AtMost(0.0), failed);
         for (what, client, mishap, name) in [
-            ("Java 4 push consumer, node killed", Stock::Java4, Mishap::Kill, "longest_wait_s"),
-            ("Java 5 push consumer, node killed", Stock::Java5, Mishap::Kill, "longest_wait_s"),
+            ("Java 4 push consumer, node killed", Stock::Java4, Mishap::Kill, "consumer_pause_s"),
+            ("Java 5 push consumer, node killed", Stock::Java5, Mishap::Kill, "consumer_pause_s"),
             ("Java gRPC sends, node frozen", Stock::GrpcJava, Mishap::Freeze, "plain_pause_s"),
             ("Java gRPC FIFO sends, node frozen", Stock::GrpcJava, Mishap::Freeze, "keyed_pause_s"),
             (

@@ -14,8 +14,8 @@ use super::time::wire_duration;
 
 const TESTED_PYTHON: [&str; 1] = ["5.1.2"];
 const TESTED_NODE: [&str; 1] = ["1.0.8"];
-/// How often a broker's own address stands in its list for Java.
-const JAVA_WEIGHT: usize = 30;
+/// How often a broker's own address stands in its list, for a client that shuffles it.
+const OWN_WEIGHT: usize = 30;
 /// Node.js takes no message beyond 4 MiB, and all but the body counts towards that.
 const NODE_BODY_BYTES: usize = (4 << 20) - (128 << 10);
 
@@ -58,11 +58,13 @@ impl Quirks {
         matches!(self, Self::Node { .. }) && bytes > NODE_BODY_BYTES
     }
 
-    /// Java shuffles a list and keeps its repeats, so these keep it from drawing a frozen node for every broker. It
-    /// tries each repeat of a dead node's address too, which is quick only where the host refuses connections.
+    /// Java and Go shuffle a list and keep its repeats, so these keep them from drawing a frozen node for every
+    /// broker. Java tries each repeat of a dead address too, which is quick only where the host refuses connections.
     pub(super) fn weigh(self, mut endpoints: Endpoints) -> Endpoints {
-        if let (Self::Java { .. }, [first, _, ..]) = (self, endpoints.addresses.as_slice()) {
-            let repeats = vec![first.clone(); JAVA_WEIGHT - 1];
+        if let (Self::Java { .. } | Self::Go, [first, _, ..]) =
+            (self, endpoints.addresses.as_slice())
+        {
+            let repeats = vec![first.clone(); OWN_WEIGHT - 1];
             endpoints.addresses.splice(..0, repeats);
         }
         endpoints

@@ -5,7 +5,8 @@
 //! route of a group's retry topic is mostly *decoys* without one, and the loss of a node is followed by notices to
 //! rebalance. The new route names a live master for the one broker name that all topics share.
 //!
-//! A rebalance that picks two decoys in a row leaves the retry topic as it was. So each notice is repeated.
+//! A rebalance that picks two decoys in a row leaves the retry topic as it was. So each notice is repeated, but to
+//! Java alone: C++ puts off its next route until it has worked through its notices, each of which can wait for a frozen node.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -84,11 +85,15 @@ pub(super) async fn announce_changes(node: Arc<Node>) {
     let (mut repeats, mut live) = (Repeats::default(), Vec::new());
     loop {
         tokio::select! {
-            change = changes.recv() => match change {
-                Ok(group) => repeats.begin(Some(group), Instant::now()),
-                Err(RecvError::Lagged(_)) => repeats.begin(None, Instant::now()),
-                Err(RecvError::Closed) => return,
-            },
+            change = changes.recv() => {
+                let group = match change {
+                    Ok(group) => Some(group),
+                    Err(RecvError::Lagged(_)) => None,
+                    Err(RecvError::Closed) => return,
+                };
+                node.roster.rebalance(group.as_ref(), |language| language != Language::Java);
+                repeats.begin(group, Instant::now());
+            }
             _ = tick.tick() => if !node.roster.is_empty() {
                 let listed = node.topologies.current().listed().iter().map(|it| it.id).collect();
                 if std::mem::replace(&mut live, listed).iter().any(|id| !live.contains(id)) {
@@ -97,7 +102,7 @@ pub(super) async fn announce_changes(node: Arc<Node>) {
             },
         }
         for group in repeats.take_due(Instant::now()) {
-            node.roster.rebalance(group.as_ref());
+            node.roster.rebalance(group.as_ref(), |language| language == Language::Java);
         }
     }
 }

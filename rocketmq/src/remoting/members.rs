@@ -151,7 +151,7 @@ async fn join(call: &Call, id: &str, group: &GroupName, mut consumer: ConsumerDa
         {
             client.node.roster.remove(group, &earlier.id, client);
         }
-        client.node.roster.add(group, id, client);
+        client.node.roster.add(group, id, client, call.request.language);
     }
     // The connection may have ended while the member was being written.
     if client.ending.is_cancelled() {

@@ -30,16 +30,7 @@ const VIA_NODE: &str = " via ";
 const IMPATIENT_VERSIONS: RangeInclusive<i32> = 475..=479;
 
 /// What a client demands of a reply's header, besides the hosts and the time.
-const PASSED_ON: [&str; 8] = [
-    "producerGroup",
-    "topic",
-    "defaultTopic",
-    "defaultTopicQueueNums",
-    "queueId",
-    "sysFlag",
-    "bornTimestamp",
-    "flag",
-];
+const PASSED_ON: &[&str] = FIELD_NAMES.split_at(8).0;
 
 /// Notes the sender of each request, which may be yet to send a heartbeat here, and completes its address.
 pub(super) async fn address_requests(
@@ -132,7 +123,7 @@ fn push_of(Call { request, client, .. }: &Call) -> Result<Command> {
         .with("bornHost", format_args!("{}:{}", peer.ip().to_canonical(), peer.port()))
         .with("storeHost", client.store_host)
         .with("storeTimestamp", now_ms);
-    for name in PASSED_ON {
+    for &name in PASSED_ON {
         let value = request.fields.text(name)?;
         limits::check_size(name, value.len(), limits::LABEL_BYTES)?;
         push = push.with(name, value);

@@ -8,22 +8,28 @@ use parking_lot::Mutex;
 use super::{
     client::Client,
     line::Line,
-    wire::{Command, code::request},
+    wire::{Command, Language, code::request},
 };
 
 #[derive(Default)]
-pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, Arc<Line>>>>);
+pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, (Arc<Line>, Language)>>>);
 
 impl Roster {
     /// Replaces any older connection of the member, which may have missed changes in between.
-    pub(super) fn add(&self, group: &GroupName, member: &MemberId, client: &Client) {
+    pub(super) fn add(
+        &self,
+        group: &GroupName,
+        member: &MemberId,
+        client: &Client,
+        language: Language,
+    ) {
         let older = self
             .0
             .lock()
             .entry(group.clone())
             .or_default()
-            .insert(member.clone(), Arc::clone(&client.line));
-        if older.is_none_or(|older| !Arc::ptr_eq(&older, &client.line)) {
+            .insert(member.clone(), (Arc::clone(&client.line), language));
+        if older.is_none_or(|(older, _)| !Arc::ptr_eq(&older, &client.line)) {
             tell(&client.line, group);
         }
     }
@@ -32,7 +38,7 @@ impl Roster {
     pub(super) fn remove(&self, group: &GroupName, member: &MemberId, client: &Client) -> bool {
         let mut groups = self.0.lock();
         let Some(members) = groups.get_mut(group) else { return false };
-        let is_own = members.get(member).is_some_and(|line| Arc::ptr_eq(line, &client.line));
+        let is_own = members.get(member).is_some_and(|(line, _)| Arc::ptr_eq(line, &client.line));
         if is_own && members.remove(member).is_some() && members.is_empty() {
             groups.remove(group);
         }
@@ -40,7 +46,7 @@ impl Roster {
     }
 
     pub(super) fn line_to(&self, group: &GroupName, member: &MemberId) -> Option<Arc<Line>> {
-        self.0.lock().get(group)?.get(member).cloned()
+        self.0.lock().get(group)?.get(member).map(|(line, _)| Arc::clone(line))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -48,14 +54,15 @@ impl Roster {
     }
 
     /// Makes the members of one group, or of all, share out their queues again.
-    pub(super) fn rebalance(&self, only: Option<&GroupName>) {
+    pub(super) fn rebalance(&self, only: Option<&GroupName>, is_told: fn(Language) -> bool) {
         let groups = self.0.lock();
         let chosen: Vec<_> = match only {
             Some(group) => groups.get_key_value(group).into_iter().collect(),
             None => groups.iter().collect(),
         };
         for (group, members) in chosen {
-            members.values().for_each(|line| tell(line, group));
+            let told = members.values().filter(|(_, language)| is_told(*language));
+            told.for_each(|(line, _)| tell(line, group));
         }
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn names(call: &Call) -> usize {
 }
 
 struct Shape<'a> {
-    /// The ids and addresses of those that take clients, from this one on.
+    /// The ids and addresses of those that take clients, from the next on.
     nodes: Vec<(u32, &'a str)>,
     /// How many, for a client that can be given them.
     blocks: Option<usize>,
@@ -88,7 +88,7 @@ impl<'a> Shape<'a> {
     }
 
     fn new(topology: &'a Topology, listener: usize, quoted_keys: bool) -> Self {
-        let listed = topology.listed_from_here().into_iter();
+        let listed = topology.listed_from_next().into_iter();
         let nodes = listed.filter_map(|node| Some((node.id, node.address(listener)?))).collect();
         Self { nodes, blocks: None, quoted_keys }
     }
@@ -205,7 +205,7 @@ mod tests {
             {"brokerName":"holdfast","perm":6,"readQueueNums":4,"topicSysFlag":0,"writeQueueNums":4},
             {"brokerName":"holdfast-w1","perm":2,"readQueueNums":4,"topicSysFlag":0,"writeQueueNums":4}]}"#;
         let route =
-            Shape::new(&Topology::sketch(2, "++-"), 0, false).route(Layout::of(4), true, false);
+            Shape::new(&Topology::sketch(1, "++-"), 0, false).route(Layout::of(4), true, false);
         assert_eq!(route, want.split_whitespace().collect::<String>());
     }
 
@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn a_block_outlives_its_node() {
         let route =
-            parsed(&with_blocks(&Topology::sketch(2, "++-")).route(Layout::of(8), true, false));
+            parsed(&with_blocks(&Topology::sketch(1, "++-")).route(Layout::of(8), true, false));
         assert_eq!(route["orderTopicConf"], "holdfast:3;holdfast-2of3:3;holdfast-3of3:2");
         let masters =
             [0, 1, 2].map(|place| route["brokerDatas"][place]["brokerAddrs"]["0"].clone());

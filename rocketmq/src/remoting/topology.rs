@@ -3,8 +3,8 @@
 //! Every node serves every queue, whatever broker name a request gives. So routes are shaped for failover alone:
 //!
 //! - Consumers see one broker name that never changes, so the loss of a node causes no rebalance. Its master,
-//!   id 0, is the node that answered. That spreads held pulls over the nodes, and is right even before a death
-//!   has been noticed.
+//!   id 0, is the node after the one that answered. That spreads held pulls over the nodes, and no one node's
+//!   silence takes both the pulls and the routes, without which a client would never leave it.
 //! - Producers also see a name for each other node, since they retry under another *name*. See
 //!   [`blocks`](super::blocks).
 //! - Each node is listed under its own id too. A pull's reply suggests the id for the next pull, which is the
@@ -104,10 +104,11 @@ impl Topology {
         self.listed().partition_point(|node| node.id < self.own_id)
     }
 
-    /// The listed nodes from this one on, round the ring. The first is the master that consumers use.
-    pub(super) fn listed_from_here(&self) -> Vec<&Peer> {
+    /// The listed nodes from the next on, round the ring. The first is the master that consumers use.
+    pub(super) fn listed_from_next(&self) -> Vec<&Peer> {
         let mut listed = self.listed();
-        listed.rotate_left(self.own_place());
+        let next = listed.partition_point(|node| node.id <= self.own_id);
+        listed.rotate_left(next);
         listed
     }
 
@@ -153,13 +154,13 @@ mod tests {
     #[test]
     fn where_node_2_sends_clients() {
         for (case, nodes, routed, next_pull, leavers) in [
-            ("all is well", "+++", &[2, 3, 1][..], MASTER, &[1, 3][..]),
-            ("another is away", "++-", &[2, 1], 2, &[1]),
+            ("all is well", "+++", &[3, 1, 2][..], MASTER, &[1, 3][..]),
+            ("another is away", "++-", &[1, 2], 2, &[1]),
             ("it drains", "+-+", &[3, 1], 2, &[1, 3]),
             ("it is cut off", "---", &[2], 2, &[1, 3]),
         ] {
             let topology = Topology::sketch(2, nodes);
-            let listed: Vec<_> = topology.listed_from_here().iter().map(|node| node.id).collect();
+            let listed: Vec<_> = topology.listed_from_next().iter().map(|node| node.id).collect();
             let mut others: Vec<_> = (0..2).filter_map(|_| topology.another_node()).collect();
             others.sort_unstable();
             others.dedup();

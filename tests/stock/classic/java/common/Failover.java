@@ -14,6 +14,7 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Steady load, while the caller kills or stops a node. Every client has its default settings. */
@@ -62,7 +63,7 @@ final class Failover {
           long start = System.currentTimeMillis();
           try {
             Thread.sleep(10);
-            producer.send(run.message(sender + "-" + number));
+            send(producer, run.message(sender + "-" + number), sender.equals("sender0"));
             acked.add(sender + "-" + number);
           } catch (Exception failure) {
             failures.add(failure);
@@ -101,6 +102,14 @@ final class Failover {
     }
   }
 
+  private static void send(DefaultMQProducer producer, Message message, boolean isAsynchronous) throws Exception {
+    if (isAsynchronous) {
+      Run.sendAsynchronously(producer, message);
+    } else {
+      producer.send(message);
+    }
+  }
+
   /** By default a send whose reply died with its node is stored again. */
   private static void storeRetriesOnce(String topic) throws Exception {
     var uri = URI.create("http://" + Run.NAME_SERVERS.split(";")[0] + "/v1/topics/" + topic);
@@ -114,7 +123,6 @@ final class Failover {
     var reader = new Reader();
     DefaultMQPushConsumer consumer = run.consumer(group);
     consumer.setNamesrvAddr(nameServer);
-    consumer.setPollNameServerInterval(Integer.getInteger("routeRefreshMs", consumer.getPollNameServerInterval()));
     consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
       messages.forEach(reader::receive);
       return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;

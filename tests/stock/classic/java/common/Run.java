@@ -5,6 +5,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
@@ -15,6 +16,8 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendCallback;
+import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -99,6 +102,23 @@ final class Run {
     for (String body : bodies) {
       producer().send(message(body));
     }
+  }
+
+  /** Waits for the callback. */
+  static SendResult sendAsynchronously(DefaultMQProducer producer, Message message) throws Exception {
+    var answered = new CompletableFuture<SendResult>();
+    producer.send(message, new SendCallback() {
+      @Override
+      public void onSuccess(SendResult result) {
+        answered.complete(result);
+      }
+
+      @Override
+      public void onException(Throwable error) {
+        answered.completeExceptionally(error);
+      }
+    });
+    return answered.get();
   }
 
   /** A push consumer of the whole topic, not yet started. */

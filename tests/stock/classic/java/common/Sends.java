@@ -6,7 +6,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
-import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.client.producer.TransactionListener;
@@ -50,19 +49,7 @@ final class Sends {
   public static void everyKindOfSend(Run run) throws Exception {
     run.createTopic(4);
     var producer = run.producer();
-    var answered = new CompletableFuture<SendResult>();
-    producer.send(run.message("async"), new SendCallback() {
-      @Override
-      public void onSuccess(SendResult result) {
-        answered.complete(result);
-      }
-
-      @Override
-      public void onException(Throwable error) {
-        answered.completeExceptionally(error);
-      }
-    });
-    Run.same(SendStatus.SEND_OK, answered.get().getSendStatus());
+    Run.same(SendStatus.SEND_OK, Run.sendAsynchronously(producer, run.message("async")).getSendStatus());
     producer.sendOneway(run.message("one-way"));
     Run.same(3, producer.send(run.message("fixed"), run.queue(3)).getMessageQueue().getQueueId());
     var selected = producer.send(run.message("selected"), new SelectMessageQueueByHash(), 6);
