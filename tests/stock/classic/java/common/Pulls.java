@@ -36,6 +36,8 @@ final class Pulls {
     Run.same("FOUND, next 3 of 0..5", summary(found));
     Run.same("NO_NEW_MSG, next 5 of 0..5", summary(consumer.pull(queue, "*", 5, 32)));
     Run.same("NO_MATCHED_MSG, next 5 of 0..5", summary(consumer.pull(queue, "absent", 0, 32)));
+    // Once it is known as a member, it would be sent back to its group's offset.
+    consumer.getDefaultMQPullConsumerImpl().updateConsumeOffsetToBroker(queue, 5, false);
     Run.same("OFFSET_ILLEGAL, next 5 of 0..5", summary(consumer.pull(queue, "*", 9, 32)));
 
     long stored = consumer.pull(queue, "*", 0, 1).getMsgFoundList().get(0).getStoreTimestamp();
