@@ -18,6 +18,7 @@ mod runs;
 mod scenarios;
 mod session;
 mod stock;
+mod stock_cases;
 mod system;
 mod usage;
 mod wire;
@@ -38,7 +39,7 @@ use crate::{
     plan::Plan,
     results::Results,
     session::Session,
-    stock::{Mishap, Stock},
+    stock_cases::{Mishap, Stock},
     system::System,
     workload::Workload,
 };

@@ -7,7 +7,7 @@ use humantime::parse_duration;
 
 use crate::{
     memory::Load,
-    stock::{Mishap, Stock},
+    stock_cases::{Mishap, Stock},
     system::System,
     workload::Workload,
 };

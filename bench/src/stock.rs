@@ -1,13 +1,12 @@
 //! What RocketMQ's own clients go through when the node that they depend on most is lost.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use futures::FutureExt;
 use holdfast_tests::{
     Cluster, Node, eventually, eventually_within,
-    stock::{Client, Driver, Language, Listener, Sender, classic},
+    stock::{Client, Listener, Sender},
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -15,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     results::{Figures, figures},
     session::Session,
+    stock_cases::{Mishap, Stock, figure},
 };
 
 const TOPIC: &str = "load";
@@ -27,70 +27,6 @@ const FIRST_REFRESH: Duration = Duration::from_secs(12);
 const DRAIN: Duration = Duration::from_secs(45);
 /// Enough for one mishap of one client.
 pub(crate) const RUN: Duration = Duration::from_secs(180);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Stock {
-    Java4,
-    Java5,
-    Go,
-    Python,
-    GrpcJava,
-    GrpcGo,
-    GrpcPython,
-    GrpcNode,
-    GrpcRust,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Mishap {
-    /// SIGKILL
-    Kill,
-    /// SIGSTOP
-    Freeze,
-    /// SIGTERM, and a start as soon as it has ended
-    Restart,
-}
-
-impl Stock {
-    fn grpc(self) -> Option<Language> {
-        match self {
-            Self::Java4 | Self::Java5 | Self::Go | Self::Python => None,
-            Self::GrpcJava => Some(Language::Java),
-            Self::GrpcGo => Some(Language::Go),
-            Self::GrpcPython => Some(Language::Python),
-            Self::GrpcNode => Some(Language::Node),
-            Self::GrpcRust => Some(Language::Rust),
-        }
-    }
-
-    pub(crate) fn install(self) -> Result<()> {
-        self.grpc().map_or_else(classic::install, Language::install)
-    }
-
-    /// With the endpoints that its clients are given.
-    fn driver(self, servers: &[String]) -> Result<(Driver, String)> {
-        Ok(match self.grpc() {
-            Some(language) => (language.driver()?, language.access_point(servers)),
-            None => (classic::driver(&self.to_string(), servers)?, String::new()),
-        })
-    }
-}
-
-impl fmt::Display for Stock {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.to_possible_value().expect("none is skipped").get_name())
-    }
-}
-
-impl fmt::Display for Mishap {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.to_possible_value().expect("none is skipped").get_name())
-    }
-}
-
-pub(crate) fn figure(stock: Stock, mishap: Mishap, name: &str) -> String {
-    format!("{stock}_{mishap}_{name}")
-}
 
 pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
     let (plan, mut figures) = (session.plan, Figures::new());

@@ -174,6 +174,11 @@ impl TopicRow {
         }
     }
 
+    /// How many queues the order keys are spread over.
+    pub fn key_queues(&self) -> u32 {
+        self.keyed_queues.min(self.layout().write_queues)
+    }
+
     /// How many queues a group's members share out.
     pub fn assigned_queues(&self) -> u32 {
         if self.permission.reads() { self.layout().read_queues } else { 0 }

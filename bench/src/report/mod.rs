@@ -14,7 +14,7 @@ use self::table::number;
 use crate::{
     memory::{self, Load},
     results::Record,
-    stock::{self, Mishap, Stock},
+    stock_cases::{self, Mishap, Stock},
     system::System,
     workload::{Kind, Workload, Workload::*},
 };
@@ -173,7 +173,7 @@ fn stock_clients(table: Table) -> Option<String> {
     let mut rows = String::new();
     for &mishap in Mishap::value_variants() {
         for &client in Stock::value_variants() {
-            let named = COLUMNS.map(|(_, name)| stock::figure(client, mishap, name));
+            let named = COLUMNS.map(|(_, name)| stock_cases::figure(client, mishap, name));
             let cells = named.map(|it| table.spread(System::HoldfastClassic, StockClients, &it));
             if cells[0].is_some() {
                 let cells = cells.map(Option::unwrap_or_default).join(" | ");

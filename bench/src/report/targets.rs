@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
 use crate::{
     memory::{self, Load},
-    stock::{self, Mishap, Stock},
+    stock_cases::{self, Mishap, Stock},
     system::System::{self, *},
     workload::Workload::{self, *},
 };
@@ -145,7 +145,7 @@ impl Judge<'_> {
                 "consumer_pause_s",
             ),
         ] {
-            let name = stock::figure(client, mishap, name);
+            let name = stock_cases::figure(client, mishap, name);
             let worst = self.table.values(HoldfastClassic, StockClients, &name).pop();
             self.row(&format!("{what}: seconds in the worst run"), AtMost(5.0), worst);
         }

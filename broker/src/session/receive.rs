@@ -5,6 +5,7 @@
 //! nodes have not taken meanwhile.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -17,6 +18,7 @@ use holdfast_model::{
 use holdfast_queue::{
     command::{Claim, Command, Consumption, Granted, Lease, expect_reply},
     read::Scan,
+    tables::Leasable,
     view::View,
 };
 use tokio::{
@@ -429,11 +431,16 @@ impl Session {
     ) -> Result<Vec<Delivery>> {
         let leased: Vec<_> = granted.iter().map(|granted| granted.message).collect();
         let read = self.read_leased(&leased, lease).await.and_then(|mut read| {
-            let mut refusal = None;
-            for stored in &mut read {
+            let (mut refusal, mut broken_keys) = (None, BTreeSet::new());
+            for (stored, Leasable { key, .. }) in read.iter_mut().zip(&leased) {
                 stored.take_if(|it| {
                     self.permit_reading(topic, it).map_err(|error| refusal = Some(error)).is_err()
                 });
+                // None of a key's messages may come without those before it.
+                if key.is_some() && (stored.is_none() || broken_keys.contains(key)) {
+                    broken_keys.insert(*key);
+                    *stored = None;
+                }
             }
             refusal.filter(|_| read.iter().all(Option::is_none)).map_or(Ok(read), Err)
         });

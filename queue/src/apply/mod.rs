@@ -14,6 +14,7 @@ mod group;
 mod history;
 mod lease;
 mod member;
+mod narrowing;
 mod pending;
 mod queue;
 mod seek;

@@ -63,7 +63,7 @@ fn queue_of(route: Route, topic: TopicRow, turn: &mut u32) -> QueueId {
     QueueId(match route {
         Route::Queue(queue) => queue.0,
         Route::KeyHash(hash) => {
-            u32::try_from(hash % u64::from(topic.keyed_queues.min(writable))).expect("below a u32")
+            u32::try_from(hash % u64::from(topic.key_queues())).expect("below a u32")
         }
         Route::Priority(priority) => priority.min(writable - 1),
         Route::NextInTurn if topic.priorities => 0,

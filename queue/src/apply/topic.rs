@@ -100,6 +100,7 @@ impl Apply<'_, '_> {
             );
             return Err(Code::Conflict.because(fault).into());
         }
+        self.check_narrowing(name, old, topic)?;
         if topic.queues > old.queues {
             self.charge_for_queues(name, 0, topic.queues - old.queues)?;
         }
@@ -138,7 +139,7 @@ impl Apply<'_, '_> {
         Ok(Reply::Done)
     }
 
-    fn groups_of(&self, topic: TopicId) -> Applied<Vec<GroupName>> {
+    pub(super) fn groups_of(&self, topic: TopicId) -> Applied<Vec<GroupName>> {
         let subscriptions = self.txn.scan::<Subscriptions>(.., usize::MAX)?.into_iter();
         Ok(subscriptions.filter(|((_, of), _)| *of == topic).map(|((group, _), _)| group).collect())
     }

@@ -23,11 +23,12 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    /// Any client can claim any id, so the user is part of where its replies go.
+    /// Any client can claim any id, so the user is part of where its replies go. That ending also tells a request
+    /// that is passed on from a new one.
     pub(super) fn address(&self) -> String {
         match &self.user {
             Some(user) => format!("{}{OF_USER}{user}", self.id),
-            None => self.id.to_string(),
+            None => format!("{}{OF_USER}*", self.id),
         }
     }
 }

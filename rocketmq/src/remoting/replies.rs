@@ -1,4 +1,4 @@
-//! Request and reply. A request is a message that names its sender. A reply is not stored: it goes straight to that
+//! Request and reply. A request is a message that names its sender. A reply enters no topic: it goes straight to that
 //! client's connection, on whichever node that is.
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
@@ -39,11 +39,12 @@ pub(super) async fn address_requests(
     messages: &mut [Outgoing],
 ) -> Result<()> {
     for message in messages.iter_mut().map(|outgoing| &mut outgoing.message) {
-        let Some(address) = message.properties.get_mut(REPLY_TO) else { continue };
+        // A consumer may pass on the request of another.
+        let address = message.properties.get_mut(REPLY_TO);
+        let Some(address) = address.filter(|it| !directory::names_a_user(it)) else { continue };
         let id = MemberId::new(address)?;
         let known = call.client.identity.lock().clone();
-        // A consumer may pass on the request of another.
-        if known.is_none_or(|own| own.id == id) && !directory::names_a_user(address) {
+        if known.is_none_or(|own| own.id == id) {
             call.session.authorize(Need::PRODUCE.on(topic)).await?;
             *address = call.client.node.directory.enter(call, id);
         }

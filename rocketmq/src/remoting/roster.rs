@@ -12,7 +12,9 @@ use super::{
 };
 
 #[derive(Default)]
-pub(super) struct Roster(Mutex<HashMap<GroupName, HashMap<MemberId, (Arc<Line>, Language)>>>);
+pub(super) struct Roster(Mutex<HashMap<GroupName, Members>>);
+
+type Members = HashMap<MemberId, (Arc<Line>, Language)>;
 
 impl Roster {
     /// Replaces any older connection of the member, which may have missed changes in between.

@@ -20,6 +20,8 @@ async fn a_reply_finds_its_requester_on_another_node_and_is_not_stored() -> Resu
         .split('\x02')
         .find(|it| it.contains("REPLY_TO_CLIENT"))
         .context("it names no sender")?;
+    // Passing the request on does not draw its reply.
+    replier.ok(SEND, fields(json!({"topic": "next", "properties": address})), "question").await?;
     let reply = json!({
         "topic": "DefaultCluster_REPLY_TOPIC", "producerGroup": "p", "defaultTopic": "TBW102",
         "defaultTopicQueueNums": 4, "bornTimestamp": 0, "flag": 0, "properties": address,

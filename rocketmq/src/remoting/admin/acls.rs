@@ -84,7 +84,9 @@ fn changed(grants: &[Grant], resource: &Resource, actions: &BTreeSet<Action>) ->
         topics: topics.into(),
         groups: groups.into(),
     };
-    let mut kept: Vec<_> = grants.to_vec();
+    // A super user stays one, and that grant is no partner for any other.
+    let (supreme, mut kept): (Vec<_>, _) =
+        grants.iter().cloned().partition(|it| *it == Grant::everything());
     for held in kept.iter_mut().filter(|it| it.right != Right::Monitor) {
         match resource {
             Resource::Topic(name) if held.topics == *name => held.topics.clear(),
@@ -124,7 +126,7 @@ fn changed(grants: &[Grant], resource: &Resource, actions: &BTreeSet<Action>) ->
     {
         kept.push(grant(Right::Produce, name, ""));
     }
-    without_idle(&kept)
+    [supreme, without_idle(&kept)].concat()
 }
 
 /// Leaves out repeats, and the halves that a whole grant has made idle.
@@ -274,6 +276,20 @@ mod tests {
             grants.iter().map(|it| format!("{:?} {}/{}", it.right, it.topics, it.groups)).collect();
         shown.sort();
         shown
+    }
+
+    #[test]
+    fn a_super_users_grant_is_neither_split_nor_paired() {
+        for (name, action) in [("t", Action::Sub), ("*", Action::Pub)] {
+            let grants =
+                changed(&[Grant::everything()], &Resource::Topic(name.into()), &[action].into());
+            assert!(
+                grants.len() == 2
+                    && grants[0] == Grant::everything()
+                    && grants[1].groups.is_empty(),
+                "{grants:?}"
+            );
+        }
     }
 
     #[test]

@@ -72,3 +72,23 @@ async fn a_push_consumer_waits_while_its_topic_is_not_read() -> Result<()> {
         ended = consuming => anyhow::bail!("the consumer ended: {ended:?}"),
     }
 }
+
+#[tokio::test]
+async fn no_change_of_counts_hides_a_message_or_reorders_a_key() -> Result<()> {
+    let (cluster, client) = start(1, 4).await?;
+    let refusal = async |flags| update(&cluster, flags).await.unwrap_err().to_string();
+    client.producer("t").send(numbered(0).queue(3)).await?;
+    assert!(refusal("--read-queues 2").await.contains("no group has read them"));
+
+    allow_attempts(&client, 3, true).await?;
+    client.ack("g", client.receive("g", "t").await?).await?;
+    client.producer("t").send(numbered(1).queue(3).order_key("key")).await?;
+    assert!(refusal("--read-queues 2").await.contains("that group g has not read"));
+    assert!(refusal("--write-queues 2").await.contains("until group g has caught up"));
+
+    client.ack("g", client.receive("g", "t").await?).await?;
+    update(&cluster, "--read-queues 3 --write-queues 3").await?;
+    client.producer("t").send(numbered(2).queue(2).delay(HOUR)).await?;
+    assert!(refusal("--read-queues 2").await.contains("delayed or undecided"));
+    Ok(())
+}

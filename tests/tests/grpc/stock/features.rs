@@ -229,7 +229,9 @@ async fn slow_listener(stage: &Stage) -> Result<()> {
 async fn largest_body(stage: &Stage) -> Result<()> {
     let (producer, consumer) =
         (stage.producer("large").await?, stage.simple("large", json!({})).await?);
-    let body = "x".repeat(4 << 20);
+    // Rust's client neither takes more than 4 MiB in all, nor unpacks a body.
+    let envelope = if stage.language == Language::Rust { 4 << 10 } else { 0 };
+    let body = "x".repeat((4 << 20) - envelope);
     producer.send(json!({"body": body})).await?;
     assert!(consumer.gather(1, LONG_LEASE_MS).await?[0].body == body);
     Ok(())

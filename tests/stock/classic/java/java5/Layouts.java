@@ -17,7 +17,10 @@ final class Layouts {
     var received = run.collect();
     Run.expect(received, List.of("old", "new0", "new1", "new2", "new3"));
     received.forEach(message -> Run.same(Run.body(message).equals("old"), message.getQueueId() >= 2));
-    Settings.topic(run, 2, 2, READ_AND_WRITE);
+    Run.await("the group's offsets allow fewer read queues", () -> {
+      Settings.topic(run, 2, 2, READ_AND_WRITE);
+      return true;
+    });
     Run.same(2, Pulls.consumer(run, run.topic + "-reader").fetchSubscribeMessageQueues(run.topic).size());
   }
 
