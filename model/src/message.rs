@@ -53,6 +53,11 @@ impl Message {
         self
     }
 
+    /// The attributes in capitals, which filters and RocketMQ's clients see as properties.
+    pub fn system_properties(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.attributes.iter().filter(|(name, _)| !name.contains(char::is_lowercase))
+    }
+
     /// The bytes that count towards limits and retention.
     pub fn size(&self) -> usize {
         self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)

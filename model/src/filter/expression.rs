@@ -119,9 +119,8 @@ fn property<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
         "UNIQ_KEY" if !message.id.is_empty() => Some(message.id.as_str().into()),
         "__SHARDINGKEY" if !message.order_key.is_empty() => Some(message.order_key.as_str().into()),
         _ => {
-            let is_system = || !name.contains(char::is_lowercase);
-            let attribute = || message.attributes.get(name).filter(|_| is_system());
-            message.properties.get(name).or_else(attribute).map(Cow::from)
+            let system = || Some(message.system_properties().find(|(it, _)| *it == name)?.1);
+            message.properties.get(name).or_else(system).map(Cow::from)
         }
     }
 }

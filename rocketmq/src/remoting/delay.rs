@@ -100,7 +100,11 @@ mod tests {
     fn take(sent: &str, redeliveries: u32) -> Result<(Visibility, Properties), Code> {
         let mut properties = decode(&sent.replace('=', "\x01").replace(' ', "\x02"));
         let sender = Sender { producer_group: Some("g"), redeliveries };
-        take_visibility(&mut properties, &sender).map_err(|error| error.code)
+        let taken = take_visibility(&mut properties, &sender).map_err(|error| error.code)?;
+        // These two only tell that the message was consumed before.
+        properties.retain(|name, _| ![TIMER_OUT, "__transactionId__"].contains(&name.as_str()));
+        assert!(properties.is_empty(), "{sent} left {properties:?}");
+        Ok(taken)
     }
 
     #[test]
