@@ -1,4 +1,4 @@
-//! What clients need to get into a cluster that has TLS and users.
+//! What clients need to get into a cluster that has users, and perhaps TLS.
 
 use holdfast_tests::User;
 
@@ -6,5 +6,5 @@ use holdfast_tests::User;
 pub(crate) struct Access {
     pub(crate) user: User,
     /// In PEM. Every node has it, and it vouches for itself.
-    pub(crate) certificate: String,
+    pub(crate) certificate: Option<String>,
 }

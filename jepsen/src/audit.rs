@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use holdfast_client::Client;
 use holdfast_host::Host;
-use holdfast_tests::PATIENCE;
+use holdfast_tests::{PATIENCE, User};
 
+use crate::access::Access;
 use crate::check;
 use crate::history::{Event, FaultWindow, Recorder, Setup, Workload};
 use crate::schedule::FaultKind;
@@ -26,13 +27,15 @@ impl Audit {
     pub fn new(
         host: &Arc<dyn Host>,
         addresses: Vec<SocketAddr>,
+        user: Option<User>,
         workloads: &[Workload],
         rate: f64,
         history: impl Write + Send + 'static,
     ) -> Result<Self> {
         let setup = Setup { workloads: workloads.into(), ..Setup::default() };
         let recorder = Recorder::writing_to(Box::new(history), setup);
-        let mut clients = Clients::new(host.clone(), recorder, addresses, None, rate)?;
+        let access = user.map(|user| Access { user, certificate: None });
+        let mut clients = Clients::new(host.clone(), recorder, addresses, access, rate)?;
         clients.patience = || PATIENCE;
         Ok(Self {
             clients: Arc::new(clients),

@@ -30,6 +30,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+pub use holdfast_tests::User;
 
 pub use crate::audit::Audit;
 use crate::check::Verdict;

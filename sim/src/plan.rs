@@ -84,6 +84,8 @@ pub(crate) struct Storms {
     pub(crate) check_backs: bool,
     pub(crate) key_batches: bool,
     pub(crate) priorities: bool,
+    pub(crate) tenants: bool,
+    pub(crate) push_consumers: bool,
     /// Multiplies the clients' pace.
     pub(crate) rate: f64,
     pub(crate) faults: Vec<Fault>,
@@ -163,6 +165,8 @@ impl Storms {
             lengths: (0..storms).map(|_| Duration::from_secs(dice.pick(&[4, 8, 12]))).collect(),
             key_batches: dice.0.random_bool(0.15),
             priorities: dice.0.random_bool(0.1),
+            tenants: dice.0.random_bool(0.1),
+            push_consumers: dice.0.random_bool(0.1),
         }
     }
 }

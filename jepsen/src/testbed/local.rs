@@ -141,7 +141,7 @@ fn secure(machines: &[Machine], scratch: &Path) -> Result<(Vec<PathBuf>, Access)
         "--admin-secret-file".into(),
         private_file(scratch, "admin.secret", &user.secret)?,
     ];
-    Ok((flags, Access { user, certificate }))
+    Ok((flags, Access { user, certificate: Some(certificate) }))
 }
 
 fn random_secret() -> String {

@@ -178,7 +178,9 @@ fn builder(
 ) -> Result<Builder> {
     let builder = Client::builder(addresses).through(host.clone());
     let Some(Access { user, certificate }) = access else { return Ok(builder) };
-    Ok(builder.credentials(&user.name, &user.secret).tls(Tls::ca_pem(certificate.clone())?))
+    let builder = builder.credentials(&user.name, &user.secret);
+    let Some(certificate) = certificate else { return Ok(builder) };
+    Ok(builder.tls(Tls::ca_pem(certificate)?))
 }
 
 pub(super) fn as_stored(result: &SendResult) -> Reply {

@@ -65,9 +65,10 @@ impl Endpoint {
         address: SocketAddr,
         access: Option<&Access>,
     ) -> Result<Self> {
-        let (dialer, user) = match access {
-            Some(it) => (Dialer::new(address).trusting(&it.certificate)?, Some(it.user.clone())),
-            None => (Dialer::new(address), None),
+        let user = access.map(|it| it.user.clone());
+        let dialer = match access.and_then(|it| it.certificate.as_ref()) {
+            Some(certificate) => Dialer::new(address).trusting(certificate)?,
+            None => Dialer::new(address),
         };
         let dialer = dialer.through(host.clone());
         let channel = Channel::from_shared(format!("http://{address}"))?.timeout(CALL_TIMEOUT);

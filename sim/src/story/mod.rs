@@ -5,13 +5,15 @@ mod faults;
 mod filters;
 mod key_batches;
 mod priorities;
+mod push_consumers;
 mod storms;
+mod tenants;
 mod weeks;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_client::{Client, StoredMessage};
+use holdfast_client::{Client, Code, StoredMessage};
 use tokio::time::sleep;
 
 use crate::{
@@ -45,6 +47,20 @@ async fn converge(control: &Control) {
 /// Waits for up to this many milliseconds.
 async fn dawdle(most_ms: u64) {
     sleep(Duration::from_millis(rand::random_range(0..=most_ms))).await;
+}
+
+/// Demands that `what` did not succeed. Any other error than `code` is a fault's doing, and is passed on.
+fn refused<T>(
+    code: Code,
+    outcome: holdfast_client::Result<T>,
+    what: &str,
+) -> holdfast_client::Result<()> {
+    match outcome {
+        Ok(_) => trace::fail("not-refused", format_args!("{what} succeeded in place of {code:?}")),
+        Err(error) if error.code() != code => return Err(error),
+        Err(_) => {}
+    }
+    Ok(())
 }
 
 /// All that a topic's first queue holds.

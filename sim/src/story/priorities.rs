@@ -1,10 +1,10 @@
-//! One short-lived topic after another: its messages must come by priority, and its permission must hold.
+//! One short-lived topic after another: its messages must come by priority, and its counts and permission must hold.
 
 use std::time::Duration;
 
 use holdfast_client::{Client, Code, Message, Result, proto::PutTopicRequest};
 
-use super::dawdle;
+use super::{dawdle, refused};
 use crate::trace;
 
 const LAST_QUEUE: u32 = 3;
@@ -23,6 +23,15 @@ async fn try_topic(client: &Client, topic: &str) -> Result<()> {
     let producer = client.producer(topic);
     let priorities: [u32; 8] = std::array::from_fn(|_| rand::random_range(0..6));
     producer.send_all(priorities.map(|it| Message::new("m").priority(it))).await?;
+    let narrower = PutTopicRequest {
+        name: topic.into(),
+        read_queues: Some(1),
+        write_queues: Some(1),
+        ..Default::default()
+    };
+    if priorities.iter().any(|it| *it > 0) {
+        refused(Code::Conflict, client.put_topic(narrower).await, "hiding unread messages")?;
+    }
     let leases = client.receive(topic, topic).wait(Duration::ZERO).await?;
     let got: Vec<_> =
         leases.iter().filter_map(|it| it.message.message.as_ref()?.priority).collect();
@@ -35,14 +44,7 @@ async fn try_topic(client: &Client, topic: &str) -> Result<()> {
 
     let (name, permission) = (topic.into(), Some("closed".into()));
     client.put_topic(PutTopicRequest { name, permission, ..Default::default() }).await?;
-    let sent = producer.send(Message::new("late")).await.map(drop);
-    let received = client.receive("late", topic).wait(Duration::ZERO).await.map(drop);
-    for outcome in [sent, received] {
-        match outcome {
-            Ok(()) => trace::fail("not-refused", format_args!("{topic} is closed, and was used")),
-            Err(error) if error.code() == Code::TopicClosed => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
+    refused(Code::TopicClosed, producer.send(Message::new("late")).await, "a send")?;
+    let received = client.receive("late", topic).wait(Duration::ZERO).await;
+    refused(Code::TopicClosed, received, "a receive")
 }

@@ -7,8 +7,14 @@ use holdfast_jepsen::Audit;
 use tokio::{task::spawn_local, time::sleep};
 
 use super::{
-    check_backs::CheckBacks, dawdle, faults::Nemesis, filters::Filters, key_batches::KeyBatches,
+    check_backs::CheckBacks,
+    dawdle,
+    faults::Nemesis,
+    filters::Filters,
+    key_batches::KeyBatches,
     priorities,
+    push_consumers::PushConsumers,
+    tenants::{self, Tenants},
 };
 use crate::{
     plan::Storms,
@@ -21,10 +27,15 @@ const WARM_UP: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<()> {
     let (addresses, history) = ((1..=nodes).map(client_address), trace::Lines::default());
+    let user = plan.tenants.then(tenants::administrator);
     let mut audit =
-        Audit::new(&control.host, addresses.collect(), &plan.workloads, plan.rate, history)?;
+        Audit::new(&control.host, addresses.collect(), user, &plan.workloads, plan.rate, history)?;
     audit.start().await.context("the cluster did not form")?;
     let client = audit.client().clone();
+    let tenants =
+        if plan.tenants { Some(Tenants::start(control, &client, nodes).await?) } else { None };
+    let push_consumers =
+        if plan.push_consumers { Some(PushConsumers::start(&client).await?) } else { None };
     let filters = if plan.filters { Some(Filters::start(&client).await?) } else { None };
     let check_backs = if plan.check_backs { Some(CheckBacks::start(&client).await?) } else { None };
     let key_batches = if plan.key_batches { Some(KeyBatches::start(&client).await?) } else { None };
@@ -49,6 +60,12 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
         }
         if let Some(key_batches) = key_batches {
             key_batches.finish(&client).await?;
+        }
+        if let Some(push_consumers) = push_consumers {
+            push_consumers.finish().await;
+        }
+        if let Some(tenants) = tenants {
+            tenants.finish().await?;
         }
     }
     trace::count("operations checked", audit.operations() as u64);
