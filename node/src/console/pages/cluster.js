@@ -1,71 +1,95 @@
 // The cluster, as the node that serves this page sees it.
 
-import { get } from "../api.js";
-import { chart } from "../chart.js";
-import { h } from "../dom.js";
-import { bytes, count, duration, rounded, sentence, sum } from "../format.js";
-import { samples } from "../history.js";
-import { badge, card, figures, heading, live, none, table } from "../widgets.js";
+import { bytes, count, duration, rounded, sentence, sum } from "../core/format.js";
+import { chart } from "../ui/chart.js";
+import { h } from "../ui/dom.js";
+import { live } from "../ui/live.js";
+import { column, table } from "../ui/table.js";
+import { badge, bold, card, code, figures, heading, muted, none, note, warning } from "../ui/widgets.js";
 
-export function clusterPage(signal) {
-  return [heading("Cluster"), live(signal, async () => view(await get("v1/cluster")))];
+/** @import { Sample } from "../core/history.js" */
+/** @import { Watch } from "../core/watch.js" */
+/** @import { Child } from "../ui/dom.js" */
+/** @import { Column } from "../ui/table.js" */
+
+/** @param {AbortSignal} signal @param {Watch} watch */
+export function clusterPage(signal, watch) {
+  return [heading("Cluster"), live(signal, watch.cluster, (cluster) => view(cluster, watch))];
 }
 
-function view(cluster) {
+/** @param {Api.Cluster} cluster @param {Watch} watch */
+function view(cluster, { trouble, history }) {
   const { leader, nodes, problems, warnings } = cluster;
-  const [health, tone] =
-    leader === null ? ["No leader", "bad"] : problems.length ? ["Degraded", "warn"] : ["Healthy", "good"];
+  const [status, tone] = trouble
+    ? [trouble.status, "bad"]
+    : problems.length > 0
+      ? ["Degraded", "warn"]
+      : ["Healthy", "good"];
   return [
     figures({
-      Status: h("span", { class: `status ${tone}` }, health),
-      Leader: leader === null ? none() : `Node ${leader}`,
+      Status: h("span", { class: `status ${tone}` }, status),
+      Leader: trouble ? none() : `Node ${leader}`,
       Term: count(cluster.term),
-      "Held pulls": count(sum(nodes, (node) => node.held_pulls)),
-      "Cluster id": cluster.cluster_id === null ? none() : h("code", null, cluster.cluster_id),
+      "Held pulls": trouble ? none() : count(sum(nodes, (node) => node.held_pulls)),
+      "Cluster id": cluster.cluster_id === null ? none() : code(cluster.cluster_id),
     }),
-    problems.length + warnings.length > 0 &&
-      h(
-        "ul",
-        { class: "problems" },
-        [...problems, ...warnings].map((text) => h("li", null, sentence(text))),
-      ),
-    card(null, nodeTable(cluster)),
-    h("div", { class: "charts" }, charts(cluster.node)),
+    h(
+      "div",
+      { class: "stack" },
+      [...problems, ...warnings].map((text) => warning(sentence(text))),
+    ),
+    card(null, nodes.length > 0 ? nodeTable(cluster, !trouble) : note("This node has not joined a cluster yet.")),
+    h("div", { class: "charts" }, charts(history.samples, cluster.node)),
   ];
 }
 
-function nodeTable(cluster) {
-  const ifReachable = (cell) => (node) => (node.reachable ? cell(node) : none());
-  const role = (node) =>
-    node.reachable ? badge(node.role, node.role === "leader" ? "accent" : "") : badge("unreachable", "bad");
+/** @param {Api.Cluster} cluster @param {boolean} isKnown Whether what the node says of the others is current. */
+function nodeTable(cluster, isKnown) {
+  /** @param {(node: Api.Node) => Child} cell @returns {(node: Api.Node) => Child} */
+  const ifHeard = (cell) => (node) => (isKnown && node.reachable ? cell(node) : null);
+  /** @param {Api.Node} node */
+  const role = (node) => {
+    if (!isKnown) return badge("unknown");
+    return node.reachable ? badge(node.role, node.role === "leader" ? "accent" : "") : badge("unreachable", "bad");
+  };
+  /** @type {Column<Api.Node>[]} */
   const columns = [
-    [
-      "Node",
-      (node) => [
-        h("b", null, `Node ${node.id}`),
-        node.id === cluster.node && h("span", { class: "muted" }, " · this one"),
-      ],
-    ],
-    ["Role", role],
-    ["Client address", (node) => node.address || none(), "mono"],
-    ["Peer address", (node) => node.peer_address || none(), "mono"],
-    ["Version", ifReachable((node) => node.version)],
-    ["Replica lag", ifReachable((node) => count(node.lag)), "number"],
-    ["Held pulls", ifReachable((node) => count(node.held_pulls)), "number"],
+    column("Node", (node) => [bold(`Node ${node.id}`), node.id === cluster.node && muted(" · this one")]),
+    column("Role", role),
+    column("Client address", (node) => node.address || null, "mono minor"),
+    column("Peer address", (node) => node.peer_address || null, "mono minor"),
+    column(
+      "Version",
+      ifHeard((node) => node.version),
+      "minor",
+    ),
+    column(
+      "Replica lag",
+      ifHeard((node) => count(node.lag)),
+      "number",
+    ),
+    column(
+      "Held pulls",
+      ifHeard((node) => count(node.held_pulls)),
+      "number minor",
+    ),
   ];
-  return table(columns, cluster.nodes, h("p", { class: "note" }, "This node has not joined a cluster yet."));
+  return table(columns, cluster.nodes);
 }
 
-function charts(node) {
-  const flow = (stored, delivered) => [
-    ["stored", (sample) => sample[stored]],
-    [`read from node ${node}`, (sample) => sample[delivered]],
-  ];
-  const percentiles = (name) => ["p50", "p99"].map((share) => [share, (sample) => sample[name][share]]);
+/** @param {Sample[]} samples @param {number} node */
+function charts(samples, node) {
+  const read = `read from node ${node}`;
   return [
-    chart("Messages a second", samples, flow("stored", "delivered"), rounded),
-    chart("Bytes a second", samples, flow("storedBytes", "deliveredBytes"), bytes, 1024),
-    chart(`Send latency on node ${node}`, samples, percentiles("send"), duration),
-    chart(`Commit to wake on node ${node}`, samples, percentiles("wake"), duration),
+    chart("Messages a second", samples, { stored: (it) => it.stored, [read]: (it) => it.delivered }, rounded),
+    chart(
+      "Bytes a second",
+      samples,
+      { stored: (it) => it.storedBytes, [read]: (it) => it.deliveredBytes },
+      bytes,
+      1024,
+    ),
+    chart(`Send latency on node ${node}`, samples, { p50: (it) => it.send.p50, p99: (it) => it.send.p99 }, duration),
+    chart(`Commit to wake on node ${node}`, samples, { p50: (it) => it.wake.p50, p99: (it) => it.wake.p99 }, duration),
   ];
 }

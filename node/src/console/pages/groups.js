@@ -1,31 +1,66 @@
 // The list of consumer groups.
 
-import { get } from "../api.js";
-import { h } from "../dom.js";
-import { count, sum } from "../format.js";
-import { badge, card, empty, heading, link, none, searchable, table } from "../widgets.js";
+import { get } from "../core/api.js";
+import { count, duration, sum } from "../core/format.js";
+import { Poll } from "../core/poll.js";
+import { NameFilter } from "../ui/form.js";
+import { live } from "../ui/live.js";
+import { column, numberColumn, Sheet, textColumn } from "../ui/table.js";
+import { badge, card, code, empty, heading, link, none, topicLinks } from "../ui/widgets.js";
 
-export const lagOf = (group) => sum(group.topics, (topic) => sum(topic.queues, (queue) => queue.lag));
+/** @import { Column } from "../ui/table.js" */
+
+export const AGE = "Oldest unfinished";
+
+/** @param {Api.Group} group */
 export const unackedOf = (group) => sum(group.topics, (topic) => topic.unacked);
+/** @param {number} seconds */
+export const age = (seconds) => (seconds > 0 ? duration(seconds * 1000) : none());
+/** @param {Api.Group} group */
+export const groupMarks = ({ fifo, paused }) => [fifo && badge("FIFO"), " ", paused && badge("paused", "warn")];
 
+/** @type {Column<Api.Group>[]} */
+const COLUMNS = [
+  textColumn("Group", (group) => group.name, {
+    cell: (group) => [link("groups", group.name), " ", groupMarks(group)],
+    style: "name",
+  }),
+  column("Topics", (group) => topicLinks(group.topics.map(({ topic }) => topic)), "minor wrap"),
+  numberColumn("Members", (group) => group.members.length, { style: "minor" }),
+  numberColumn("Lag", (group) => group.lag),
+  numberColumn(AGE, (group) => group.lag_seconds, { format: age }),
+  numberColumn("Unacked", unackedOf, { style: "minor" }),
+  numberColumn("Dead letters", (group) => group.dead_letters, {
+    format: (letters) => (letters > 0 ? badge(count(letters), "bad") : "0"),
+  }),
+];
+
+/** @param {AbortSignal} signal */
 export function groupsPage(signal) {
-  const { box, list } = searchable(signal, async () => (await get("v1/groups")).groups, view);
-  return [heading("Groups", { actions: box }), list];
-}
-
-function view(groups, search) {
-  const topics = (group) => group.topics.map(({ topic }, n) => [n > 0 && ", ", link("topics", topic)]);
-  const columns = [
-    ["Group", (group) => [link("groups", group.name), " ", group.fifo && badge("FIFO")], "name"],
-    ["Topics", (group) => (group.topics.length > 0 ? topics(group) : none())],
-    ["Members", (group) => count(group.members.length), "number"],
-    ["Lag", (group) => count(lagOf(group)), "number"],
-    ["Unacked", (group) => count(unackedOf(group)), "number"],
-    ["Dead letters", (group) => (group.dead_letters > 0 ? badge(count(group.dead_letters), "bad") : "0"), "number"],
-  ];
-  const hint = [
-    "A group appears with its first consumer: ",
-    h("code", null, "holdfast consume orders --group billing"),
-  ];
-  return card(null, table(columns, groups, search ? empty("No group matches") : empty("No groups yet", hint)));
+  const [filter, sheet] = [new NameFilter(), new Sheet(AGE)];
+  /** @type {Poll<{groups: Api.Group[]}>} */
+  const poll = new Poll(signal, () => get("v1/groups"));
+  const list = live(
+    signal,
+    poll,
+    ({ groups }) => {
+      const nothing = filter.isSet
+        ? empty("No group matches")
+        : empty(
+            "No groups yet",
+            "A group appears with its first consumer: ",
+            code("holdfast consume orders --group billing"),
+          );
+      return card(
+        null,
+        sheet.draw(
+          COLUMNS,
+          groups.filter(({ name }) => filter.admits(name)),
+          nothing,
+        ),
+      );
+    },
+    { filter: filter.element },
+  );
+  return [heading("Groups", { actions: filter.element }), list];
 }

@@ -1,54 +1,98 @@
 // The list of topics.
 
-import { ApiError, call, get, path } from "../api.js";
-import { h } from "../dom.js";
-import { bytes, count, duration, sum } from "../format.js";
-import { ask, button, card, empty, field, heading, link, searchable, table } from "../widgets.js";
+import { change, get, path } from "../core/api.js";
+import { bytes, duration, sum } from "../core/format.js";
+import { parseWhole } from "../core/parse.js";
+import { Poll } from "../core/poll.js";
+import { rightsTo } from "../core/rights.js";
+import { address } from "../core/route.js";
+import { ask } from "../ui/dialog.js";
+import { h, show } from "../ui/dom.js";
+import { field, input, NameFilter } from "../ui/form.js";
+import { live } from "../ui/live.js";
+import { column, numberColumn, Sheet, textColumn } from "../ui/table.js";
+import { badge, button, card, code, empty, heading, link } from "../ui/widgets.js";
 
+/** @import { Column } from "../ui/table.js" */
+
+/** @param {Api.Topic} topic */
 export const messagesIn = (topic) => sum(topic.queues, (queue) => queue.max_offset - queue.min_offset);
 
+/** @param {Api.Topic} topic */
+export const permissionMark = ({ permission }) => permission !== "read-write" && badge(permission, "warn");
+
+/** @param {Api.Topic} topic */
 export function retention({ retention_ms, retention_default, retention_bytes }) {
   const age = retention_ms && duration(retention_ms) + (retention_default ? " and read" : "");
-  const limits = [age, retention_bytes && bytes(retention_bytes)];
-  return limits.filter(Boolean).join(" or ") || "forever";
+  return [age, retention_bytes && bytes(retention_bytes)].filter(Boolean).join(" or ") || "forever";
 }
 
+/** @type {Column<Api.Topic>[]} */
+const COLUMNS = [
+  textColumn("Topic", (topic) => topic.name, {
+    cell: (topic) => [link("topics", topic.name), " ", permissionMark(topic)],
+    style: "name",
+  }),
+  numberColumn("Queues", (topic) => topic.queues.length, { style: "minor" }),
+  numberColumn("Messages", messagesIn),
+  numberColumn("Pending", ({ pending }) => pending.delayed + pending.half, { style: "minor" }),
+  numberColumn("Size", (topic) => topic.stored_bytes, { format: bytes }),
+  column("Retention", retention, "number minor"),
+];
+
+/** @param {AbortSignal} signal */
 export function topicsPage(signal) {
-  const { box, list } = searchable(signal, async () => (await get("v1/topics")).topics, view);
-  return [heading("Topics", { actions: [box, button("New topic", create, "primary")] }), list];
+  const [filter, sheet, creation] = [new NameFilter(), new Sheet("Topic"), h("div")];
+  /** @type {Poll<{topics: Api.Topic[]}>} */
+  const poll = new Poll(signal, () => get("v1/topics"));
+  const rights = new Poll(signal, () => rightsTo({}));
+  rights.watch(signal, () =>
+    show(creation, rights.value?.administer && button("New topic", () => createTopic(), "primary")),
+  );
+  const list = live(
+    signal,
+    poll,
+    ({ topics }) => {
+      const nothing = filter.isSet
+        ? empty("No topic matches")
+        : empty("No topics yet", "A topic appears with its first message: ", code("holdfast produce orders hello"));
+      return card(
+        null,
+        sheet.draw(
+          COLUMNS,
+          topics.filter(({ name }) => filter.admits(name)),
+          nothing,
+        ),
+      );
+    },
+    { filter: filter.element },
+  );
+  return [heading("Topics", { actions: [filter.element, creation] }), list];
 }
 
-function view(topics, search) {
-  const columns = [
-    ["Topic", (topic) => link("topics", topic.name), "name"],
-    ["Queues", (topic) => count(topic.queues.length), "number"],
-    ["Messages", (topic) => count(messagesIn(topic)), "number"],
-    ["Size", (topic) => bytes(topic.stored_bytes), "number"],
-    ["Retention", retention, "number"],
-  ];
-  const hint = ["Create one here, or just send to it: ", h("code", null, "holdfast produce orders hello")];
-  return card(null, table(columns, topics, search ? empty("No topic matches") : empty("No topics yet", hint)));
-}
-
-function create() {
-  const fields = [
-    field("Name", h("input", { name: "name", required: true })),
-    field(
-      "Queues",
-      h("input", { name: "queues", type: "number", value: 4, min: 1, required: true }),
-      "Queues can be added later, but not removed.",
-    ),
-  ];
-  ask("New topic", fields, {
+export function createTopic(suggestion = "") {
+  ask("New topic", {
     label: "Create",
+    content: [
+      field("Name", input("name", { required: true, value: suggestion })),
+      field(
+        "Queues",
+        input("queues", { value: 4, inputmode: "numeric" }),
+        "Queues can be added later, but not removed.",
+      ),
+    ],
     async act({ name, queues }) {
-      // The PUT alone would pass for a creation if the topic existed with as many queues.
+      if (name === "") throw new Error("give a name");
+      /** @type {{topics: Api.Topic[]}} */
       const { topics } = await get("v1/topics");
-      if (topics.some((topic) => topic.name === name.trim())) {
-        throw new ApiError("conflict", `topic ${name.trim()} already exists`);
-      }
-      await call("PUT", path`v1/topics/${name.trim()}`, { queues: Number(queues), create_only: true });
-      location.hash = path`#/topics/${name.trim()}`;
+      // The PUT alone would pass for a creation if the topic existed with as many queues.
+      if (topics.some((topic) => topic.name === name)) throw new Error(`topic ${name} already exists`);
+      await change("PUT", path`v1/topics/${name}`, {
+        queues: parseWhole(queues, "a number of queues"),
+        create_only: true,
+      });
+      location.hash = address("topics", name);
+      return `Created topic ${name}`;
     },
   });
 }
