@@ -25,6 +25,9 @@ tests:
       - { series: 'holdfast_certificate_expiry_timestamp_seconds{job="holdfast", instance="a", certificate="client"}', values: 1296000x30 }
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x30 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 90000-100x30 }
+      - { series: 'holdfast_group_lag_seconds{job="holdfast", instance="a", group="g"}', values: 600x30 }
+      - { series: 'holdfast_group_lag_seconds{job="holdfast", instance="a", group="p"}', values: 3600x30 }
+      - { series: 'holdfast_group_paused{job="holdfast", instance="a", group="p"}', values: 1x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 0x30 }
       - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 7x30 }
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 0x30 }
@@ -58,6 +61,9 @@ tests:
       - { series: 'holdfast_certificate_expiry_timestamp_seconds{job="holdfast", instance="a", certificate="client"}', values: 1123200x30 }
       - { series: 'holdfast_sweep_woken_pulls_total{job="holdfast", instance="a"}', values: 0x10 1x20 }
       - { series: 'holdfast_group_lag{job="holdfast", instance="a", group="g"}', values: 20000+100x30 }
+      - { series: 'holdfast_group_lag_seconds{job="holdfast", instance="a", group="g"}', values: 0+60x30 }
+      - { series: 'holdfast_group_lag_seconds{job="holdfast", instance="a", group="p"}', values: 20000x30 }
+      - { series: 'holdfast_group_paused{job="holdfast", instance="a", group="p"}', values: 1x30 }
       - { series: 'holdfast_group_dead_letters{job="holdfast", instance="a", group="g"}', values: 3x30 }
       - { series: 'holdfast_group_missed_messages_total{job="holdfast", instance="a", group="g"}', values: 0x10 490x20 }
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 1x30 }
@@ -66,4 +72,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 22 }]
+        exp_samples: [{ labels: '{}', value: 24 }]

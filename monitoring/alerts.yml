@@ -95,6 +95,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} is {{ $value }} messages behind, and losing ground."
+      - alert: HoldfastGroupStuck
+        expr: max by (job, group) (holdfast_group_lag_seconds) > 900 unless max by (job, group) (holdfast_group_paused) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} has not finished a message from {{ $value | humanizeDuration }} ago; `holdfast group info` names it."
+      - alert: HoldfastGroupLeftPaused
+        expr: max by (job, group) (holdfast_group_paused) == 1 and max by (job, group) (holdfast_group_lag_seconds) > 14400
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} is paused, with messages that have waited for over four hours."
       - alert: HoldfastDeadLetters
         expr: max by (job, group) (holdfast_group_dead_letters) > 0
         for: 5m

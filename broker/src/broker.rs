@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use tokio::{sync::broadcast, time::Instant};
 
 use crate::{
-    Budget, Cluster, Config, Connection, Credentials, Session, Tab, duties, session::Desk,
+    Budget, Cluster, Config, Connection, Credentials, Listed, Session, Tab, duties, session::Desk,
     shard::Shard,
 };
 
@@ -54,6 +54,11 @@ impl Broker {
             &Connection::new(0, ([127, 0, 0, 1], 0).into()),
             credentials,
         )
+    }
+
+    /// Lists a connection among the clients.
+    pub fn list(&self, connection: &Connection) -> Listed {
+        self.shard.clients.enter(connection.peer, Arc::clone(&connection.activity))
     }
 
     /// The memory that front ends share out among their connections.

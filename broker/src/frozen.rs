@@ -153,7 +153,7 @@ async fn write_groups(broker: &Broker, session: &Session) {
             .unwrap();
         session.settle(&billing, vec![receipt], settlement).await.unwrap();
     }
-    session.replay_dead_letters(&billing, 1).await.unwrap();
+    session.replay_dead_letters(&billing, None, 1).await.unwrap();
 
     let (id, filter) =
         (MemberId::new("worker").unwrap(), FilterText::from(&Filter::sql("a > 1").unwrap()));
@@ -253,15 +253,14 @@ fn format_1_decodes_whole_and_serves() {
         };
         assert_eq!(messages(pull("orders").await.messages), [0, 1, 2, 3].map(order));
         assert_eq!(messages(pull("later").await.messages)[..2], [8, 4].map(order));
+        let by_key = Lookup::new(By::Key("ada".into()), 9);
         assert_eq!(
-            messages(session.find_by_key(&orders, "ada", 9).await.unwrap()),
+            messages(session.find(&orders, &by_key).await.unwrap().items),
             [0, 1, 2, 3].map(order)
         );
         assert_eq!(messages(session.find_by_id(&orders, "order-2", 9).await.unwrap()), [order(2)]);
-        assert_eq!(
-            messages(session.dead_letters(&billing, Offset(0), 9).await.unwrap()),
-            [order(1)]
-        );
+        let letters = session.dead_letters(&billing, Offset(0), 9).await.unwrap();
+        assert_eq!(messages(letters.into_iter().map(|it| it.stored).collect()), [order(1)]);
         // The tables of format 2 are built by its first entry, which this is at the latest.
         session.put_group(&billing, GroupChange::default()).await.unwrap();
         assert!(broker.shard.view().contact(&billing, &orders).is_some());

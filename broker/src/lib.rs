@@ -12,6 +12,7 @@
 mod admission;
 mod broker;
 mod budget;
+mod clients;
 mod config;
 mod credentials;
 mod duties;
@@ -37,6 +38,7 @@ pub use broker::Broker;
 pub use budget::{
     Account, Arrival, Budget, Full, Lane, OpenTab, Room, STEP_BYTES, STEP_TIME, Tab, TooSlow,
 };
+pub use clients::{ClientId, ClientInfo, Introduction, Listed, Rates};
 pub use config::Config;
 pub use credentials::Credentials;
 /// The vocabulary of a session's calls, so that a front end needs this crate alone.
@@ -44,14 +46,20 @@ pub use holdfast_model::*;
 pub use holdfast_queue::{
     Actor, AuditEvent, Change,
     offline::{LostMessages, lost_messages, messages_in, stored_topics},
+    source::Client,
+    tables::Action,
+    trace::{Standing, State, Step},
     view::{Amount, Traffic},
 };
 pub use holdfast_raft::Role;
 pub use machine::offline_machine;
 pub use session::{
-    Assignment, AuditQuery, Backlog, CheckScope, Commit, Delivery, GroupInfo, GroupQueue,
-    GroupTopic, LettersTaken, Loss, Overview, PullRequest, PullStatus, Pulled, ReceiveRequest,
-    Refusal, SeekRequest, SendRequest, Session, Start, TransactionCheck, TransactionChecks, User,
+    Assignment, AuditQuery, Backlog, By, CheckScope, ClientList, Commit, DeadLetter, Delivery,
+    GroupInfo, GroupQueue, GroupTopic, GroupTrace, LeaseCursor, LettersTaken, Lookup, Loss,
+    MessageTrace, Oldest, OpenLease, Overview, Page, PendingKind, PendingMessage, PendingQuery,
+    PullRequest, PullStatus, Pulled, PurgeOutcome, ReceiveRequest, Refusal, Rights, SeekRequest,
+    SendRequest, Session, SkipRequest, Start, TopicUsage, TransactionCheck, TransactionChecks,
+    Usage, User, UserUsage, Wait,
 };
 pub use shard::{Cluster, Node};
 pub use tenants::Connection;

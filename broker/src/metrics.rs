@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc};
 
-use holdfast_model::Stored;
 use holdfast_queue::view::{View, reached::KINDS};
 use holdfast_storage::Latency;
 use parking_lot::RwLock;
@@ -30,9 +29,9 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn count_delivered<'a>(&self, messages: impl ExactSizeIterator<Item = &'a Stored>) {
-        self.delivered_messages.inc_by(messages.len() as u64);
-        self.delivered_bytes.inc_by(messages.map(|stored| stored.message.size() as u64).sum());
+    pub(crate) fn count_delivered(&self, messages: usize, bytes: u64) {
+        self.delivered_messages.inc_by(messages as u64);
+        self.delivered_bytes.inc_by(bytes);
     }
 
     pub(crate) fn count_refusal(&self, quota: &'static str) {

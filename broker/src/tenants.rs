@@ -13,11 +13,14 @@ use std::{
 };
 
 use dashmap::DashMap;
-use holdfast_model::{Code, Result, UserId};
+use holdfast_model::{Code, MemberId, Result, UserId};
 use holdfast_queue::view::reached::Load;
 use parking_lot::Mutex;
 
-use crate::meter::{BURST, Meter};
+use crate::{
+    clients::{Activity, Introduction},
+    meter::{BURST, Meter},
+};
 
 /// Up to this far beyond the burst a sender is slowed, by a late ack. Beyond it, it is refused.
 const MAX_SLOWING: Duration = Duration::from_secs(1);
@@ -124,12 +127,29 @@ pub struct Connection {
     /// Whether the client chose TLS.
     pub tls: bool,
     seats: Arc<Mutex<Vec<(UserId, Counted)>>>,
+    pub(crate) activity: Arc<Activity>,
 }
 
 impl Connection {
     /// One that has just been accepted.
     pub fn new(listener: usize, peer: SocketAddr) -> Self {
-        Self { listener, peer, tls: false, seats: Arc::default() }
+        Self {
+            listener,
+            peer,
+            tls: false,
+            seats: Arc::default(),
+            activity: Arc::new(Activity::new()),
+        }
+    }
+
+    /// Counts a request for the list of clients. The first says what kind of client this is.
+    pub fn count_request(&self, introduce: impl FnOnce() -> Introduction) {
+        self.activity.notes().count_request(introduce);
+    }
+
+    /// Notes the client id that a later request has shown.
+    pub fn name(&self, name: &MemberId) {
+        self.activity.notes().introduction.iter_mut().for_each(|it| it.name = Some(name.clone()));
     }
 
     /// Whether the last secret that was shown here for the user was right.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    AccessKey, Broker, Code, Config, Credentials, Grant, GroupName, Lane, Layout, Message, Offset,
-    Outgoing, PullRequest, QueueId, ReceiveRequest, Right, Secret, SendRequest, Session,
-    Settlement, TopicChange, TopicName,
+    AccessKey, Broker, By, Code, Config, Credentials, Grant, GroupName, Lane, Layout, Lookup,
+    Message, Offset, Outgoing, PullRequest, QueueId, ReceiveRequest, Right, Secret, SendRequest,
+    Session, Settlement, TopicChange, TopicName,
 };
 use holdfast_storage::{DataDir, Options};
 use tempfile::TempDir;
@@ -41,7 +41,12 @@ async fn a_reply_keeps_no_entry_alive() {
     session.send(SendRequest::new(topic(), messages)).await.unwrap();
 
     let leased = session.receive(receive()).await.unwrap().remove(0).stored;
-    let found = session.find_by_key(&topic(), "ada", 2).await.unwrap().remove(0);
+    let found = session
+        .find(&topic(), &Lookup::new(By::Key("ada".into()), 2))
+        .await
+        .unwrap()
+        .items
+        .remove(0);
     for stored in [leased, found] {
         assert_eq!(stored.message.body.try_into_mut().unwrap().capacity(), BODY_BYTES);
     }

@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Where to start: earliest, latest or a time. A group's stored offsets win over this
     #[arg(long, default_value = "earliest", value_name = "POSITION", value_parser = parse::position)]
     from: Position,
+    /// Where to stop: latest, which is the topic's end now, or a time, which may be yet to come
+    #[arg(long, value_name = "POSITION", value_parser = parse::position)]
+    until: Option<Position>,
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
     count: Option<usize>,
@@ -39,18 +42,18 @@ impl Args {
         let (count, json) = (self.count.unwrap_or(usize::MAX), self.connection.json);
         match &self.group {
             None => {
-                follow(
-                    client.follow(&self.topic, self.from, self.filter.into()).await?,
-                    count,
-                    json,
-                )
-                .await
+                let (topic, filter) = (&self.topic, self.filter.into());
+                let messages = match self.until {
+                    Some(until) => client.follow_until(topic, (self.from, until), filter).await?,
+                    None => client.follow(topic, self.from, filter).await?,
+                };
+                follow(messages, count, json).await
             }
             Some(_) if count == 0 => Ok(()),
             Some(group) => {
                 let consumer =
                     client.consumer(group, &self.topic).start(self.from).filter(self.filter.into());
-                consume(consumer, count, json).await
+                consume(self.until.into_iter().fold(consumer, Consumer::until), count, json).await
             }
         }
     }

@@ -1,19 +1,22 @@
 //! `holdfast group dlq`
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use holdfast_broker::limits::REPLAY_MESSAGES;
 use holdfast_client::{
     Client,
-    proto::{DropDeadLettersResponse, ReplayDeadLettersResponse},
+    proto::{
+        DropDeadLettersRequest, DropDeadLettersResponse, ReplayDeadLettersRequest,
+        ReplayDeadLettersResponse,
+    },
 };
 use holdfast_node::json;
 use tokio::time::sleep;
 
 use crate::{
     connection::Connection,
-    output::{self, count, row},
+    output::{self, count, optional, row},
     shell::Confirmation,
 };
 
@@ -40,67 +43,105 @@ pub(crate) enum Verb {
         /// Replay this many a second [default: at full speed]
         #[arg(long, value_name = "N")]
         rate: Option<NonZeroU32>,
-        /// Replay the oldest N [default: all that are there now]
-        #[arg(long, value_name = "N")]
-        count: Option<u64>,
+        #[command(flatten)]
+        choice: Choice,
     },
     /// Give up dead letters. Until they are replayed or dropped, the default retention keeps them
     Drop {
         /// The group
         group: String,
-        /// Drop the oldest N [default: all that are there now]
-        #[arg(long, value_name = "N")]
-        count: Option<u64>,
+        #[command(flatten)]
+        choice: Choice,
         #[command(flatten)]
         confirmation: Confirmation,
     },
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Choice {
+    /// Only the oldest N [default: all that are there now]
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Only those at these offsets, as the list shows them
+    #[arg(
+        long,
+        alias = "offset",
+        value_name = "OFFSET,...",
+        value_delimiter = ',',
+        conflicts_with = "count"
+    )]
+    offsets: Vec<u64>,
+    /// Count them, and leave them there
+    #[arg(long)]
+    dry_run: bool,
+}
+
 impl Verb {
     pub(crate) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+        let report = |(done, verb), dry_run, letters, left| match dry_run {
+            true => format!("dry run: this would {verb} {}\n", count(letters, "dead letter")),
+            false => format!("{done} {}; {left} left\n", count(letters, "dead letter")),
+        };
         match self {
             Self::List { group, offset, max } => {
                 list(client, connection, &group, offset, max).await
             }
-            Self::Replay { group, rate, count: limit } => connection.show(
-                replay(client, &group, rate, limit).await?,
+            Self::Replay { group, rate, choice } => connection.show(
+                replay(client, &group, rate, &choice).await?,
                 json::Replayed::from,
-                |done| {
-                    format!(
-                        "replayed {}; {} left\n",
-                        count(done.replayed.into(), "dead letter"),
-                        done.remaining
-                    )
+                |it| {
+                    report(("replayed", "replay"), choice.dry_run, it.replayed.into(), it.remaining)
                 },
             ),
-            Self::Drop { group, count: limit, confirmation } => connection.show(
-                drop(client, &group, limit, &confirmation).await?,
+            Self::Drop { group, choice, confirmation } => connection.show(
+                drop(client, &group, &choice, &confirmation).await?,
                 json::Dropped::from,
-                |done| {
-                    format!(
-                        "dropped {}; {} left\n",
-                        count(done.dropped, "dead letter"),
-                        done.remaining
-                    )
-                },
+                |it| report(("dropped", "drop"), choice.dry_run, it.dropped, it.remaining),
             ),
         }
     }
 }
 
+/// Fails unless a dead letter waits at each of the offsets. Returns how many those are.
+async fn check_chosen(client: &Client, group: &str, offsets: &[u64]) -> Result<u64> {
+    let chosen = BTreeSet::from_iter(offsets);
+    for &&offset in &chosen {
+        let found = client.dead_letters(group, offset, 1).await?.pop().and_then(|it| it.message);
+        ensure!(
+            found.is_some_and(|letter| letter.offset == offset),
+            "the group {group} has no dead letter at offset {offset}"
+        );
+    }
+    Ok(chosen.len() as u64)
+}
+
 async fn drop(
     client: &Client,
     group: &str,
-    limit: Option<u64>,
+    choice: &Choice,
     confirmation: &Confirmation,
 ) -> Result<DropDeadLettersResponse> {
-    let oldest = client.dead_letters(group, 0, 1).await?.pop().and_then(|letter| letter.message);
-    let Some(oldest) = oldest else { return Ok(DropDeadLettersResponse::default()) };
+    check_chosen(client, group, &choice.offsets).await?;
+    let (offsets, dry_run) = (choice.offsets.clone(), true);
+    let mut request =
+        DropDeadLettersRequest { group: group.into(), before_offset: 0, offsets, dry_run };
+    let mut preview = client.drop_dead_letters_with(request.clone()).await?;
     // Fixed before the question, so that a letter which arrives meanwhile stays.
-    let present = client.group(group).await?.dead_letters;
-    let letters = limit.unwrap_or(present).min(present);
-    confirmation.ask(&format!("drop {} of the group {group}", count(letters, "dead letter")))?;
-    Ok(client.drop_dead_letters(group, oldest.offset + letters).await?)
+    let wanted = choice.count.unwrap_or(u64::MAX).min(preview.remaining);
+    while choice.offsets.is_empty()
+        && preview.dropped < wanted
+        && let Some(next) = client.dead_letters(group, request.before_offset, 1).await?.pop()
+    {
+        // Letters that were chosen before have left gaps.
+        request.before_offset = next.message.unwrap_or_default().offset + wanted - preview.dropped;
+        preview = client.drop_dead_letters_with(request.clone()).await?;
+    }
+    if choice.dry_run || preview.dropped == 0 {
+        return Ok(preview);
+    }
+    let letters = count(preview.dropped, "dead letter");
+    confirmation.ask(&format!("drop {letters} of the group {group}"))?;
+    Ok(client.drop_dead_letters_with(DropDeadLettersRequest { dry_run: false, ..request }).await?)
 }
 
 async fn list(
@@ -120,9 +161,14 @@ async fn list(
     }
     connection.show(letters, json::DeadLetters::from, |letters| {
         let rows = letters.iter().filter_map(|it| {
-            Some([row![it.topic], output::message_row(it.message.as_ref()?)].concat())
+            let letter = it.message.as_ref()?;
+            let origin = it.origin_queue.zip(it.origin_offset);
+            let origin = optional(origin.map(|(queue, offset)| format!("{queue}:{offset}")));
+            let given_up = json::time(letter.stored_at_ms);
+            let fate = row![letter.offset, given_up, it.topic, origin, it.attempts, it.last_error];
+            Some([fate, output::content_row(letter.content())].concat())
         });
-        output::table(&format!("TOPIC {}", output::MESSAGE_HEADER), rows)
+        output::table("OFFSET GIVEN_UP TOPIC QUEUE:OFFSET ATTEMPTS LAST_ERROR TAG KEYS BODY", rows)
     })
 }
 
@@ -130,8 +176,10 @@ async fn replay(
     client: &Client,
     group: &str,
     rate: Option<NonZeroU32>,
-    limit: Option<u64>,
+    choice: &Choice,
 ) -> Result<ReplayDeadLettersResponse> {
+    let chosen = check_chosen(client, group, &choice.offsets).await?;
+    let limit = choice.count.or((chosen > 0).then_some(chosen));
     let mut goal = limit.map_or(u32::MAX, |limit| limit.try_into().unwrap_or(u32::MAX));
     let batch =
         rate.map_or(REPLAY_MESSAGES, |rate| (rate.get() / PACED_CALLS).clamp(1, REPLAY_MESSAGES));
@@ -139,11 +187,20 @@ async fn replay(
         replayed: 0,
         remaining: client.group(group).await?.dead_letters,
     };
+    if choice.dry_run {
+        let replayed = goal.min(total.remaining.try_into().unwrap_or(u32::MAX));
+        return Ok(ReplayDeadLettersResponse {
+            replayed,
+            remaining: total.remaining - u64::from(replayed),
+        });
+    }
     while total.replayed < goal {
         let pace = sleep(
             rate.map_or(Duration::ZERO, |rate| Duration::from_secs(batch.into()) / rate.get()),
         );
-        let done = client.replay_dead_letters(group, batch.min(goal - total.replayed)).await;
+        let (max_messages, offsets) = (batch.min(goal - total.replayed), choice.offsets.clone());
+        let request = ReplayDeadLettersRequest { group: group.into(), max_messages, offsets };
+        let done = client.replay_dead_letters_with(request).await;
         let done = done.with_context(|| {
             format!("stopped after {}", count(total.replayed.into(), "dead letter"))
         })?;

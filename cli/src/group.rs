@@ -3,7 +3,7 @@
 use anyhow::Result;
 use holdfast_client::{
     Client, Position,
-    proto::{Group, GroupInfo, GroupTopic, PutGroupRequest, SeekRequest},
+    proto::{Group, GroupInfo, GroupTopic, PutGroupRequest, SeekRequest, Unfinished},
 };
 use holdfast_node::{json, parse};
 
@@ -12,6 +12,7 @@ use crate::{
     dead_letters, lease,
     output::{self, optional, row},
     shell::Confirmation,
+    standing, unfinished,
 };
 
 #[derive(clap::Args)]
@@ -28,13 +29,23 @@ enum Verb {
     Create(Settings),
     /// List the groups
     List,
-    /// Show a group's settings, members and lag
+    /// Show a group's settings, members and lag, and its oldest unfinished message in each topic
     Info {
         /// The group
         group: String,
     },
     /// Change the settings that are given
     Update(Settings),
+    /// Have the group's consumers wait, as if there were no messages. They keep what they have
+    Pause {
+        /// The group
+        group: String,
+    },
+    /// Let a paused group go on
+    Resume {
+        /// The group
+        group: String,
+    },
     /// Move a group in a topic. It forgets its leases and waiting retries in the queues that move, if those still have the messages
     Seek(Seek),
     /// Delete a group, with its offsets and leases
@@ -46,6 +57,8 @@ enum Verb {
     },
     #[command(flatten)]
     Lease(lease::Verb),
+    #[command(flatten)]
+    Unfinished(unfinished::Verb),
     /// List, replay and drop dead letters
     #[command(subcommand)]
     Dlq(dead_letters::Verb),
@@ -108,6 +121,9 @@ impl Args {
                 let request = PutGroupRequest { must_exist: true, ..settings.into() };
                 show(&connection, client.put_group(request).await?)
             }
+            Verb::Pause { group } => show(&connection, client.set_paused(&group, true).await?),
+            Verb::Resume { group } => show(&connection, client.set_paused(&group, false).await?),
+            Verb::Unfinished(verb) => verb.run(&client, &connection).await,
             Verb::List => {
                 connection.show(client.groups().await?, json::Groups::from, |groups| list(groups))
             }
@@ -171,10 +187,11 @@ impl Seek {
     }
 }
 
-fn settings(group: &Group) -> [Vec<String>; 5] {
+fn settings(group: &Group) -> [Vec<String>; 6] {
     let delays: Vec<_> = group.retry_delays_ms.iter().copied().map(output::duration).collect();
     [
         row!["group", group.name],
+        row!["paused", group.paused],
         row!["fifo", group.fifo],
         row!["max attempts", group.max_attempts],
         row!["retry delays", delays.join(",")],
@@ -183,10 +200,6 @@ fn settings(group: &Group) -> [Vec<String>; 5] {
             if group.max_rate == 0 { "no limit".into() } else { format!("{}/s", group.max_rate) }
         ],
     ]
-}
-
-fn lag(info: &GroupInfo) -> u64 {
-    info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()
 }
 
 fn unacked(info: &GroupInfo) -> u64 {
@@ -200,19 +213,22 @@ fn list(groups: &[GroupInfo]) -> String {
         row![
             name,
             info.members.len(),
-            lag(info),
+            info.lag(),
             unacked(info),
             info.dead_letters,
             info.missed,
-            topics.join(",")
+            topics.join(","),
+            info.lag_ms() / 1000,
+            info.group.as_ref().is_some_and(|group| group.paused)
         ]
     });
-    output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS MISSED TOPICS", rows)
+    output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS MISSED TOPICS LAG_SECONDS PAUSED", rows)
 }
 
 fn describe(info: &GroupInfo) -> String {
     let totals = [
-        row!["lag", lag(info)],
+        row!["lag", info.lag()],
+        row!["lag seconds", info.lag_ms() / 1000],
         row!["unacked", unacked(info)],
         row!["dead letters", info.dead_letters],
         row!["missed", info.missed],
@@ -232,7 +248,7 @@ fn describe(info: &GroupInfo) -> String {
 }
 
 fn describe_topic(
-    GroupTopic { topic, queues, filters, missed, holds_back, .. }: &GroupTopic,
+    GroupTopic { topic, queues, filters, missed, holds_back, lag_ms, oldest, .. }: &GroupTopic,
 ) -> String {
     let rows = queues.iter().map(|it| {
         row![
@@ -248,6 +264,14 @@ fn describe_topic(
     text.extend(filters.iter().map(|filter| output::line(format_args!("filter: {filter}"))));
     if filters.len() > 1 {
         text += "warning: the filters differ, so a message that only some of them match may be skipped\n";
+    }
+    if let Some(Unfinished { id, queue, offset, stored_at_ms, standing, behind }) = oldest {
+        let place = [
+            row!["oldest unfinished", format!("{id} (queue {queue}, offset {offset})")],
+            row!["stored", format!("{} ({} ago)", json::time(*stored_at_ms), output::age(*lag_ms))],
+        ];
+        let lines = place.into_iter().chain(standing.iter().flat_map(standing::lines));
+        text += &output::columns(lines.chain([row!["waiting behind it", behind]]));
     }
     if *missed > 0 {
         text +=

@@ -32,6 +32,9 @@ pub(crate) enum Verb {
         /// In a FIFO group, lease several messages of an order key together, in order
         #[arg(long)]
         batch_keys: bool,
+        /// What traces call this consumer
+        #[arg(long, value_name = "NAME")]
+        member: Option<String>,
     },
     /// Finish leased messages for good
     Ack(Receipts),
@@ -42,6 +45,9 @@ pub(crate) enum Verb {
         /// Deliver them again after this long [default: the group's retry delay]
         #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
         delay: Option<Duration>,
+        /// Why, for traces and dead letters to show
+        #[arg(long, value_name = "TEXT")]
+        error: Option<String>,
     },
     /// Give back leased messages that were not tried, without counting an attempt
     Release {
@@ -79,18 +85,21 @@ pub(crate) struct Receipts {
 impl Verb {
     pub(crate) async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let results = match self {
-            Self::Receive { group, topic, time, batch, filter, batch_keys } => {
+            Self::Receive { group, topic, time, batch, filter, batch_keys, member } => {
                 let receive = client
                     .receive(&group, &topic)
                     .lease(time.lease)
+                    .member(member.unwrap_or_default())
                     .wait(batch.wait)
                     .max(batch.max);
                 let receive = if batch_keys { receive.batch_keys() } else { receive };
                 return show_leases(connection, receive.filter(filter.into()).await?);
             }
             Self::Ack(receipts) => client.ack(&receipts.group, receipts.list).await?,
-            Self::Nack { receipts, delay } => {
-                client.nack(&receipts.group, receipts.list, delay).await?
+            Self::Nack { receipts, delay, error } => {
+                client
+                    .nack_because(&receipts.group, receipts.list, delay, &error.unwrap_or_default())
+                    .await?
             }
             Self::Release { receipts, delay } => {
                 client.release(&receipts.group, receipts.list, delay).await?

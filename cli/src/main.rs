@@ -5,6 +5,7 @@ mod allocator;
 mod audit;
 mod backup;
 mod bench;
+mod clients;
 mod cluster;
 mod connection;
 mod consume;
@@ -18,12 +19,18 @@ mod manual;
 mod message;
 mod offline;
 mod output;
+mod pending;
 mod produce;
 mod pull;
+mod purge;
 mod salvage;
 mod serve;
 mod shell;
+mod standing;
 mod topic;
+mod trace;
+mod unfinished;
+mod usage;
 mod user;
 
 use std::process::ExitCode;
@@ -40,7 +47,7 @@ enum Command {
     Serve(holdfast_node::config::Args),
     /// Run three local nodes until Ctrl-C
     Dev(dev::Args),
-    /// Create, list, change and delete topics
+    /// Create, list, change, purge and delete topics
     Topic(topic::Args),
     /// Send a message, or each line of standard input
     Produce(produce::Args),
@@ -48,12 +55,16 @@ enum Command {
     Pull(pull::Args),
     /// Print a topic's messages as they come
     Consume(consume::Args),
-    /// Find messages, recall delayed ones, and end transactions
+    /// Find and trace messages, list pending ones, recall them, and end transactions
     Message(message::Args),
     /// Manage consumer groups, their leases and their dead letters
     Group(group::Args),
     /// Show the cluster, and change its nodes and leader
     Cluster(cluster::Args),
+    /// List who is connected, and close a connection
+    Client(clients::Args),
+    /// Show what fills the disks, by topic and by user
+    Usage(usage::Args),
     /// Manage users, their rights and their quotas
     User(user::Args),
     /// List who changed what, newest first
@@ -90,6 +101,8 @@ fn main() -> ExitCode {
         Command::Message(args) => block_on(args.run()),
         Command::Group(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
+        Command::Client(args) => block_on(args.run()),
+        Command::Usage(args) => block_on(args.run()),
         Command::User(args) => block_on(args.run()),
         Command::Audit(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),

@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::Result;
-use holdfast_client::StoredMessage;
+use bytesize::ByteSize;
+use holdfast_client::{StoredMessage, proto::Message};
 use holdfast_node::json;
 use tabwriter::TabWriter;
 
@@ -97,7 +98,12 @@ pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 pub(crate) const MESSAGE_HEADER: &str = "QUEUE OFFSET STORED TAG KEYS BODY";
 
 pub(crate) fn message_row(message: &StoredMessage) -> Vec<String> {
-    let content = message.content();
+    let stored = json::time(message.stored_at_ms);
+    [row![message.queue, message.offset, stored], content_row(message.content())].concat()
+}
+
+/// The last three columns of that.
+pub(crate) fn content_row(content: &Message) -> Vec<String> {
     let body = match std::str::from_utf8(&content.body) {
         Ok(text) => match text.char_indices().nth(BODY_CHARS) {
             Some((end, _)) => format!("{}… ({} bytes)", &text[..end], text.len()),
@@ -105,14 +111,7 @@ pub(crate) fn message_row(message: &StoredMessage) -> Vec<String> {
         },
         Err(_) => format!("({} binary bytes)", content.body.len()),
     };
-    row![
-        message.queue,
-        message.offset,
-        json::time(message.stored_at_ms),
-        content.tag,
-        content.keys.join(","),
-        body
-    ]
+    row![content.tag, content.keys.join(","), body]
 }
 
 pub(crate) fn optional(value: Option<impl Display>) -> String {
@@ -121,6 +120,22 @@ pub(crate) fn optional(value: Option<impl Display>) -> String {
 
 pub(crate) fn duration(millis: u64) -> String {
     humantime::format_duration(Duration::from_millis(millis)).to_string().replace(' ', "")
+}
+
+/// To the second, unless it is less.
+pub(crate) fn age(millis: u64) -> String {
+    duration(if millis < 1000 { millis } else { millis / 1000 * 1000 })
+}
+
+/// Bytes, which may be a rate.
+#[expect(clippy::cast_possible_truncation, reason = "it is only shown")]
+pub(crate) fn size(bytes: f64) -> ByteSize {
+    ByteSize(bytes.round() as u64)
+}
+
+/// Says how to go on, if a list was cut short.
+pub(crate) fn note_more(next: Option<&String>) {
+    next.inspect(|next| note(format_args!("there may be more: add --after {next}")));
 }
 
 /// `1 message`, `2 messages`.

@@ -13,6 +13,7 @@ use holdfast_node::{json, parse};
 use crate::{
     connection::Connection,
     output::{self, row},
+    purge,
     shell::Confirmation,
 };
 
@@ -42,6 +43,8 @@ enum Verb {
         #[command(flatten)]
         confirmation: Confirmation,
     },
+    /// Delete a topic's messages, read or not, with their leases and retries. Undecided transactions stay
+    Purge(purge::Args),
     /// Delete a topic and its messages
     Delete {
         /// The topic
@@ -131,6 +134,7 @@ impl Args {
                 update(&client, settings.into(), &confirmation).await?
             }
             Verb::Info { topic } => client.topic(&topic).await?,
+            Verb::Purge(purge) => return purge.run(&client, &connection).await,
             Verb::List => {
                 return connection
                     .show(client.topics().await?, json::Topics::from, |topics| list(topics));

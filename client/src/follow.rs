@@ -1,7 +1,6 @@
 //! A stream over all queues of a topic.
 
 use std::{
-    convert::Infallible,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -12,7 +11,12 @@ use futures::{Stream, future::try_join_all};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Client, Filter, Position, Result, StoredMessage, call::persist, pull::resume_after};
+use crate::{
+    Client, Filter, Position, Result, StoredMessage,
+    call::persist,
+    pull::resume_after,
+    until::{self, Until},
+};
 
 const PULL_MESSAGES: u32 = 1024;
 const NEW_QUEUES_EVERY: Duration = Duration::from_secs(2);
@@ -32,15 +36,35 @@ impl Client {
     /// The stream waits out any outage. It ends only after an error that waiting cannot mend, such
     /// as the deletion of the topic.
     pub async fn follow(&self, topic: &str, from: Position, filter: Filter) -> Result<Follow> {
+        self.start_following(topic, (from, None), filter).await
+    }
+
+    /// [`follow`](Self::follow), up to what is the topic's end now, or up to a time, which may be yet to come.
+    pub async fn follow_until(
+        &self,
+        topic: &str,
+        (from, until): (Position, Position),
+        filter: Filter,
+    ) -> Result<Follow> {
+        self.start_following(topic, (from, Some(Until::new(until))), filter).await
+    }
+
+    pub(crate) async fn start_following(
+        &self,
+        topic: &str,
+        (from, until): (Position, Option<Until>),
+        filter: Filter,
+    ) -> Result<Follow> {
         let queues = self.topic(topic).await?.queues;
         let starts =
             try_join_all(queues.iter().map(|queue| self.find_offset(topic, queue.queue, from)))
                 .await?;
         let (output, batches) = mpsc::channel(1);
-        let reader = Reader { client: self.clone(), topic: topic.into(), filter, output };
+        let reader = Reader { client: self.clone(), topic: topic.into(), filter, until, output };
         let reader = tokio::spawn(async move {
-            let Err(error) = reader.read_topic(starts).await;
-            let _ = reader.output.send(Err(error)).await;
+            if let Err(error) = reader.read_topic(starts).await {
+                let _ = reader.output.send(Err(error)).await;
+            }
         });
         Ok(Follow {
             batches,
@@ -72,34 +96,42 @@ struct Reader {
     client: Client,
     topic: String,
     filter: Filter,
+    until: Option<Until>,
     output: mpsc::Sender<Result<Vec<StoredMessage>>>,
 }
 
 impl Reader {
-    async fn read_topic(&self, starts: Vec<u64>) -> Result<Infallible> {
-        let mut queues = JoinSet::new();
+    async fn read_topic(&self, starts: Vec<u64>) -> Result<()> {
+        let (mut queues, mut known) = (JoinSet::new(), starts.len());
         for (queue, offset) in (0..).zip(starts) {
             queues.spawn(self.clone().read_queue(queue, offset));
         }
         loop {
-            if let Ok(Some(Ok(failure))) = timeout(NEW_QUEUES_EVERY, queues.join_next()).await {
-                return failure;
+            if let Ok(Some(Ok(ended))) = timeout(NEW_QUEUES_EVERY, queues.join_next()).await {
+                ended?;
+                if !queues.is_empty() {
+                    continue;
+                }
             }
             let topic = persist(|| self.client.topic(&self.topic)).await?;
-            for added in topic.queues.iter().skip(queues.len()) {
+            for added in topic.queues.iter().skip(known) {
                 queues.spawn(self.clone().read_queue(added.queue, added.min_offset));
+                known += 1;
+            }
+            if queues.is_empty() {
+                return Ok(());
             }
         }
     }
 
-    async fn read_queue(self, queue: u32, mut offset: u64) -> Result<Infallible> {
+    async fn read_queue(self, queue: u32, mut offset: u64) -> Result<()> {
         loop {
             let pull = self
                 .client
                 .pull(&self.topic, queue, offset)
                 .max(PULL_MESSAGES)
                 .filter(self.filter.clone());
-            let reply = persist(|| pull.clone().into_future()).await?;
+            let Some(reply) = until::pull(pull, self.until.as_ref()).await? else { return Ok(()) };
             offset = resume_after(offset, &reply);
             if !reply.messages.is_empty() {
                 // This fails only once the stream is dropped, which also ends this task.

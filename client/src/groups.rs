@@ -17,6 +17,13 @@ impl Client {
         rpc!(self, Idempotent, groups.put_group(request))
     }
 
+    /// Has a group's pulls and receives wait as if there were no messages, or go on again.
+    pub async fn set_paused(&self, group: &str, paused: bool) -> Result<Group> {
+        let (name, paused) = (group.into(), Some(paused));
+        self.put_group(PutGroupRequest { name, paused, must_exist: true, ..Default::default() })
+            .await
+    }
+
     /// A group's settings, members and lag.
     pub async fn group(&self, name: &str) -> Result<GroupInfo> {
         rpc!(self, Read, groups.get_group(GetGroupRequest { name: name.into() }))
@@ -96,7 +103,19 @@ impl Client {
         group: &str,
         max: u32,
     ) -> Result<ReplayDeadLettersResponse> {
-        let request = ReplayDeadLettersRequest { group: group.into(), max_messages: max };
+        let request = ReplayDeadLettersRequest {
+            group: group.into(),
+            max_messages: max,
+            offsets: Vec::new(),
+        };
+        self.replay_dead_letters_with(request).await
+    }
+
+    /// [`Client::replay_dead_letters`], for chosen ones.
+    pub async fn replay_dead_letters_with(
+        &self,
+        request: ReplayDeadLettersRequest,
+    ) -> Result<ReplayDeadLettersResponse> {
         rpc!(self, Once, groups.replay_dead_letters(request))
     }
 
@@ -106,7 +125,16 @@ impl Client {
         group: &str,
         before_offset: u64,
     ) -> Result<DropDeadLettersResponse> {
-        let request = DropDeadLettersRequest { group: group.into(), before_offset };
+        let request =
+            DropDeadLettersRequest { group: group.into(), before_offset, ..Default::default() };
+        self.drop_dead_letters_with(request).await
+    }
+
+    /// [`Client::drop_dead_letters`], for chosen ones or as a dry run.
+    pub async fn drop_dead_letters_with(
+        &self,
+        request: DropDeadLettersRequest,
+    ) -> Result<DropDeadLettersResponse> {
         rpc!(self, Idempotent, groups.drop_dead_letters(request))
     }
 }

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use holdfast_model::limits::{DEFAULT_WAIT, millis};
+use holdfast_model::{
+    abridged,
+    limits::{DEFAULT_WAIT, STEP_TEXT_BYTES, millis},
+};
 
 use crate::{
     Client, Filter, Position, Result, StoredMessage,
@@ -73,8 +76,19 @@ impl Client {
         receipts: impl IntoIterator<Item: AsRef<str>>,
         delay: Option<Duration>,
     ) -> Result<Vec<Result<()>>> {
-        self.settle(group, owned(receipts), Action::Nack(Nack { delay_ms: delay.map(millis) }))
-            .await
+        self.nack_because(group, owned(receipts), delay, "").await
+    }
+
+    /// [`nack`](Self::nack), with an error for traces and dead letters to show.
+    pub async fn nack_because(
+        &self,
+        group: &str,
+        receipts: impl IntoIterator<Item: AsRef<str>>,
+        delay: Option<Duration>,
+        error: &str,
+    ) -> Result<Vec<Result<()>>> {
+        let nack = Nack { delay_ms: delay.map(millis), error: abridged(error, STEP_TEXT_BYTES) };
+        self.settle(group, owned(receipts), Action::Nack(nack)).await
     }
 
     /// Keeps leased messages for `lease` from now.
@@ -156,6 +170,12 @@ impl Receive {
     /// at the first that fails: the rest come again behind it.
     pub fn batch_keys(mut self) -> Self {
         self.request.batch_keys = true;
+        self
+    }
+
+    /// What traces call this consumer.
+    pub fn member(mut self, name: impl Into<String>) -> Self {
+        self.request.member = name.into();
         self
     }
 

@@ -30,6 +30,7 @@ mod error;
 mod follow;
 mod groups;
 mod health;
+mod inspection;
 mod lease;
 mod message;
 mod nodes;
@@ -37,6 +38,7 @@ mod producer;
 mod pull;
 mod transaction;
 mod transport;
+mod until;
 mod users;
 
 pub use backup::Backup;

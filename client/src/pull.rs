@@ -9,7 +9,7 @@ use crate::{
     Client, Filter, Position, PullResponse, Result, StoredMessage,
     call::{Effect, rpc},
     proto::{
-        FindMessagesRequest, FindOffsetRequest, PullRequest, RidingCommit,
+        FindMessagesRequest, FindMessagesResponse, FindOffsetRequest, PullRequest, RidingCommit,
         find_messages_request::By,
     },
 };
@@ -53,12 +53,25 @@ impl Client {
     }
 
     async fn find(&self, topic: &str, by: By, max_messages: u32) -> Result<Vec<StoredMessage>> {
-        let request = FindMessagesRequest { topic: topic.into(), by: Some(by), max_messages };
-        Ok(rpc!(self, Read, messaging.find_messages(request))?.messages)
+        let (topic, by) = (topic.into(), Some(by));
+        let request = FindMessagesRequest { topic, by, max_messages, ..Default::default() };
+        Ok(self.find_messages(request).await?.messages)
+    }
+
+    /// Any page of the messages that have an id or a key, in either order.
+    pub async fn find_messages(
+        &self,
+        request: FindMessagesRequest,
+    ) -> Result<FindMessagesResponse> {
+        rpc!(self, Read, messaging.find_messages(request))
     }
 }
 
 impl Pull {
+    pub(crate) fn place(&self) -> (&Client, &str, u32, u64) {
+        (&self.client, &self.request.topic, self.request.queue, self.request.offset)
+    }
+
     /// The most messages to return. The default is 32.
     pub fn max(mut self, messages: u32) -> Self {
         self.request.max_messages = messages;
@@ -76,7 +89,13 @@ impl Pull {
         self
     }
 
-    /// Counts the messages against a group's `max_rate`.
+    /// Stops before this offset. From there on it answers at once.
+    pub fn before(mut self, offset: u64) -> Self {
+        self.request.before_offset = Some(offset);
+        self
+    }
+
+    /// Counts the messages against a group's `max_rate`, and waits while the group is paused.
     pub fn group(mut self, group: &str) -> Self {
         self.request.group = Some(group.into());
         self

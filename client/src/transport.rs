@@ -94,6 +94,8 @@ impl Node {
             .ok_or_else(|| {
                 Error::new(Code::InvalidArgument, format!("{address:?} is not host:port"))
             })?
+            .user_agent(concat!("holdfast-client/", env!("CARGO_PKG_VERSION")))
+            .expect("it is ASCII")
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE)

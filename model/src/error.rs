@@ -124,3 +124,11 @@ pub fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(140)];
     if shown.len() < text.len() { format!("{shown:?}...") } else { format!("{shown:?}") }
 }
+
+/// The text, cut to about `bytes`.
+pub fn abridged(text: &str, bytes: usize) -> String {
+    match text.len() > bytes {
+        true => format!("{}…", &text[..text.floor_char_boundary(bytes)]),
+        false => text.to_owned(),
+    }
+}

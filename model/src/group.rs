@@ -8,7 +8,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Existence, Filter, MemberId, Offset, QueueId, Result, TopicName, limits};
+use crate::{
+    Code, Existence, Filter, MemberId, Message, Offset, QueueId, Result, TopicName, abridged,
+    limits,
+};
 
 /// How a group delivers and retries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +26,8 @@ pub struct GroupSettings {
     pub max_rate: u64,
     /// The topics that a consumer who leaves the choice to the broker is told to receive from, rather than pull.
     pub leased_topics: BTreeSet<TopicName>,
+    /// Its pulls and receives wait, as if there were no messages.
+    pub paused: bool,
 }
 
 impl Default for GroupSettings {
@@ -33,6 +38,7 @@ impl Default for GroupSettings {
             retry_delays_ms: limits::DELAY_LADDER_SECONDS.map(|seconds| seconds * 1000).into(),
             max_rate: 0,
             leased_topics: BTreeSet::new(),
+            paused: false,
         }
     }
 }
@@ -55,6 +61,7 @@ pub struct GroupChange {
     pub existence: Existence,
     /// A topic, and whether it is to be among the `leased_topics`.
     pub leased_topic: Option<(TopicName, bool)>,
+    pub paused: Option<bool>,
 }
 
 impl GroupChange {
@@ -92,6 +99,7 @@ impl GroupChange {
             retry_delays_ms: self.retry_delays_ms.unwrap_or(old.retry_delays_ms),
             max_rate: self.max_rate.unwrap_or(old.max_rate),
             leased_topics,
+            paused: self.paused.unwrap_or(old.paused),
         }
     }
 }
@@ -144,13 +152,14 @@ impl FilterText {
         if self.sql { Filter::sql(&self.text) } else { Filter::tags(&self.text) }
     }
 
+    /// Whether it is sure to pass over a message. One that was cut is sure of nothing.
+    pub fn rejects(&self, message: &Message) -> bool {
+        !self.text.ends_with('…') && self.compile().is_ok_and(|filter| !filter.matches(message))
+    }
+
     /// Cut to about `bytes`, for showing. What is cut no longer equals any filter in use.
-    pub fn abridged(mut self, bytes: usize) -> Self {
-        if self.text.len() > bytes {
-            self.text.truncate(self.text.floor_char_boundary(bytes));
-            self.text.push('…');
-        }
-        self
+    pub fn abridged(self, bytes: usize) -> Self {
+        Self { text: abridged(&self.text, bytes), ..self }
     }
 }
 
@@ -200,6 +209,14 @@ pub struct Member {
 impl Member {
     /// The attribute in which the broker notes whose member it is.
     pub const USER: &str = "user";
+
+    /// The attribute of a classic consumer that says whether it shares its group's messages, and the value if not.
+    pub const BROADCAST: (&str, &str) = ("messageModel", "BROADCASTING");
+
+    /// Whether it keeps a place of its own.
+    pub fn broadcasts(&self) -> bool {
+        self.attributes.get(Self::BROADCAST.0).is_some_and(|it| it == Self::BROADCAST.1)
+    }
 
     /// Whose it is, if users are told apart.
     pub fn user(&self) -> Option<&str> {

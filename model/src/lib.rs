@@ -15,7 +15,7 @@ mod name;
 mod topic;
 
 pub use access::{Grant, Need, Quota, QuotaChange, Right, Secret};
-pub use error::{Code, Error, Result, quoted};
+pub use error::{Code, Error, Result, abridged, quoted};
 pub use filter::Filter;
 pub use group::{
     Assigned, Fence, FilterText, GroupChange, GroupSettings, Member, Move, Protocol, Settlement,
@@ -30,4 +30,4 @@ pub use message::{
     Message, Outcome, Outgoing, Position, Repeats, Sent, Sequence, Stored, Visibility,
 };
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
-pub use topic::{Existence, Layout, Pendings, Permission, Retention, Topic, TopicChange};
+pub use topic::{Existence, Layout, Pendings, Permission, Purged, Retention, Topic, TopicChange};

@@ -42,6 +42,14 @@ pub const RETRY_DELAYS: usize = 64;
 pub const KEY_BATCH: usize = 256;
 /// The dead letters replayed in one call, so that one apply stays short.
 pub const REPLAY_MESSAGES: u32 = 1024;
+/// Gaps among a group's dead letters, which replaying or dropping chosen ones leaves.
+pub const LETTER_GAPS: usize = 1024;
+/// Messages in one page of traces, leases or pending messages.
+pub const PAGE_MESSAGES: usize = 256;
+/// What is kept of a filter or a list that is only shown.
+pub const REMARK_BYTES: usize = 1024;
+/// What a trace keeps of a consumer's error, and the longest name that it keeps. It may do so for each message.
+pub const STEP_TEXT_BYTES: usize = 256;
 /// The text of a filter.
 pub const FILTER_BYTES: usize = 64 << 10;
 /// Nesting in a SQL filter.

@@ -41,6 +41,19 @@ impl Message {
     /// The attribute that holds the priority, under RocketMQ's name for it.
     pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 
+    /// The attribute in which a retry's copy holds the locator of the message that first failed.
+    const FIRST_FAILED: &str = "first_failed";
+
+    /// Makes it a copy that stands for the message with this locator.
+    pub fn set_first_failed(&mut self, first: Locator) {
+        self.attributes.insert(Self::FIRST_FAILED.into(), first.to_i64().to_string());
+    }
+
+    /// The message that it stands for, if it is a retry's copy.
+    pub fn first_failed(&self) -> Option<Locator> {
+        Locator::from_i64(self.attributes.get(Self::FIRST_FAILED)?.parse().ok()?)
+    }
+
     /// The higher, the sooner it is received.
     pub fn priority(&self) -> Option<u32> {
         self.attributes.get(Self::PRIORITY)?.parse().ok()

@@ -4,7 +4,7 @@ use std::{fmt, ops::Range, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Error, Offset, Result, TopicName, limits, quoted};
+use crate::{Code, Error, Offset, Result, TopicId, TopicName, limits, quoted};
 
 /// For how long a topic keeps its messages, counting only the time for which the cluster runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +170,8 @@ impl TopicChange {
 pub struct Topic {
     /// Its name.
     pub name: TopicName,
+    /// Another one for a topic that is made anew under this name.
+    pub id: TopicId,
     /// For each queue, from the oldest offset kept to the next one to be written.
     pub queues: Vec<Range<Offset>>,
     /// How they are used.
@@ -188,6 +190,17 @@ pub struct Topic {
     pub stored_bytes: u64,
     /// The messages that have no offset yet.
     pub pending: Pendings,
+}
+
+/// What a purge deletes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Purged {
+    /// From the queues.
+    pub messages: u64,
+    /// Those that wait for their time.
+    pub delayed: u64,
+    /// The leases and waiting retries that end, over all groups.
+    pub unacked: u64,
 }
 
 /// A topic's messages that have no offset yet. The order of the fields is the on-disk format.

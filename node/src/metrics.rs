@@ -1,8 +1,8 @@
 //! The metrics of the client ports, and the text that a scrape gets.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, sync::atomic::AtomicU64};
 
-use holdfast_broker::{Backlog, Broker, Role};
+use holdfast_broker::{Backlog, Broker, Role, TopicUsage, Usage, UserUsage};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::Response;
 use prometheus_client::{
@@ -16,6 +16,10 @@ use crate::native::role_name;
 pub(crate) const PREFIX: &str = "holdfast";
 /// Beyond this many, the groups with the least backlog get no series.
 const GROUPS_SHOWN: usize = 1000;
+/// Of each figure for topics or users, the largest this many get a series, and the rest share one.
+const LARGEST_SHOWN: usize = 100;
+/// No name has brackets.
+const THE_REST: &str = "(others)";
 
 pub(crate) type Causes = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -62,6 +66,7 @@ pub(crate) fn encode(
     lasting: &Registry,
     broker: &Broker,
     mut backlogs: Vec<Backlog>,
+    usage: &Usage,
 ) -> Result<String, fmt::Error> {
     let mut present = Registry::with_prefix(PREFIX);
     let mut gauges = |name, help, label: &'static str, values: Vec<(String, u64)>| {
@@ -102,13 +107,32 @@ pub(crate) fn encode(
 
     // Names of groups need no escaping: they have no quote, backslash or line break.
     backlogs.sort_by_key(|it| {
-        Reverse((it.missed > 0 || it.topics_held_back > 0, it.lag.saturating_add(it.dead_letters)))
+        let is_ailing = it.missed > 0 || it.topics_held_back > 0;
+        Reverse((is_ailing, it.lag_ms / 60_000, it.lag.saturating_add(it.dead_letters)))
     });
     backlogs.truncate(GROUPS_SHOWN);
     let by_group = |value: fn(&Backlog) -> u64| -> Vec<_> {
         backlogs.iter().map(|it| (it.group.to_string(), value(it))).collect()
     };
-    gauges("group_lag", "Messages that a group has yet to take", "group", by_group(|it| it.lag));
+    gauges(
+        "group_lag",
+        "Messages that a group has yet to be given",
+        "group",
+        by_group(|it| it.lag),
+    );
+    gauges(
+        "group_lag_seconds",
+        "The age of the oldest message that a group has not finished",
+        "group",
+        by_group(|it| it.lag_ms / 1000),
+    );
+    gauges(
+        "group_unacked",
+        "Messages that a group has taken and not finished",
+        "group",
+        by_group(|it| it.unacked),
+    );
+    gauges("group_paused", "1 while a group is paused", "group", by_group(|it| it.paused.into()));
     gauges(
         "group_dead_letters",
         "A group's dead letters that have not been replayed or dropped",
@@ -131,8 +155,45 @@ pub(crate) fn encode(
         missed,
     );
 
+    register_usage(&mut present, usage);
+
     let mut scrape = String::new();
     text::encode_registry(&mut scrape, lasting)?;
     text::encode(&mut scrape, &present)?;
     Ok(scrape)
+}
+
+fn register_usage(registry: &mut Registry, Usage { topics, users }: &Usage) {
+    let mut gauges = |label: &'static str, name, help, mut values: Vec<(&str, f64)>| {
+        values.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+        for (rank, (key, value)) in values.into_iter().enumerate() {
+            let key = if rank < LARGEST_SHOWN { key } else { THE_REST };
+            family.get_or_create(&[(label, key.into())]).inc_by(value);
+        }
+        registry.register(format!("{label}_{name}"), help, family);
+    };
+    let (messages, bytes) =
+        ("Messages stored in a second, lately", "Bytes stored in a second, lately");
+    let by_topic = |value: fn(&TopicUsage) -> f64| {
+        topics.iter().map(|it| (it.topic.as_str(), value(it))).collect()
+    };
+    gauges("topic", "stored_bytes", "What a topic keeps", by_topic(|it| it.stored_bytes as f64));
+    let help = "The part that is delayed and half messages";
+    gauges("topic", "pending_bytes", help, by_topic(|it| it.pending_bytes as f64));
+    let help = "The part that is past its age, and kept for a group";
+    gauges("topic", "held_back_bytes", help, by_topic(|it| it.held_back_bytes as f64));
+    gauges("topic", "messages_per_second", messages, by_topic(|it| it.lately.rates().0));
+    gauges("topic", "bytes_per_second", bytes, by_topic(|it| it.lately.rates().1));
+    let by_user = |value: fn(&UserUsage) -> f64| {
+        users.iter().map(|it| (it.user.as_str(), value(it))).collect()
+    };
+    gauges(
+        "user",
+        "stored_bytes",
+        "What a user's messages take",
+        by_user(|it| it.stored_bytes as f64),
+    );
+    gauges("user", "messages_per_second", messages, by_user(|it| it.lately.rates().0));
+    gauges("user", "bytes_per_second", bytes, by_user(|it| it.lately.rates().1));
 }

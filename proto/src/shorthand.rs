@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::v1::{
-    Filter, Message, Position, SendResult, StoredMessage, filter, position, send_result,
+    Filter, GroupInfo, Message, Position, SendResult, StoredMessage, filter, position, send_result,
 };
 
 impl Filter {
@@ -74,5 +74,17 @@ impl SendResult {
             Some(send_result::Outcome::TransactionId(id)) => Some(id),
             _ => None,
         }
+    }
+}
+
+impl GroupInfo {
+    /// The messages that it has yet to be given, over all its topics.
+    pub fn lag(&self) -> u64 {
+        self.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()
+    }
+
+    /// The age of the oldest message that it has not finished.
+    pub fn lag_ms(&self) -> u64 {
+        self.topics.iter().map(|topic| topic.lag_ms).max().unwrap_or(0)
     }
 }

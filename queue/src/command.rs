@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use holdfast_model::{
     AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, LedgerId, Locator,
-    Member, MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result, Secret,
-    Sequence, Settlement, Sought, TopicChange, TopicId, TopicName, UserId,
+    Member, MemberId, Offset, Purged, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result,
+    Secret, Sequence, Settlement, Sought, TopicChange, TopicId, TopicName, UserId,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Change, format1,
+    source::Source,
     tables::{Leasable, Placement, RefusalRow},
 };
 
@@ -96,7 +97,7 @@ pub enum Command {
         attempts: u32,
     },
     /// Takes the dead letters from `from` on, one for each item.
-    Replay {
+    ReplayOfFormat1 {
         group: GroupName,
         from: Offset,
         letters: Vec<Option<Requeue>>,
@@ -136,10 +137,9 @@ pub enum Command {
         group: GroupName,
         refusal: RefusalRow,
     },
-    /// Gives up the dead letters before `until`.
     DropLetters {
         group: GroupName,
-        until: Offset,
+        offsets: Vec<Range<Offset>>,
     },
 
     // More of the leader's duties.
@@ -168,16 +168,93 @@ pub enum Command {
     LeaseKeyBatches(Lease),
     /// Changes nothing: every node hands it to its front ends.
     Relay(Vec<u8>),
+
+    /// A command whose client shows in traces.
+    From(Source, Box<Command>),
+    /// A send to a group's own topic, with what each of its messages is a copy of.
+    Copies(Vec<Option<Failure>>, Box<Command>),
+    /// A letter without an origin has been sent to the retry topic already.
+    Replay {
+        group: GroupName,
+        letters: Vec<(Offset, Option<Requeue>)>,
+    },
+    Skip(Skip),
+    Purge(Purge),
 }
 
 impl Command {
     /// Without the wrappers that say whose it is.
     pub fn bare(&self) -> &Self {
+        self.wrapped().map_or(self, Self::bare)
+    }
+
+    pub fn source(&self) -> Option<&Source> {
         match self {
-            Self::Paid(_, command) | Self::Audited(_, command) => command.bare(),
-            bare => bare,
+            Self::From(source, _) => Some(source),
+            _ => self.wrapped()?.source(),
         }
     }
+
+    pub fn payer(&self) -> UserId {
+        match self {
+            Self::Paid(payer, _) => payer.user,
+            _ => self.wrapped().map(Self::payer).unwrap_or_default(),
+        }
+    }
+
+    fn wrapped(&self) -> Option<&Self> {
+        match self {
+            Self::Paid(_, command)
+            | Self::Audited(_, command)
+            | Self::From(_, command)
+            | Self::Copies(_, command) => Some(command),
+            _ => None,
+        }
+    }
+}
+
+/// The message that a copy stands for, and how often it has failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub topic: TopicName,
+    pub locator: Locator,
+    pub attempts: u32,
+}
+
+/// Has a group give up one message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Skip {
+    pub of: Consumption,
+    pub queue: QueueId,
+    pub offset: Offset,
+    pub found: Whereabouts,
+    pub dead_letter: bool,
+    /// See [`OriginRow::returns_as_copy`](crate::tables::OriginRow::returns_as_copy).
+    pub returns_as_copy: bool,
+}
+
+/// Where a group keeps a message that it has not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Whereabouts {
+    /// It is the next of its queue.
+    Next,
+    /// Under the lease with this number.
+    Leased(u64),
+    /// Behind the order key with this hash.
+    Blocked(u64),
+    /// As a delayed copy in the group's retry topic, after this many attempts.
+    Copy(RecallHandle, u32),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Purge {
+    pub topic: TopicName,
+    /// Offsets mean nothing in a topic that has been made anew since.
+    pub id: TopicId,
+    /// A time, and the first offset of each queue that was not stored before it. `None`: everything.
+    pub before: Option<(u64, Vec<Offset>)>,
+    /// How many unacked messages the proposer found before that time, for when they are too many to count here.
+    pub unacked: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -343,6 +420,7 @@ pub enum Reply {
     Letters(usize),
     /// The receipts that are still to be renewed.
     Renewed(Vec<Receipt>),
+    Purged(Purged),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -83,24 +83,27 @@ impl Entry {
         Ok(postcard::from_bytes(&self.payload[self.commands_at..])?)
     }
 
+    /// The command that brought the message in `slot`.
+    pub fn command_of(&self, slot: u16) -> Result<Option<Command>> {
+        let mut end = 0;
+        Ok(self.commands()?.into_iter().find(|command| {
+            end += match command.bare() {
+                Command::Send(send) => send.parcels.len(),
+                Command::DetachLetters(letters) => {
+                    letters.runs.iter().map(|run| run.end.since(run.start)).sum()
+                }
+                _ => 0,
+            };
+            usize::from(slot) < end
+        }))
+    }
+
     /// The topic that the message in `slot` was written for: a copy of a dead letter was sent to another.
     pub fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
-        let mut end = 0;
-        for command in self.commands()? {
-            let (messages, topic) = match command.bare() {
-                Command::Send(send) => (send.parcels.len(), self.topic.clone()),
-                Command::DetachLetters(letters) => (
-                    letters.runs.iter().map(|run| run.end.since(run.start)).sum(),
-                    Some(letters.group.dead_letter_topic()),
-                ),
-                _ => (0, None),
-            };
-            end += messages;
-            if usize::from(slot) < end {
-                return Ok(topic);
-            }
-        }
-        Ok(None)
+        Ok(self.command_of(slot)?.and_then(|command| match command.bare() {
+            Command::DetachLetters(letters) => Some(letters.group.dead_letter_topic()),
+            _ => self.topic.clone(),
+        }))
     }
 
     /// How many messages it has.

@@ -22,6 +22,7 @@ pub(crate) const RULES: Rules = Rules {
     seeks_clear_their_queues: false,
     keeps_offsets_in_queues: false,
     names_deliveries_by_entry: false,
+    traces: false,
     shared_limits: Some(SharedLimits { leases: 500_000, halves: 100_000 }),
 };
 

@@ -20,13 +20,16 @@ mod audit;
 pub mod command;
 pub mod entry;
 mod format1;
+pub mod letters;
 pub mod missing;
 pub mod offline;
 pub mod read;
 pub mod retention;
 pub mod rules;
 pub mod run_clock;
+pub mod source;
 pub mod tables;
+pub mod trace;
 pub mod unacked;
 pub mod view;
 

@@ -23,6 +23,9 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Takes every message that is not held back.
+    pub const NONE_KEPT: Self = Self { cutoff_ms: u64::MAX, max_bytes: u64::MAX };
+
     pub fn of(topic: TopicRow, clock: &RunClock) -> Self {
         Self {
             cutoff_ms: if topic.retention_ms == 0 {

@@ -24,6 +24,8 @@ pub struct Rules {
     pub keeps_offsets_in_queues: bool,
     /// A delivery is named by its entry's index, which no other history of the cluster uses. A count would recur.
     pub names_deliveries_by_entry: bool,
+    /// What groups do is noted for traces, and every delayed message can be found by its id.
+    pub traces: bool,
     /// Limits that all groups or topics share. Today each has its own, so that none can starve the rest.
     pub shared_limits: Option<SharedLimits>,
 }
@@ -45,6 +47,7 @@ impl Rules {
         seeks_clear_their_queues: true,
         keeps_offsets_in_queues: true,
         names_deliveries_by_entry: true,
+        traces: true,
         shared_limits: None,
     };
 }

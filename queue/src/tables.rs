@@ -14,7 +14,7 @@ use holdfast_model::{
 use holdfast_storage::{Expiring, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::{AuditEvent, run_clock::RunClock};
+use crate::{AuditEvent, run_clock::RunClock, source::Client};
 
 macro_rules! tables {
     ($($(#[$doc:meta])* $id:literal $name:ident: $key:ty => $value:ty $(, expiring: $expiring:literal)?;)*) => {$(
@@ -62,8 +62,7 @@ tables! {
     /// An order key that has a lease, and the numbers of the messages blocked behind it.
     31 Chains: (LedgerId, u64) => Range<u64>;
     32 Blocked: (LedgerId, u64, u64) => BlockedRow;
-    /// How far a dead-letter topic has been replayed.
-    33 Replays: TopicId => Offset;
+    33 Replays: TopicId => ReplayRow;
     34 Users: AccessKey => UserRow;
     /// What was deleted and still has rows, which go a bounded number at a time.
     35 Graves: u64 => Grave;
@@ -88,6 +87,8 @@ tables! {
     46 AuditByUser: (UserId, u64) => ();
     /// The leases that follow an order key's first, in order. Absent while there are none.
     47 Convoys: (LedgerId, u64) => Vec<u64>;
+    /// The timers that are classic consumers' retries, by when the message that they copy was stored.
+    48 Retries: (SubscriptionId, u64, Locator) => RetryRow;
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
@@ -104,10 +105,12 @@ tables! {
     70 Recalls: (TopicId, TopicId, Locator) => Expiring<String>, expiring: true;
     /// A message's latest place in a dead-letter topic, by the locator that it failed with.
     71 Letters: (TopicId, Locator) => Expiring<Offset>, expiring: true;
-    /// The queue and offset that a dead letter had in the topic that it was sent to.
-    72 Origins: (TopicId, Offset) => Expiring<(QueueId, Offset)>, expiring: true;
+    /// By a dead letter's topic and offset.
+    72 Origins: (TopicId, Offset) => Expiring<OriginRow>, expiring: true;
     /// The lease of a message that was handed to a group's retries, by scope and ledger.
     73 Handovers: (TopicId, LedgerId, Locator) => Expiring<u64>, expiring: true;
+    /// What groups did with ranges of a queue. [`trace`](crate::trace) explains the key.
+    74 Steps: (TopicId, (SubscriptionId, QueueId), (u8, Offset), (u8, u64)) => Expiring<StepRow>, expiring: true;
 }
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
@@ -134,6 +137,14 @@ pub struct TotalsRow {
     pub events: u64,
     /// Lower generations are from before a restore, a recovery or a salvage.
     pub first_generation: u64,
+    /// The topics whose purged timers are still being cleared, each with the index of the entry that purged it.
+    pub timer_purges: Vec<(TopicId, u64)>,
+}
+
+impl TotalsRow {
+    pub fn has_purged_timer(&self, topic: TopicId, locator: Locator) -> bool {
+        self.timer_purges.iter().any(|(of, index)| *of == topic && locator.entry() <= *index)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +168,8 @@ pub struct TopicRow {
     pub write_queues: u32,
     pub permission: Permission,
     pub priorities: bool,
+    /// The index of the entry that last purged it.
+    pub purged_by: u64,
 }
 
 impl TopicRow {
@@ -253,6 +266,25 @@ impl Run {
         let slots = self.slots.iter().enumerate().skip(from.since(start));
         slots.map(move |(position, slot)| (start.plus(position), Locator::new(self.entry, *slot)))
     }
+
+    /// The same, as leases refer to them.
+    pub fn leasables(
+        &self,
+        queue: QueueId,
+        end: Offset,
+        from: Offset,
+    ) -> impl Iterator<Item = Leasable> {
+        let (stored_ms, bytes) = (self.stored_ms, self.mean_bytes());
+        let leasable = move |(offset, locator)| Leasable {
+            locator,
+            queue,
+            offset,
+            stored_ms,
+            bytes,
+            key: None,
+        };
+        self.messages(end, from).map(leasable)
+    }
 }
 
 /// Where a message that has no offset yet will go.
@@ -267,6 +299,18 @@ pub struct Pending {
 pub struct TimerRow {
     pub pending: Pending,
     pub owner: UserId,
+    /// The start of its key in [`Retries`], if it is there.
+    pub retry_of: Option<(SubscriptionId, u64)>,
+}
+
+/// The place of the message that failed, and when its copy is due.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RetryRow {
+    pub topic: TopicId,
+    pub queue: QueueId,
+    pub offset: Offset,
+    pub attempts: u32,
+    pub due_ms: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -395,6 +439,7 @@ pub struct LedgerRow {
     pub blocked: u64,
     /// The queues whose next message would have to wait behind its order key, when no more may.
     pub jammed: Vec<QueueId>,
+    pub subscription: SubscriptionId,
 }
 
 impl LedgerRow {
@@ -543,10 +588,69 @@ impl Footprint {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Grave {
     Runs(TopicId, QueueId, Offset),
-    Timers(TopicId, u64, Locator),
+    /// Lastly, the index of the entry that purged them; 0 if their topic was deleted.
+    Timers(TopicId, u64, Locator, u64),
     Halves(TopicId, Locator),
     Leases(LedgerId, u64),
     Blocked(LedgerId, u64, u64),
+    /// What a queue has before this offset.
+    Purged(TopicId, QueueId, Offset),
+    /// What a ledger has of the messages that were stored before this time.
+    PurgedLeases(TopicId, LedgerId, u64),
+}
+
+/// The letters of a dead-letter topic that have been replayed or dropped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplayRow {
+    pub before: Offset,
+    /// In order.
+    pub beyond: Vec<Range<Offset>>,
+}
+
+/// Where a dead letter was in the topic that it was sent to, and how it ended there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OriginRow {
+    pub queue: QueueId,
+    pub offset: Offset,
+    pub attempts: u32,
+    pub error: String,
+    /// Its consumers take no leases, so a replay must go through their retry topic.
+    pub returns_as_copy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepRow {
+    pub messages: u64,
+    /// The index of its entry, and its place among that entry's steps.
+    pub order: (u64, u32),
+    pub action: Action,
+    pub attempts: u32,
+    pub client: Option<Client>,
+    pub error: String,
+}
+
+/// What a group did with a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Delivered,
+    Acked,
+    Failed,
+    Released,
+    Dead,
+    Replayed,
+    /// A classic consumer has failed it, or its dead letter was replayed. It goes on as this copy in a retry topic.
+    Copied(TopicId, Placement),
+    /// By an operator.
+    Skipped,
+    /// By a consumer with this filter, if that is known and is not `*`.
+    Committed(Option<FilterText>),
+    /// A receive has looked at it. Unless it was delivered or blocked then, the filter did not match.
+    Passed,
+    /// It has to wait behind its order key.
+    Blocked,
+    /// The group began after it, or was moved past it.
+    Jumped,
+    Rewound,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

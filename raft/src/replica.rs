@@ -103,6 +103,16 @@ impl Replica {
         *self.0.survey.reporter.lock() = Some(Arc::new(report));
     }
 
+    /// Sets how this node answers what any node [asks](Self::ask). `answer` may block.
+    pub fn set_answerer(&self, answer: impl Fn(&[u8]) -> Option<Bytes> + Send + Sync + 'static) {
+        *self.0.survey.answerer.lock() = Some(Arc::new(answer));
+    }
+
+    /// What a node, be it this one, answers. The question may reach it twice.
+    pub async fn ask(&self, node: u32, question: Bytes) -> Option<Bytes> {
+        self.0.survey.put_to(node, question).await
+    }
+
     /// What each peer that answers has last reported, be it a member or not.
     pub fn reports(&self) -> Vec<(u32, Bytes)> {
         self.0.survey.reports()

@@ -142,6 +142,7 @@ impl Server {
                 Request::Change { change, relayed } => {
                     writer.send(&self.members.receive(change, relayed).await).await
                 }
+                Request::Ask(question) => writer.send(&self.survey.answer(question).await).await,
                 _ if called != Callee::Member(self.consensus.me) => {
                     Err(invalid("a Raft call must name the disk that it is for"))
                 }

@@ -27,6 +27,7 @@ const SHORT_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) type Sightings = BTreeMap<u32, Result<Description, String>>;
 
 type Reporter = Arc<dyn Fn() -> Bytes + Send + Sync>;
+type Answerer = Arc<dyn Fn(&[u8]) -> Option<Bytes> + Send + Sync>;
 
 pub(crate) struct Survey {
     consensus: Arc<Consensus>,
@@ -35,6 +36,7 @@ pub(crate) struct Survey {
     life: Life,
     /// Gives what this node adds when it describes itself.
     pub(crate) reporter: Mutex<Option<Reporter>>,
+    pub(crate) answerer: Mutex<Option<Answerer>>,
     pub(crate) sightings: Mutex<Sightings>,
     /// Signalled after each round.
     pub(crate) done: Notify,
@@ -62,6 +64,7 @@ impl Survey {
             disk,
             life,
             reporter,
+            answerer: Mutex::default(),
             sightings,
             done,
             introduced,
@@ -131,6 +134,21 @@ impl Survey {
             .call(Callee::Node(node), &Request::Describe, self.consensus.config.stall_timeout())
             .await;
         answer.map_err(|error| error.to_string())
+    }
+
+    pub(crate) async fn answer(&self, question: Bytes) -> Option<Bytes> {
+        let answerer = self.answerer.lock().clone()?;
+        self.consensus.config.host.blocking(move || answerer(&question)).await
+    }
+
+    pub(crate) async fn put_to(&self, node: u32, question: Bytes) -> Option<Bytes> {
+        if node == self.consensus.me.node {
+            return self.answer(question).await;
+        }
+        // One that is known to be silent would only keep the caller waiting.
+        self.sighting(node).ok()?;
+        let (request, limit) = (Request::Ask(question), self.consensus.config.stall_timeout());
+        self.calls.call(Callee::Node(node), &request, limit).await.ok().flatten()
     }
 
     /// Waits until the peers that answer have had their say on this node's store. The one that asks for a vote may

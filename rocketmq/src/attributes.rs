@@ -16,8 +16,6 @@ pub(crate) const TRACE_CONTEXT: &str = "trace_context";
 pub(crate) const DUE_MS: &str = "due_ms";
 /// Present if the message was sent in a transaction.
 pub(crate) const TRANSACTIONAL: &str = "transactional";
-/// On a copy for a retry, the locator of the message that failed first.
-pub(crate) const FIRST_FAILED: &str = "first_failed";
 
 // These keep the names that RocketMQ has for them as properties.
 

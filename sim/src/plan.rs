@@ -86,6 +86,7 @@ pub(crate) struct Storms {
     pub(crate) priorities: bool,
     pub(crate) tenants: bool,
     pub(crate) push_consumers: bool,
+    pub(crate) operator: bool,
     /// Multiplies the clients' pace.
     pub(crate) rate: f64,
     pub(crate) faults: Vec<Fault>,
@@ -167,6 +168,7 @@ impl Storms {
             priorities: dice.0.random_bool(0.1),
             tenants: dice.0.random_bool(0.1),
             push_consumers: dice.0.random_bool(0.1),
+            operator: dice.0.random_bool(0.15),
         }
     }
 }

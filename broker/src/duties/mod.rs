@@ -110,6 +110,7 @@ async fn forget_callers(desk: Arc<Desk>) {
         time::sleep(SWEEP_INTERVAL).await;
         desk.logins.forget_old(Instant::now());
         desk.receivers.forget_idle();
+        desk.surveys.forget_old();
     }
 }
 

@@ -213,8 +213,8 @@ impl Session {
         Ok(backup)
     }
 
-    /// Puts a change that Raft has made into the audit trail. It stands even if that fails.
-    async fn note(&self, change: Change) {
+    /// Puts a change that was made outside the tables into the audit trail. It stands even if that fails.
+    pub(super) async fn note(&self, change: Change) {
         let note = self.audited(Command::Note(change));
         if let Err(error) = self.submit(note.clone()).await {
             tracing::error!(%error, event = ?note, "the audit trail may lack an event");

@@ -1,20 +1,36 @@
 //! Listing, replaying and dropping a group's dead letters.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use holdfast_model::{
     Code, Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Repeats, Result, Stored,
-    TopicId, TopicName, limits,
+    TopicId, limits,
 };
 use holdfast_queue::{
     command::{Command, Requeue, expect_reply},
-    read::Scan,
-    tables::Origins,
+    letters::Waiting,
+    read::{Scan, runs_from},
+    tables::{OriginRow, Origins},
     view::{Reach, View},
 };
-use holdfast_storage::Read;
+use holdfast_storage::{Read, Store};
 
 use super::{SendRequest, Session};
+
+/// A dead letter that has been neither replayed nor dropped.
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    /// With its place in the dead-letter topic.
+    pub stored: Stored,
+    /// Its place in the topic that it failed in, which [`Stored::origin`] names, if that is known.
+    pub origin: Option<(QueueId, Offset)>,
+    /// How often it was tried. 0: never, or not known.
+    pub attempts: u32,
+    /// Why it was given up.
+    pub error: String,
+    /// A classic consumer looks only in its retry topic.
+    returns_as_copy: bool,
+}
 
 /// What a replay or a drop did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,29 +49,24 @@ impl Session {
         group: &GroupName,
         mut from: Offset,
         max_messages: usize,
-    ) -> Result<Vec<Stored>> {
-        let (max_messages, topic) =
+    ) -> Result<Vec<DeadLetter>> {
+        let (max_messages, name) =
             (limits::check_max_messages(max_messages)?, group.dead_letter_topic());
         loop {
-            let mut letters =
-                self.waiting_letters(Need::CONSUME, group, from, max_messages).await?;
-            let Some(last) = letters.last() else { return Ok(letters) };
+            let (topic, waiting) = self.waiting_for(Need::CONSUME, group).await?;
+            let waiting = waiting.without([Offset(0)..from]);
+            let mut letters = self.read_letters(topic, waiting.ranges(), max_messages).await?;
+            let Some(last) = letters.last() else { return Ok(Vec::new()) };
             from = last.offset.plus(1);
-            letters.retain(|letter| self.permit_reading(&topic, letter).is_ok());
+            letters.retain(|letter| self.permit_reading(&name, letter).is_ok());
             if !letters.is_empty() {
-                return Ok(letters);
+                return self.with_origins(topic, letters).await;
             }
         }
     }
 
     /// Whoever's they are. The caller needs `right` in the group, and to at least one of its topics.
-    async fn waiting_letters(
-        &self,
-        right: Need<'_>,
-        group: &GroupName,
-        from: Offset,
-        max_messages: usize,
-    ) -> Result<Vec<Stored>> {
+    async fn waiting_for(&self, right: Need<'_>, group: &GroupName) -> Result<(TopicId, Waiting)> {
         let (need, name) = (right.within(group), group.dead_letter_topic());
         let permit = |view: &View| match self.authenticate(view)?.map(|user| &user.grants) {
             Some(grants) if !need.is_met_by(grants) => Err(self.forbidden(need, grants)),
@@ -67,26 +78,97 @@ impl Session {
             }
             _ => Ok(()),
         };
-        let Some((topic, offsets)) = self.unreplayed(group, permit).await? else {
-            return Ok(Vec::new());
-        };
-        let offsets = offsets.start.max(from)..offsets.end;
-        let scan =
-            Scan { topic, queue: QueueId(0), offsets, max_messages, filter: Filter::default() };
-        Ok(self.scan_for_reply(scan).await?.messages)
+        self.waiting(group, permit).await
     }
 
-    /// Delivers the oldest dead letters again, to this group alone and with their attempts reset. It stops at a
-    /// letter of a topic that the caller may not administer.
+    /// The first letters of these ranges. It ends where a reply must.
+    async fn read_letters(
+        &self,
+        topic: TopicId,
+        ranges: &[Range<Offset>],
+        most: usize,
+    ) -> Result<Vec<Stored>> {
+        let (mut letters, mut bytes) = (Vec::new(), 0);
+        for offsets in ranges {
+            let (max_messages, filter) = (most - letters.len(), Filter::default());
+            let scan =
+                Scan { topic, queue: QueueId(0), offsets: offsets.clone(), max_messages, filter };
+            let scanned = match letters.is_empty() {
+                true => self.scan_for_reply(scan).await?,
+                false => self.shard.scan_apart(scan, &self.tab).await?,
+            };
+            let is_first = letters.is_empty();
+            for letter in scanned.messages {
+                if is_first {
+                    bytes += self.reply_bytes(&letter);
+                } else if !self.make_room(&mut bytes, &letter).await? {
+                    return Ok(letters);
+                }
+                letters.push(letter);
+            }
+            if letters.len() == most || scanned.next < offsets.end {
+                break;
+            }
+        }
+        Ok(letters)
+    }
+
+    async fn with_origins(&self, topic: TopicId, letters: Vec<Stored>) -> Result<Vec<DeadLetter>> {
+        let offsets: Vec<_> = letters.iter().map(|letter| letter.offset).collect();
+        let read = move |store: &Store| {
+            offsets.into_iter().map(|it| store.read().get::<Origins>(&(topic, it))).collect()
+        };
+        let (rows, mut described): (Vec<_>, _) = (self.shard.on_disk(read).await?, Vec::new());
+        for (stored, row) in letters.into_iter().zip(rows) {
+            described.push(match row.map(|row| row.value) {
+                Some(OriginRow { queue, offset, attempts, error, returns_as_copy }) => DeadLetter {
+                    stored,
+                    origin: Some((queue, offset)),
+                    attempts,
+                    error,
+                    returns_as_copy,
+                },
+                // A letter of format 1, or a copy whose original was gone.
+                None => {
+                    let source = self.shard.view().topics.get(&stored.origin()).map(|it| it.id);
+                    let locator = stored.message.first_failed().unwrap_or(stored.locator);
+                    let origin = match source.filter(|source| *source != topic) {
+                        Some(source) => self.shard.place_of(source, locator).await?,
+                        None => None,
+                    };
+                    let attempts = stored.message.redeliveries;
+                    DeadLetter {
+                        stored,
+                        origin,
+                        attempts,
+                        error: String::new(),
+                        returns_as_copy: false,
+                    }
+                }
+            });
+        }
+        Ok(described)
+    }
+
+    /// Delivers dead letters again, to this group alone and with their attempts reset: those at the `chosen` offsets
+    /// that are still waiting, or else the oldest. It stops at a letter of a topic that the caller may not administer,
+    /// and where a reply would end.
     pub async fn replay_dead_letters(
         &self,
         group: &GroupName,
+        chosen: Option<&[Offset]>,
         max_messages: usize,
     ) -> Result<LettersTaken> {
         let max_messages =
             limits::check_max_messages(max_messages)?.min(limits::REPLAY_MESSAGES as usize);
-        let mut letters =
-            self.waiting_letters(Need::ADMINISTER, group, Offset(0), max_messages).await?;
+        let (topic, waiting) = self.waiting_for(Need::ADMINISTER, group).await?;
+        let ranges = match chosen {
+            Some(chosen) => {
+                singly(chosen)?.into_iter().filter(|it| waiting.has(it.start)).collect()
+            }
+            None => waiting.ranges().to_vec(),
+        };
+        let mut letters = self.read_letters(topic, &ranges, max_messages).await?;
         let is_foreign = |letter: &Stored| {
             self.has_right(&self.shard.view(), Need::ADMINISTER.on(&letter.origin()).within(group))
                 .is_err()
@@ -98,88 +180,114 @@ impl Session {
             }
             foreign => letters.truncate(foreign.unwrap_or(usize::MAX)),
         }
-        let mut replayed = 0;
-        if let Some(from) = letters.first().map(|first| first.offset) {
-            let (mut origins, mut copies) = (Vec::new(), Vec::new());
-            for letter in letters {
-                // A classic consumer's dead letter is a copy, and that consumer looks in its retry topic.
-                if letter.sent_to == group.dead_letter_topic() {
-                    copies.push(Outgoing {
-                        message: Message { redeliveries: 0, ..letter.message },
-                        ..Outgoing::default()
-                    });
-                    origins.push(None);
-                } else {
-                    let is_orphan = !self.shard.view().topics.contains_key(&letter.sent_to);
-                    origins.push(Some(self.origin_of(group, letter).await?));
-                    // Apply stops there, and the copies behind it would be sent by every attempt.
-                    if is_orphan {
-                        break;
-                    }
-                }
+        waiting.without(letters.iter().map(|it| it.offset..it.offset.plus(1))).check_gaps()?;
+        let (mut origins, mut copies) = (Vec::new(), Vec::new());
+        for DeadLetter { stored: letter, origin, returns_as_copy, .. } in
+            self.with_origins(topic, letters).await?
+        {
+            // What a classic consumer has given up is a copy already.
+            if returns_as_copy || letter.sent_to == group.dead_letter_topic() {
+                origins.push((letter.offset, None));
+                let message = self.copy_for_replay(letter, origin).await?;
+                copies.push(Outgoing { message, ..Outgoing::default() });
+                continue;
             }
-            if !copies.is_empty() {
-                self.send(SendRequest {
-                    repeats: Repeats::Never,
-                    ..SendRequest::new(group.retry_topic(), copies)
-                })
-                .await?;
+            let is_orphan = !self.shard.view().topics.contains_key(&letter.sent_to);
+            // A letter of format 1 whose original is gone keeps its place in the dead-letter topic.
+            let (queue, offset) = origin.unwrap_or((letter.queue, letter.offset));
+            let requeue =
+                Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset };
+            origins.push((letter.offset, Some(requeue)));
+            // Apply stops there, and the copies behind it would be sent by every attempt.
+            if is_orphan {
+                break;
             }
-            let replay = Command::Replay { group: group.clone(), from, letters: origins };
-            replayed = expect_reply!(self.submit(self.audited(replay)).await?, Letters);
         }
-        Ok(self.letters_taken(group, replayed))
+        if !copies.is_empty() {
+            let copies = SendRequest::new(group.retry_topic(), copies);
+            self.send(SendRequest { repeats: Repeats::Never, ..copies }).await?;
+        }
+        let is_futile = origins.is_empty();
+        let replay = Command::Replay { group: group.clone(), letters: origins };
+        self.take_letters(group, (!is_futile).then_some(replay)).await
     }
 
-    /// Gives up the dead letters before offset `until` of the dead-letter topic. Safe to repeat.
+    async fn copy_for_replay(
+        &self,
+        letter: Stored,
+        origin: Option<(QueueId, Offset)>,
+    ) -> Result<Message> {
+        let mut message = Message { redeliveries: 0, ..letter.message };
+        let source = self.shard.view().topics.get(&letter.sent_to).map(|topic| topic.id);
+        if letter.sent_to.owner().is_none() {
+            message.properties.insert(Message::RETRY_TOPIC.into(), letter.sent_to.to_string());
+            // A letter that has been detached has a locator of its own.
+            if let Some((topic, (queue, offset))) = source.zip(origin) {
+                let find = move |store: &Store| runs_from(&store.read(), topic, queue, offset, 1);
+                let run = self.shard.on_disk(find).await?.pop();
+                let first = run.and_then(|(end, run)| run.messages(end, offset).next());
+                first.filter(|it| it.0 == offset).inspect(|it| message.set_first_failed(it.1));
+            }
+        }
+        Ok(message)
+    }
+
+    /// Gives up the dead letters before offset `until` of the dead-letter topic, and those at the `chosen` offsets.
+    /// Safe to repeat.
     pub async fn drop_dead_letters(
         &self,
         group: &GroupName,
-        until: Offset,
+        (until, chosen): (Offset, &[Offset]),
+        dry_run: bool,
     ) -> Result<LettersTaken> {
-        let mut dropped = 0;
+        let offsets = [vec![Offset(0)..until], singly(chosen)?].concat();
         let permit = |view: &View| {
             self.has_right(view, Need::ADMINISTER.within(group))?;
             self.has_right(view, Need::ADMINISTER.on(&group.dead_letter_topic()))
         };
-        if self.unreplayed(group, permit).await?.is_some() {
-            let command = Command::DropLetters { group: group.clone(), until };
-            dropped = expect_reply!(self.submit(self.audited(command)).await?, Letters);
+        let (_, waiting) = self.waiting(group, permit).await?;
+        let left = waiting.clone().without(offsets.clone());
+        left.check_gaps()?;
+        let (taken, remaining) = (waiting.count() - left.count(), left.count());
+        if dry_run || taken == 0 {
+            return Ok(LettersTaken { taken, remaining });
         }
-        Ok(self.letters_taken(group, dropped))
+        // Not what has become a letter since the caller asked.
+        let end = waiting.span().end;
+        let offsets = offsets.into_iter().map(|range| range.start..range.end.min(end)).collect();
+        self.take_letters(group, Some(Command::DropLetters { group: group.clone(), offsets })).await
     }
 
-    fn letters_taken(&self, group: &GroupName, taken: usize) -> LettersTaken {
+    async fn take_letters(
+        &self,
+        group: &GroupName,
+        command: Option<Command>,
+    ) -> Result<LettersTaken> {
+        let taken = match command {
+            Some(it) => expect_reply!(self.submit(self.audited(self.traced(it))).await?, Letters),
+            None => 0,
+        };
         let left = self.shard.view().dead_letters(group);
-        LettersTaken { taken, remaining: left.map_or(0, |(_, it)| it.end.since(it.start)) }
+        Ok(LettersTaken { taken, remaining: left.map_or(0, |(_, waiting)| waiting.count()) })
     }
 
-    async fn unreplayed(
+    async fn waiting(
         &self,
         group: &GroupName,
         permit: impl Fn(&View) -> Result<()>,
-    ) -> Result<Option<(TopicId, Range<Offset>)>> {
+    ) -> Result<(TopicId, Waiting)> {
         self.current(|view| {
             permit(view)?;
-            let letters = view.dead_letters(group);
-            if letters.is_none() {
-                view.group(group)?;
-            }
-            Ok(letters)
+            view.dead_letters(group)
+                .map_or_else(|| view.group(group).map(|_| Default::default()), Ok)
         })
         .await
     }
+}
 
-    /// A letter of format 1 whose original is gone keeps its place in the dead-letter topic.
-    async fn origin_of(&self, group: &GroupName, letter: Stored) -> Result<Requeue> {
-        let id_of = |name: &TopicName| self.shard.view().topics.get(name).map(|topic| topic.id);
-        let key = (id_of(&group.dead_letter_topic()).unwrap_or_default(), letter.offset);
-        let noted = self.shard.on_disk(move |store| store.read().get::<Origins>(&key)).await?;
-        let original = match (noted, id_of(&letter.sent_to)) {
-            (None, Some(topic)) => self.shard.place_of(topic, letter.locator).await?,
-            (noted, _) => noted.map(|row| row.value),
-        };
-        let (queue, offset) = original.unwrap_or((letter.queue, letter.offset));
-        Ok(Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset })
-    }
+/// A range for each offset, in order.
+fn singly(chosen: &[Offset]) -> Result<Vec<Range<Offset>>> {
+    limits::check_size("the number of offsets", chosen.len(), limits::REPLAY_MESSAGES as usize)?;
+    let chosen: BTreeSet<_> = chosen.iter().filter(|it| it.0 < u64::MAX).collect();
+    Ok(chosen.into_iter().map(|offset| *offset..offset.plus(1)).collect())
 }

@@ -1,24 +1,117 @@
 //! Finding messages by id, key or locator, and offsets by time.
 
-use std::ops::RangeInclusive;
+use std::{
+    collections::BTreeSet,
+    ops::{Bound, RangeBounds, RangeInclusive},
+};
 
 use holdfast_model::{
-    Code, Error, Locator, Need, Offset, Position, QueueId, Result, Stored, TopicId, TopicName,
-    limits, text_hash,
+    Code, Error, Locator, Message, Need, Offset, Position, QueueId, Result, Stored, TopicId,
+    TopicName, limits, text_hash,
 };
 use holdfast_queue::{
     read,
-    tables::{Halves, IdRow, Ids, Keys, Placed, Timers, TopicRow},
+    tables::{Ids, Keys},
     view::View,
 };
 use holdfast_storage::{Read, Reader};
 
 use super::{Session, rights::unnamed};
 
+type StoreResult<T> = holdfast_storage::Result<T>;
+
 /// Rows of the key index that are read at once.
 const PAGE_ROWS: usize = 1024;
 
+/// What a message is looked up by.
+#[derive(Clone, Debug)]
+pub enum By {
+    /// Its id.
+    Id(String),
+    /// One of its keys.
+    Key(String),
+}
+
+impl By {
+    /// The indexes hold hashes, so this has the last word.
+    pub(super) fn matches(&self, message: &Message) -> bool {
+        match self {
+            Self::Id(id) => message.id == *id,
+            Self::Key(key) => message.keys.contains(key),
+        }
+    }
+}
+
+/// One page of the messages that have an id or a key, in the order in which they were sent.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    /// Which messages.
+    pub by: By,
+    /// Reverses the order.
+    pub newest_first: bool,
+    /// Goes on from this message, without it.
+    pub after: Option<Locator>,
+    /// A page may end sooner.
+    pub max_messages: usize,
+}
+
+impl Lookup {
+    /// The first page, oldest first.
+    pub fn new(by: By, max_messages: usize) -> Self {
+        Self { by, newest_first: false, after: None, max_messages }
+    }
+
+    /// Candidates, some of which may be gone or have no offset yet.
+    fn locators(&self, state: &Reader<'_>, topic: TopicId) -> StoreResult<Page<Locator>> {
+        let (start, end) = (Bound::Included(Locator::default()), Bound::Included(Locator::LAST));
+        let span = match self.after.map(Bound::Excluded) {
+            Some(after) if self.newest_first => (start, after),
+            after => (after.unwrap_or(start), end),
+        };
+        let mut items: Vec<_> = match &self.by {
+            By::Id(id) => {
+                let rows =
+                    state.scan_prefix::<Ids>(&(topic, text_hash(id)), limits::REPLY_MESSAGES)?;
+                let indexed = rows.into_iter().map(|(_, row)| row.value.placement.locator);
+                let all: BTreeSet<_> = indexed.chain(Locator::from_message_id(id)).collect();
+                all.into_iter().filter(|locator| span.contains(locator)).collect()
+            }
+            By::Key(key) => {
+                let key = |bound: Bound<Locator>| bound.map(|it| (topic, text_hash(key), it));
+                let (keys, most) = ((key(span.0), key(span.1)), limits::REPLY_MESSAGES);
+                let rows = match self.newest_first {
+                    true => state.scan_back::<Keys>(keys, most)?,
+                    false => state.scan::<Keys>(keys, most)?,
+                };
+                rows.into_iter().map(|((_, _, locator), _)| locator).collect()
+            }
+        };
+        items.sort_unstable();
+        if self.newest_first {
+            items.reverse();
+        }
+        Ok(Page { next: items.get(limits::REPLY_MESSAGES - 1).copied(), items })
+    }
+}
+
+/// A part of a list.
+#[derive(Clone, Debug)]
+pub struct Page<T, Cursor = Locator> {
+    /// May be empty, though there are more.
+    pub items: Vec<T>,
+    /// What to go on after. `None` at the end.
+    pub next: Option<Cursor>,
+}
+
 impl Session {
+    /// The readable messages of a topic that have an id or a key.
+    pub async fn find(&self, name: &TopicName, lookup: &Lookup) -> Result<Page<Stored>> {
+        let (topic, candidates) = self.candidates(name, lookup).await?;
+        let wanted = |found: &Stored| lookup.by.matches(&found.message);
+        let page = self.fetch((name, topic), candidates.items, lookup.max_messages, wanted).await?;
+        Ok(Page { next: page.next.or(candidates.next), ..page })
+    }
+
     /// The readable messages of a topic that have this id, oldest first.
     pub async fn find_by_id(
         &self,
@@ -26,44 +119,16 @@ impl Session {
         id: &str,
         max_messages: usize,
     ) -> Result<Vec<Stored>> {
-        let (name, topic) = (topic, self.searchable(topic).await?);
-        let (hash, derived) = (text_hash(id), Locator::from_message_id(id));
-        let rows = move |store: &holdfast_storage::Store| {
-            store
-                .read()
-                .scan::<Ids>((topic, hash, 0)..=(topic, hash, u64::MAX), limits::REPLY_MESSAGES)
-        };
-        let indexed =
-            self.shard.on_disk(rows).await?.into_iter().map(|(_, row)| row.value.placement.locator);
-        let mut locators: Vec<_> = indexed.chain(derived).collect();
-        locators.sort_unstable();
-        locators.dedup();
-        self.fetch((name, topic), locators, max_messages, |found| found.message.id == id).await
+        Ok(self.find(topic, &Lookup::new(By::Id(id.into()), max_messages)).await?.items)
     }
 
-    /// The readable messages of a topic that have this key, oldest first.
-    pub async fn find_by_key(
+    pub(super) async fn candidates(
         &self,
-        topic: &TopicName,
-        key: &str,
-        max_messages: usize,
-    ) -> Result<Vec<Stored>> {
-        let (name, topic, hash) = (topic, self.searchable(topic).await?, text_hash(key));
-        let rows = move |store: &holdfast_storage::Store| {
-            let keys = (topic, hash, Locator::default())..=(topic, hash, Locator::LAST);
-            store.read().scan::<Keys>(keys, limits::REPLY_MESSAGES)
-        };
-        let locators = self
-            .shard
-            .on_disk(rows)
-            .await?
-            .into_iter()
-            .map(|((_, _, locator), _)| locator)
-            .collect();
-        self.fetch((name, topic), locators, max_messages, |found| {
-            found.message.keys.iter().any(|own| own == key)
-        })
-        .await
+        name: &TopicName,
+        lookup: &Lookup,
+    ) -> Result<(TopicId, Page<Locator>)> {
+        let (topic, lookup) = (self.searchable(name).await?, lookup.clone());
+        Ok((topic, self.shard.on_disk(move |store| lookup.locators(&store.read(), topic)).await?))
     }
 
     /// The readable messages of a topic that have this key and were stored within `period_ms`, newest first.
@@ -80,10 +145,8 @@ impl Session {
             newest_with_key(&store.read(), topic, hash, &period_ms, max_messages)
         };
         let locators = self.shard.on_disk(search).await?;
-        self.fetch((name, topic), locators, max_messages, |found| {
-            found.message.keys.iter().any(|own| own == key)
-        })
-        .await
+        let wanted = |found: &Stored| found.message.keys.iter().any(|own| own == key);
+        Ok(self.fetch((name, topic), locators, max_messages, wanted).await?.items)
     }
 
     /// The message with this locator, as it stands in the topic that it was sent or copied to.
@@ -93,29 +156,11 @@ impl Session {
         let home = self.shard.home_topic(locator).await?.ok_or_else(missing)?;
         let topic = self.confirmed(|view| self.searchable_in(view, &home)).await;
         let topic = topic.map_err(unnamed("message"))?;
-        self.fetch((&home, topic), vec![locator], 1, |_| true).await?.pop().ok_or_else(missing)
-    }
-
-    /// The delayed or half message with this locator, which has no offset yet. A half is shown only to those who
-    /// may both send and consume it, since it may never be meant for a consumer.
-    pub async fn find_pending(&self, locator: Locator) -> Result<Stored> {
-        self.current(|view| self.permit(view, Need::ANY)).await?;
-        let read = self.shard.read_message(locator).await?;
-        let (sent_to, message) = read.ok_or_else(|| nothing_at(locator))?;
-        self.authorize(Need::CONSUME.on(&sent_to)).await.map_err(unnamed("message"))?;
-        let (topic, id) = (self.shard.view().topic(&sent_to)?, text_hash(&message.id));
-        let search =
-            move |store: &holdfast_storage::Store| pending(&store.read(), topic, id, locator);
-        let Pending { queue, stored_at_ms, checks } =
-            self.shard.on_disk(search).await?.ok_or_else(|| nothing_at(locator))?;
-        if checks.is_some() {
-            self.authorize(Need::PRODUCE.on(&sent_to)).await?;
-        }
-        let (offset, checks) = (Offset(0), checks.unwrap_or(0));
-        let stored = Stored { message, sent_to, queue, offset, stored_at_ms, locator, checks };
-        self.permit_reading(&stored.sent_to, &stored)?;
-        self.tab.reply(self.reply_bytes(&stored)).await?;
-        Ok(stored)
+        self.fetch((&home, topic), vec![locator], 1, |_| true)
+            .await?
+            .items
+            .pop()
+            .ok_or_else(missing)
     }
 
     /// The offset that `position` stands for in a queue, with everything acknowledged so far.
@@ -157,7 +202,7 @@ impl Session {
         })
     }
 
-    async fn searchable(&self, topic: &TopicName) -> Result<TopicId> {
+    pub(super) async fn searchable(&self, topic: &TopicName) -> Result<TopicId> {
         self.current(|view| self.searchable_in(view, topic)).await
     }
 
@@ -166,19 +211,18 @@ impl Session {
         Ok(view.topic(topic)?.id)
     }
 
-    /// The indexes hold hashes, so `wanted` has the last word.
     async fn fetch(
         &self,
         (name, topic): (&TopicName, TopicId),
         locators: Vec<Locator>,
         max_messages: usize,
         wanted: impl Fn(&Stored) -> bool,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<Page<Stored>> {
         let max_messages = limits::check_max_messages(max_messages)?;
         loop {
             let (mut found, mut bytes, mut reply_bytes) = (Vec::new(), 0, 0);
-            let mut has_room = true;
-            for locator in &locators {
+            let (mut has_room, mut left) = (true, locators.iter());
+            for locator in left.by_ref() {
                 let located = self.shard.locate(topic, *locator, &self.tab).await?;
                 if let Some(stored) =
                     located.filter(|it| wanted(it) && self.permit_reading(name, it).is_ok())
@@ -193,7 +237,8 @@ impl Session {
                 }
             }
             if has_room {
-                return Ok(found);
+                let next = found.last().filter(|_| left.len() > 0).map(|it: &Stored| it.locator);
+                return Ok(Page { items: found, next });
             }
             // A short answer would be a wrong one. Twice the room, so that there are few such rounds.
             let factor = if found.len() == max_messages { 1 } else { 2 };
@@ -203,39 +248,8 @@ impl Session {
     }
 }
 
-fn nothing_at(locator: Locator) -> Error {
+pub(super) fn nothing_at(locator: Locator) -> Error {
     Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()))
-}
-
-struct Pending {
-    queue: QueueId,
-    stored_at_ms: u64,
-    /// `None` for a delayed message.
-    checks: Option<u32>,
-}
-
-/// Timers are sorted by time, which the index of ids knows.
-fn pending(
-    state: &Reader<'_>,
-    topic: TopicRow,
-    id: u64,
-    locator: Locator,
-) -> holdfast_storage::Result<Option<Pending>> {
-    if let Some(half) = state.get::<Halves>(&locator)?.filter(|it| it.pending.topic == topic.id) {
-        let (queue, checks) = (half.pending.queue, Some(half.checks));
-        return Ok(Some(Pending { queue, stored_at_ms: half.stored_ms, checks }));
-    }
-    for (_, row) in state.scan_prefix::<Ids>(&(topic.id, id), limits::REPLY_MESSAGES)? {
-        let IdRow { placement, dedup_until_ms } = row.value;
-        if let Placed::DueAt(due_ms) = placement.state
-            && placement.locator == locator
-            && state.get::<Timers>(&(due_ms, locator))?.is_some()
-        {
-            let stored_at_ms = dedup_until_ms.saturating_sub(topic.dedup_window_ms);
-            return Ok(Some(Pending { queue: placement.queue, stored_at_ms, checks: None }));
-        }
-    }
-    Ok(None)
 }
 
 fn newest_with_key(
@@ -244,7 +258,7 @@ fn newest_with_key(
     hash: u64,
     period_ms: &RangeInclusive<u64>,
     max_messages: usize,
-) -> holdfast_storage::Result<Vec<Locator>> {
+) -> StoreResult<Vec<Locator>> {
     let key = |locator: Locator| (topic, hash, locator);
     let (mut found, mut end) = (Vec::new(), Locator::LAST);
     loop {

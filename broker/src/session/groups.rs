@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use holdfast_model::{
-    Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, Member, MemberId, Need, Offset,
-    QueueId, Result, TopicName,
+    Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, LedgerId, Locator, Member,
+    MemberId, Need, Offset, QueueId, Result, SubscriptionId, TopicId, TopicName, limits,
 };
 use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
     tables::TopicRow,
+    trace::Standing,
     view::{Reach, View},
 };
 
@@ -60,6 +61,36 @@ pub struct GroupTopic {
     pub missed: u64,
     /// Whether the topic keeps messages past their age for this group.
     pub holds_back: bool,
+    /// The age of the oldest message that the group has not finished.
+    pub lag_ms: u64,
+    /// That message. Left out of listings.
+    pub oldest: Option<Oldest>,
+    pub(super) id: TopicId,
+    pub(super) subscription: Option<SubscriptionId>,
+    /// `None` while it has no lease.
+    pub(super) ledger: Option<LedgerId>,
+    /// Whether the group has copies waiting in its retry topic, of this topic or another.
+    pub(super) has_copies: bool,
+    /// Not so for broadcast consumers.
+    pub(super) knows_progress: bool,
+}
+
+/// The oldest message of a topic that a group has not finished.
+#[derive(Clone, Debug)]
+pub struct Oldest {
+    /// Empty if the caller may not read the message.
+    pub id: String,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Its place there.
+    pub offset: Offset,
+    /// When it took that place.
+    pub stored_at_ms: u64,
+    /// Who has it, and when it is tried again.
+    pub standing: Standing,
+    /// The messages that wait behind its order key or, if it is the next of its queue, behind it there.
+    pub behind: u64,
+    pub(super) locator: Locator,
 }
 
 /// A group's progress in one queue.
@@ -71,7 +102,7 @@ pub struct GroupQueue {
     pub offset: Option<Offset>,
     /// The next offset to be written.
     pub max_offset: Offset,
-    /// Messages kept that the group has yet to take.
+    /// Messages kept that the group has yet to be given, with those that wait behind an order key.
     pub lag: u64,
     /// The native member that it is assigned to.
     pub owner: Option<MemberId>,
@@ -96,16 +127,16 @@ impl Session {
 
     /// Describes a group, with everything acknowledged so far.
     pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
-        self.current(|view| {
+        let info = self.current(|view| {
             self.permit(view, Need::CONSUME.within(group))?;
             Ok(self.describe_group(view, group, view.group(group)?, Need::CONSUME))
-        })
-        .await
+        });
+        self.diagnosed(info.await?).await
     }
 
     /// The groups that the caller may consume in, by name.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
-        self.current(|view| {
+        let groups = self.current(|view| {
             self.permit(view, Need::ANY)?;
             let visible = view
                 .groups
@@ -114,8 +145,8 @@ impl Session {
             Ok(visible
                 .map(|(name, settings)| self.describe_group(view, name, settings, Need::CONSUME))
                 .collect())
-        })
-        .await
+        });
+        self.measured(groups.await?).await
     }
 
     /// Deletes a group with its offsets, members and leases. Its retry and dead-letter topics stay.
@@ -136,9 +167,8 @@ impl Session {
         queue: QueueId,
         commit: &Commit,
     ) -> Result<()> {
-        self.write(Need::CONSUME.on(topic).within(&commit.group), commit.command(topic, queue)?)
-            .await
-            .map(drop)
+        let command = self.commit_command(topic, queue, commit)?;
+        self.write(Need::CONSUME.on(topic).within(&commit.group), command).await.map(drop)
     }
 
     /// Proposes a commit without waiting for it, unless this node already shows that offset.
@@ -159,7 +189,7 @@ impl Session {
             })
         };
         if self.confirmed(is_news).await? {
-            drop(self.submit(commit.command(topic, queue)?));
+            drop(self.submit(self.commit_command(topic, queue, commit)?));
         }
         Ok(())
     }
@@ -184,28 +214,34 @@ impl Session {
         self.permit(view, Need::CONSUME.on(topic).within(group))?;
         Ok(view.reported_offset(group, view.topic_with_queue(topic, queue)?.id, queue))
     }
-}
 
-impl Commit {
-    fn command(&self, topic: &TopicName, queue: QueueId) -> Result<Command> {
-        if i64::try_from(self.offset.0).is_err() {
-            return Err(Code::InvalidArgument.because(format_args!(
-                "offset {} is above {}",
-                self.offset.0,
-                i64::MAX
-            )));
+    fn commit_command(
+        &self,
+        topic: &TopicName,
+        queue: QueueId,
+        commit: &Commit,
+    ) -> Result<Command> {
+        let Commit { group, offset, fence } = commit;
+        if i64::try_from(offset.0).is_err() {
+            let fault = format!("offset {} is above {}", offset.0, i64::MAX);
+            return Err(Code::InvalidArgument.because(fault));
         }
-        Ok(Command::Commit {
-            of: Consumption::new(&self.group, topic),
-            queue,
-            offset: self.offset,
-            fence: self.fence,
-        })
+        let (member, filter) = {
+            let view = self.shard.view();
+            let owner = || view.owner(group, topic, queue).filter(|_| *fence != Fence::None);
+            let member = self.member_name().or_else(owner);
+            let filter = filter_in_use(&view, group, member.as_ref(), topic);
+            (member, filter.map(|it| it.clone().abridged(limits::REMARK_BYTES)))
+        };
+        let of = Consumption::new(group, topic);
+        Ok(self.traced_as(
+            member,
+            filter,
+            Command::Commit { of, queue, offset: *offset, fence: *fence },
+        ))
     }
-}
 
-impl Session {
-    /// As far as it has to do with topics to which the caller has `right`.
+    /// As far as it has to do with topics to which the caller has `right`, and is known without the disk.
     pub(super) fn describe_group(
         &self,
         view: &View,
@@ -233,7 +269,7 @@ impl Session {
         let dead_letters = view
             .dead_letters(name)
             .filter(|_| is_whole)
-            .map_or(0, |(_, offsets)| offsets.end.since(offsets.start) as u64);
+            .map_or(0, |(_, waiting)| waiting.count() as u64);
         GroupInfo {
             name: name.clone(),
             settings: settings.clone(),
@@ -250,7 +286,51 @@ impl Session {
     }
 }
 
+/// A member's own filter for a topic, or else the one on which all members agree. `None` if it matches everything.
+fn filter_in_use<'v>(
+    view: &'v View,
+    group: &'v GroupName,
+    member: Option<&MemberId>,
+    topic: &TopicName,
+) -> Option<&'v FilterText> {
+    let own = member.and_then(|id| view.member(group, id)?.subscriptions.get(topic));
+    let common = || {
+        let mut all = view.members_of(group).filter_map(|it| it.subscriptions.get(topic));
+        all.next().filter(|first| all.all(|other| other == *first))
+    };
+    own.or_else(common).filter(|filter| filter.sql || filter.text != "*")
+}
+
+impl GroupInfo {
+    /// The messages that it has yet to be given, over all its topics.
+    pub fn lag(&self) -> u64 {
+        self.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()
+    }
+
+    /// The age of the oldest message that it has not finished.
+    pub fn lag_ms(&self) -> u64 {
+        self.topics.iter().map(|topic| topic.lag_ms).max().unwrap_or(0)
+    }
+}
+
 impl GroupTopic {
+    /// Those of the members, and those that receives have used lately.
+    pub(super) fn filters<'v>(
+        view: &'v View,
+        group: &GroupName,
+        (name, topic): (&TopicName, TopicRow),
+        members: impl Iterator<Item = &'v Member>,
+        now_ms: u64,
+    ) -> Vec<FilterText> {
+        let noted = view.subscription(group, topic.id).into_iter().flat_map(|it| &it.filters);
+        let lately = noted
+            .filter(|(_, noted_ms)| noted_ms + 3 * FILTER_NOTE_MS > now_ms)
+            .map(|(filter, _)| filter);
+        let filters: BTreeSet<_> =
+            lately.chain(members.filter_map(|it| it.subscriptions.get(name))).collect();
+        filters.into_iter().cloned().collect()
+    }
+
     fn of(
         view: &View,
         group: &GroupName,
@@ -259,28 +339,35 @@ impl GroupTopic {
         now_ms: u64,
     ) -> Self {
         let subscription = view.subscription(group, topic.id);
-        let assignment =
-            subscription.and_then(|subscription| view.assignments.get(&subscription.id));
+        let knows_progress = view.knows_progress(group, name, topic.id);
+        let broadcasts = !knows_progress && members.iter().any(Member::broadcasts);
         let queues = topic.queue_ids().map(|queue| {
             let (row, stored) = (view.queue(topic.id, queue), view.offset(group, topic.id, queue));
-            let owner = assignment
-                .and_then(|assignment| assignment.queues.get(queue.0 as usize)?.0.clone());
+            let owner = view.owner(group, name, queue);
             let lag = row.max.since(stored.unwrap_or_default().offset.max(row.min)) as u64;
+            let lag = if broadcasts { 0 } else { lag };
             let offset = stored.map(|stored| stored.reported(row.max));
             GroupQueue { queue, offset, max_offset: row.max, lag, owner }
         });
-        let noted = subscription.iter().flat_map(|subscription| &subscription.filters);
-        let lately = noted
-            .filter(|(_, noted_ms)| noted_ms + 3 * FILTER_NOTE_MS > now_ms)
-            .map(|(filter, _)| filter);
-        let filters: BTreeSet<_> =
-            lately.chain(members.iter().filter_map(|m| m.subscriptions.get(name))).collect();
         let ledger = subscription.and_then(|subscription| view.ledgers.get(&subscription.ledger));
+        // A classic consumer's retries are delayed messages of its retry topic.
+        let is_own = name.owner().is_some_and(|owner| owner == *group);
+        let copies = if is_own { view.pending(topic.id).delayed } else { 0 };
         Self {
             topic: name.clone(),
             queues: queues.collect(),
-            unacked: ledger.map_or(0, |ledger| ledger.open + ledger.blocked),
-            filters: filters.into_iter().cloned().collect(),
+            unacked: ledger.map_or(0, |ledger| ledger.open + ledger.blocked) + copies,
+            lag_ms: 0,
+            oldest: None,
+            id: topic.id,
+            subscription: subscription.map(|it| it.id),
+            has_copies: (view.topics.get(&group.retry_topic()))
+                .is_some_and(|retries| view.pending(retries.id).delayed > 0),
+            knows_progress,
+            ledger: subscription
+                .map(|it| it.ledger)
+                .filter(|_| ledger.is_some_and(|it| it.open > 0)),
+            filters: Self::filters(view, group, (name, topic), members.iter(), now_ms),
             missed: view.contact(group, name).map_or(0, |contact| contact.missed),
             holds_back: false,
         }

@@ -38,6 +38,10 @@ impl Session {
             .extend(self.seat().map(|seat| (Member::USER.into(), seat.name.to_string())));
         let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
         self.shard.presence.vouch(group, &member.id, lifetime);
+        // Native members may share a connection.
+        if member.protocol != Protocol::Native {
+            self.caller.connection.name(&member.id);
+        }
         if !recorded {
             self.submit(Command::Join { group: group.clone(), member }).await?;
         }

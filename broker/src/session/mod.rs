@@ -6,12 +6,15 @@
 
 mod admin;
 mod audit;
+mod clients;
 mod dead_letters;
 mod find;
 mod groups;
 mod members;
+mod pending;
 mod preview;
 mod pull;
+mod purge;
 mod quotas;
 mod receive;
 mod refusals;
@@ -21,15 +24,20 @@ mod room;
 mod seek;
 mod send;
 mod settle;
+mod skip;
+mod source;
 mod start;
 mod status;
 mod topics;
+mod trace;
 mod traffic;
 mod transactions;
+mod unfinished;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_model::{Message, Need, Result};
+use holdfast_model::{MemberId, Message, Need, Result};
 use holdfast_queue::{
     command::{Command, Reply, Toll},
     view::View,
@@ -39,21 +47,33 @@ use tokio::time::Instant;
 pub use self::{
     admin::User,
     audit::AuditQuery,
-    dead_letters::LettersTaken,
-    groups::{Commit, GroupInfo, GroupQueue, GroupTopic},
+    clients::ClientList,
+    dead_letters::{DeadLetter, LettersTaken},
+    find::{By, Lookup, Page},
+    groups::{Commit, GroupInfo, GroupQueue, GroupTopic, Oldest},
     members::Assignment,
+    pending::{PendingKind, PendingMessage, PendingQuery, Wait},
     preview::Loss,
     pull::{PullRequest, PullStatus, Pulled},
+    purge::PurgeOutcome,
     receive::{Delivery, ReceiveRequest},
     refusals::Refusal,
+    rights::Rights,
     seek::SeekRequest,
     send::SendRequest,
+    skip::SkipRequest,
     start::Start,
     status::Backlog,
+    trace::{GroupTrace, MessageTrace},
     traffic::Overview,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
+    unfinished::{LeaseCursor, OpenLease},
+    usage::{TopicUsage, Usage, UserUsage},
 };
-use self::{receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers};
+use self::{
+    receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers,
+    unfinished::Surveys,
+};
 use crate::{Connection, Credentials, Tab, error::no_leader, logins::Logins, shard::Shard};
 
 /// What one node remembers of its callers, from one request to the next.
@@ -63,6 +83,7 @@ pub(crate) struct Desk {
     pub(crate) receivers: Receivers,
     pub(crate) checkers: Checkers,
     refusals: LoggedRefusals,
+    pub(crate) surveys: Surveys,
 }
 
 /// A caller's handle on the broker. Cheap to make and to clone.
@@ -76,6 +97,9 @@ pub struct Session {
     timeout: Duration,
     tab: Tab,
     encoded_size: fn(&Message) -> usize,
+    /// What traces are to show of this request, besides its connection.
+    member: Option<MemberId>,
+    error: Option<Arc<str>>,
 }
 
 impl Session {
@@ -88,7 +112,16 @@ impl Session {
     ) -> Self {
         let timeout = shard.write_timeout();
         let caller = Arc::new(Caller::new(connection, credentials));
-        Self { shard, desk, caller, timeout, tab, encoded_size: Message::size }
+        Self {
+            shard,
+            desk,
+            caller,
+            timeout,
+            tab,
+            encoded_size: Message::size,
+            member: None,
+            error: None,
+        }
     }
 
     /// Sets how long each write or read barrier may take, waiting out an election included. The default is 5 s.

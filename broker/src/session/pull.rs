@@ -29,6 +29,8 @@ pub struct PullRequest {
     pub queue: QueueId,
     /// Where to start.
     pub offset: Offset,
+    /// Where to stop. From there on it answers at once, with no messages.
+    pub before: Option<Offset>,
     /// A reply also ends after about 1 MiB.
     pub max_messages: usize,
     /// How long to be held. Cut to 60 s.
@@ -40,7 +42,7 @@ pub struct PullRequest {
     /// Once this group is sought, answer `OffsetMoved` until a pull begins at its new offset. The same for a
     /// pull from a place that was beyond the queue's end, however far the queue has grown since.
     pub follow_seeks_of: Option<GroupName>,
-    /// The group whose `max_rate` applies, if neither of the two above names one.
+    /// The group whose `max_rate` and pause apply, if neither of the two above names one.
     pub group: Option<GroupName>,
 }
 
@@ -51,6 +53,7 @@ impl PullRequest {
             topic,
             queue,
             offset,
+            before: None,
             max_messages: limits::DEFAULT_MAX_MESSAGES,
             wait: limits::DEFAULT_WAIT,
             filter: Filter::default(),
@@ -102,6 +105,7 @@ struct Seen {
     /// restored from a backup, so the end is no more its place than any other.
     fallback: Option<Offset>,
     max_rate: u64,
+    is_paused: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -138,12 +142,16 @@ impl Session {
         if let Some(commit) = &request.commit {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
-        let (mut cursor, mut confirmed) = (request.offset, false);
+        let (mut cursor, mut confirmed, mut is_counted) = (request.offset, false, false);
+        let before = request.before.unwrap_or(Offset(u64::MAX));
         let (mut hold, mut parked) =
             (self.shard.holds.hold(&self.tab, request.filter.size()), None);
         loop {
-            let Seen { topic, stored, sought, fallback, max_rate } =
+            let Seen { topic, stored, sought, fallback, max_rate, is_paused } =
                 self.confirmed(|view| self.look(view, &request)).await?;
+            if !std::mem::replace(&mut is_counted, true) {
+                self.count_delivered(&request.topic, [].into_iter());
+            }
             hold.count_against(self.sharer());
             let answer = |status, next_offset, messages| Pulled {
                 status,
@@ -168,7 +176,10 @@ impl Session {
                 }
                 continue;
             }
-            match decide(&stored, cursor, Instant::now() < deadline, confirmed) {
+            // To a paused group the queue ends where it stands, unless retention has passed that.
+            let end = if is_paused { cursor.clamp(stored.start, stored.end) } else { stored.end };
+            match decide(&(stored.start..end), cursor, Instant::now() < deadline, confirmed) {
+                Step::Read | Step::Hold if cursor >= before => return Ok(nothing(cursor)),
                 Step::Moved(offset) => {
                     let offset = fallback.filter(|_| cursor > stored.end).unwrap_or(offset);
                     return Ok(answer(PullStatus::OffsetMoved, offset, Vec::new()));
@@ -192,7 +203,7 @@ impl Session {
                     let scan = Scan {
                         topic,
                         queue: request.queue,
-                        offsets: cursor..stored.end,
+                        offsets: cursor..end.min(before),
                         max_messages: allowance.messages,
                         filter: request.filter.clone(),
                     };
@@ -201,7 +212,7 @@ impl Session {
                     allowance.use_up(scanned.messages.len());
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
-                        self.shard.metrics.count_delivered(scanned.messages.iter());
+                        self.count_delivered(&request.topic, scanned.messages.iter());
                         return Ok(answer(PullStatus::Found, cursor, scanned.messages));
                     }
                     if Instant::now() >= deadline.max(started + MIN_SEARCH) {
@@ -214,7 +225,8 @@ impl Session {
                         _ if !long_polling => time::sleep_until(deadline).await,
                         // Register, then look again: a message may have landed since, and its wake-up gone by.
                         None => {
-                            parked = Some(hold.park(HoldKey::Queue(topic, request.queue), cursor)?)
+                            parked =
+                                Some(hold.park(HoldKey::Queue(topic, request.queue), stored.end)?)
                         }
                         Some(parked) => parked.woken_or(deadline).await,
                     }
@@ -239,8 +251,8 @@ impl Session {
 
     fn look(&self, view: &View, request: &PullRequest) -> Result<Seen> {
         self.permit(view, Need { group: request.group(), ..Need::CONSUME.on(&request.topic) })?;
-        let max_rate =
-            request.group().and_then(|group| view.groups.get(group)).map_or(0, |it| it.max_rate);
+        let settings = request.group().and_then(|group| view.groups.get(group));
+        let (max_rate, is_paused) = settings.map_or((0, false), |it| (it.max_rate, it.paused));
         let group = request.follow_seeks_of.as_ref();
         let row = view.topic_with_queue(&request.topic, request.queue)?;
         row.permission.check_read(&request.topic)?;
@@ -262,7 +274,7 @@ impl Session {
             true => Some(kept.unwrap_or(queue.min)),
             false => is_past_the_end.then(overshot).flatten(),
         };
-        Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback, max_rate })
+        Ok(Seen { topic, stored: queue.min..queue.max, sought, fallback, max_rate, is_paused })
     }
 
     async fn note_seek_seen(&self, request: &PullRequest, offset: Offset) -> Result<()> {

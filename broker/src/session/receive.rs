@@ -31,8 +31,6 @@ use crate::{Start, group_rates::Allowance, hold::HoldKey};
 
 /// A filter that stays in use is noted in the log this often, for `GroupInfo`.
 pub(super) const FILTER_NOTE_MS: u64 = 30_000;
-/// And no more of it than this.
-const FILTER_NOTE_BYTES: usize = 1024;
 /// How far past blocked keys a FIFO receive looks in one round.
 const FIFO_LOOKAHEAD: usize = 256;
 /// The queues that a filtered or FIFO receive reads in one round.
@@ -120,7 +118,7 @@ impl Receivers {
 }
 
 /// What one look at the view has to offer.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 struct Offer {
     topic: TopicId,
     ledger: LedgerId,
@@ -155,6 +153,7 @@ impl Session {
             self.barrier().await?;
         }
         self.subscribe(&request).await?;
+        self.count_delivered(&request.topic, [].into_iter());
         let mut hold = self.shard.holds.hold(&self.tab, request.filter.size());
         hold.count_against(self.sharer());
         let turn = self.desk.receivers.turn(&request);
@@ -246,7 +245,7 @@ impl Session {
                 let deliveries = Box::pin(self.lease(&request, lease)).await?;
                 allowance.use_up(deliveries.len());
                 if !deliveries.is_empty() {
-                    self.shard.metrics.count_delivered(deliveries.iter().map(|it| &it.stored));
+                    self.count_delivered(&request.topic, deliveries.iter().map(|it| &it.stored));
                     return Ok(deliveries);
                 }
                 last_tried = Some(offer);
@@ -258,8 +257,8 @@ impl Session {
     /// [`receive`](Self::receive) does so itself.
     pub async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
         let ReceiveRequest { group, topic, retries_only, .. } = request;
-        let filter =
-            (!retries_only).then(|| FilterText::from(&request.filter).abridged(FILTER_NOTE_BYTES));
+        let filter = (!retries_only)
+            .then(|| FilterText::from(&request.filter).abridged(limits::REMARK_BYTES));
         let look = |view: &View| {
             self.permit(view, Need::CONSUME.on(topic).within(group))?;
             let (topic, now_ms) = (view.topic(topic)?, self.shard.now_ms(view));
@@ -315,6 +314,9 @@ impl Session {
         let (backlog, withheld): (Vec<_>, Vec<_>) =
             backlog.partition(|(queue, _)| row.has_room() && !row.jammed.contains(queue));
         let settings = view.group(&request.group)?;
+        if settings.paused {
+            return Ok(Some(Offer { topic: topic.id, ledger, ..Offer::default() }));
+        }
         Ok(Some(Offer {
             topic: topic.id,
             ledger,
@@ -385,7 +387,7 @@ impl Session {
     async fn lease(&self, request: &ReceiveRequest, lease: Lease) -> Result<Vec<Delivery>> {
         let is_batched = request.batch_keys && request.renew_for.is_none();
         let command = if is_batched { Command::LeaseKeyBatches } else { Command::Lease };
-        let (lease_ms, reply) = (lease.lease_ms, self.submit(command(lease)));
+        let (lease_ms, reply) = (lease.lease_ms, self.submit(self.traced(command(lease))));
         let (hand_over, handed) = oneshot::channel();
         let (session, group, topic) = (self.clone(), request.group.clone(), request.topic.clone());
         // A task of its own, so that what is granted to a caller who has left is released at once. Not so

@@ -18,7 +18,7 @@ use crate::{Connection, Credentials, error::no_leader, logins::Guesser, tenants:
 
 pub(super) struct Caller {
     pub(super) credentials: Credentials,
-    connection: Connection,
+    pub(super) connection: Connection,
     /// The secret that the credentials were seen to prove, so that a large request is hashed once.
     proven: OnceLock<Secret>,
     seat: OnceLock<Seat>,
@@ -52,7 +52,37 @@ pub(super) fn unnamed(what: &'static str) -> impl Fn(Error) -> Error {
     }
 }
 
+/// What a caller may do with a topic, a group, or a topic in a group. With neither, with the cluster.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "as in Right")]
+pub struct Rights {
+    /// `None` while there are no users.
+    pub user: Option<AccessKey>,
+    pub produce: bool,
+    pub consume: bool,
+    pub administer: bool,
+}
+
 impl Session {
+    /// For those who would rather not offer what will be refused. Behind a barrier, since any part may be a "no".
+    pub async fn rights(
+        &self,
+        topic: Option<&TopicName>,
+        group: Option<&GroupName>,
+    ) -> Result<Rights> {
+        self.current(|view| {
+            self.authenticate(view)?;
+            let has = |need: Need<'_>| self.has_right(view, Need { topic, group, ..need }).is_ok();
+            Ok(Rights {
+                user: self.user_name().cloned(),
+                produce: self.has_right(view, Need { topic, ..Need::PRODUCE }).is_ok(),
+                consume: has(Need::CONSUME),
+                administer: has(Need::ADMINISTER),
+            })
+        })
+        .await
+    }
+
     /// Checks a need that no operation covers, such as a route look-up's.
     pub async fn authorize(&self, need: Need<'_>) -> Result<()> {
         self.confirmed(|view| self.permit(view, need)).await
@@ -164,6 +194,7 @@ impl Session {
                 has_share: !Need::ADMINISTER.is_met_by(&user.grants),
                 toll: Toll::default(),
             };
+            connection.activity.notes().user = Some(name.clone());
             seat.get_or_init(|| Seat { name: name.clone(), tenant, payer });
         }
         Ok(Some(user))

@@ -67,6 +67,18 @@ impl Session {
         (self.encoded_size)(message) + MESSAGE_BYTES + VALUE_BYTES * values
     }
 
+    /// Adds a message to the `bytes` of a page, unless the page should end before it.
+    pub(super) async fn make_room(&self, bytes: &mut usize, stored: &Stored) -> Result<bool> {
+        let wanted = *bytes + self.reply_bytes(stored);
+        if *bytes == 0 {
+            self.tab.reply(wanted).await?;
+        } else if *bytes >= limits::REPLY_BYTES || !self.tab.try_reply(wanted) {
+            return Ok(false);
+        }
+        *bytes = wanted;
+        Ok(true)
+    }
+
     /// How many of `messages` fit in the reply now, after `before` bytes; or else the bytes to wait for. A short
     /// reply at once is better than a full one after those of stalled readers.
     fn fit(&self, before: usize, messages: &[Stored]) -> Result<usize, usize> {

@@ -51,7 +51,7 @@ impl Session {
             targets: moves.iter().map(|planned| (planned.queue, planned.after)).collect(),
             every_queue: request.queue.is_none(),
         };
-        Ok(expect_reply!(self.submit(self.audited(seek)).await?, Sought))
+        Ok(expect_reply!(self.submit(self.audited(self.traced(seek))).await?, Sought))
     }
 
     async fn moves(&self, request: &SeekRequest) -> Result<(TopicRow, Vec<Move>)> {

@@ -8,7 +8,7 @@ use holdfast_model::{
     TopicName, TransactionId, Visibility, limits, text_hash,
 };
 use holdfast_queue::{
-    command::{Command, Parcel, Release, Route, Send, expect_reply},
+    command::{Command, Failure, Parcel, Release, Route, Send, expect_reply},
     tables::{HalfRow, Placed, Placement},
     view::View,
 };
@@ -134,7 +134,15 @@ impl Session {
             let bytes: u64 = send.parcels.iter().map(|parcel| parcel.bytes).sum();
             let pass = self.admit_send(terms.standing, messages.len(), bytes)?;
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
-            let send = self.paid(Command::Send(send), pass.toll);
+            let activity = &self.caller.connection.activity;
+            activity.notes().count_sent(&request.topic, messages.len(), bytes);
+            let mut send = Command::Send(send);
+            if request.topic.owner().is_some() {
+                send = Command::Copies(messages.iter().map(failure).collect(), Box::new(send));
+            }
+            // The name would cost more than a small message does, and only a copy's is shown.
+            let name = request.topic.owner().and_then(|_| self.member_name());
+            let send = self.paid(self.traced_as(name, None, send), pass.toll);
             let send = if terms.may_create { self.audited(send) } else { send };
             let (writer, room) = (&self.shard.writer, self.tab.hand_over());
             Ok((
@@ -209,6 +217,11 @@ impl Session {
         let recall = Command::Recall { topic: topic.clone(), handle, id };
         Ok(expect_reply!(self.submit(recall).await?, Recalled))
     }
+}
+
+fn failure(copy: &Message) -> Option<Failure> {
+    let (topic, locator) = copy.retry_topic().zip(copy.first_failed())?;
+    Some(Failure { topic, locator, attempts: copy.redeliveries })
 }
 
 fn parcel(outgoing: &Outgoing) -> Result<Parcel> {

@@ -71,9 +71,8 @@ impl Session {
             *receipt = Err(Code::StaleReceipt.because(fault));
         }
         let known = receipts.iter().flatten().copied().collect();
-        let reply = self
-            .submit(Command::Settle { group: group.clone(), receipts: known, settlement })
-            .await?;
+        let settle = Command::Settle { group: group.clone(), receipts: known, settlement };
+        let reply = self.submit(self.traced(settle)).await?;
         let mut settled = expect_reply!(reply, Settled).into_iter();
         Ok(receipts
             .into_iter()
@@ -131,6 +130,8 @@ impl Session {
             offset,
             attempts: attempts.max(1),
         };
+        let member = self.member_name().or_else(|| self.shard.view().owner(group, topic, queue));
+        let retry = self.traced_as(member, None, retry);
         self.write(Need::CONSUME.on(topic).within(group), retry).await.map(drop)
     }
 

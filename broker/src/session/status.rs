@@ -8,14 +8,21 @@ use crate::Cluster;
 
 /// Of the groups that hold a topic back, and likewise of the limits reached.
 const SHOWN: usize = 100;
+const GROUPS_AT_ONCE: usize = 64;
 
 /// What a group has yet to deal with.
 #[derive(Clone, Debug)]
 pub struct Backlog {
     /// The group.
     pub group: GroupName,
-    /// Messages that it has yet to take, over all its topics.
+    /// Messages that it has yet to be given, over all its topics.
     pub lag: u64,
+    /// The age of the oldest message that it has not finished.
+    pub lag_ms: u64,
+    /// Messages that are leased, wait for a retry, or wait behind an order key.
+    pub unacked: u64,
+    /// Whether it is paused.
+    pub paused: bool,
     /// Dead letters that have not been replayed.
     pub dead_letters: u64,
     /// Messages that retention took before the group had.
@@ -69,26 +76,29 @@ impl Session {
     }
 
     /// The backlog of each group that the caller may consume in or monitor.
-    pub fn backlogs(&self) -> Vec<Backlog> {
+    pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
         // One look for each group, so that apply never waits for more than one.
         let groups: Vec<GroupName> = self.shard.view().groups.keys().cloned().collect();
-        let backlog = |group: GroupName| {
+        let describe = |group: GroupName| {
             let view = self.shard.view();
             let may = |right: Need<'_>| self.has_right(&view, right.within(&group)).is_ok();
             let right = [Need::MONITOR, Need::CONSUME].into_iter().find(|right| may(*right))?;
-            let info = self.describe_group(&view, &group, view.groups.get(&group)?, right);
-            let lag =
-                info.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum();
-            let topics_held_back =
-                info.topics.iter().filter(|topic| topic.holds_back).count() as u64;
-            Some(Backlog {
-                group,
-                lag,
+            Some(self.describe_group(&view, &group, view.groups.get(&group)?, right))
+        };
+        let mut backlogs = Vec::new();
+        for some in groups.chunks(GROUPS_AT_ONCE) {
+            let infos = self.measured(some.iter().cloned().filter_map(describe).collect()).await?;
+            backlogs.extend(infos.into_iter().map(|info| Backlog {
+                lag: info.lag(),
+                lag_ms: info.lag_ms(),
+                unacked: info.topics.iter().map(|topic| topic.unacked).sum(),
+                paused: info.settings.paused,
                 dead_letters: info.dead_letters,
                 missed: info.missed,
-                topics_held_back,
-            })
-        };
-        groups.into_iter().filter_map(backlog).collect()
+                topics_held_back: info.topics.iter().filter(|it| it.holds_back).count() as u64,
+                group: info.name,
+            }));
+        }
+        Ok(backlogs)
     }
 }

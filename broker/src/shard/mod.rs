@@ -29,6 +29,7 @@ pub use self::cluster::{Cluster, Node};
 use self::{ageing::Ageing, users::UsersElsewhere};
 use crate::{
     Account, Budget, Config, Tab,
+    clients::Clients,
     group_rates::GroupRates,
     hold::PullRequestHoldService,
     machine::{Audience, LogClock, Machine},
@@ -52,6 +53,7 @@ pub(crate) struct Shard {
     pub(crate) holds: Arc<PullRequestHoldService>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) tenants: Arc<Tenants>,
+    pub(crate) clients: Arc<Clients>,
     pub(crate) group_rates: Arc<GroupRates>,
     users_elsewhere: UsersElsewhere,
     pub(crate) ageing: Ageing,
@@ -111,6 +113,11 @@ impl Shard {
                 report.encode()
             }
         });
+        let clients = Arc::new(Clients::new(config.raft.node));
+        replica.set_answerer({
+            let clients = Arc::clone(&clients);
+            move |question| clients.answer(question)
+        });
         let stopping = CancellationToken::new();
         let budget = Budget::new(config.memory, config.more_memory_for_holds);
         Ok(Self {
@@ -121,6 +128,7 @@ impl Shard {
             ageing: Ageing::default(),
             users_elsewhere: UsersElsewhere::default(),
             tenants,
+            clients,
             group_rates,
             missed,
             config,

@@ -1,12 +1,13 @@
 //! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
 //! a blocking thread, a few at a time. What is kept across a wait is copied out, so that it keeps no whole entry alive.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use holdfast_model::{
-    Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicId, TopicName,
+    Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicId, TopicName, UserId,
 };
 use holdfast_queue::{
+    command::Command,
     entry::{Entry, is_lost},
     read::{SKIPS_IN_MEMORY, SKIPS_ON_DISK, Scan, Scanned, detached, home_of, runs_from},
     tables::Letters,
@@ -41,6 +42,11 @@ impl Shard {
     /// The messages share their entries, so encode or drop them without waiting.
     pub(crate) async fn scan(&self, scan: Scan, tab: &Tab) -> Result<Scanned> {
         self.scan_and_keep(scan, tab, |_, message| message).await
+    }
+
+    /// The same for messages that are kept for longer.
+    pub(crate) async fn scan_apart(&self, scan: Scan, tab: &Tab) -> Result<Scanned> {
+        self.scan_and_keep(scan, tab, detached).await
     }
 
     async fn scan_and_keep(
@@ -111,6 +117,14 @@ impl Shard {
         .await
     }
 
+    /// The address from which the message at a locator was sent, and the user if there was one.
+    pub(crate) async fn sender(&self, locator: Locator) -> Result<(Option<SocketAddr>, UserId)> {
+        let command =
+            self.look_into(locator, move |entry| entry.command_of(locator.slot())).await?;
+        let sender = |it: Command| (it.source().map(|source| source.client.address), it.payer());
+        Ok(command.flatten().map(sender).unwrap_or_default())
+    }
+
     /// The topic that a locator's message was stored for, if it is kept.
     pub(crate) async fn home_topic(&self, locator: Locator) -> Result<Option<TopicName>> {
         Ok(self.look_into(locator, move |entry| entry.stored_for(locator.slot())).await?.flatten())
@@ -148,6 +162,6 @@ impl Shard {
             max_messages: 1,
             filter: Filter::default(),
         };
-        Ok(self.scan_and_keep(scan, tab, detached).await?.messages.pop())
+        Ok(self.scan_apart(scan, tab).await?.messages.pop())
     }
 }

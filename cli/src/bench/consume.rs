@@ -19,9 +19,7 @@ use super::{
 
 pub(super) const MESSAGES_PER_PULL: u32 = 4096;
 const QUEUES_AT_ONCE: usize = 16;
-/// Together they lease 2,048 messages at a time.
 const RECEIVERS: usize = 8;
-const MESSAGES_PER_RECEIVE: u32 = 256;
 
 #[derive(Debug, Args)]
 pub(super) struct Consume {
@@ -31,6 +29,9 @@ pub(super) struct Consume {
     /// Fail each message once, and acknowledge its retry
     #[arg(long, requires = "lease")]
     retry: bool,
+    /// Messages in each receive and its ack, of which eight are under way at a time
+    #[arg(long, default_value_t = 256, value_name = "N", requires = "lease")]
+    batch: u32,
     /// Start over at the end, until Ctrl-C
     #[arg(long, conflicts_with = "lease")]
     repeat: bool,
@@ -45,7 +46,7 @@ impl Consume {
         let (window, began) = (Window::of(Duration::ZERO, FOREVER), Instant::now());
         let reading = async {
             match &self.lease {
-                Some(group) => receive(stage, group, name, self.retry, &window).await,
+                Some(group) => receive(stage, group, name, &self, &window).await,
                 None => self.pull(stage, &topic, &window).await,
             }
         };
@@ -103,7 +104,7 @@ async fn receive(
     stage: &Stage,
     group: &str,
     topic: &str,
-    retry: bool,
+    &Consume { retry, batch, .. }: &Consume,
     window: &Window,
 ) -> Result<u64> {
     stage.reading();
@@ -111,7 +112,7 @@ async fn receive(
     let receiver = async || {
         while window.is_sending() {
             let receive = stage.client.receive(group, topic).wait(Duration::ZERO);
-            let leases = receive.max(MESSAGES_PER_RECEIVE).await?;
+            let leases = receive.max(batch).await?;
             if leases.is_empty() {
                 break;
             }

@@ -11,15 +11,18 @@ mod queue;
 mod retries;
 mod session;
 
-use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc};
+use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, TryStreamExt};
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::sleep};
 
 use self::session::{Handler, Session};
 use crate::{
     CancellationToken, Client, Code, Filter, Position, Result, StoredMessage, call::persist,
+    until::Until,
 };
+
+const END_POLL: Duration = Duration::from_millis(100);
 
 /// How a [`Consumer`] shares out and handles messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +61,7 @@ pub struct Consumer {
     mode: Mode,
     concurrency: usize,
     start: Position,
+    until: Option<Until>,
     filter: Filter,
     stop: CancellationToken,
 }
@@ -73,6 +77,7 @@ impl Client {
             mode: Mode::default(),
             concurrency: 16,
             start: Position::EARLIEST,
+            until: None,
             filter: Filter::ALL,
             stop: CancellationToken::new(),
         }
@@ -93,6 +98,12 @@ impl Consumer {
     /// Where a group that is new to the topic starts. The default is the earliest message.
     pub fn start(self, start: Position) -> Self {
         Self { start, ..self }
+    }
+
+    /// Takes nothing beyond what is the topic's end when it starts, or beyond a time, and stops once the group has
+    /// come that far. Retries that are still waiting then are left for the group's next consumer.
+    pub fn until(self, end: Position) -> Self {
+        Self { until: Some(Until::new(end)), ..self }
     }
 
     /// Skips the messages that do not match.
@@ -130,7 +141,10 @@ impl Consumer {
         let session = Session::new(self, handler);
         let fresh = async {
             match session.settings.mode {
-                Mode::Concurrent | Mode::Ordered => member::run(&session).await,
+                Mode::Concurrent | Mode::Ordered => {
+                    let ended = session.or_stop(stop_at_the_end(&session));
+                    tokio::join!(member::run(&session), session.stop.run_until_cancelled(ended)).0
+                }
                 Mode::Broadcast => broadcast(&session).await,
             }
         };
@@ -166,11 +180,32 @@ where
     })
 }
 
+async fn stop_at_the_end(session: &Session) -> Result<()> {
+    let Consumer { client, group, topic, until: Some(until), .. } = &session.settings else {
+        return Ok(());
+    };
+    for (queue, end) in (0..).zip(until.ends(client, topic).await?) {
+        // An empty queue needs no commit.
+        let start = persist(|| client.find_offset(topic, queue, Position::EARLIEST)).await?;
+        while persist(|| client.committed_offset(group, topic, queue))
+            .await?
+            .unwrap_or(0)
+            .max(start)
+            < *end
+        {
+            sleep(END_POLL).await;
+        }
+    }
+    session.stop.cancel();
+    Ok(())
+}
+
 async fn broadcast(session: &Arc<Session>) -> Result<()> {
-    let Consumer { client, topic, start, filter, .. } = &session.settings;
+    let Consumer { client, topic, start, until, filter, .. } = &session.settings;
     let mut calls = JoinSet::new();
     let dispatch = async {
-        let mut messages = persist(|| client.follow(topic, *start, filter.clone())).await?;
+        let follow = || client.start_following(topic, (*start, until.clone()), filter.clone());
+        let mut messages = persist(follow).await?;
         while let Some(message) = messages.try_next().await? {
             let Some(turn) = session.turn(&session.stop).await else { break };
             let session = session.clone();
@@ -183,5 +218,6 @@ async fn broadcast(session: &Arc<Session>) -> Result<()> {
     };
     session.stop.run_until_cancelled(session.or_stop(dispatch)).await;
     calls.join_all().await;
+    session.stop.cancel();
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::{
     call::{persist, rpc},
     proto::{CommitOffsetRequest, GetOffsetRequest},
     pull::resume_after,
+    until,
 };
 
 /// A queue buffers at most three pulls: one being handled, one waiting, and one on its way.
@@ -121,7 +122,7 @@ impl Worker {
         progress: &watch::Sender<Progress>,
         pulled: mpsc::Sender<Vec<StoredMessage>>,
     ) -> Result<Infallible> {
-        let Consumer { client, group, topic, filter, .. } = &self.session.settings;
+        let Consumer { client, group, topic, filter, until, .. } = &self.session.settings;
         loop {
             let _ = progress.subscribe().wait_for(|progress| progress.span() < MAX_SPAN).await;
             let pull = client
@@ -129,7 +130,9 @@ impl Worker {
                 .group(group)
                 .max(PULL_MESSAGES)
                 .filter(filter.clone());
-            let reply = persist(|| pull.clone().into_future()).await?;
+            let Some(reply) = until::pull(pull, until.as_ref()).await? else {
+                return std::future::pending().await;
+            };
             offset = resume_after(offset, &reply);
             progress.send_modify(|progress| {
                 progress.pulled(reply.messages.iter().map(|it| it.offset), offset)

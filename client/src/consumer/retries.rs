@@ -18,7 +18,8 @@ pub(super) async fn run(session: &Arc<Session>) -> Result<()> {
 }
 
 async fn receive(session: &Arc<Session>, calls: &mut JoinSet<()>) -> Result<Infallible> {
-    let Consumer { client, group, topic, concurrency, start, filter, .. } = &session.settings;
+    let Consumer { client, group, topic, concurrency, start, filter, member, .. } =
+        &session.settings;
     loop {
         // Lease no more than can be handled at once, and leave the rest to other members.
         while calls.try_join_next().is_some() {}
@@ -27,7 +28,7 @@ async fn receive(session: &Arc<Session>, calls: &mut JoinSet<()>) -> Result<Infa
         }
         let room = u32::try_from(concurrency - calls.len()).unwrap_or(u32::MAX).min(32);
         let receive = client.receive(group, topic).retries_only().max(room).lease(LEASE);
-        let receive = receive.start(*start).filter(filter.clone());
+        let receive = receive.start(*start).filter(filter.clone()).member(member);
         for lease in persist(|| receive.clone().into_future()).await? {
             calls.spawn(deliver(session.clone(), lease));
         }
@@ -46,13 +47,13 @@ async fn deliver(session: Arc<Session>, Lease { message, receipt, attempt }: Lea
             let _ = client.extend(group, [&receipt], LEASE).await;
         }
     };
-    let succeeded = tokio::select! {
-        succeeded = handle => succeeded,
+    let outcome = tokio::select! {
+        outcome = handle => outcome,
         never = keep_lease => never,
     };
-    let settled = match succeeded {
-        Some(true) => client.ack(group, [&receipt]).await,
-        Some(false) => client.nack(group, [&receipt], None).await,
+    let settled = match outcome {
+        Some(Ok(())) => client.ack(group, [&receipt]).await,
+        Some(Err(error)) => client.nack_because(group, [&receipt], None, &error).await,
         None => client.release(group, [&receipt], Duration::ZERO).await,
     };
     if let Err(error) = settled.and_then(|results| results.into_iter().collect::<Result<()>>()) {

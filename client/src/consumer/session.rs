@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use holdfast_model::{abridged, limits::STEP_TEXT_BYTES};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::{Instant, sleep},
@@ -83,15 +84,17 @@ impl Session {
         stop.run_until_cancelled(turn).await.flatten().filter(|_| !stop.is_cancelled())
     }
 
-    /// Calls the handler, and returns whether it succeeded.
-    pub(super) async fn handle(&self, message: StoredMessage, attempt: u32, _turn: &Turn) -> bool {
+    pub(super) async fn handle(
+        &self,
+        message: StoredMessage,
+        attempt: u32,
+        _turn: &Turn,
+    ) -> Result<(), String> {
         let (queue, offset) = (message.queue, message.offset);
         let result = (self.handler)(Delivery { message, attempt }).await;
-        result
-            .inspect_err(|error| {
-                tracing::warn!(queue, offset, attempt, error, "the handler failed")
-            })
-            .is_ok()
+        result.inspect_err(|error| {
+            tracing::warn!(queue, offset, attempt, error, "the handler failed")
+        })
     }
 
     /// Tries a message once, and leaves any further tries to the broker. Returns whether the offset
@@ -103,12 +106,10 @@ impl Session {
         stop: &CancellationToken,
     ) -> Result<bool> {
         let (queue, offset) = (message.queue, message.offset);
-        if self.handle(message, 1, &turn).await {
-            return Ok(true);
-        }
+        let Err(error) = self.handle(message, 1, &turn).await else { return Ok(true) };
         // The group's retries may be full, and then they need the turns to make room.
         drop(turn);
-        stop.run_until_cancelled(self.hand_back(queue, offset, 1))
+        stop.run_until_cancelled(self.hand_back(queue, offset, 1, &error))
             .await
             .transpose()
             .map(|done| done.is_some())
@@ -123,11 +124,12 @@ impl Session {
         stop: &CancellationToken,
     ) -> Result<bool> {
         let mut attempt = 1;
-        while !self.handle(message.clone(), attempt, &turn).await {
+        while let Err(error) = self.handle(message.clone(), attempt, &turn).await {
             // An ordered queue waits here without keeping the others from their turns. A broadcast
             // has no bound on its waiting messages but the turns, so it keeps this one.
             let kept = Some(turn).filter(|_| self.settings.mode == Mode::Broadcast);
-            let Some(again) = stop.run_until_cancelled(self.after_failure(&message, attempt)).await
+            let Some(again) =
+                stop.run_until_cancelled(self.after_failure(&message, attempt, &error)).await
             else {
                 return Ok(false);
             };
@@ -147,10 +149,15 @@ impl Session {
     }
 
     /// Waits out the group's delay and returns true, or makes a dead letter and returns false.
-    async fn after_failure(&self, message: &StoredMessage, attempt: u32) -> Result<bool> {
+    async fn after_failure(
+        &self,
+        message: &StoredMessage,
+        attempt: u32,
+        error: &str,
+    ) -> Result<bool> {
         let group = persist(|| self.group()).await?;
         if attempt >= group.max_attempts {
-            self.hand_back(message.queue, message.offset, attempt).await?;
+            self.hand_back(message.queue, message.offset, attempt, error).await?;
             return Ok(false);
         }
         let delay =
@@ -171,10 +178,11 @@ impl Session {
         }
     }
 
-    async fn hand_back(&self, queue: u32, offset: u64, attempts: u32) -> Result<()> {
+    async fn hand_back(&self, queue: u32, offset: u64, attempts: u32, error: &str) -> Result<()> {
         let Consumer { client, group, topic, .. } = &self.settings;
-        let request =
-            RetryRequest { group: group.clone(), topic: topic.clone(), queue, offset, attempts };
+        let (group, topic, error) =
+            (group.clone(), topic.clone(), abridged(error, STEP_TEXT_BYTES));
+        let request = RetryRequest { group, topic, queue, offset, attempts, error };
         loop {
             match persist(|| async { rpc!(client, Idempotent, groups.retry(request.clone())) })
                 .await

@@ -154,7 +154,7 @@ async fn settle(clients: &Clients, process: &str, topic: Topic, delivery: &Deliv
             (Call::Ack { value, attempt }, Action::Ack(Ack {}))
         }
         5 if !poison => return None,
-        _ => (Call::Nack { value, attempt }, Action::Nack(Nack { delay_ms: None })),
+        _ => (Call::Nack { value, attempt }, Action::Nack(Nack::default())),
     };
     let node = clients.any_node();
     let request = SettleRequest {

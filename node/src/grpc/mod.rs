@@ -148,6 +148,9 @@ service! {
         list_dead_letters(ListDeadLettersRequest) -> ListDeadLettersResponse;
         replay_dead_letters(ReplayDeadLettersRequest) -> ReplayDeadLettersResponse;
         drop_dead_letters(DropDeadLettersRequest) -> DropDeadLettersResponse;
+        get_trace(GetTraceRequest) -> GetTraceResponse;
+        list_leases(ListLeasesRequest) -> ListLeasesResponse;
+        skip_message(SkipMessageRequest) -> Standing;
     }
 }
 
@@ -159,6 +162,12 @@ service! {
         get_topic(GetTopicRequest) -> Topic;
         list_topics(ListTopicsRequest) -> ListTopicsResponse;
         delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;
+        purge_topic(PurgeTopicRequest) -> PurgeTopicResponse;
+        list_pending(ListPendingRequest) -> ListPendingResponse;
+        get_usage(GetUsageRequest) -> Usage;
+        list_clients(ListClientsRequest) -> ListClientsResponse;
+        disconnect_client(DisconnectClientRequest) -> DisconnectClientResponse;
+        get_rights(GetRightsRequest) -> Rights;
         get_cluster(GetClusterRequest) -> Cluster;
         add_node(AddNodeRequest) -> AddNodeResponse;
         remove_node(RemoveNodeRequest) -> RemoveNodeResponse;

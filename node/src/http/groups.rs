@@ -2,6 +2,7 @@
 
 use holdfast_broker::Code;
 use holdfast_proto::v1 as proto;
+use http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,17 +24,21 @@ pub(super) struct Settings {
     retry_delays_ms: Option<Vec<u64>>,
     /// Messages delivered in a second. 0: no limit.
     max_rate: Option<u64>,
+    /// Its pulls and receives wait, as if there were no messages.
+    paused: Option<bool>,
     /// Fail rather than change a group that exists.
     #[serde(default)]
     create_only: bool,
 }
 
+/// `PUT` creates the group if need be, and `PATCH` does not.
 pub(super) async fn put(
     api: Native,
+    method: Method,
     Path(name): Path<String>,
     Body(body): Body<Settings>,
 ) -> Reply<json::Group> {
-    let Settings { fifo, max_attempts, retry_delays_ms, max_rate, create_only } = body;
+    let Settings { fifo, max_attempts, retry_delays_ms, max_rate, paused, create_only } = body;
     if retry_delays_ms.as_ref().is_some_and(Vec::is_empty) {
         return Err(invalid("retry_delays_ms needs at least one delay"));
     }
@@ -44,7 +49,8 @@ pub(super) async fn put(
         retry_delays_ms: retry_delays_ms.unwrap_or_default(),
         max_rate,
         create_only,
-        must_exist: false,
+        paused,
+        must_exist: method == Method::PATCH,
     };
     reply(api.put_group(request).await?)
 }

@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Reply, done,
+    Failure, Reply, done,
     extract::{Body, Path, Query},
+    failure::invalid,
     reply,
     values::{Place, filter, max_messages},
 };
@@ -36,6 +37,8 @@ pub(super) struct Receive {
     batch_keys: Option<bool>,
     /// Repeated after a failure, returns the leases that the lost reply carried.
     request_id: Option<String>,
+    /// What traces call the caller.
+    member: Option<String>,
 }
 
 pub(super) async fn receive(
@@ -54,6 +57,7 @@ pub(super) async fn receive(
         retries_only: body.retries_only.unwrap_or_default(),
         batch_keys: body.batch_keys.unwrap_or_default(),
         request_id: body.request_id.unwrap_or_default(),
+        member: body.member.unwrap_or_default(),
     };
     reply(api.receive(request).await?.deliveries)
 }
@@ -76,8 +80,10 @@ pub(super) async fn ack(
 #[serde(deny_unknown_fields)]
 pub(super) struct Nack {
     receipts: Vec<String>,
-    /// How long they stay hidden. Absent: the group's delay after a nack, and 0 after a release.
+    /// How long they stay hidden. Absent: the group's delay.
     delay_ms: Option<u64>,
+    /// Why, for traces and dead letters.
+    error: Option<String>,
 }
 
 pub(super) async fn nack(
@@ -85,13 +91,9 @@ pub(super) async fn nack(
     Path(group): Path<String>,
     Body(body): Body<Nack>,
 ) -> Reply<json::Settlements> {
-    settle(
-        api,
-        group,
-        body.receipts,
-        Action::Nack(settle_request::Nack { delay_ms: body.delay_ms }),
-    )
-    .await
+    let nack =
+        settle_request::Nack { delay_ms: body.delay_ms, error: body.error.unwrap_or_default() };
+    settle(api, group, body.receipts, Action::Nack(nack)).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -115,10 +117,18 @@ pub(super) async fn extend(
     .await
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Release {
+    receipts: Vec<String>,
+    /// How long they stay hidden.
+    delay_ms: Option<u64>,
+}
+
 pub(super) async fn release(
     api: Native,
     Path(group): Path<String>,
-    Body(body): Body<Nack>,
+    Body(body): Body<Release>,
 ) -> Reply<json::Settlements> {
     let release = settle_request::Release { delay_ms: body.delay_ms.unwrap_or(0) };
     settle(api, group, body.receipts, Action::Release(release)).await
@@ -143,6 +153,8 @@ pub(super) struct Retry {
     offset: u64,
     /// At the group's limit it becomes a dead letter.
     attempts: u32,
+    /// Why, for traces and dead letters.
+    error: Option<String>,
 }
 
 pub(super) async fn retry(
@@ -150,8 +162,9 @@ pub(super) async fn retry(
     Path(group): Path<String>,
     Body(body): Body<Retry>,
 ) -> Reply {
-    let Retry { topic, queue, offset, attempts } = body;
-    done(api.retry(proto::RetryRequest { group, topic, queue, offset, attempts }).await?)
+    let Retry { topic, queue, offset, attempts, error } = body;
+    let error = error.unwrap_or_default();
+    done(api.retry(proto::RetryRequest { group, topic, queue, offset, attempts, error }).await?)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -175,16 +188,27 @@ pub(super) async fn dead_letters(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Replay {
-    /// 32 unless given.
+    /// 32 unless given, or 1,024 with `offsets`.
     max: Option<u32>,
+    /// Only the letters at these offsets, in place of the oldest. A call ends after about 1 MiB of them.
+    offsets: Option<Vec<u64>>,
+}
+
+/// An empty choice must not stand for the oldest.
+fn chosen(offsets: Option<Vec<u64>>) -> Result<Vec<u64>, Failure> {
+    match offsets {
+        Some(offsets) if offsets.is_empty() => Err(invalid("offsets needs at least one offset")),
+        offsets => Ok(offsets.unwrap_or_default()),
+    }
 }
 
 pub(super) async fn replay(
     api: Native,
     Path(group): Path<String>,
-    Body(Replay { max }): Body<Replay>,
+    Body(Replay { max, offsets }): Body<Replay>,
 ) -> Reply<json::Replayed> {
-    let request = proto::ReplayDeadLettersRequest { group, max_messages: max_messages(max)? };
+    let (max_messages, offsets) = (max_messages(max)?, chosen(offsets)?);
+    let request = proto::ReplayDeadLettersRequest { group, max_messages, offsets };
     reply(api.replay_dead_letters(request).await?)
 }
 
@@ -192,14 +216,23 @@ pub(super) async fn replay(
 #[serde(deny_unknown_fields)]
 pub(super) struct Dropping {
     /// The offset of the first letter to keep.
-    before_offset: u64,
+    before_offset: Option<u64>,
+    /// The letters at these offsets.
+    offsets: Option<Vec<u64>>,
+    /// Count them, and keep them.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 pub(super) async fn drop_letters(
     api: Native,
     Path(group): Path<String>,
-    Body(Dropping { before_offset }): Body<Dropping>,
+    Body(Dropping { before_offset, offsets, dry_run }): Body<Dropping>,
 ) -> Reply<json::Dropped> {
-    let request = proto::DropDeadLettersRequest { group, before_offset };
+    if before_offset.is_none() && offsets.is_none() {
+        return Err(invalid("give before_offset or offsets"));
+    }
+    let (before_offset, offsets) = (before_offset.unwrap_or(0), chosen(offsets)?);
+    let request = proto::DropDeadLettersRequest { group, before_offset, offsets, dry_run };
     reply(api.drop_dead_letters(request).await?)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use holdfast_broker::{Code, limits};
-use holdfast_proto::v1::{self as proto, find_messages_request::By, outgoing_message::Visibility};
+use holdfast_proto::v1::{self as proto, outgoing_message::Visibility};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use super::{
     extract::{Body, Path, Query, RawBody},
     failure::invalid,
     reply,
-    values::{Offset, Place, filter, max_messages},
+    values::{Offset, Order, Place, filter, lookup, max_messages},
 };
 use crate::{json, native::Native};
 
@@ -91,8 +91,10 @@ pub(super) struct Pull {
     tag: Option<String>,
     /// SQL92 over properties. Not together with `tag`.
     sql: Option<String>,
-    /// The group whose `max_rate` applies.
+    /// The group whose `max_rate` and pause apply.
     group: Option<String>,
+    /// Where to stop. From there on the pull is answered at once.
+    before_offset: Option<u64>,
 }
 
 pub(super) async fn pull(
@@ -100,7 +102,7 @@ pub(super) async fn pull(
     Path((topic, queue)): Path<(String, u32)>,
     Query(query): Query<Pull>,
 ) -> Reply<json::PullReply> {
-    let Pull { offset, max, wait_ms, tag, sql, group } = query;
+    let Pull { offset, max, wait_ms, tag, sql, group, before_offset } = query;
     let (max_messages, filter) = (max_messages(max)?, filter(tag, sql)?);
     let request = proto::PullRequest {
         topic,
@@ -111,6 +113,7 @@ pub(super) async fn pull(
         filter,
         commit: None,
         group,
+        before_offset,
     };
     reply(api.pull(request).await?)
 }
@@ -122,19 +125,18 @@ pub(super) struct Find {
     key: Option<String>,
     /// 32 unless given.
     max: Option<u32>,
+    /// By when they were sent: `oldest` first unless given.
+    order: Option<Order>,
+    /// The `next` of a page in this order, or the `previous` of one in the other.
+    after: Option<String>,
 }
 
 pub(super) async fn find(
     api: Native,
     Path(topic): Path<String>,
-    Query(Find { id, key, max }): Query<Find>,
+    Query(Find { id, key, max, order, after }): Query<Find>,
 ) -> Reply<json::Messages> {
-    let by = id.map(By::Id).xor(key.map(By::Key));
-    let by =
-        by.ok_or_else(|| invalid("give either id or key; to read a queue, use queues/Q/messages"))?;
-    let request =
-        proto::FindMessagesRequest { topic, by: Some(by), max_messages: max_messages(max)? };
-    reply(api.find_messages(request).await?.messages)
+    reply(api.find_messages(lookup(topic, (id, key), (order, after, max))?).await?)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ mod admin;
 mod extract;
 mod failure;
 mod groups;
+mod inspection;
 mod leases;
 mod messages;
 mod openapi;

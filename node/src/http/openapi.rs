@@ -217,6 +217,7 @@ pub(super) fn describe(sections: &[(&str, Vec<Operation>)]) -> Description {
 fn path_parameter(segment: &str) -> Option<Value> {
     let name = segment.strip_prefix('{')?.strip_suffix('}')?;
     let example = match name {
+        "client" => json!("2-5c01a7e3"),
         "topic" => json!("orders"),
         "group" => json!("billing"),
         "queue" => json!(0),

@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::json;
 
 use super::{
-    Failure, admin, groups, leases, messages,
+    Failure, admin, groups, inspection, leases, messages,
     openapi::{self, Description, Operation, on},
     probes, users,
 };
@@ -21,6 +21,7 @@ pub(super) fn sections() -> Vec<(&'static str, Vec<Operation>)> {
         ("Groups", groups()),
         ("Members", members()),
         ("Leases", leases()),
+        ("Inspection", inspection()),
         ("Users", users()),
     ]
 }
@@ -35,7 +36,7 @@ fn node() -> Vec<Operation> {
                 .open(),
             on(Method::GET, "/metrics", probes::metrics)
                 .named("metrics", "Metrics for Prometheus")
-                .noting("With access control on, series that name a group need credentials with a right to it.")
+                .noting("With access control on, series that name a topic, group or user need credentials with a right to it.")
                 .open(),
             on(Method::GET, "/v1/openapi.json", describe)
                 .named("describe", "This description")
@@ -132,6 +133,12 @@ fn groups() -> Vec<Operation> {
         on(Method::PUT, "/v1/groups/{group}", groups::put)
             .named("putGroup", "Create a group, or change the settings given")
             .example(json!({"fifo": false, "max_attempts": 2, "retry_delays_ms": [1000, 5000]})),
+        on(Method::PATCH, "/v1/groups/{group}", groups::put)
+            .named(
+                "updateGroup",
+                "Change the settings of a group that exists, or pause or resume it",
+            )
+            .example(json!({"paused": false})),
         on(Method::DELETE, "/v1/groups/{group}", groups::delete)
             .named("deleteGroup", "Delete a group"),
         on(Method::GET, "/v1/groups/{group}/offsets/{topic}/{queue}", groups::offset)
@@ -188,12 +195,40 @@ fn leases() -> Vec<Operation> {
         on(Method::POST, "/v1/groups/{group}/dead-letters/replay", leases::replay)
             .named(
                 "replayDeadLetters",
-                "Deliver the oldest dead letters again, to this group alone",
+                "Deliver the oldest or chosen dead letters again, to this group alone",
             )
             .example(json!({"max": 100})),
         on(Method::POST, "/v1/groups/{group}/dead-letters/drop", leases::drop_letters)
-            .named("dropDeadLetters", "Give up the oldest dead letters")
+            .named("dropDeadLetters", "Give up the oldest or chosen dead letters")
             .example(json!({"before_offset": 10})),
+    ]
+}
+
+fn inspection() -> Vec<Operation> {
+    vec![
+        on(Method::GET, "/v1/topics/{topic}/trace", inspection::trace)
+            .named("traceMessages", "Tell what became of a message in each group")
+            .example(json!({"key": "order-1"})),
+        on(Method::GET, "/v1/topics/{topic}/delayed", inspection::pending::<false>)
+            .named("listDelayed", "List or find delayed messages, by when they are due"),
+        on(Method::GET, "/v1/topics/{topic}/half", inspection::pending::<true>)
+            .named("listHalf", "List or find undecided half messages, oldest first"),
+        on(Method::GET, "/v1/groups/{group}/leases", inspection::leases)
+            .named("listLeases", "List the messages that are leased or wait for a retry"),
+        on(Method::POST, "/v1/groups/{group}/skip", inspection::skip)
+            .named("skipMessage", "Have a group give up one message, and tell where it stood")
+            .example(json!({"topic": "orders", "queue": 0, "offset": 0, "dry_run": true})),
+        on(Method::POST, "/v1/topics/{topic}/purge", inspection::purge)
+            .named("purgeTopic", "Delete a topic's messages, read or not")
+            .example(json!({"before": "2026-03-01T09:30:00Z", "dry_run": true})),
+        on(Method::GET, "/v1/usage", inspection::usage)
+            .named("getUsage", "Tell what fills the disks, by topic and by user"),
+        on(Method::GET, "/v1/clients", inspection::clients)
+            .named("listClients", "List the connections of all nodes, the busiest first"),
+        on(Method::DELETE, "/v1/clients/{client}", inspection::disconnect)
+            .named("disconnectClient", "Close a connection"),
+        on(Method::GET, "/v1/rights", inspection::rights)
+            .named("getRights", "Tell what the caller may do with a topic, a group or the cluster"),
     ]
 }
 

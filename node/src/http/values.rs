@@ -1,6 +1,6 @@
 //! Values that several requests share.
 
-use holdfast_proto::v1::{Filter, Position};
+use holdfast_proto::v1::{Filter, FindMessagesRequest, Position, find_messages_request::By};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,26 @@ pub(super) fn time(text: &str) -> Result<u64, Failure> {
         |_| invalid(format_args!("{text:?} is not an RFC 3339 time such as 2026-03-01T09:30:00Z"));
     text.parse::<jiff::Timestamp>().map_err(fault)?;
     parse::time(text).map_err(invalid)
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Order {
+    Oldest,
+    Newest,
+}
+
+/// A page of the messages with an id or a key.
+pub(super) fn lookup(
+    topic: String,
+    (id, key): (Option<String>, Option<String>),
+    (order, after, max): (Option<Order>, Option<String>, Option<u32>),
+) -> Result<FindMessagesRequest, Failure> {
+    let by = id.map(By::Id).xor(key.map(By::Key));
+    let by =
+        by.ok_or_else(|| invalid("give either id or key; to read a queue, use queues/Q/messages"))?;
+    let (max_messages, newest_first) = (max_messages(max)?, order == Some(Order::Newest));
+    Ok(FindMessagesRequest { topic, by: Some(by), max_messages, newest_first, after })
 }
 
 /// An offset, an RFC 3339 time, `earliest` or `latest`.

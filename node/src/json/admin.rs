@@ -9,6 +9,8 @@ use super::each;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Topic {
     name: String,
+    /// Another one for a topic that is made anew under this name.
+    id: u64,
     queues: Vec<Queue>,
     read_queues: u32,
     write_queues: u32,
@@ -30,6 +32,7 @@ impl From<proto::Topic> for Topic {
     fn from(value: proto::Topic) -> Self {
         let proto::Topic {
             name,
+            id,
             queues,
             read_queues,
             write_queues,
@@ -46,6 +49,7 @@ impl From<proto::Topic> for Topic {
         let proto::topic::Pending { delayed, half, bytes } = pending.unwrap_or_default();
         Self {
             name,
+            id,
             queues: each(queues),
             read_queues,
             write_queues,

@@ -4,7 +4,7 @@ use holdfast_proto::v1 as proto;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Error, Message, each, time};
+use super::{Error, Message, Standing, each, known, time};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Group {
@@ -14,12 +14,13 @@ pub struct Group {
     retry_delays_ms: Vec<u64>,
     /// Messages delivered in a second. 0: no limit.
     max_rate: u64,
+    paused: bool,
 }
 
 impl From<proto::Group> for Group {
     fn from(value: proto::Group) -> Self {
-        let proto::Group { name, fifo, max_attempts, retry_delays_ms, max_rate } = value;
-        Self { name, fifo, max_attempts, retry_delays_ms, max_rate }
+        let proto::Group { name, fifo, max_attempts, retry_delays_ms, max_rate, paused } = value;
+        Self { name, fifo, max_attempts, retry_delays_ms, max_rate, paused }
     }
 }
 
@@ -27,6 +28,10 @@ impl From<proto::Group> for Group {
 pub struct GroupInfo {
     #[serde(flatten)]
     group: Group,
+    /// Messages that it has yet to be given.
+    lag: u64,
+    /// The age of the oldest message that it has not finished.
+    lag_seconds: f64,
     members: Vec<Member>,
     topics: Vec<GroupTopic>,
     dead_letters: u64,
@@ -37,9 +42,12 @@ pub struct GroupInfo {
 
 impl From<proto::GroupInfo> for GroupInfo {
     fn from(value: proto::GroupInfo) -> Self {
+        let (lag, lag_seconds) = (value.lag(), value.lag_ms() as f64 / 1000.0);
         let proto::GroupInfo { group, members, topics, dead_letters, missed, refusals } = value;
         Self {
             group: group.unwrap_or_default().into(),
+            lag,
+            lag_seconds,
             members: each(members),
             topics: each(topics),
             dead_letters,
@@ -84,12 +92,55 @@ pub struct GroupTopic {
     filters: Vec<String>,
     missed: u64,
     holds_back: bool,
+    lag_seconds: f64,
+    /// The oldest message that the group has not finished. Left out of listings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oldest: Option<Unfinished>,
 }
 
 impl From<proto::GroupTopic> for GroupTopic {
     fn from(value: proto::GroupTopic) -> Self {
-        let proto::GroupTopic { topic, queues, unacked, filters, missed, holds_back } = value;
-        Self { topic, queues: each(queues), unacked, filters, missed, holds_back }
+        let proto::GroupTopic {
+            topic,
+            queues,
+            unacked,
+            filters,
+            missed,
+            holds_back,
+            lag_ms,
+            oldest,
+        } = value;
+        let (lag_seconds, oldest) = (lag_ms as f64 / 1000.0, oldest.map(Into::into));
+        Self {
+            topic,
+            queues: each(queues),
+            unacked,
+            filters,
+            missed,
+            holds_back,
+            lag_seconds,
+            oldest,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Unfinished {
+    id: String,
+    queue: u32,
+    offset: u64,
+    stored_at: String,
+    #[serde(flatten)]
+    standing: Standing,
+    /// The messages that wait behind its order key or, if it is the next of its queue, behind it there.
+    behind: u64,
+}
+
+impl From<proto::Unfinished> for Unfinished {
+    fn from(value: proto::Unfinished) -> Self {
+        let proto::Unfinished { id, queue, offset, stored_at_ms, standing, behind } = value;
+        let standing = standing.unwrap_or_default().into();
+        Self { id, queue, offset, stored_at: time(stored_at_ms), standing, behind }
     }
 }
 
@@ -161,14 +212,26 @@ impl From<proto::Delivery> for Delivery {
 pub struct DeadLetter {
     /// Where it was first sent.
     topic: String,
+    /// Its queue and offset there, if they are known. Its own are those in the dead-letter topic.
+    origin_queue: Option<u32>,
+    origin_offset: Option<u64>,
+    /// 0: it was never tried, or that is not known.
+    attempts: u32,
+    last_error: Option<String>,
     #[serde(flatten)]
     message: Message,
 }
 
 impl From<proto::list_dead_letters_response::DeadLetter> for DeadLetter {
     fn from(value: proto::list_dead_letters_response::DeadLetter) -> Self {
-        let proto::list_dead_letters_response::DeadLetter { topic, message } = value;
-        Self { topic, message: message.unwrap_or_default().into() }
+        Self {
+            topic: value.topic,
+            origin_queue: value.origin_queue,
+            origin_offset: value.origin_offset,
+            attempts: value.attempts,
+            last_error: known(value.last_error),
+            message: value.message.unwrap_or_default().into(),
+        }
     }
 }
 

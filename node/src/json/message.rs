@@ -161,6 +161,24 @@ impl From<proto::StoredMessage> for Message {
     }
 }
 
+/// A page of the messages that have an id or a key.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Messages {
+    messages: Vec<Message>,
+    /// The `after` of the next page. Absent at the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+    /// The `after` of the page before, in the other order. Absent on the first page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous: Option<String>,
+}
+
+impl From<proto::FindMessagesResponse> for Messages {
+    fn from(value: proto::FindMessagesResponse) -> Self {
+        Self { messages: each(value.messages), next: value.next, previous: value.previous }
+    }
+}
+
 /// A question about an undecided transaction.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Check {

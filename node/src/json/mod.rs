@@ -4,6 +4,7 @@
 
 mod admin;
 mod group;
+mod inspection;
 mod message;
 mod user;
 
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::{admin::*, group::*, message::*, user::*};
+pub use self::{admin::*, group::*, inspection::*, message::*, user::*};
 use crate::parse::with_nearest_key;
 
 /// The reply of an operation that has nothing to tell.
@@ -51,7 +52,6 @@ listings! {
     SendResults { results: SendResult }
     Settlements { results: Settled }
     Checks { checks: Check }
-    Messages { messages: Message }
     Deliveries { messages: Delivery }
     DeadLetters { messages: DeadLetter }
 }
@@ -91,6 +91,11 @@ pub fn time(millis: u64) -> String {
     let time =
         i64::try_from(millis).ok().and_then(|millis| Timestamp::from_millisecond(millis).ok());
     format!("{:.3}", time.unwrap_or(Timestamp::MAX))
+}
+
+/// `None` for empty text, which the `.proto` files use for what is not known.
+fn known(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 /// Converts each item of a list.

@@ -170,6 +170,7 @@ fn topic(topic: Topic) -> proto::Topic {
     let Pendings { delayed, half, bytes } = topic.pending;
     proto::Topic {
         name: topic.name.to_string(),
+        id: topic.id.0,
         queues: queues.collect(),
         read_queues: topic.layout.read_queues,
         write_queues: topic.layout.write_queues,

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Code, Commit, Error, Existence, Fence, Filter, GroupName, Message, Offset, Position, Result,
-    Stored, limits,
+    By, Client, Code, Commit, Error, Existence, Fence, Filter, GroupName, Locator, Lookup, Message,
+    Offset, Position, Result, Standing, State, Stored, TopicName, limits, quoted,
 };
-use holdfast_proto::v1::{self as proto, filter::Expression, position::At};
+use holdfast_proto::v1::{self as proto, filter::Expression, find_messages_request, position::At};
 
 pub(super) fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
     match filter.and_then(|filter| filter.expression) {
@@ -52,6 +52,46 @@ pub(super) fn stored(stored: Stored) -> proto::StoredMessage {
         offset: stored.offset.0,
         stored_at_ms: stored.stored_at_ms,
     }
+}
+
+pub(super) fn lookup(request: proto::FindMessagesRequest) -> Result<(TopicName, Lookup)> {
+    let by = match request.by {
+        Some(find_messages_request::By::Id(id)) => By::Id(id),
+        Some(find_messages_request::By::Key(key)) => By::Key(key),
+        None => return Err(Code::InvalidArgument.because("give an id or a key to look for")),
+    };
+    let after = request.after.map(|text| {
+        Locator::from_message_id(&text).ok_or_else(|| {
+            Code::InvalidArgument.because(format_args!("{} is not a page's `next`", quoted(&text)))
+        })
+    });
+    let (newest_first, max_messages) = (request.newest_first, max_messages(request.max_messages));
+    let lookup = Lookup { by, newest_first, after: after.transpose()?, max_messages };
+    Ok((TopicName::new(&request.topic)?, lookup))
+}
+
+pub(super) fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// A client's member and address.
+pub(super) fn client(client: Option<Client>) -> (String, String) {
+    client.map(|it| (text(it.member), it.address.to_string())).unwrap_or_default()
+}
+
+pub(super) fn standing(standing: Standing) -> proto::Standing {
+    let Standing { state, attempts, client: by, since_ms, next_ms, last_error } = standing;
+    let (skipped, (member, address)) = (state == State::Skipped, client(by));
+    let state = match state {
+        State::Waiting => "waiting",
+        State::Filtered | State::Skipped => "filtered",
+        State::InFlight => "in_flight",
+        State::Retrying => "retrying",
+        State::Done => "done",
+        State::Dead => "dead",
+    };
+    let state = state.to_owned();
+    proto::Standing { state, skipped, attempts, member, address, since_ms, next_ms, last_error }
 }
 
 pub(super) fn error(Error { code, message }: Error) -> proto::Error {

@@ -25,12 +25,14 @@ impl Native {
             must_exist,
             create_only,
             max_rate,
+            paused,
         } = request;
         let change = GroupChange {
             fifo,
             max_attempts,
             retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
             leased_topic: None,
+            paused,
             max_rate,
             existence: convert::existence(must_exist, create_only)?,
         };
@@ -166,9 +168,9 @@ fn queue_ids(queues: Vec<u32>) -> Vec<QueueId> {
 
 fn group(
     name: &GroupName,
-    GroupSettings { fifo, max_attempts, retry_delays_ms, max_rate, .. }: GroupSettings,
+    GroupSettings { fifo, max_attempts, retry_delays_ms, max_rate, paused, .. }: GroupSettings,
 ) -> proto::Group {
-    proto::Group { name: name.to_string(), fifo, max_attempts, retry_delays_ms, max_rate }
+    proto::Group { name: name.to_string(), fifo, max_attempts, retry_delays_ms, max_rate, paused }
 }
 
 fn group_info(info: GroupInfo) -> proto::GroupInfo {
@@ -206,6 +208,15 @@ fn group_topic(progress: GroupTopic) -> proto::GroupTopic {
         unacked: progress.unacked,
         missed: progress.missed,
         holds_back: progress.holds_back,
+        lag_ms: progress.lag_ms,
+        oldest: progress.oldest.map(|oldest| proto::Unfinished {
+            id: oldest.id,
+            queue: oldest.queue.0,
+            offset: oldest.offset.0,
+            stored_at_ms: oldest.stored_at_ms,
+            standing: Some(convert::standing(oldest.standing)),
+            behind: oldest.behind,
+        }),
         filters: progress.filters.into_iter().map(|filter| filter.text).collect(),
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    Code, GroupName, Offset, QueueId, ReceiveRequest, Result, Settlement, Start, TopicName, limits,
+    Code, GroupName, MemberId, Offset, QueueId, ReceiveRequest, Result, Settlement, Start,
+    TopicName, limits,
 };
 use holdfast_proto::v1::{
     self as proto, list_dead_letters_response::DeadLetter, settle_request::Action,
@@ -16,6 +17,8 @@ impl Native {
         &self,
         request: proto::ReceiveRequest,
     ) -> Result<proto::ReceiveResponse> {
+        let member = Some(&request.member).filter(|it| !it.is_empty()).map(|it| MemberId::new(it));
+        let session = self.session.clone().named(member.transpose()?);
         let request = ReceiveRequest {
             max_messages: convert::max_messages(request.max_messages),
             wait: convert::wait(request.wait_ms),
@@ -28,7 +31,7 @@ impl Native {
             ..ReceiveRequest::new(GroupName::new(&request.group)?, TopicName::new(&request.topic)?)
         };
         let deliveries =
-            self.session.receive(request).await?.into_iter().map(|delivery| proto::Delivery {
+            session.receive(request).await?.into_iter().map(|delivery| proto::Delivery {
                 message: Some(convert::stored(delivery.stored)),
                 receipt: delivery.receipt.to_string(),
                 attempt: delivery.attempt,
@@ -41,9 +44,13 @@ impl Native {
         &self,
         request: proto::SettleRequest,
     ) -> Result<proto::SettleResponse> {
+        let mut session = self.session.clone();
         let settlement = match request.action {
             Some(Action::Ack(_)) => Settlement::Ack,
-            Some(Action::Nack(nack)) => Settlement::Nack(nack.delay_ms.map(Duration::from_millis)),
+            Some(Action::Nack(nack)) => {
+                session = session.with_error(&nack.error);
+                Settlement::Nack(nack.delay_ms.map(Duration::from_millis))
+            }
             Some(Action::Extend(extend)) => {
                 Settlement::Extend(Duration::from_millis(extend.lease_ms))
             }
@@ -56,8 +63,7 @@ impl Native {
                 );
             }
         };
-        let settled = self
-            .session
+        let settled = session
             .settle_given(&GroupName::new(&request.group)?, &request.receipts, settlement)
             .await?;
         let results = settled
@@ -69,6 +75,8 @@ impl Native {
     pub(crate) async fn retry(&self, request: proto::RetryRequest) -> Result<proto::RetryResponse> {
         let (group, topic) = (GroupName::new(&request.group)?, TopicName::new(&request.topic)?);
         self.session
+            .clone()
+            .with_error(&request.error)
             .retry(&group, &topic, QueueId(request.queue), Offset(request.offset), request.attempts)
             .await?;
         Ok(proto::RetryResponse {})
@@ -83,8 +91,12 @@ impl Native {
         let letters =
             self.session.dead_letters(&group, Offset(request.offset), max).await?.into_iter();
         let letters = letters.map(|letter| DeadLetter {
-            topic: letter.sent_to.to_string(),
-            message: Some(convert::stored(letter)),
+            topic: letter.stored.origin().to_string(),
+            origin_queue: letter.origin.map(|(queue, _)| queue.0),
+            origin_offset: letter.origin.map(|(_, offset)| offset.0),
+            attempts: letter.attempts,
+            last_error: letter.error,
+            message: Some(convert::stored(letter.stored)),
         });
         Ok(proto::ListDeadLettersResponse { dead_letters: letters.collect() })
     }
@@ -93,9 +105,14 @@ impl Native {
         &self,
         request: proto::ReplayDeadLettersRequest,
     ) -> Result<proto::ReplayDeadLettersResponse> {
-        let (group, max) =
-            (GroupName::new(&request.group)?, convert::max_messages(request.max_messages));
-        let done = self.session.replay_dead_letters(&group, max).await?;
+        let chosen: Vec<_> = request.offsets.into_iter().map(Offset).collect();
+        let chosen = Some(&chosen[..]).filter(|chosen| !chosen.is_empty());
+        let max = match (request.max_messages, chosen) {
+            (0, Some(_)) => limits::REPLAY_MESSAGES as usize,
+            (given, _) => convert::max_messages(given),
+        };
+        let group = GroupName::new(&request.group)?;
+        let done = self.session.replay_dead_letters(&group, chosen, max).await?;
         let replayed = done.taken.try_into().expect("no more than was asked for");
         Ok(proto::ReplayDeadLettersResponse { replayed, remaining: done.remaining as u64 })
     }
@@ -105,7 +122,9 @@ impl Native {
         request: proto::DropDeadLettersRequest,
     ) -> Result<proto::DropDeadLettersResponse> {
         let (group, until) = (GroupName::new(&request.group)?, Offset(request.before_offset));
-        let done = self.session.drop_dead_letters(&group, until).await?;
+        let chosen: Vec<_> = request.offsets.into_iter().map(Offset).collect();
+        let done =
+            self.session.drop_dead_letters(&group, (until, &chosen), request.dry_run).await?;
         Ok(proto::DropDeadLettersResponse {
             dropped: done.taken as u64,
             remaining: done.remaining as u64,

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use futures::{Stream, stream};
 use holdfast_broker::{
-    CheckScope, Code, GroupName, Message, Need, Offset, Outcome, Outgoing, PullRequest, PullStatus,
-    QueueId, Result, SendRequest, Sent, Sequence, TopicName, Visibility, limits::millis,
+    CheckScope, GroupName, Locator, Message, Need, Offset, Outcome, Outgoing, Page, PullRequest,
+    PullStatus, QueueId, Result, SendRequest, Sent, Sequence, TopicName, Visibility,
+    limits::millis,
 };
-use holdfast_proto::v1::{
-    self as proto, find_messages_request::By, outgoing_message, send_result, send_stream_response,
-};
+use holdfast_proto::v1::{self as proto, outgoing_message, send_result, send_stream_response};
 
 use super::{Native, convert};
 
@@ -57,6 +56,7 @@ impl Native {
             wait: convert::wait(request.wait_ms),
             filter: convert::filter(request.filter)?,
             commit: commit.transpose()?,
+            before: request.before_offset.map(Offset),
             group: request.group.as_deref().map(GroupName::new).transpose()?,
             ..PullRequest::new(
                 TopicName::new(&request.topic)?,
@@ -130,15 +130,13 @@ impl Native {
         &self,
         request: proto::FindMessagesRequest,
     ) -> Result<proto::FindMessagesResponse> {
-        let (topic, max) =
-            (TopicName::new(&request.topic)?, convert::max_messages(request.max_messages));
-        let found = match request.by {
-            Some(By::Id(id)) => self.session.find_by_id(&topic, &id, max).await?,
-            Some(By::Key(key)) => self.session.find_by_key(&topic, &key, max).await?,
-            None => return Err(Code::InvalidArgument.because("give an id or a key to look for")),
-        };
+        let (topic, lookup) = convert::lookup(request)?;
+        let Page { items, next } = self.session.find(&topic, &lookup).await?;
+        let previous = lookup.after.map(|after| items.first().map_or(after, |it| it.locator));
         Ok(proto::FindMessagesResponse {
-            messages: found.into_iter().map(convert::stored).collect(),
+            messages: items.into_iter().map(convert::stored).collect(),
+            next: next.map(Locator::message_id),
+            previous: previous.map(Locator::message_id),
         })
     }
 

@@ -4,6 +4,7 @@
 mod admin;
 mod convert;
 mod groups;
+mod inspection;
 mod leases;
 mod messaging;
 mod users;
@@ -13,9 +14,7 @@ use std::net::SocketAddr;
 pub(crate) use self::admin::role_name;
 pub use self::convert::message as api_message;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use holdfast_broker::{
-    Backlog, Broker, Code, Connection, Credentials, Result, Secret, Session, Tab,
-};
+use holdfast_broker::{Broker, Code, Connection, Credentials, Result, Secret, Session, Tab};
 use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 
@@ -45,10 +44,6 @@ impl Native {
 
     pub(crate) fn session(&self) -> &Session {
         &self.session
-    }
-
-    pub(crate) fn backlogs(&self) -> Vec<Backlog> {
-        self.session.backlogs()
     }
 
     fn cluster_id(&self) -> Option<String> {

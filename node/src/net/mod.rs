@@ -113,7 +113,14 @@ impl Door {
             let (frontends, tls) = (self.frontends.clone(), self.tls.clone());
             self.tasks.spawn(async move {
                 frontends.metrics.connections.inc();
-                let converse = |watch| frontends.converse(stream, connection, tls, watch);
+                let listed = frontends.broker.list(&connection);
+                let converse = async |watch| {
+                    tokio::select! {
+                        biased;
+                        () = listed.dismissed() => anyhow::bail!("an operator has closed it"),
+                        outcome = frontends.converse(stream, connection, tls, watch) => outcome,
+                    }
+                };
                 match frontends.watcher.watch(account, converse).await {
                     Some(Ok(())) => {}
                     Some(Err(error)) => {

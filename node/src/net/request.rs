@@ -7,11 +7,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::future::RouteFuture,
 };
-use holdfast_broker::{Code, Connection, Result, Session, Tab};
+use holdfast_broker::{Code, Connection, Introduction, Result, Session, Tab};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::{
-    HeaderValue, Request, Version,
-    header::{CONNECTION, CONTENT_TYPE, EXPECT, X_CONTENT_TYPE_OPTIONS},
+    HeaderMap, HeaderValue, Request, Version,
+    header::{CONNECTION, CONTENT_TYPE, EXPECT, USER_AGENT, X_CONTENT_TYPE_OPTIONS},
 };
 use hyper::body::{Body as _, Incoming};
 use tower::Service;
@@ -78,6 +78,10 @@ impl Link {
         let Frontends { broker, grpc, http, window, .. } = &*self.frontends;
         let (head, body) = request.into_parts();
         let mut request = Request::from_parts(head, ());
+        // Pings and probes would crowd the list of clients.
+        if !matches!(request.uri().path(), "/healthz" | "/readyz" | "/holdfast.v1.Messaging/Ping") {
+            self.connection.count_request(|| introduction(request.headers(), method));
+        }
         let session = match method {
             Some(Method { is_rocketmq: true, .. }) => broker.session_on(
                 &tab,
@@ -131,6 +135,22 @@ impl Link {
             guard.check_host(request)?;
         }
         native::check_cluster(&self.frontends.broker, request.headers())
+    }
+}
+
+fn introduction(headers: &HeaderMap, method: Option<Method>) -> Introduction {
+    let protocol = match method {
+        Some(Method { is_rocketmq: true, .. }) => {
+            return holdfast_rocketmq::grpc::introduction(headers);
+        }
+        Some(_) => "native",
+        None => "http",
+    };
+    let agent = headers.get(USER_AGENT).map(HeaderValue::as_bytes).unwrap_or_default();
+    Introduction {
+        protocol: protocol.into(),
+        version: String::from_utf8_lossy(agent).into(),
+        name: None,
     }
 }
 

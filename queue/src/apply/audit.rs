@@ -1,13 +1,17 @@
 //! Keeps the audit trail. Apply writes an event in the same step as the change, so neither is without the other.
 
-use holdfast_model::{AccessKey, GroupName, Move, Sought, TopicName, UserId, limits};
+use std::ops::Range;
+
+use holdfast_model::{
+    AccessKey, GroupName, Move, Offset, Purged, Sought, TopicName, UserId, abridged, limits,
+};
 use holdfast_storage::{Read, Result};
 use serde_json::{Value, json};
 
 use super::{Applied, Apply};
 use crate::{
     Actor, AuditEvent, Change,
-    command::{Command, Reply, UserChange},
+    command::{Command, Purge, Reply, Skip, UserChange},
     tables::{Audit, AuditByUser, Groups, Topics, Users},
 };
 
@@ -16,8 +20,11 @@ enum Subject {
     Topic(TopicName),
     Group(GroupName),
     Offsets(GroupName, TopicName),
-    Letters(GroupName, &'static str),
+    /// With the offsets that were asked for.
+    Letters(GroupName, &'static str, Value),
+    Purge(TopicName, Option<u64>),
     User(AccessKey, &'static str),
+    /// One that the command describes in full.
     Outside(Change),
 }
 
@@ -32,8 +39,20 @@ impl Subject {
                 Self::Group(group.clone())
             }
             Command::Seek { of, .. } => Self::Offsets(of.group.clone(), of.topic.clone()),
-            Command::Replay { group, .. } => Self::Letters(group.clone(), "group.replay"),
-            Command::DropLetters { group, .. } => Self::Letters(group.clone(), "group.drop"),
+            Command::Replay { group, letters } => {
+                let offsets = letters.iter().map(|(offset, _)| *offset..offset.plus(1));
+                Self::Letters(group.clone(), "group.replay", spelt_out(offsets))
+            }
+            Command::DropLetters { group, offsets } => {
+                Self::Letters(group.clone(), "group.drop", spelt_out(offsets.iter().cloned()))
+            }
+            Command::Skip(Skip { of, queue, offset, dead_letter, .. }) => {
+                let new = json!({"topic": of.topic, "queue": queue, "offset": offset, "dead_letter": dead_letter});
+                Self::Outside(Change::new("group.skip", &of.group, &Value::Null, &new))
+            }
+            Command::Purge(Purge { topic, before, .. }) => {
+                Self::Purge(topic.clone(), before.as_ref().map(|(time_ms, _)| *time_ms))
+            }
             Command::ChangeUser { user, change } => Self::User(user.clone(), action_of(change)),
             Command::Note(change) => Self::Outside(change.clone()),
             _ => return None,
@@ -59,18 +78,49 @@ impl Subject {
                 let new = json!({"topic": topic, "offsets": offsets(|it| json!(it.after)), "forgotten": forgotten});
                 Some(Change::new("group.seek", group, &old, &new))
             }
+            (Self::Purge(topic, before_ms), Reply::Purged(purged)) => {
+                let new = json!({"before_ms": before_ms, "deleted": purged});
+                (*purged != Purged::default())
+                    .then(|| Change::new("topic.purge", topic, &Value::Null, &new))
+            }
             // These two change a secret, which the values do not show.
             (Self::User(user, action @ ("user.rotate" | "user.recover")), _) => {
                 Some(Change::new(action, user, old, new))
             }
             _ if old == new => None,
             (Self::Topic(topic), _) => Some(Change::new(&format!("topic.{verb}"), topic, old, new)),
-            (Self::Group(group), _) => Some(Change::new(&format!("group.{verb}"), group, old, new)),
-            (Self::Letters(group, action), _) => Some(Change::new(action, group, old, new)),
+            (Self::Group(group), _) => {
+                let verb = match (old["paused"].as_bool(), new["paused"].as_bool()) {
+                    (Some(false), Some(true)) => "pause",
+                    (Some(true), Some(false)) => "resume",
+                    _ => verb,
+                };
+                Some(Change::new(&format!("group.{verb}"), group, old, new))
+            }
+            (Self::Letters(group, action, offsets), _) => {
+                let new = json!({"dead_letters": new["dead_letters"], "offsets": offsets});
+                Some(Change::new(action, group, old, &new))
+            }
             (Self::User(user, action), _) => Some(Change::new(action, user, old, new)),
-            (Self::Offsets(..), _) => None,
+            (Self::Offsets(..) | Self::Purge(..), _) => None,
         }
     }
+}
+
+/// Such as `0-4, 7`.
+fn spelt_out(offsets: impl Iterator<Item = Range<Offset>>) -> Value {
+    let mut merged = Vec::<Range<Offset>>::new();
+    for range in offsets.filter(|range| !range.is_empty()) {
+        match merged.last_mut().filter(|last| last.end == range.start) {
+            Some(last) => last.end = range.end,
+            None => merged.push(range),
+        }
+    }
+    let spell = |range: &Range<Offset>| match (range.start.0, range.end.0 - 1) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    };
+    json!(abridged(&merged.iter().map(spell).collect::<Vec<_>>().join(", "), limits::REMARK_BYTES))
 }
 
 fn action_of(change: &UserChange) -> &'static str {
@@ -127,11 +177,8 @@ impl Apply<'_, '_> {
                 })
             }),
             Subject::Group(name) => self.txn.get::<Groups>(name)?.map(|settings| json!(settings)),
-            Subject::Letters(group, _) => match self.txn.get::<Topics>(&group.dead_letter_topic())? {
-                Some(topic) => {
-                    let waiting = self.waiting_letters(topic.id)?;
-                    Some(json!({"dead_letters": waiting.end.since(waiting.start)}))
-                }
+            Subject::Letters(group, ..) => match self.txn.get::<Topics>(&group.dead_letter_topic())? {
+                Some(topic) => Some(json!({"dead_letters": self.waiting_letters(topic.id)?.count()})),
                 None => None,
             },
             Subject::User(name, _) => self.txn.get::<Users>(name)?.map(|user| {
@@ -141,7 +188,7 @@ impl Apply<'_, '_> {
                 let until_ms = user.previous.map(|(_, until_ms)| until_ms);
                 json!({"grants": grants.collect::<Value>(), "quota": user.quota, "old_secret_until_ms": until_ms})
             }),
-            Subject::Offsets(..) | Subject::Outside(_) => None,
+            Subject::Offsets(..) | Subject::Purge(..) | Subject::Outside(_) => None,
         }))
     }
 

@@ -10,7 +10,7 @@ use super::{
     Applied, Apply,
     lease::{Grant, Ledger},
 };
-use crate::tables::{Convoys, LeaseRow, Leases};
+use crate::tables::{Action, Convoys, LeaseRow, Leases};
 
 impl Apply<'_, '_> {
     /// Adds what comes after an order key's first lease, which `grant` has.
@@ -41,6 +41,7 @@ impl Apply<'_, '_> {
             let lease =
                 self.delivered(ledger, LeaseRow { is_follower: true, ..next }, grant.request);
             let number = self.open_lease(ledger, &lease);
+            self.note_lease(ledger, &lease, Action::Delivered);
             grant.add(ledger.id, number, &lease);
             convoy.push(number);
         }

@@ -5,12 +5,15 @@ use std::ops::Range;
 use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId};
 use holdfast_storage::{Expiring, Read, Result};
 
-use super::{Applied, Apply, lease::Ledger, reply};
+use super::{Applied, Apply, lease::Ledger, reply, steps::Cause};
 use crate::{
     command::{Consumption, DetachLetters, Reply, Requeue},
+    letters::Waiting,
     tables::{
-        Detached, Homes, Leasable, LeaseRow, Letters, Origins, Pending, Replays, Run, Runs, Topics,
+        Action, Detached, Homes, Leasable, LeaseRow, Letters, Origins, Pending, Replays, Run, Runs,
+        Topics,
     },
+    trace::Trail,
     unacked::Unacked,
 };
 
@@ -22,17 +25,24 @@ impl Apply<'_, '_> {
         ledger: &mut Ledger,
         number: u64,
         lease: &LeaseRow,
+        cause: Cause,
     ) -> Applied<()> {
-        self.append_dead_letter(&ledger.row.group, &lease.message)?;
+        let of = (&ledger.row.group, ledger.trail(lease.message.queue));
+        self.append_dead_letter(of, lease.unacked(), lease.attempts, cause)?;
         self.finish(ledger, number, lease)
     }
 
     /// The letter points at the same body. Its topic is created even past the limit, rather than lose it.
     pub(super) fn append_dead_letter(
         &mut self,
-        group: &GroupName,
-        message: &Leasable,
+        (group, trail): (&GroupName, Trail),
+        Unacked { message, is_stray }: Unacked,
+        attempts: u32,
+        cause: Cause,
     ) -> Applied<()> {
+        if !is_stray {
+            self.note_death(trail, message.offset, attempts, cause);
+        }
         let name = group.dead_letter_topic();
         let known = self.txn.get::<Topics>(&name)?;
         if known.is_none() {
@@ -46,8 +56,7 @@ impl Apply<'_, '_> {
             let offset = self.append(message.locator, pending, owner, 0)?;
             if self.rules.tracks_letters {
                 self.note_letter(topic, message.locator, offset);
-                let origin =
-                    Expiring { written_ms: self.now_ms, value: (message.queue, message.offset) };
+                let origin = self.origin((message.queue, message.offset), attempts, cause);
                 self.txn.put::<Origins>(&(topic, offset), &origin);
             }
             self.dead_letters += 1;
@@ -63,40 +72,52 @@ impl Apply<'_, '_> {
     /// The letter of the message that failed with this locator, unless it has been replayed or dropped.
     pub(super) fn waiting_letter(&self, topic: TopicId, failed: Locator) -> Result<Option<Offset>> {
         // A row that some replica may have dropped is older than the topic's oldest letter.
-        let first = self.waiting_letters(topic)?.start;
+        let waiting = self.waiting_letters(topic)?;
         let row = self.txn.get::<Letters>(&(topic, failed))?;
-        Ok(row.map(|row| row.value).filter(|offset| *offset >= first))
+        // One beyond the end has just been appended.
+        Ok(row.map(|row| row.value).filter(|it| waiting.has(*it) || *it >= waiting.span().end))
     }
 
-    pub(super) fn waiting_letters(&self, topic: TopicId) -> Result<Range<Offset>> {
-        let (replayed, queue) = (self.txn.get::<Replays>(&topic)?, self.queue(topic, QUEUE)?);
-        Ok(replayed.unwrap_or_default().max(queue.min)..queue.max)
+    pub(super) fn waiting_letters(&self, topic: TopicId) -> Result<Waiting> {
+        let taken = self.txn.get::<Replays>(&topic)?.unwrap_or_default();
+        Ok(Waiting::of(&taken, self.queue(topic, QUEUE)?))
     }
 
-    /// Stops early at a letter that cannot be delivered. Replays nothing if another replay came first.
+    /// Passes over the letters that another command took first. Stops early at one that cannot be delivered.
     pub(super) fn replay(
+        &mut self,
+        group: &GroupName,
+        mut letters: Vec<(Offset, Option<Requeue>)>,
+    ) -> Applied {
+        let topic = self.topic(&group.dead_letter_topic())?.id;
+        let (waiting, mut replayed) = (self.waiting_letters(topic)?, Vec::new());
+        letters.retain(|(offset, _)| waiting.has(*offset));
+        let all = letters.iter().map(|(offset, _)| *offset..offset.plus(1));
+        waiting.clone().without(all).check_gaps()?;
+        for (offset, origin) in letters {
+            let Some(letter) = self.messages(topic, QUEUE, offset, 1)?.pop() else { break };
+            match reply(origin.map_or(Ok(()), |origin| self.requeue(group, topic, letter, origin)))?
+            {
+                Ok(()) => replayed.push(offset..offset.plus(1)),
+                Err(refusal) if replayed.is_empty() => return Err(refusal.into()),
+                Err(_) => break,
+            }
+        }
+        let count = replayed.len();
+        self.txn.put::<Replays>(&topic, &waiting.without(replayed).row());
+        Ok(Reply::Letters(count))
+    }
+
+    /// Replays nothing if another replay came first.
+    pub(super) fn replay_from(
         &mut self,
         group: &GroupName,
         from: Offset,
         letters: Vec<Option<Requeue>>,
     ) -> Applied {
         let topic = self.topic(&group.dead_letter_topic())?.id;
-        let start = self.waiting_letters(topic)?.start;
-        let mut replayed = 0;
-        for letter in letters.into_iter().filter(|_| start == from) {
-            let Some(message) = self.messages(topic, QUEUE, from.plus(replayed), 1)?.pop() else {
-                break;
-            };
-            match reply(
-                letter.map_or(Ok(()), |origin| self.requeue(group, topic, message, origin)),
-            )? {
-                Ok(()) => replayed += 1,
-                Err(refusal) if replayed == 0 => return Err(refusal.into()),
-                Err(_) => break,
-            }
-        }
-        self.txn.put::<Replays>(&topic, &start.plus(replayed));
-        Ok(Reply::Letters(replayed))
+        let is_first = self.waiting_letters(topic)?.span().start == from;
+        self.replay(group, (from.0..).map(Offset).zip(letters).filter(|_| is_first).collect())
     }
 
     fn requeue(
@@ -132,16 +153,24 @@ impl Apply<'_, '_> {
         };
         let is_stray = !is_original && self.rules.tracks_letters;
         self.take(&mut ledger, Unacked { message, is_stray }, 0, self.now_ms)?;
+        if !is_stray {
+            self.note_one(ledger.trail(origin.queue), origin.offset, Action::Replayed, 0);
+        }
         self.save_ledger(&ledger);
         Ok(())
     }
 
-    pub(super) fn drop_letters(&mut self, group: &GroupName, until: Offset) -> Applied {
+    pub(super) fn drop_letters(
+        &mut self,
+        group: &GroupName,
+        offsets: Vec<Range<Offset>>,
+    ) -> Applied {
         let topic = self.topic(&group.dead_letter_topic())?.id;
         let waiting = self.waiting_letters(topic)?;
-        let until = until.clamp(waiting.start, waiting.end);
-        self.txn.put::<Replays>(&topic, &until);
-        Ok(Reply::Letters(until.since(waiting.start)))
+        let left = waiting.clone().without(offsets);
+        left.check_gaps()?;
+        self.txn.put::<Replays>(&topic, &left.row());
+        Ok(Reply::Letters(waiting.count() - left.count()))
     }
 
     pub(super) fn detach_letters(&mut self, entry: u64, letters: &DetachLetters) -> Applied {

@@ -6,13 +6,14 @@ use holdfast_storage::{Read, Table};
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
     command::Reply,
-    tables::{Blocked, Chains, Convoys, Grave, Graves, Halves, Leases, Runs, Timers},
+    tables::{Blocked, Chains, Convoys, Grave, Graves, Halves, Leases, Runs, TimerRow, Timers},
 };
 
 impl Apply<'_, '_> {
-    pub(super) fn bury(&mut self, grave: Grave) {
+    pub(super) fn bury(&mut self, grave: Grave) -> u64 {
         let id = self.next_id();
         self.txn.put::<Graves>(&id, &grave);
+        id
     }
 
     pub(super) fn clear_grave(&mut self, id: u64) -> Applied {
@@ -29,20 +30,19 @@ impl Apply<'_, '_> {
                     },
                 )?
                 .map(|(topic, queue, end)| Grave::Runs(topic, queue, end)),
-            Grave::Timers(topic, due_ms, locator) => self
-                .clear::<Timers>(
-                    (due_ms, locator),
-                    (u64::MAX, Locator::LAST),
-                    |apply, key, timer| {
-                        if timer.pending.topic == topic {
-                            apply.free_bytes(timer.owner, timer.pending.bytes)?;
-                            apply.txn.delete::<Timers>(key);
-                            apply.txn.unpin(key.1.entry())?;
-                        }
-                        Ok(())
-                    },
-                )?
-                .map(|(due_ms, locator)| Grave::Timers(topic, due_ms, locator)),
+            Grave::Timers(topic, due_ms, locator, purged_by) => {
+                let end = |apply: &mut Self, key: &(u64, Locator), timer: TimerRow| {
+                    let is_later = purged_by > 0 && key.1.entry() > purged_by;
+                    if timer.pending.topic == topic && !is_later {
+                        apply.end_timer(*key, timer, false)?;
+                    }
+                    Ok(())
+                };
+                let rest =
+                    self.clear::<Timers>((due_ms, locator), (u64::MAX, Locator::LAST), end)?;
+                self.totals.timer_purges.retain(|it| rest.is_some() || *it != (topic, purged_by));
+                rest.map(|(due_ms, locator)| Grave::Timers(topic, due_ms, locator, purged_by))
+            }
             Grave::Halves(topic, locator) => self
                 .clear::<Halves>(locator, Locator::LAST, |apply, locator, half| {
                     if half.pending.topic == topic {
@@ -73,6 +73,13 @@ impl Apply<'_, '_> {
                     },
                 )?
                 .map(|(ledger, key, place)| Grave::Blocked(ledger, key, place)),
+            Grave::Purged(topic, queue, end) => {
+                (!self.cut_until(topic, queue, end, &mut { ROWS_AT_ONCE })?).then_some(grave)
+            }
+            Grave::PurgedLeases(_, ledger, before_ms) => {
+                self.purge_leases(ledger, before_ms)?;
+                None
+            }
         };
         match rest {
             Some(rest) => self.txn.put::<Graves>(&id, &rest),

@@ -11,9 +11,10 @@ use crate::{
     command::{Consumption, Reply},
     missing::no_such_group,
     tables::{
-        Assignments, Footprint, Grave, Groups, LedgerRow, Ledgers, Locks, Members, OffsetRow,
-        Offsets, SubscriptionRow, Subscriptions,
+        Action, Assignments, Footprint, Grave, Groups, LedgerRow, Ledgers, Locks, Members,
+        OffsetRow, Offsets, SubscriptionRow, Subscriptions,
     },
+    trace::Trail,
 };
 
 /// How many different filters a subscription remembers.
@@ -117,7 +118,8 @@ impl Apply<'_, '_> {
         if let Some(subscription) = self.txn.get::<Subscriptions>(&key)? {
             return Ok(subscription);
         }
-        let (id, ledger) = (SubscriptionId(self.next_id()), self.open_ledger(&of.group, topic));
+        let id = SubscriptionId(self.next_id());
+        let ledger = self.open_ledger(id, &of.group, topic);
         let (topic, filters) = (of.topic.clone(), Vec::new());
         let subscription = SubscriptionRow { id, ledger, topic, filters, first_contact_until_ms };
         self.txn.put::<Subscriptions>(&key, &subscription);
@@ -138,7 +140,12 @@ impl Apply<'_, '_> {
         self.close_ledger(subscription.ledger)
     }
 
-    pub(super) fn open_ledger(&mut self, group: &GroupName, topic: TopicId) -> LedgerId {
+    fn open_ledger(
+        &mut self,
+        subscription: SubscriptionId,
+        group: &GroupName,
+        topic: TopicId,
+    ) -> LedgerId {
         let id = LedgerId(self.next_id());
         self.txn.put::<Ledgers>(
             &id,
@@ -149,12 +156,25 @@ impl Apply<'_, '_> {
                 open: 0,
                 blocked: 0,
                 jammed: Vec::new(),
+                subscription: if self.rules.traces { subscription } else { SubscriptionId(0) },
             },
         );
         id
     }
 
-    pub(super) fn close_ledger(&mut self, id: LedgerId) -> Applied<()> {
+    /// Forgets all of a subscription's leases, however many they are. The caller stores the subscription.
+    pub(super) fn renew_ledger(
+        &mut self,
+        subscription: &mut SubscriptionRow,
+        group: &GroupName,
+        topic: TopicId,
+    ) -> Applied<()> {
+        self.close_ledger(subscription.ledger)?;
+        subscription.ledger = self.open_ledger(subscription.id, group, topic);
+        Ok(())
+    }
+
+    fn close_ledger(&mut self, id: LedgerId) -> Applied<()> {
         if self.txn.get::<Ledgers>(&id)?.is_some_and(|ledger| ledger.open > 0) {
             self.bury(Grave::Leases(id, 0));
             self.bury(Grave::Blocked(id, 0, 0));
@@ -188,6 +208,8 @@ impl Apply<'_, '_> {
                 if self.txn.get::<Offsets>(&key)?.is_none() {
                     let offset = self.within_queue(topic.id, queue, offset)?;
                     self.txn.put::<Offsets>(&key, &OffsetRow { offset, ..OffsetRow::default() });
+                    let trail = Trail::new(subscription.id, topic.id, queue);
+                    self.note_range(trail, Offset(0)..offset, Action::Jumped, 0);
                 }
             }
         }
@@ -250,6 +272,16 @@ impl Apply<'_, '_> {
             false => stored.moved_to(offset),
         };
         self.txn.put::<Offsets>(&key, &OffsetRow { generation, ..row });
+        // A classic consumer's first offset is where it has chosen to start.
+        let is_classic = matches!(fence, Fence::AnyOffset | Fence::UnseenSeek);
+        let (action, attempts) = match is_classic && known.is_some() && found.is_none() {
+            true => (Action::Jumped, 0),
+            false => {
+                (Action::Committed(self.notes.source.as_mut().and_then(|it| it.filter.take())), 1)
+            }
+        };
+        let passed = stored.offset.max(bounds.min)..row.offset;
+        self.note_range(Trail::new(key.0, topic.id, queue), passed, action, attempts);
         Ok(Reply::Done)
     }
 }

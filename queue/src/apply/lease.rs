@@ -8,13 +8,14 @@ use std::collections::HashSet;
 use holdfast_model::{GroupSettings, LedgerId, Offset, QueueId, Receipt, SubscriptionId, limits};
 use holdfast_storage::Read;
 
-use super::{Applied, Apply};
+use super::{Applied, Apply, steps::Cause};
 use crate::{
     command::{Claim, Granted, Lease, Reply},
     tables::{
-        Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow, Ledgers,
-        Offsets, Subscriptions,
+        Action, Blocked, BlockedRow, Chains, Holder, Leasable, LeaseRow, Leases, LedgerRow,
+        Ledgers, Offsets, Subscriptions,
     },
+    trace::Trail,
     unacked::Unacked,
 };
 
@@ -23,6 +24,12 @@ pub(super) struct Ledger {
     pub(super) id: LedgerId,
     pub(super) row: LedgerRow,
     pub(super) settings: GroupSettings,
+}
+
+impl Ledger {
+    pub(super) fn trail(&self, queue: QueueId) -> Trail {
+        Trail::new(self.row.subscription, self.row.topic, queue)
+    }
 }
 
 /// A receive that is being served.
@@ -67,7 +74,7 @@ impl Apply<'_, '_> {
 
     pub(super) fn lease(&mut self, request: &Lease, batches_keys: bool) -> Applied {
         let mut grant = Grant { request, granted: Vec::new(), bytes: 0 };
-        if let Some(mut ledger) = self.ledger(request.ledger)?
+        if let Some(mut ledger) = self.ledger(request.ledger)?.filter(|it| !it.settings.paused)
             && let Some(subscription) =
                 self.txn.get::<Subscriptions>(&(ledger.row.group.clone(), ledger.row.topic))?
         {
@@ -106,7 +113,7 @@ impl Apply<'_, '_> {
             self.deliver(ledger, number, self.repeated_lease(ledger, lease, grant.request), grant);
         } else if lease.visible_ms <= self.now_ms && lease.attempts >= ledger.settings.max_attempts
         {
-            self.dead_letter(ledger, number, &lease)?;
+            self.dead_letter(ledger, number, &lease, Cause::Lapsed)?;
         } else if lease.visible_ms <= self.now_ms {
             self.deliver(ledger, number, self.delivered(ledger, lease, grant.request), grant);
         }
@@ -127,19 +134,27 @@ impl Apply<'_, '_> {
         let stored = self.txn.get::<Offsets>(&(subscription, queue))?.unwrap_or_default();
         let start = stored.offset.max(self.queue(ledger.row.topic, queue)?.min);
         let (candidates, mut next) = self.candidates(ledger, queue, claim, start, grant.room())?;
+        let (trail, mut taken) = (ledger.trail(queue), 0);
         for message in candidates {
             if grant.room() == 0 || !self.has_room(ledger) || self.jams(ledger, &message)? {
                 next = message.offset;
                 break;
             }
-            if let Some(message) =
-                self.line_up(ledger, Unacked { message, is_stray: false }, false)?
-            {
-                let waiting = LeaseRow::waiting(message, 0, self.now_ms);
-                let lease = self.delivered(ledger, waiting, grant.request);
-                let number = self.open_lease(ledger, &lease);
-                grant.add(ledger.id, number, &lease);
+            let place = message.offset..message.offset.plus(1);
+            match self.line_up(ledger, Unacked { message, is_stray: false }, false)? {
+                Some(message) => {
+                    let waiting = LeaseRow::waiting(message, 0, self.now_ms);
+                    let lease = self.delivered(ledger, waiting, grant.request);
+                    let number = self.open_lease(ledger, &lease);
+                    grant.add(ledger.id, number, &lease);
+                    self.note_range(trail, place, Action::Delivered, 1);
+                }
+                None => self.note_range(trail, place, Action::Blocked, 0),
             }
+            taken += 1;
+        }
+        if taken < next.since(start) {
+            self.note_range(trail, start..next, Action::Passed, 0);
         }
         if next != start {
             self.txn.put::<Offsets>(&(subscription, queue), &stored.moved_to(next));
@@ -272,6 +287,7 @@ impl Apply<'_, '_> {
         grant: &mut Grant<'_>,
     ) {
         self.txn.put::<Leases>(&(ledger.id, number), &lease);
+        self.note_lease(ledger, &lease, Action::Delivered);
         grant.add(ledger.id, number, &lease);
     }
 

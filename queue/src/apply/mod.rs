@@ -16,11 +16,14 @@ mod lease;
 mod member;
 mod narrowing;
 mod pending;
+mod purge;
 mod queue;
 mod seek;
 mod send;
 mod settle;
 mod sharing;
+mod skip;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -36,7 +39,7 @@ use holdfast_model::{Code, Error, Locator, TopicName, UserId};
 use holdfast_storage::{Read, Txn};
 
 pub use self::history::begin_history;
-use self::queue::Appends;
+use self::{queue::Appends, steps::Notes};
 use crate::{
     command::{Command, Payer, Reply, Trim, TrimTopics},
     entry::Entry,
@@ -95,6 +98,7 @@ impl StateMachine {
             totals: totals.clone(),
             timer_floor: &mut self.timer_floor,
             appends: Appends::default(),
+            notes: Notes::default(),
             next_slot: 0,
             dead_letters: 0,
             relayed: Vec::new(),
@@ -170,6 +174,7 @@ struct Apply<'a, 'store> {
     totals: TotalsRow,
     timer_floor: &'a mut (u64, Locator),
     appends: Appends,
+    notes: Notes,
     /// Where the next send's messages begin.
     next_slot: usize,
     dead_letters: u64,
@@ -186,7 +191,9 @@ impl Apply<'_, '_> {
         if !matches!(command.bare(), Command::Send(_)) {
             self.flush_appends();
         }
-        reply(self.dispatch(entry.index(), entry.topic.as_ref(), command))
+        let applied = self.dispatch(entry.index(), entry.topic.as_ref(), command);
+        self.finish_notes();
+        reply(applied)
     }
 
     fn dispatch(
@@ -224,7 +231,9 @@ impl Apply<'_, '_> {
             Command::Retry { of, queue, offset, attempts } => {
                 self.retry(&of, queue, offset, attempts)
             }
-            Command::Replay { group, from, letters } => self.replay(&group, from, letters),
+            Command::Replay { group, letters } => self.replay(&group, letters),
+            Command::Skip(skip) => self.skip(&skip),
+            Command::Purge(purge) => self.purge(purge),
             Command::ChangeUser { user, change } => self.change_user(&user, change),
             Command::FireTimers => self.fire_timers(),
             Command::AbandonHalves { halves } => self.abandon_halves(halves),
@@ -233,7 +242,7 @@ impl Apply<'_, '_> {
             Command::ClearGrave { grave } => self.clear_grave(grave),
             Command::Await { of } => self.await_topic(&of),
             Command::NoteRefusal { group, refusal } => self.note_refusal(&group, refusal),
-            Command::DropLetters { group, until } => self.drop_letters(&group, until),
+            Command::DropLetters { group, offsets } => self.drop_letters(&group, offsets),
             Command::ReportRunningTime { span_ms, ran_ms } => {
                 self.report_running_time(span_ms, ran_ms)
             }
@@ -247,6 +256,17 @@ impl Apply<'_, '_> {
                 reply
             }
             Command::Audited(actor, command) => self.audited(actor, *command, index, entry_topic),
+            Command::From(source, command) => {
+                self.notes.source = Some(source);
+                self.dispatch(index, entry_topic, *command)
+            }
+            Command::Copies(failures, send) => {
+                let reply = self.dispatch(index, entry_topic, *send)?;
+                if let (Some(topic), Reply::Placed(placed)) = (entry_topic, &reply) {
+                    self.note_copies(topic, failures, placed)?;
+                }
+                Ok(reply)
+            }
             Command::Note(_) => Ok(Reply::Done),
             Command::Relay(note) => {
                 self.relayed.push(note.into());
@@ -259,6 +279,9 @@ impl Apply<'_, '_> {
             Command::PutGroupOfFormat1(old) => {
                 let (group, change) = old.into();
                 self.put_group(&group, change)
+            }
+            Command::ReplayOfFormat1 { group, from, letters } => {
+                self.replay_from(&group, from, letters)
             }
             Command::TrimOfFormat1(TrimTopics(topics)) => self.trim(
                 &topics

@@ -8,9 +8,10 @@ use crate::{
     command::Reply,
     missing::no_such_transaction,
     tables::{
-        Checks, HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, TimerRow, Timers,
-        Turns, Verdicts,
+        Action, Checks, HalfRow, Halves, NO_TOPIC, Pending, PendingCounts, Recalls, Retries,
+        TimerRow, Timers, Turns, Verdicts,
     },
+    trace::Trail,
 };
 
 const TIMERS_AT_ONCE: usize = 4096;
@@ -21,16 +22,28 @@ impl Apply<'_, '_> {
         let mut last = (from_ms, Locator::default()).max(*self.timer_floor);
         let timers =
             self.txn.scan::<Timers>(last..=(self.now_ms, Locator::LAST), TIMERS_AT_ONCE)?;
-        for (key @ (_, locator), TimerRow { pending, owner }) in timers {
-            self.txn.delete::<Timers>(&key);
-            self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, owner, Some(0))?;
+        for (key, timer) in timers {
+            self.end_timer(key, timer, !self.totals.has_purged_timer(timer.pending.topic, key.1))?;
             last = key;
         }
         *self.timer_floor = last;
         self.totals.next_timer_ms =
             self.txn.scan::<Timers>(last.., 1)?.pop().map(|((due_ms, _), _)| due_ms);
         Ok(Reply::Done)
+    }
+
+    pub(super) fn end_timer(
+        &mut self,
+        key @ (_, locator): (u64, Locator),
+        TimerRow { pending, owner, retry_of }: TimerRow,
+        delivers: bool,
+    ) -> Applied<()> {
+        self.txn.delete::<Timers>(&key);
+        if let Some((subscription, stored_ms)) = retry_of {
+            self.txn.delete::<Retries>(&(subscription, stored_ms, locator));
+        }
+        self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
+        self.release(locator, pending, owner, delivers.then_some(0))
     }
 
     pub(super) fn recall(
@@ -40,13 +53,15 @@ impl Apply<'_, '_> {
         id: String,
     ) -> Applied {
         let topic = self.topic(topic)?.id;
-        let (timer, recall) = ((due_ms, locator), (NO_TOPIC, topic, locator));
-        if let Some(TimerRow { pending, owner }) =
-            self.txn.get::<Timers>(&timer)?.filter(|it| it.pending.topic == topic)
-        {
-            self.txn.delete::<Timers>(&timer);
-            self.count_pending(pending, |counts| counts.remove_delayed(pending.bytes))?;
-            self.release(locator, pending, owner, None)?;
+        let (key, recall) = ((due_ms, locator), (NO_TOPIC, topic, locator));
+        if let Some(timer) = self.txn.get::<Timers>(&key)?.filter(|it| it.pending.topic == topic) {
+            if let Some((subscription, stored_ms)) = timer.retry_of
+                && let Some(retry) = self.txn.get::<Retries>(&(subscription, stored_ms, locator))?
+            {
+                let trail = Trail::new(subscription, retry.topic, retry.queue);
+                self.note_one(trail, retry.offset, Action::Skipped, retry.attempts);
+            }
+            self.end_timer(key, timer, false)?;
             self.record_verdict(locator, false);
             let row = Expiring { written_ms: self.now_ms, value: id };
             self.txn.put::<Recalls>(&recall, &row);

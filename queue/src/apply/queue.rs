@@ -102,18 +102,8 @@ impl Apply<'_, '_> {
     ) -> Result<Vec<Leasable>> {
         let runs = runs_from(self.txn, topic, queue, from, limit.min(8))?;
         let kept = runs.first().is_some_and(|(end, run)| run.start(*end) <= from);
-        let messages = runs.iter().filter(|_| kept).flat_map(|(end, run)| {
-            let (stored_ms, bytes) = (run.stored_ms, run.mean_bytes());
-            let leasable = move |(offset, locator)| Leasable {
-                locator,
-                queue,
-                offset,
-                stored_ms,
-                bytes,
-                key: None,
-            };
-            run.messages(*end, from).map(leasable)
-        });
+        let messages =
+            runs.iter().filter(|_| kept).flat_map(|(end, run)| run.leasables(queue, *end, from));
         Ok(messages.take(limit).collect())
     }
 }

@@ -1,15 +1,21 @@
 //! Moving a group. What it had taken from the queues that move, and not finished, is forgotten: from the new
 //! offsets on it comes again, once. A message that its queue no longer has is kept, since no seek could bring it back.
 
-use holdfast_model::{LedgerId, Move, Offset, QueueId, Sought};
+use holdfast_model::{LedgerId, Move, Offset, QueueId, Sought, TopicId};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, lease::Ledger};
 use crate::{
     command::{Consumption, Reply},
-    tables::{Assignments, Blocked, Chains, Leases, OffsetRow, Offsets, Subscriptions, Topics},
-    unacked::Moving,
+    tables::{
+        Action, Assignments, Blocked, Chains, Leases, OffsetRow, Offsets, SubscriptionRow,
+        Subscriptions, Topics,
+    },
+    trace::Trail,
+    unacked::{Moving, Unacked},
 };
+
+type Forgets<'a> = dyn Fn(Unacked) -> bool + 'a;
 
 impl Apply<'_, '_> {
     pub(super) fn seek(
@@ -28,17 +34,28 @@ impl Apply<'_, '_> {
             (forgotten, kept) = moving.count(self.txn, subscription.ledger)?;
         }
         if every_queue && kept == 0 {
-            self.close_ledger(subscription.ledger)?;
-            subscription.ledger = self.open_ledger(&of.group, topic.id);
+            self.renew_ledger(&mut subscription, &of.group, topic.id)?;
         } else if self.rules.seeks_clear_their_queues {
-            self.forget_leases(subscription.ledger, &moving)?;
+            self.forget_leases(subscription.ledger, &|unacked| moving.forgets(unacked))?;
         }
-        self.txn.put::<Subscriptions>(&(of.group.clone(), topic.id), &subscription);
+        let moves = self.move_group(of, topic.id, &subscription, targets)?;
+        Ok(Reply::Sought(Sought { moves, forgotten, kept }))
+    }
+
+    /// Stores offsets so that running consumers follow.
+    pub(super) fn move_group(
+        &mut self,
+        of: &Consumption,
+        topic: TopicId,
+        subscription: &SubscriptionRow,
+        targets: Vec<(QueueId, Offset)>,
+    ) -> Applied<Vec<Move>> {
+        self.txn.put::<Subscriptions>(&(of.group.clone(), topic), subscription);
         let (generation, mut assignment) =
             (self.next_id(), self.txn.get::<Assignments>(&subscription.id)?);
         let mut moves = Vec::new();
         for (queue, offset) in targets {
-            let offset = self.within_queue(topic.id, queue, offset)?;
+            let offset = self.within_queue(topic, queue, offset)?;
             let before =
                 self.txn.get::<Offsets>(&(subscription.id, queue))?.map(|stored| stored.offset);
             self.txn.put::<Offsets>(
@@ -50,39 +67,53 @@ impl Apply<'_, '_> {
             {
                 *assigned = generation;
             }
+            let (trail, from) =
+                (Trail::new(subscription.id, topic, queue), before.unwrap_or_default());
+            self.note_range(trail, from..offset, Action::Jumped, 0);
+            self.note_range(trail, offset..from, Action::Rewound, 0);
             moves.push(Move { queue, before, after: offset });
         }
         if let Some(mut assignment) = assignment {
             assignment.version = generation;
             self.txn.put::<Assignments>(&subscription.id, &assignment);
         }
-        Ok(Reply::Sought(Sought { moves, forgotten, kept }))
+        Ok(moves)
     }
 
-    fn forget_leases(&mut self, id: LedgerId, moving: &Moving) -> Applied<()> {
-        let Some(mut ledger) = self.ledger(id)? else { return Ok(()) };
+    /// Returns how many it forgot.
+    pub(super) fn forget_leases(&mut self, id: LedgerId, forgets: &Forgets<'_>) -> Applied<u64> {
+        let Some(mut ledger) = self.ledger(id)? else { return Ok(0) };
+        let before = ledger.row.open + ledger.row.blocked;
         // The blocked go first, or one of them would be leased in the place of the one before it.
         for ((_, key), _) in self.txn.scan_prefix::<Chains>(&id, usize::MAX)? {
-            self.thin_chain(&mut ledger, key, moving)?;
+            self.thin_chain(&mut ledger, key, forgets)?;
         }
         for ((_, number), lease) in self.txn.scan_prefix::<Leases>(&id, usize::MAX)? {
-            if moving.forgets(lease.unacked()) {
+            if forgets(lease.unacked()) {
                 self.finish(&mut ledger, number, &lease)?;
             }
         }
         ledger.row.jammed.clear();
         self.save_ledger(&ledger);
-        Ok(())
+        Ok(before - ledger.row.open - ledger.row.blocked)
     }
 
     /// Drops what is forgotten from behind an order key, and closes the gaps.
-    fn thin_chain(&mut self, ledger: &mut Ledger, key: u64, moving: &Moving) -> Applied<()> {
+    pub(super) fn thin_chain(
+        &mut self,
+        ledger: &mut Ledger,
+        key: u64,
+        forgets: &Forgets<'_>,
+    ) -> Applied<()> {
         let blocked = self.txn.scan_prefix::<Blocked>(&(ledger.id, key), usize::MAX)?;
-        let Some(((_, _, first), _)) = blocked.first() else { return Ok(()) };
-        let mut kept = *first..*first;
+        if !blocked.iter().any(|(_, row)| forgets(row.unacked())) {
+            return Ok(());
+        }
+        let ((_, _, first), _) = blocked[0];
+        let mut kept = first..first;
         for (place, row) in &blocked {
             self.txn.delete::<Blocked>(place);
-            if moving.forgets(row.unacked()) {
+            if forgets(row.unacked()) {
                 self.txn.unpin(row.message.locator.entry())?;
                 ledger.row.blocked -= 1;
             } else {

@@ -222,7 +222,7 @@ impl Apply<'_, '_> {
         // What was recalled or rolled back will never be delivered, so it cannot stand in for this send.
         let withdrawn = !matches!(placement.state, Placed::Queued(_))
             && self.verdict(placement.locator)? == Some(false);
-        Ok((same_kind && !withdrawn).then_some(placement))
+        Ok((same_kind && !withdrawn && !self.is_purged(topic, placement)?).then_some(placement))
     }
 
     fn place(
@@ -280,19 +280,24 @@ impl Apply<'_, '_> {
         {
             self.note_letter(topic.id, failed, offset);
         }
+        let own_key = |id, of: Placement| (topic.id, id, of.locator.to_i64().cast_unsigned());
         if let Some((id, content)) = parcel.fingerprint {
-            let own_key = |of: Placement| (topic.id, id, of.locator.to_i64().cast_unsigned());
             let mut key = (topic.id, id, content);
             if self.rules.indexes_each_copy && !is_matched(topic, repeats) {
-                key = own_key(placement);
+                key = own_key(id, placement);
             } else if self.rules.indexes_each_copy
                 && let Some(earlier) = self.txn.get::<Ids>(&key)?
             {
-                self.txn.put::<Ids>(&own_key(earlier.value.placement), &earlier);
+                self.txn.put::<Ids>(&own_key(id, earlier.value.placement), &earlier);
             }
             let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
             let written_ms = readable_by_ms.max(value.dedup_until_ms);
             self.txn.put::<Ids>(&key, &Expiring { written_ms, value });
+        } else if self.rules.traces && matches!(placement.state, Placed::DueAt(_)) {
+            // A derived id tells where the message is, but not when it is due.
+            let key = own_key(text_hash(&placement.locator.message_id()), placement);
+            let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
+            self.txn.put::<Ids>(&key, &Expiring { written_ms: readable_by_ms, value });
         }
         for key in &parcel.key_hashes {
             self.txn.put::<Keys>(
@@ -306,7 +311,8 @@ impl Apply<'_, '_> {
     fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<Placed> {
         self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
         self.txn.pin(locator.entry())?;
-        self.txn.put::<Timers>(&(due_ms, locator), &TimerRow { pending, owner: self.payer.user });
+        let timer = TimerRow { pending, owner: self.payer.user, retry_of: None };
+        self.txn.put::<Timers>(&(due_ms, locator), &timer);
         *self.timer_floor = (due_ms, locator).min(*self.timer_floor);
         self.totals.next_timer_ms =
             Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));

@@ -5,10 +5,10 @@ use holdfast_model::{
 };
 use holdfast_storage::{Expiring, Read};
 
-use super::{Applied, Apply, lease::Ledger, reply};
+use super::{Applied, Apply, lease::Ledger, reply, steps::Cause};
 use crate::{
     command::{Consumption, Reply},
-    tables::{Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
+    tables::{Action, Handovers, Holder, LeaseRow, Leases, NO_TOPIC},
     unacked::Unacked,
 };
 
@@ -59,27 +59,36 @@ impl Apply<'_, '_> {
             (Some(lease), ..) if lease.deliveries != receipt.delivery => {
                 return stale("the message was delivered again");
             }
-            (Some(lease), _, Settlement::Ack) => self.finish(ledger, receipt.lease, &lease)?,
+            (Some(lease), _, Settlement::Ack) => {
+                self.note_lease(ledger, &lease, Action::Acked);
+                self.finish(ledger, receipt.lease, &lease)?;
+            }
             (Some(lease), _, Settlement::DeadLetter) => {
-                self.dead_letter(ledger, receipt.lease, &lease)?
+                self.dead_letter(ledger, receipt.lease, &lease, Cause::Failed)?
             }
             (Some(lease), Some(_), Settlement::Nack(_))
                 if lease.attempts >= ledger.settings.max_attempts =>
             {
-                self.dead_letter(ledger, receipt.lease, &lease)?;
+                self.dead_letter(ledger, receipt.lease, &lease, Cause::Failed)?;
             }
             (Some(lease), Some(_), Settlement::Nack(delay)) => {
                 let visible_ms = self.after(
                     delay.map_or_else(|| ledger.settings.delay_after_ms(lease.attempts), millis),
                 );
                 self.txn.put::<Leases>(&key, &LeaseRow { visible_ms, holder: None, ..lease });
+                self.note_lease(ledger, &lease, Action::Failed);
             }
             (Some(lease), Some(_), Settlement::Release(delay)) => {
                 let (attempts, visible_ms) = (lease.attempts - 1, self.after(millis(delay)));
                 self.txn
                     .put::<Leases>(&key, &LeaseRow { attempts, visible_ms, holder: None, ..lease });
+                self.note_lease(ledger, &lease, Action::Released);
             }
             (Some(lease), Some(holder), Settlement::Extend(duration)) => {
+                // A consumer whose leases are renewed for it asks for this only to fail a message.
+                if holder.renewable || !self.error(None).is_empty() {
+                    self.note_lease(ledger, &lease, Action::Failed);
+                }
                 let holder = Some(Holder { renewable: false, request: None, ..holder });
                 self.txn.put::<Leases>(
                     &key,
@@ -119,7 +128,7 @@ impl Apply<'_, '_> {
                 && lease.visible_ms <= self.now_ms
                 && lease.holder.is_some_and(|holder| holder.last_attempt)
             {
-                self.dead_letter(&mut ledger, number, &lease)?;
+                self.dead_letter(&mut ledger, number, &lease, Cause::Lapsed)?;
                 self.save_ledger(&ledger);
                 reply = Reply::Unfinished;
             }
@@ -141,13 +150,14 @@ impl Apply<'_, '_> {
                 .into());
         };
         let mut ledger = self.ledger_of(of, topic)?;
+        let (trail, unacked) = (ledger.trail(queue), Unacked { message, is_stray: false });
         let handover = (NO_TOPIC, ledger.id, message.locator);
         if let Some(number) = self.remembered(self.txn.get::<Handovers>(&handover)?)
             && self.txn.get::<Leases>(&(ledger.id, number))?.is_some()
         {
             // It is among the retries already.
         } else if attempts >= ledger.settings.max_attempts {
-            self.append_dead_letter(&of.group, &message)?;
+            self.append_dead_letter((&of.group, trail), unacked, attempts, Cause::Failed)?;
         } else {
             self.check_room_for_lease(&ledger)?;
             if self.rules.tracks_letters {
@@ -155,7 +165,8 @@ impl Apply<'_, '_> {
                 self.txn.put::<Handovers>(&handover, &number);
             }
             let visible_ms = self.after(ledger.settings.delay_after_ms(attempts));
-            self.take(&mut ledger, Unacked { message, is_stray: false }, attempts, visible_ms)?;
+            self.take(&mut ledger, unacked, attempts, visible_ms)?;
+            self.note_one(trail, offset, Action::Failed, attempts);
             self.save_ledger(&ledger);
         }
         Ok(Reply::Done)

@@ -73,6 +73,7 @@ impl Apply<'_, '_> {
             write_queues: 0,
             permission: Permission::default(),
             priorities: false,
+            purged_by: 0,
         };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
@@ -131,7 +132,7 @@ impl Apply<'_, '_> {
         self.totals.topics -= 1;
         self.bury(Grave::Runs(topic.id, QueueId(0), Offset(0)));
         if let Some(next_ms) = self.totals.next_timer_ms {
-            self.bury(Grave::Timers(topic.id, next_ms, Locator::default()));
+            self.bury(Grave::Timers(topic.id, next_ms, Locator::default(), 0));
         }
         if self.totals.halves > 0 {
             self.bury(Grave::Halves(topic.id, Locator::default()));

@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use holdfast_model::{GroupName, LedgerId, Offset, QueueId, TopicName};
+use holdfast_model::{GroupName, LedgerId, Offset, QueueId, TopicId, TopicName};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
     command::{Reply, Trim},
+    letters::Waiting,
     retention::{Cut, Cutter, Limits, Overtaken},
     run_clock::RunClock,
     tables::{
-        Blocked, Chains, Clock, Contacts, Offsets, Queues, Replays, Runs, Subscriptions, TopicRow,
-        Topics,
+        Blocked, Chains, Clock, Contacts, Offsets, Queues, Runs, Subscriptions, TopicRow, Topics,
     },
 };
 
@@ -21,12 +21,21 @@ struct Progress {
     group: GroupName,
     offsets: BTreeMap<QueueId, Offset>,
     holds_back: bool,
-    missed: u64,
+    /// If they are what it reads.
+    letters: Option<Waiting>,
 }
 
 impl Progress {
     fn offset(&self, queue: QueueId) -> Offset {
         self.offsets.get(&queue).copied().unwrap_or_default()
+    }
+
+    fn unread(&self, (queue, offsets): &(QueueId, Range<Offset>)) -> u64 {
+        let unread = match &self.letters {
+            Some(letters) => letters.count() - letters.clone().without([offsets.clone()]).count(),
+            None => offsets.end.since(offsets.start.max(self.offset(*queue))),
+        };
+        unread as u64
     }
 }
 
@@ -57,14 +66,28 @@ impl Apply<'_, '_> {
         clock: &RunClock,
         budget: &mut usize,
     ) -> Applied<()> {
-        let mut readers = self.progress_of_readers(trim, topic)?;
+        let readers = self.progress_of_readers(trim, topic)?;
         let queues = self.txn.scan_prefix::<Queues>(&topic.id, usize::MAX)?.into_iter();
         let queues = queues.map(|((_, queue), row)| (queue, row)).collect();
         let held_from = |queue| {
             let holders = readers.iter().filter(|reader| reader.holds_back);
             holders.map(|reader| reader.offset(queue)).min().unwrap_or(Offset(u64::MAX))
         };
-        let mut cutter = Cutter::new(topic.id, queues, Limits::of(topic, clock), held_from, 2);
+        let cutter = Cutter::new(topic.id, queues, Limits::of(topic, clock), held_from, 2);
+        let taken = self.carry_out(topic.id, cutter, budget)?;
+        readers.iter().try_for_each(|reader| {
+            let missed = taken.iter().map(|cut| reader.unread(cut)).sum();
+            self.count_missed(&reader.group, &trim.topic, missed)
+        })
+    }
+
+    /// Makes up to `budget` cuts, and returns what they took.
+    pub(super) fn carry_out(
+        &mut self,
+        topic: TopicId,
+        mut cutter: Cutter<impl Fn(QueueId) -> Offset>,
+        budget: &mut usize,
+    ) -> Applied<Vec<(QueueId, Range<Offset>)>> {
         let mut taken = Vec::new();
         while *budget > 0
             && let Some(Cut { queue, offsets, row, end, entry, freed, rest }) =
@@ -72,24 +95,17 @@ impl Apply<'_, '_> {
         {
             *budget -= 1;
             self.free_bytes(freed.0, freed.1)?;
-            self.txn.put::<Queues>(&(topic.id, queue), &row);
+            self.txn.put::<Queues>(&(topic, queue), &row);
             match rest {
-                Some(rest) => self.txn.put::<Runs>(&(topic.id, queue, end), &rest),
+                Some(rest) => self.txn.put::<Runs>(&(topic, queue, end), &rest),
                 None => {
-                    self.txn.delete::<Runs>(&(topic.id, queue, end));
+                    self.txn.delete::<Runs>(&(topic, queue, end));
                     self.txn.unpin(entry)?;
                 }
             }
             taken.push((queue, offsets));
         }
-        for reader in &mut readers {
-            for (queue, offsets) in &taken {
-                reader.missed += offsets.end.since(offsets.start.max(reader.offset(*queue))) as u64;
-            }
-        }
-        readers
-            .iter()
-            .try_for_each(|reader| self.count_missed(&reader.group, &trim.topic, reader.missed))
+        Ok(taken)
     }
 
     pub(super) fn shed_blocked(&mut self, id: LedgerId, keys: Vec<u64>) -> Applied {
@@ -134,13 +150,18 @@ impl Apply<'_, '_> {
                 offsets: offsets.into_iter().map(|((_, queue), row)| (queue, row.offset)).collect(),
                 holds_back: is_default && !trim.absent.contains(&group),
                 group,
-                missed: 0,
+                letters: None,
             });
         }
         if let Some(group) = trim.topic.failed_by().filter(|_| self.rules.tracks_letters) {
-            let replayed = self.txn.get::<Replays>(&topic.id)?.unwrap_or_default();
-            let offsets = [(QueueId(0), replayed)].into();
-            readers.push(Progress { group, offsets, holds_back: is_default, missed: 0 });
+            let letters = self.waiting_letters(topic.id)?;
+            let offsets = [(QueueId(0), letters.span().start)].into();
+            readers.push(Progress {
+                group,
+                offsets,
+                holds_back: is_default,
+                letters: Some(letters),
+            });
         }
         Ok(readers)
     }

@@ -9,7 +9,7 @@ use super::{Apply, ROWS_AT_ONCE};
 use crate::{
     rules::FORMAT,
     run_clock::RunClock,
-    tables::{Clock, Halves, Offsets, Subscriptions, TimerRow, Timers},
+    tables::{Clock, Halves, Ledgers, Offsets, Subscriptions, TimerRow, Timers},
 };
 
 impl Apply<'_, '_> {
@@ -19,6 +19,10 @@ impl Apply<'_, '_> {
         self.txn.put::<Clock>(&(), &RunClock::unbroken(previous_time_ms).advanced(0, self.now_ms));
         for ((group, topic), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {
             self.make_contact(&group, &subscription.topic)?;
+            if let Some(mut ledger) = self.txn.get::<Ledgers>(&subscription.ledger)? {
+                ledger.subscription = subscription.id;
+                self.txn.put::<Ledgers>(&subscription.ledger, &ledger);
+            }
             for (key, row) in self.txn.scan_prefix::<Offsets>(&subscription.id, usize::MAX)? {
                 let queue = self.queue(topic, key.1)?;
                 if row.offset > queue.max {

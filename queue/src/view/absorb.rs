@@ -94,7 +94,7 @@ impl View {
             // The others were shortened or deleted by retention.
             if let Some(run) = run.filter(|_| end > self.queue(topic, queue).max) {
                 news.stored = (news.stored.0 + run.slots.len() as u64, news.stored.1 + run.bytes);
-                for flow in [Flow::Stored, Flow::StoredIn(topic)] {
+                for flow in [Flow::Stored, Flow::StoredIn(topic), Flow::StoredBy(run.owner)] {
                     self.flows.count(flow, run.stored_ms, run.slots.len() as u64, run.bytes);
                 }
                 self.recent_runs.push((topic, queue, end), run);
@@ -152,6 +152,10 @@ impl View {
             _ = wake.groups.insert(group.clone())
         })?;
         self.absorb_consumption(source, &mut wake)?;
+        for (name, settings) in source.rows::<Groups>()? {
+            let was_paused = self.groups.get(&name).is_some_and(|old| old.paused);
+            wake.everyone |= was_paused && settings.is_none_or(|new| !new.paused);
+        }
         mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
         mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
         mirror::<Usages>(source, &mut self.usages, |_, _| {})?;

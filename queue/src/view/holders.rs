@@ -84,6 +84,6 @@ impl View {
         let owner = name.failed_by().filter(|_| topic.has_default_retention());
         owner
             .and_then(|group| self.dead_letters(&group))
-            .map_or(Offset(u64::MAX), |(_, it)| it.start)
+            .map_or(Offset(u64::MAX), |(_, it)| it.span().start)
     }
 }

@@ -13,8 +13,8 @@ mod traffic;
 use std::{collections::BTreeMap, ops::Range};
 
 use holdfast_model::{
-    AccessKey, GroupName, GroupSettings, LedgerId, Member, MemberId, Offset, Pendings, QueueId,
-    Result, SubscriptionId, Topic, TopicId, TopicName, UserId,
+    AccessKey, GroupName, GroupSettings, LedgerId, Member, MemberId, Offset, Pendings, Protocol,
+    QueueId, Result, SubscriptionId, Topic, TopicId, TopicName, UserId,
 };
 
 pub use self::{
@@ -26,10 +26,11 @@ pub use self::{
 };
 use self::{leases::LeaseIndex, recent_runs::RecentRuns, traffic::Flows};
 use crate::{
+    letters::Waiting,
     missing::{check_queue, no_such_group, no_such_topic},
     run_clock::RunClock,
     tables::{
-        AssignmentRow, ContactRow, Grave, LedgerRow, OffsetRow, QueueRow, RefusalRow,
+        AssignmentRow, ContactRow, Grave, LedgerRow, OffsetRow, QueueRow, RefusalRow, ReplayRow,
         SubscriptionRow, TopicRow, TotalsRow, UsageRow, UserRow,
     },
 };
@@ -50,7 +51,7 @@ pub struct View {
     pub assignments: BTreeMap<SubscriptionId, AssignmentRow>,
     pub ledgers: BTreeMap<LedgerId, LedgerRow>,
     pub leases: LeaseIndex,
-    replays: BTreeMap<TopicId, Offset>,
+    replays: BTreeMap<TopicId, ReplayRow>,
     pub users: BTreeMap<AccessKey, UserRow>,
     pub graves: BTreeMap<u64, Grave>,
     pub clock: RunClock,
@@ -96,6 +97,7 @@ impl View {
         let pending = self.pending(topic.id);
         Topic {
             name: name.clone(),
+            id: topic.id,
             queues: queues.clone().map(|queue| queue.min..queue.max).collect(),
             layout: topic.layout(),
             retention_ms: topic.retention_ms,
@@ -160,6 +162,12 @@ impl View {
         self.offset(group, topic, queue).map(|row| row.reported(self.queue(topic, queue).max))
     }
 
+    /// The native member that a queue is assigned to.
+    pub fn owner(&self, group: &GroupName, topic: &TopicName, queue: QueueId) -> Option<MemberId> {
+        let subscription = self.subscription(group, self.topics.get(topic)?.id)?;
+        self.assignments.get(&subscription.id)?.queues.get(queue.0 as usize)?.0.clone()
+    }
+
     pub fn member(&self, group: &GroupName, member: &MemberId) -> Option<&Member> {
         self.members.get(&(group.clone(), member.clone()))
     }
@@ -169,12 +177,39 @@ impl View {
         from_first.take_while(move |((of, _), _)| of == group).map(|(_, member)| member)
     }
 
-    /// A group's dead-letter topic, and its offsets that have not been replayed.
-    pub fn dead_letters(&self, group: &GroupName) -> Option<(TopicId, Range<Offset>)> {
+    /// A group's dead-letter topic, and the letters that wait there.
+    /// Whether the cluster can know how far a group has come. It cannot for broadcast consumers, present or gone.
+    pub fn knows_progress(&self, group: &GroupName, name: &TopicName, topic: TopicId) -> bool {
+        let is_known = |it: &SubscriptionRow| {
+            let mut offsets = self.offsets.range((it.id, QueueId(0))..=(it.id, QueueId(u32::MAX)));
+            offsets.next().is_some()
+                || !it.filters.is_empty()
+                || self.assignments.contains_key(&it.id)
+                || self.ledgers.get(&it.ledger).is_some_and(|ledger| ledger.next_lease > 0)
+        };
+        let mut members =
+            self.members_of(group).filter(|it| it.subscriptions.contains_key(name)).peekable();
+        match members.peek() {
+            Some(_) => !members.all(Member::broadcasts),
+            None => self.subscription(group, topic).is_some_and(is_known),
+        }
+    }
+
+    /// Whether a group's consumers of a topic are classic ones, which take no leases.
+    pub fn pulls_classically(&self, group: &GroupName, name: &TopicName, topic: TopicId) -> bool {
+        // Only receives note filters, and only native members are assigned queues.
+        let has_had_others =
+            |it: &SubscriptionRow| !it.filters.is_empty() || self.assignments.contains_key(&it.id);
+        self.contact(group, &group.retry_topic()).is_some()
+            && !self.groups.get(group).is_some_and(|it| it.leased_topics.contains(name))
+            && self.members_of(group).all(|member| member.protocol == Protocol::Classic)
+            && !self.subscription(group, topic).is_some_and(has_had_others)
+    }
+
+    pub fn dead_letters(&self, group: &GroupName) -> Option<(TopicId, Waiting)> {
         let topic = self.topics.get(&group.dead_letter_topic())?.id;
-        let (queue, replayed) =
-            (self.queue(topic, QueueId(0)), self.replays.get(&topic).copied().unwrap_or_default());
-        Some((topic, queue.min.max(replayed)..queue.max))
+        let (queue, taken) = (self.queue(topic, QueueId(0)), self.replays.get(&topic));
+        Some((topic, Waiting::of(taken.unwrap_or(&ReplayRow::default()), queue)))
     }
 
     /// The dead letters that are waiting and may still pin their neighbours, with their group and topic.
@@ -184,7 +219,7 @@ impl View {
             from_first.map(|(name, _)| name).take_while(|name| name.as_str().starts_with('%'));
         names.filter_map(|name| {
             let group = name.failed_by()?;
-            let (topic, waiting) = self.dead_letters(&group)?;
+            let (topic, waiting) = self.dead_letters(&group).map(|(id, it)| (id, it.span()))?;
             let start = waiting.start.max(self.detached.get(&topic).copied().unwrap_or_default());
             (start < waiting.end).then_some((group, topic, start..waiting.end))
         })

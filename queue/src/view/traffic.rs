@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use holdfast_model::{SubscriptionId, TopicId};
+use holdfast_model::{SubscriptionId, TopicId, UserId};
 
 /// A minute, an hour and a day.
 const SPANS_MS: [u64; 3] = [60_000, 3_600_000, 86_400_000];
@@ -16,6 +16,7 @@ const MOST_FLOWS: usize = 1 << 15;
 pub enum Flow {
     Stored,
     StoredIn(TopicId),
+    StoredBy(UserId),
     /// The messages that a group's offsets have passed. Their bytes are not known.
     Consumed,
     ConsumedBy(SubscriptionId),
@@ -28,6 +29,14 @@ pub struct Amount {
     pub bytes: u64,
     /// The span's true length, which is up to a sixth short of its name, or less on a node that is younger.
     pub span_ms: u64,
+}
+
+impl Amount {
+    /// The messages and bytes of one second.
+    pub fn rates(self) -> (f64, f64) {
+        let seconds = self.span_ms.max(1) as f64 / 1000.0;
+        (self.messages as f64 / seconds, self.bytes as f64 / seconds)
+    }
 }
 
 /// In the last minute, hour and day.

@@ -22,6 +22,8 @@ pub(crate) enum Request {
     TransferLeader(TransferLeaderRequest<Types>),
     /// `Option<u64>`: the index that a reader must have applied, or `None` from a node that does not lead.
     ReadIndex,
+    /// `Option<Bytes>`. A question that only the layer above understands.
+    Ask(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -39,6 +39,7 @@ impl Call {
         let timeout = time::timeout(header("grpc-timeout"));
         let session = request.extensions().get::<Session>();
         let mut session = session.expect("the listener opens a session for each call").clone();
+        session = session.named(MemberId::new(header("x-mq-client-id")).ok());
         if let Some(timeout) = timeout {
             session = session.with_timeout(timeout - REPLY_TIME.min(timeout / 4));
         }

@@ -28,7 +28,7 @@ mod streams;
 mod telemetry;
 mod time;
 
-use holdfast_broker::{Broker, Credentials, Error};
+use holdfast_broker::{Broker, Credentials, Error, Introduction, MemberId, Protocol};
 use holdfast_proto::{
     rocketmq::{HeartbeatResponse, Status, messaging_service_server::MessagingServiceServer},
     v1,
@@ -51,6 +51,16 @@ pub fn service(broker: Broker) -> MessagingServiceServer<Messaging> {
 /// What a call's headers show.
 pub fn credentials(headers: &HeaderMap) -> Credentials {
     signature::credentials(text(headers, "authorization"), text(headers, "x-mq-date-time"))
+}
+
+/// What a call's headers say of its client.
+pub fn introduction(headers: &HeaderMap) -> Introduction {
+    let [language, version] = ["x-mq-language", "x-mq-client-version"].map(|it| text(headers, it));
+    Introduction {
+        protocol: Protocol::Grpc.to_string(),
+        version: format!("{} {version}", language.to_lowercase()).trim().into(),
+        name: MemberId::new(text(headers, "x-mq-client-id")).ok(),
+    }
 }
 
 /// Whether a call's path is this protocol's.

@@ -4,7 +4,10 @@ use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use holdfast_broker::{Code, Error, GroupName, Locator, QueueId, Result, Session, Tab, TopicName};
+use holdfast_broker::{
+    Code, Error, GroupName, Introduction, Locator, Protocol, QueueId, Result, Session, Tab,
+    TopicName,
+};
 
 use super::{
     admin, assignment,
@@ -103,6 +106,11 @@ pub(super) async fn begin(
     whole: Result<()>,
 ) -> impl Future<Output = Option<Command>> + Send + use<> {
     let broker = &client.node.broker;
+    client.connection.count_request(|| Introduction {
+        protocol: Protocol::Classic.to_string(),
+        version: request.client_version(),
+        name: None,
+    });
     let session = client.session(tab, signature::credentials(&request));
     let session = session.with_timeout(PATIENCE.max(broker.replica().heartbeat() * 20));
     let Command { code, language, encoding, opaque, .. } = request;

@@ -32,7 +32,8 @@ pub(super) type Setting = (&'static str, &'static [&'static str]);
 
 pub(super) const CONSUME_TYPE: Setting =
     ("consumeType", &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]);
-pub(super) const MESSAGE_MODEL: Setting = ("messageModel", &[BROADCASTING, "CLUSTERING"]);
+pub(super) const MESSAGE_MODEL: Setting =
+    (Member::BROADCAST.0, &[Member::BROADCAST.1, "CLUSTERING"]);
 pub(super) const START: Setting = (
     "consumeFromWhere",
     &[
@@ -44,7 +45,6 @@ pub(super) const START: Setting = (
         FROM_TIMESTAMP,
     ],
 );
-const BROADCASTING: &str = "BROADCASTING";
 const FROM_TIMESTAMP: &str = "CONSUME_FROM_TIMESTAMP";
 
 #[derive(Deserialize)]
@@ -88,10 +88,6 @@ impl Subscription {
 
 pub(super) fn filter_text(kind: Option<&str>, expression: Option<&str>) -> FilterText {
     FilterText { sql: kind == Some("SQL92"), text: expression.unwrap_or("*").to_owned() }
-}
-
-pub(super) fn is_broadcasting(member: &Member) -> bool {
-    has_setting(member, MESSAGE_MODEL, BROADCASTING)
 }
 
 /// A consumer may ask before its heartbeat has come on this connection. Then the group's members speak for it.
@@ -161,7 +157,7 @@ async fn join(call: &Call, id: &str, group: &GroupName, mut consumer: ConsumerDa
         call.session.ensure_topic(&group.retry_topic()).await?;
     }
     // A client learns of a new topic up to 30 s late. A broadcast consumer keeps its own place.
-    if !is_broadcasting(&member) {
+    if !member.broadcasts() {
         call.session
             .await_topics(group, &member.subscriptions.into_keys().collect::<Vec<_>>())
             .await?;

@@ -3,14 +3,14 @@
 use std::{fmt::Display, slice, time::Duration};
 
 use holdfast_broker::{
-    Code, Commit, Fence, GroupName, Offset, Position, PullRequest, Pulled, QueueId, Result,
+    Code, Commit, Fence, GroupName, Member, Offset, Position, PullRequest, Pulled, QueueId, Result,
     SeekRequest, Start, TopicName,
 };
 
 use super::{
     blocks::BROKER_NAME,
     dispatch::{Call, found},
-    members::{is_broadcasting, starts_at_a_time},
+    members::starts_at_a_time,
     wire::{
         Command, Language,
         code::{reply, request},
@@ -136,7 +136,7 @@ pub(super) async fn earliest_store_time(call: Call) -> Result<Command> {
 pub(super) async fn reset(call: Call) -> Result<Command> {
     let (group, topic, fields, session) =
         (call.group("group")?, call.topic()?, &call.request.fields, &call.session);
-    if session.members(&group).await?.iter().any(is_broadcasting) {
+    if session.members(&group).await?.iter().any(Member::broadcasts) {
         return Err(Code::Conflict.because(
             "broadcast consumers keep their own offsets, which cannot be reset from here",
         ));

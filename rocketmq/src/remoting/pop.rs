@@ -80,7 +80,11 @@ pub(super) async fn settle(call: Call) -> Result<Command> {
     let receipt = fields.text("extraInfo")?.split(' ').nth(CHECKPOINT_WORDS).ok_or_else(|| {
         Code::InvalidReceipt.because("give the property POP_CK as it came with the message")
     })?;
-    call.session.settle_given(&group, &[receipt], settlement).await?.remove(0)?;
+    // Its consumers change the time only to fail a message.
+    let is_failure = matches!(settlement, Settlement::Extend(_));
+    let session =
+        call.session.clone().with_error(if is_failure { "its listener failed it" } else { "" });
+    session.settle_given(&group, &[receipt], settlement).await?.remove(0)?;
     let now_ms = call.client.node.broker.replica().cluster_time_ms();
     Ok(timed(reply::SUCCESS, now_ms, invisible_ms))
 }

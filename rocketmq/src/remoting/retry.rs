@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use holdfast_broker::{
-    GroupName, GroupSettings, Locator, Message, Need, Outgoing, Repeats, Result, SendRequest,
-    TopicName, Visibility,
+    GroupName, GroupSettings, Message, Need, Outgoing, Repeats, Result, SendRequest, TopicName,
+    Visibility,
 };
 
 use super::{
@@ -26,12 +26,8 @@ pub(super) async fn send_back(call: &Call) -> Result<Command> {
     let mut message = failed.message;
     let level = fields.optional("delayLevel")?.unwrap_or(0);
     // Every copy names the message that failed first, so that two hand-overs of it end as one dead letter.
-    let first = message.attributes.entry(attributes::FIRST_FAILED.into());
-    let first = first
-        .or_insert(failed.locator.to_i64().to_string())
-        .parse()
-        .ok()
-        .and_then(Locator::from_i64);
+    let first = message.first_failed().unwrap_or(failed.locator);
+    message.set_first_failed(first);
     let settings = call.session.group_settings(&group).await?;
     let next = next_level(message.redeliveries, max_retries(call, &settings)?, level);
     let (topic, visibility, repeats) = match next {
@@ -40,11 +36,7 @@ pub(super) async fn send_back(call: &Call) -> Result<Command> {
             let wait = own.unwrap_or(delay::of_level(next));
             (group.retry_topic(), Visibility::After(wait), Repeats::Never)
         }
-        None => (
-            group.dead_letter_topic(),
-            Visibility::Now,
-            first.map_or(Repeats::Never, Repeats::OfDeadLetter),
-        ),
+        None => (group.dead_letter_topic(), Visibility::Now, Repeats::OfDeadLetter(first)),
     };
     let shown_level = next.unwrap_or(0).min(delay::LAST_LEVEL);
     message.attributes.insert(attributes::LEVEL.into(), shown_level.to_string());
@@ -85,8 +77,16 @@ pub(super) async fn redirect_resend(call: &Call, send: &mut SendRequest) -> Resu
         .saturating_add((call.request.version >= JAVA_5_0_0).into());
     let is_dead = send.messages.iter().any(|copy| copy.message.redeliveries >= limit);
     send.repeats = Repeats::Never;
+    let is_alone = send.messages.len() == 1;
     for copy in &mut send.messages {
         restore_namespace(call, &group, &mut copy.message);
+        // Only its id tells a trace which message it stands for.
+        if let Some(origin) = copy.message.retry_topic().filter(|_| is_alone)
+            && let Ok([first]) =
+                call.session.find_by_id(&origin, &copy.message.id, 2).await.as_deref()
+        {
+            copy.message.set_first_failed(first.locator);
+        }
         // An orderly consumer leaves the marks of a transaction on what it gives up.
         if matches!(copy.visibility, Visibility::OnCommit { .. }) {
             copy.visibility = Visibility::Now;

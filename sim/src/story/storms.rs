@@ -12,7 +12,7 @@ use super::{
     faults::Nemesis,
     filters::Filters,
     key_batches::KeyBatches,
-    priorities,
+    operator, priorities,
     push_consumers::PushConsumers,
     tenants::{self, Tenants},
 };
@@ -41,6 +41,9 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
     let key_batches = if plan.key_batches { Some(KeyBatches::start(&client).await?) } else { None };
     if plan.priorities {
         spawn_local(priorities::keep_trying(client.clone()));
+    }
+    if plan.operator {
+        spawn_local(operator::keep_working(client.clone()));
     }
     spawn_local(keep_comparing(control.clone()));
     sleep(WARM_UP).await;

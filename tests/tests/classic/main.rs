@@ -9,4 +9,5 @@ mod memory;
 mod program;
 mod replies;
 mod requests;
+mod traces;
 mod traps;

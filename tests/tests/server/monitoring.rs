@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use holdfast_tests::{Cluster, eventually, repository};
 use serde_json::{Value, json};
 
-use crate::{lifecycle::run, send, three_nodes};
+use crate::{SECRET, basic, create_user, lifecycle::run, send, three_nodes};
 
 fn names_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -52,6 +52,8 @@ async fn metrics_count_what_happened_and_are_all_that_is_referred_to() -> Result
         ("hold_cancellations_total", 1.0),
         ("dead_letters_total", 1.0),
         (r#"group_lag{group="billing"}"#, 1.0),
+        (r#"group_paused{group="billing"}"#, 0.0),
+        (r#"topic_stored_bytes{topic="orders"}"#, 5.0),
         (r#"group_dead_letters{group="billing"}"#, 1.0),
         (r#"raft_role{role="leader"}"#, 1.0),
         (r#"raft_role{role="follower"}"#, 0.0),
@@ -65,7 +67,9 @@ async fn metrics_count_what_happened_and_are_all_that_is_referred_to() -> Result
         assert!(http.metric(&format!("holdfast_{series}")).await? > 0.0, "{series}");
     }
 
-    let scrape = http.get("/metrics").await?.text();
+    // Only a cluster with a user has series for users.
+    create_user(&http, "root", "*").await?;
+    let scrape = http.header("authorization", &basic("root", SECRET)).get("/metrics").await?.text();
     let read = |file: &str| fs::read_to_string(repository().join(file));
     for file in ["monitoring/alerts.yml", "monitoring/dashboard.json", "docs/monitoring.md"] {
         let text = read(file)?;
@@ -130,5 +134,20 @@ async fn promtool_accepts_the_alerts_and_the_dashboards_queries() -> Result<()> 
         let (status, printed) = run(promtool).await?;
         assert_eq!(status, Some(0), "{printed}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn beyond_a_hundred_topics_the_smallest_share_a_series() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let http = cluster.node(1).http();
+    let send = async |size: usize| {
+        let messages = json!({"messages": [{"body": "x".repeat(size)}]});
+        http.post(&format!("/v1/topics/t{size}/messages"), &messages).await?.ok()
+    };
+    futures::future::try_join_all((1..=103).map(send)).await?;
+    let scrape = http.get("/metrics").await?.text();
+    assert_eq!(scrape.matches("holdfast_topic_stored_bytes{").count(), 101);
+    assert_eq!(http.metric(r#"holdfast_topic_stored_bytes{topic="(others)"}"#).await?, 6.0);
     Ok(())
 }

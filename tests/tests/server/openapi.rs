@@ -63,6 +63,8 @@ impl Tour {
 
         let delayed =
             self.send(json!({"id": "later", "body_base64": "/w==", "delay_ms": 600_000})).await?;
+        let listed = self.example("listDelayed").await?;
+        assert_eq!(listed["messages"][0]["recall_handle"], delayed["recall_handle"]);
         assert_eq!(
             self.call("recall", json!({"recall_handle": delayed["recall_handle"]})).await?["id"],
             "later"
@@ -70,6 +72,8 @@ impl Tour {
 
         let half = |first_check_ms| json!({"body": "half", "queue": 0, "transactional": {"producer_group": "shop", "first_check_ms": first_check_ms}});
         let (asked, dropped) = (self.send(half(1)).await?, self.send(half(600_000)).await?);
+        let listed = self.example("listHalf").await?;
+        assert_eq!(listed["messages"][1]["transaction_id"], dropped["transaction_id"]);
         let checks = self.call("checkTransactions", json!({"wait_ms": 50_000})).await?;
         assert_eq!(checks["checks"][0]["transaction_id"], asked["transaction_id"]);
         self.call("commit", json!({"transaction_id": asked["transaction_id"]})).await?;
@@ -101,6 +105,8 @@ impl Tour {
                 (&delivery["body"], &delivery["attempt"]),
                 (&json!("hello"), &json!(attempt))
             );
+            assert_eq!(self.example("listLeases").await?["leases"][0]["attempts"], attempt);
+            assert_eq!(self.example("skipMessage").await?["state"], "in_flight");
             for id in settlements {
                 let results = self
                     .call(id, json!({"receipts": ["junk", delivery["receipt"]]}))
@@ -120,6 +126,14 @@ impl Tour {
             json!({"replayed": 1, "remaining": 0})
         );
         assert_eq!(self.example("dropDeadLetters").await?, json!({"dropped": 0, "remaining": 0}));
+        let traced = self.example("traceMessages").await?;
+        assert_eq!(traced["messages"][0]["groups"][0]["events"][7]["event"], "acked", "{traced}");
+        assert_eq!(self.example("updateGroup").await?["paused"], false);
+        assert_eq!(self.example("purgeTopic").await?["messages"], 0);
+        assert_eq!(self.example("getUsage").await?["topics"][0]["name"], "orders");
+        assert_eq!(self.example("getRights").await?["administer"], true);
+        assert_eq!(self.example("listClients").await?["clients"][0]["protocol"], "http");
+        assert_eq!(self.attempt("disconnectClient", json!({})).await?.status, 404);
         assert_eq!(self.example("previewTopicChange").await?["messages"], 0);
         self.example("deleteGroup").await?;
         self.example("deleteTopic").await?;

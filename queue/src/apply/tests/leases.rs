@@ -22,7 +22,7 @@ pub(super) fn next() -> Claim {
     Claim::Next(QueueId(0))
 }
 
-fn picked(to: u64, picks: &[(u64, Option<u64>)]) -> Claim {
+pub(super) fn picked(to: u64, picks: &[(u64, Option<u64>)]) -> Claim {
     let picks = picks.iter().map(|(offset, key)| (Offset(*offset), *key)).collect();
     Claim::Picked { queue: QueueId(0), from: Offset(0), to: Offset(to), picks }
 }
@@ -160,9 +160,11 @@ fn the_last_attempt_makes_one_dead_letter_which_outlives_retention_and_can_be_re
     rig.run(Command::ExpireLeases { leases: [leases.clone(), leases].concat() });
     assert_eq!((rig.bounds(&group().dead_letter_topic(), 0), rig.pinned()), (0..2, vec![1]));
 
-    let letters =
-        vec![Some(Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None })];
-    let replay = Command::Replay { group: group(), from: Offset(0), letters };
+    let letters = vec![(
+        Offset(0),
+        Some(Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None }),
+    )];
+    let replay = Command::Replay { group: group(), letters };
     assert_eq!([(); 2].map(|()| rig.run(replay.clone())), [Reply::Letters(1), Reply::Letters(0)]);
     assert_eq!(seen(&rig.receive(9, next())), [(0, 1)]);
     rig.assert_no_leak();

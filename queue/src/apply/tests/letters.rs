@@ -1,6 +1,6 @@
 //! Dead letters: each once, and kept until told otherwise.
 
-use holdfast_model::{GroupChange, Settlement};
+use holdfast_model::{GroupChange, Retention, Settlement};
 
 use super::{
     leases::{next, rig_with, seen},
@@ -8,18 +8,20 @@ use super::{
 };
 use crate::command::Requeue;
 
-fn hand_over(offset: u64, attempts: u32) -> Command {
+pub(super) fn hand_over(offset: u64, attempts: u32) -> Command {
     Command::Retry { of: of(), queue: QueueId(0), offset: Offset(offset), attempts }
 }
 
 fn replay_from(offset: u64) -> Command {
     let origin = Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None };
-    Command::Replay { group: group(), from: Offset(offset), letters: vec![Some(origin)] }
+    Command::Replay { group: group(), letters: vec![(Offset(offset), Some(origin))] }
 }
 
 impl Rig {
     fn letters(&self) -> std::ops::Range<u64> {
-        self.view().dead_letters(&group()).map_or(0..0, |(_, it)| it.start.0..it.end.0)
+        self.view()
+            .dead_letters(&group())
+            .map_or(0..0, |(_, it)| it.span().start.0..it.span().end.0)
     }
 }
 
@@ -65,7 +67,7 @@ fn letters_stay_until_they_are_replayed_or_dropped() {
     assert_eq!((rig.bounds(&topic(), 0), rig.letters()), (3..3, 0..3));
 
     rig.run(replay_from(0));
-    let drop = Command::DropLetters { group: group(), until: Offset(2) };
+    let drop = Command::DropLetters { group: group(), offsets: vec![Offset(0)..Offset(2)] };
     assert_eq!([(); 2].map(|()| rig.run(drop.clone())), [Reply::Letters(1), Reply::Letters(0)]);
     rig.trim();
     assert_eq!(rig.bounds(&group().dead_letter_topic(), 0), 2..3);
@@ -93,7 +95,7 @@ fn a_seek_forgets_only_what_the_queue_still_has() {
         rig.run(hand_over(1, 1));
         rig.run(hand_over(2, 99));
         let origin = Requeue { topic: topic(), queue: QueueId(0), offset: Offset(2), key: None };
-        rig.run(Command::Replay { group: group(), from: Offset(0), letters: vec![Some(origin)] });
+        rig.run(Command::Replay { group: group(), letters: vec![(Offset(0), Some(origin))] });
         let retention = Some(Retention::Millis(HOUR_MS / 2));
         rig.put_topic(TopicChange { retention, ..TopicChange::default() });
         rig.trim();
@@ -104,4 +106,32 @@ fn a_seek_forgets_only_what_the_queue_still_has() {
         assert_eq!(seen(&rig.receive(9, next())), [(0, 2), (2, 1)]);
         rig.assert_no_leak();
     }
+}
+
+#[test]
+fn a_chosen_letter_goes_alone_and_its_message_can_make_another() {
+    let mut rig = rig_with(3, GroupChange::default());
+    (0..3).for_each(|offset| _ = rig.run(hand_over(offset, 99)));
+    let drop = Command::DropLetters { group: group(), offsets: vec![Offset(1)..Offset(2)] };
+    assert_eq!([(); 2].map(|()| rig.run(drop.clone())), [Reply::Letters(1), Reply::Letters(0)]);
+    assert_eq!(rig.run(replay_from(1)), Reply::Letters(0));
+    (0..3).for_each(|offset| _ = rig.run(hand_over(offset, 99)));
+    let waiting = rig.view().dead_letters(&group()).unwrap().1;
+    assert_eq!(waiting.ranges(), [Offset(0)..Offset(1), Offset(2)..Offset(4)]);
+    rig.run(replay_from(0));
+    assert_eq!(rig.letters(), 2..4);
+    rig.assert_no_leak();
+}
+
+#[test]
+fn a_letter_that_was_dropped_is_not_missed() {
+    let mut rig = rig_with(3, GroupChange::default());
+    (0..3).for_each(|offset| _ = rig.run(hand_over(offset, 99)));
+    rig.run(Command::DropLetters { group: group(), offsets: vec![Offset(1)..Offset(2)] });
+    let (topic, retention) = (group().dead_letter_topic(), Some(Retention::Millis(1000)));
+    let change = TopicChange { retention, ..TopicChange::default() };
+    rig.run(Command::PutTopic { topic: topic.clone(), change });
+    rig.now_ms += HOUR_MS;
+    rig.trim();
+    assert_eq!(rig.view().contact(&group(), &topic).unwrap().missed, 2);
 }

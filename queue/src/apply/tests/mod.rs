@@ -7,7 +7,9 @@ mod layouts;
 mod leases;
 mod letters;
 mod messages;
+mod purges;
 mod retention;
+mod traces;
 mod usage;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::{leases::next, *};
 use crate::{
     Actor, Change,
-    command::{Lease, Requeue, Toll},
+    command::{Granted, Lease, Purge, Requeue, Skip, Toll, Whereabouts},
     tables::{Audit, Footprint},
 };
 
@@ -63,13 +63,13 @@ impl Rig {
 fn stored_bytes_add_up_whatever_users_do() {
     for seed in 0..10 {
         let (mut rig, mut random) = (Rig::new(), StdRng::seed_from_u64(seed));
-        let (mut placed, mut granted) = (Vec::<Placement>::new(), Vec::new());
+        let (mut placed, mut granted) = (Vec::<Placement>::new(), Vec::<Granted>::new());
         for _ in 0..300 {
             rig.now_ms += random.random_range(0..40);
             rig.payer = [payer("shop"), payer("ads"), None][random.random_range(0..3)];
             let earlier =
                 placed.get(placed.len().saturating_sub(random.random_range(1..9))).copied();
-            let command = match (random.random_range(0..22), earlier) {
+            let command = match (random.random_range(0..24), earlier) {
                 (0..6, _) | (_, None) => {
                     let parcels = (0..random.random_range(1..5)).map(|_| {
                         let half =
@@ -116,11 +116,27 @@ fn stored_bytes_add_up_whatever_users_do() {
                     Command::Settle { group: group(), receipts, settlement }
                 }
                 (17, _) => {
-                    let from = rig.view().dead_letters(&group()).unwrap_or_default().1.start;
+                    let from = rig.view().dead_letters(&group()).unwrap_or_default().1.span().start;
                     let origin =
                         Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None };
-                    Command::Replay { group: group(), from, letters: vec![Some(origin)] }
+                    let chosen = from.plus(random.random_range(0..3));
+                    Command::Replay { group: group(), letters: vec![(chosen, Some(origin))] }
                 }
+                (21, _) if let Ok(row) = rig.view().topic(&topic()) => {
+                    let part = (rig.now_ms - 50, vec![Offset(random.random_range(0..30))]);
+                    let before = Some(part).filter(|_| random.random());
+                    Command::Purge(Purge { topic: topic(), id: row.id, before, unacked: 0 })
+                }
+                (22, _) => Command::Skip(Skip {
+                    returns_as_copy: false,
+                    of: of(),
+                    queue: QueueId(0),
+                    offset: granted.last().map_or(Offset(0), |it| it.message.offset),
+                    found: granted
+                        .last()
+                        .map_or(Whereabouts::Next, |it| Whereabouts::Leased(it.receipt.lease)),
+                    dead_letter: random.random(),
+                }),
                 (18, _) => match random.random_range(0..4) {
                     0 => Command::DeleteTopic { topic: topic() },
                     1 => Command::DeleteTopic { topic: group().dead_letter_topic() },

@@ -12,6 +12,7 @@ use crate::remoting::{
 
 fn describe(name: &GroupName, settings: &GroupSettings) -> Value {
     json!({
+        "consumeEnable": !settings.paused,
         "consumeMessageOrderly": settings.fifo,
         "groupName": name,
         "groupRetryPolicy": {
@@ -90,11 +91,8 @@ pub(super) async fn put(call: Call) -> Result<Command> {
         _ => call.request.json_body::<Configs>()?.group_config_list,
     };
     for config in configs {
-        if config.consume_enable == Some(false) {
-            let fault = "Holdfast cannot disable a group: use `holdfast user revoke` instead";
-            return Err(Code::InvalidArgument.because(fault));
-        }
         let change = GroupChange {
+            paused: config.consume_enable.map(|is_enabled| !is_enabled),
             fifo: config.consume_message_orderly,
             max_attempts: config.retry_max_times.map(|retries| retries.saturating_add(1)),
             retry_delays_ms: config.group_retry_policy.and_then(RetryPolicy::delays_ms),

@@ -61,6 +61,18 @@ pub(crate) struct Command {
 }
 
 impl Command {
+    /// The sender's language and release. Releases are numbered in turn, each with a snapshot before it.
+    pub(crate) fn client_version(&self) -> String {
+        const JAVA_4_0_0: i32 = 213;
+        let language = self.language.name().to_lowercase();
+        match (self.language, (self.version.saturating_sub(JAVA_4_0_0) + 1) / 2) {
+            (Language::Java, n @ 0..200) if self.version >= JAVA_4_0_0 => {
+                format!("{language} {}.{}.{}", 4 + n / 100, n / 10 % 10, n % 10)
+            }
+            _ => format!("{language}, protocol {}", self.version),
+        }
+    }
+
     pub(crate) fn reply(code: i32) -> Self {
         Self { code, version: VERSION, flag: REPLY_FLAG, ..Self::default() }
     }

@@ -49,7 +49,7 @@ async fn leases_fail_into_dead_letters_which_are_replayed_at_a_rate() -> Result<
     let group = json(&cluster, "group create g --max-attempts 1 --retry-delays 1.5s,2m").await?;
     assert_eq!(
         group,
-        json!({"name": "g", "fifo": false, "max_attempts": 1, "retry_delays_ms": [1500, 120_000], "max_rate": 0})
+        json!({"name": "g", "fifo": false, "max_attempts": 1, "retry_delays_ms": [1500, 120_000], "max_rate": 0, "paused": false})
     );
     pipe(&cluster, "produce t", lines(0..6)).await?.ok()?;
     let leased = json(&cluster, "group receive g t --lease 1h").await?;

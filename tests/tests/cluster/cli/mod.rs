@@ -5,6 +5,7 @@ mod dev;
 mod groups;
 mod manners;
 mod messages;
+mod on_call;
 
 use std::process::Stdio;
 

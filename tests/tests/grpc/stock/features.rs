@@ -187,7 +187,20 @@ async fn push_retries(stage: &Stage) -> Result<()> {
     seen.sort();
     assert_eq!(seen, ["flaky 1", "flaky 2", "poison 1", "poison 2", "poison 3"]);
     comes_to_hold(&http, "%DLQ%retries", &["poison"]).await?;
-    catches_up(&http, "retries").await
+    catches_up(&http, "retries").await?;
+
+    for message in observe::stored(&http, "retries").await? {
+        let path =
+            format!("/v1/topics/retries/trace?id={}", message["id"].as_str().context("no id")?);
+        let it = http.get(&path).await?.ok()?["messages"][0]["groups"][0].take();
+        let want = match message["body"].as_str() {
+            Some("flaky") => json!(["done", 2, true]),
+            Some("poison") => json!(["dead", 3, true]),
+            _ => json!(["filtered", 0, true]),
+        };
+        assert_eq!(json!([it["state"], it["attempts"], it["member"].is_string()]), want, "{it}");
+    }
+    Ok(())
 }
 
 async fn fifo_push(stage: &Stage) -> Result<()> {

@@ -62,10 +62,11 @@ async fn assert_no_road(
     let state = async || {
         let mut page = root.get(&format!("/v1/groups/{group}")).await?;
         page["refusals"].take();
-        page["topics"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|topics| topics.retain(|it| it["topic"] == "ads-clicks"));
+        page["lag_seconds"].take();
+        if let Some(topics) = page["topics"].as_array_mut() {
+            topics.retain(|it| it["topic"] == "ads-clicks");
+            topics.iter_mut().for_each(|it| _ = it["lag_seconds"].take());
+        }
         anyhow::Ok([page, root.get("/v1/topics").await?])
     };
     let before = state().await?;

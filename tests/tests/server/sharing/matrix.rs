@@ -25,45 +25,58 @@ type Table = &'static [(&'static str, &'static str)];
 const HTTP: Table = &[
     ("", "alive ready describe"),
     ("no-lie", "metrics"),
-    ("user", "getCluster listTopics listGroups"),
+    ("credentials", "getRights"),
+    ("user", "getCluster listTopics listGroups getUsage listClients"),
     ("user topic", "getTopic findOffset"),
     ("user topic produce", "send recall checkTransactions commit rollback"),
-    ("user topic consume", "findMessages"),
+    ("user topic consume", "findMessages listDelayed"),
+    ("user topic consume produce", "listHalf"),
     ("user group consume", "getGroup"),
     (
         "user topic group consume",
         "pull getOffset commitOffset leave heartbeat lockQueues unlockQueues receive extend nack release ack retry \
-         listDeadLetters",
+         listDeadLetters listLeases traceMessages",
     ),
-    ("user topic group administer", "putGroup seek replayDeadLetters dropDeadLetters deleteGroup"),
+    (
+        "user topic group administer",
+        "putGroup updateGroup skipMessage seek replayDeadLetters dropDeadLetters deleteGroup",
+    ),
     (
         "user topic administer",
-        "putTopic updateTopic previewTopicChange previewTopicDeletion deleteTopic",
+        "putTopic updateTopic previewTopicChange previewTopicDeletion purgeTopic deleteTopic",
     ),
     (
         "user cluster",
         "addNode removeNode transferLeader listUsers createUser grant revoke rotateSecret setQuota deleteUser \
-         listAuditEvents",
+         listAuditEvents disconnectClient",
     ),
 ];
 
 const GRPC: Table = &[
     ("", "Ping"),
-    ("user", "GetCluster ListTopics ListGroups"),
+    ("credentials", "GetRights"),
+    ("user", "GetCluster ListTopics ListGroups GetUsage ListClients"),
     ("user topic", "GetTopic FindOffset"),
     ("user topic produce", "Send SendStream Recall CheckTransactions EndTransaction"),
-    ("user topic consume", "FindMessages"),
+    ("user topic consume", "FindMessages ListPending"),
     ("user group consume", "GetGroup"),
     (
         "user topic group consume",
-        "Pull GetOffset CommitOffset Leave Heartbeat LockQueues UnlockQueues Receive Settle Retry ListDeadLetters",
+        "Pull GetOffset CommitOffset Leave Heartbeat LockQueues UnlockQueues Receive Settle Retry ListDeadLetters \
+         GetTrace ListLeases",
     ),
-    ("user topic group administer", "PutGroup Seek ReplayDeadLetters DropDeadLetters DeleteGroup"),
-    ("user topic administer", "PutTopic PreviewTopicChange PreviewTopicDeletion DeleteTopic"),
+    (
+        "user topic group administer",
+        "PutGroup SkipMessage Seek ReplayDeadLetters DropDeadLetters DeleteGroup",
+    ),
+    (
+        "user topic administer",
+        "PutTopic PreviewTopicChange PreviewTopicDeletion PurgeTopic DeleteTopic",
+    ),
     (
         "user cluster",
         "AddNode RemoveNode TransferLeader Backup ListUsers CreateUser GrantRight RevokeRight RotateSecret \
-         SetQuota DeleteUser ListAuditEvents",
+         SetQuota DeleteUser ListAuditEvents DisconnectClient",
     ),
 ];
 
@@ -188,7 +201,10 @@ impl Stage {
                 let more = json!({
                     "name": if name.contains("Group") { "billing" } else { "orders" },
                     "messages": [{}], "ack": {}, "key": "k", "grant": {"right": 1, "topics": "*"}, "queues": 4,
+                    "find": {"topic": "orders", "key": "k"},
                 });
+                let more = if name == "DisconnectClient" { json!({"id": "1-0"}) } else { more };
+                let more = if name == "ListPending" { json!({"half": false}) } else { more };
                 caller.native(name, self.with(more)).await
             }
             Protocol::Classic => {
@@ -255,7 +271,10 @@ impl Stage {
         }
         for group in state[0]["groups"].as_array_mut().context("no groups")? {
             group["refusals"].take();
-            group["topics"][0]["filters"].take();
+            group["lag_seconds"].take();
+            for passing in ["filters", "lag_seconds"] {
+                group["topics"][0][passing].take();
+            }
         }
         Ok(state.into())
     }
@@ -279,7 +298,7 @@ async fn check(protocol: Protocol, table: Table) -> Result<()> {
     for (name, secret) in [("", ""), ("nobody", SECRET), ("no-cluster", "a wrong secret")] {
         callers.push((
             Caller::at(node.address(), name, secret),
-            if name.is_empty() { "user" } else { "user no-lie" },
+            if name.is_empty() { "user credentials" } else { "user credentials no-lie" },
         ));
     }
     let cases = rows.iter().flat_map(|row| callers.iter().map(move |caller| (row, caller)));

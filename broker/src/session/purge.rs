@@ -1,0 +1,93 @@
+//! Deleting a topic's messages, and keeping the topic.
+
+use std::time::Duration;
+
+use holdfast_model::{GroupName, Need, Offset, Position, Purged, Result, TopicName};
+use holdfast_queue::{
+    command::{Command, Purge, expect_reply},
+    tables::Grave,
+    unacked::each_unacked,
+    view::View,
+};
+use holdfast_storage::Store;
+use tokio::time::{Instant, sleep};
+
+use super::Session;
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// What a purge deletes, and from whom.
+#[derive(Clone, Debug)]
+pub struct PurgeOutcome {
+    /// The counts.
+    pub purged: Purged,
+    /// The groups that had yet to take some of the messages, and how many. Only those that the caller may see.
+    pub unread: Vec<(GroupName, u64)>,
+}
+
+impl Session {
+    /// Deletes the messages that were stored before a time, or else all and the delayed ones too, with their leases and
+    /// retries. Halves stay. It waits for them to go for as long as for a write; a larger purge goes on by itself.
+    pub async fn purge(
+        &self,
+        name: &TopicName,
+        before_ms: Option<u64>,
+        dry_run: bool,
+    ) -> Result<PurgeOutcome> {
+        let permitted = |view: &View| {
+            self.permit(view, Need::ADMINISTER.on(name)).and_then(|()| view.topic(name))
+        };
+        let (topic, mut ends) = (self.current(permitted).await?, Vec::new());
+        for queue in topic.queue_ids() {
+            let position = before_ms.map_or(Position::Latest, Position::Time);
+            ends.push(self.resolve(topic.id, queue, position).await?);
+        }
+        let (mut outcome, ledgers) = {
+            let view = self.shard.view();
+            let from = |group: Option<&GroupName>| -> u64 {
+                let count = |(queue, end): (_, &Offset)| {
+                    let place = group.and_then(|group| view.offset(group, topic.id, queue));
+                    end.since(place.unwrap_or_default().offset.max(view.queue(topic.id, queue).min))
+                };
+                topic.queue_ids().zip(&ends).map(count).sum::<usize>() as u64
+            };
+            let visible =
+                |group: &&GroupName| self.has_right(&view, Need::ANY.within(group)).is_ok();
+            let unread = view.audience(name).filter(visible).map(|it| (it.clone(), from(Some(it))));
+            let delayed = if before_ms.is_none() { view.pending(topic.id).delayed } else { 0 };
+            let purged = Purged { messages: from(None), delayed, unacked: 0 };
+            let ledgers = view.ledgers.iter().filter(|(_, it)| it.topic == topic.id && it.open > 0);
+            let unread = unread.filter(|(_, messages)| *messages > 0).collect();
+            (PurgeOutcome { purged, unread }, ledgers.map(|(id, _)| *id).collect::<Vec<_>>())
+        };
+        if dry_run || before_ms.is_some() {
+            let count = move |store: &Store| {
+                let mut unacked = 0;
+                for ledger in ledgers {
+                    each_unacked(&store.read(), ledger, |it| {
+                        unacked += u64::from(before_ms.is_none_or(|ms| it.message.stored_ms < ms));
+                    })?;
+                }
+                Ok(unacked)
+            };
+            outcome.purged.unacked = self.shard.on_disk(count).await?;
+        }
+        if dry_run {
+            return Ok(outcome);
+        }
+        let (before, unacked) = (before_ms.map(|time_ms| (time_ms, ends)), outcome.purged.unacked);
+        let purge = Command::Purge(Purge { topic: name.clone(), id: topic.id, before, unacked });
+        outcome.purged = expect_reply!(self.submit(self.audited(purge)).await?, Purged);
+        let is_ours = |grave: &Grave| match grave {
+            Grave::Purged(id, ..) | Grave::PurgedLeases(id, ..) | Grave::Timers(id, ..) => {
+                *id == topic.id
+            }
+            _ => false,
+        };
+        let deadline = self.deadline();
+        while self.shard.view().graves.values().any(is_ours) && Instant::now() < deadline {
+            sleep(POLL).await;
+        }
+        Ok(outcome)
+    }
+}
