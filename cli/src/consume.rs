@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::StreamExt;
-use holdfast_client::{CancellationToken, Consumer, Follow, Position, StoredMessage};
+use holdfast_client::{CancellationToken, Client, Code, Consumer, Follow, Position, StoredMessage};
 use holdfast_node::parse;
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
@@ -51,12 +51,37 @@ impl Args {
             }
             Some(_) if count == 0 => Ok(()),
             Some(group) => {
+                look_before(&client, group, &self.topic).await?;
                 let consumer =
                     client.consumer(group, &self.topic).start(self.from).filter(self.filter.into());
                 consume(self.until.into_iter().fold(consumer, Consumer::until), count, json).await
             }
         }
     }
+}
+
+/// Reading by offsets goes past a group's leases, and a pause looks like an empty topic.
+async fn look_before(client: &Client, group: &str, topic: &str) -> Result<()> {
+    let info = match client.group(group).await {
+        Err(error) if error.code() == Code::GroupNotFound => return Ok(()),
+        info => info?,
+    };
+    let settings = info.group.unwrap_or_default();
+    let unacked = info.topics.iter().find(|it| it.topic == topic).map_or(0, |it| it.unacked);
+    let messages = output::count(unacked, "unacked message");
+    ensure!(
+        unacked == 0 || !settings.fifo,
+        "the FIFO group {group} has {messages}, which this would overtake: take them with `holdfast group receive`"
+    );
+    if unacked > 0 {
+        output::note(format_args!(
+            "the group {group} has {messages}, which this does not wait for"
+        ));
+    }
+    if settings.paused {
+        output::note(format_args!("the group {group} is paused: this waits until it is resumed"));
+    }
+    Ok(())
 }
 
 async fn follow(messages: Follow, count: usize, json: bool) -> Result<()> {

@@ -101,6 +101,8 @@ struct Seek {
     /// Show the moves without making them
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl Args {
@@ -166,9 +168,23 @@ fn show(connection: &Connection, group: Group) -> Result<()> {
 
 impl Seek {
     async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
-        let Self { group, topic, to, offset, queue, dry_run } = self;
+        let Self { group, topic, to, offset, queue, dry_run, confirmation } = self;
         let position = to.or(offset.map(Position::offset));
         let request = SeekRequest { group, topic, queue, position, dry_run, strict: true };
+        if !dry_run && confirmation.can_ask() {
+            let plan =
+                client.seek_counting(SeekRequest { dry_run: true, ..request.clone() }).await?;
+            let passed =
+                plan.moves.iter().map(|it| it.after.saturating_sub(it.before.unwrap_or(it.after)));
+            let given_up = passed.sum::<u64>() + plan.forgotten;
+            if given_up > 0 {
+                let messages = output::count(given_up, "unfinished message");
+                confirmation.ask(&format!(
+                    "have the group {} pass over or forget {messages}",
+                    request.group
+                ))?;
+            }
+        }
         connection.show(client.seek_counting(request).await?, json::Sought::from, |sought| {
             let rows = sought.moves.iter().map(|it| row![it.queue, optional(it.before), it.after]);
             let mut text = output::table("QUEUE BEFORE AFTER", rows);
@@ -239,7 +255,8 @@ fn describe(info: &GroupInfo) -> String {
             info.members.iter().map(|it| row![it.id, it.protocol, it.address, it.topics.join(",")]);
         parts.push(output::table("MEMBER PROTOCOL ADDRESS TOPICS", members));
     }
-    parts.extend(info.topics.iter().map(describe_topic));
+    let is_fifo = info.group.as_ref().is_some_and(|it| it.fifo);
+    parts.extend(info.topics.iter().map(|topic| describe_topic(topic, is_fifo)));
     if !info.refusals.is_empty() {
         let refusals = info.refusals.iter().map(|it| row![json::time(it.at_ms), it.reason]);
         parts.push(output::table("REFUSED REASON", refusals));
@@ -249,6 +266,7 @@ fn describe(info: &GroupInfo) -> String {
 
 fn describe_topic(
     GroupTopic { topic, queues, filters, missed, holds_back, lag_ms, oldest, .. }: &GroupTopic,
+    is_fifo: bool,
 ) -> String {
     let rows = queues.iter().map(|it| {
         row![
@@ -271,6 +289,15 @@ fn describe_topic(
             row!["stored", format!("{} ({} ago)", json::time(*stored_at_ms), output::age(*lag_ms))],
         ];
         let lines = place.into_iter().chain(standing.iter().flat_map(standing::lines));
+        // Which of the rest have its order key shows only once a receive has come to them.
+        let unseen = queues.iter().find(|it| it.queue == *queue);
+        let unseen =
+            unseen.map_or(0, |it| it.max_offset.saturating_sub(it.offset.unwrap_or_default()));
+        let is_leased = standing.as_ref().is_some_and(|it| it.attempts > 0);
+        let behind = match is_fifo && is_leased && unseen > 0 {
+            true => format!("{behind}, and up to {unseen} that no receive has come to"),
+            false => behind.to_string(),
+        };
         text += &output::columns(lines.chain([row!["waiting behind it", behind]]));
     }
     if *missed > 0 {

@@ -13,7 +13,7 @@ use crate::{
     shell::Confirmation,
 };
 
-/// Of the groups that lose unread messages.
+/// Of the groups that lose unfinished messages.
 const GROUPS_NAMED: usize = 5;
 
 #[derive(clap::Args)]
@@ -47,16 +47,16 @@ impl Args {
 }
 
 fn describe(topic: &str, purged: &PurgeTopicResponse) -> String {
-    let PurgeTopicResponse { messages, delayed, unacked, unread } = purged;
-    let mut notes: Vec<_> = unread
+    let PurgeTopicResponse { messages, delayed, unfinished, .. } = purged;
+    let mut notes: Vec<_> = unfinished
         .iter()
         .take(GROUPS_NAMED)
-        .map(|(group, unread)| format!("{unread} unread by {group}"))
+        .map(|(group, unfinished)| format!("{unfinished} unfinished by {group}"))
         .collect();
-    let unnamed = unread.len().saturating_sub(GROUPS_NAMED) as u64;
-    notes
-        .extend((unnamed > 0).then(|| format!("some unread by {}", count(unnamed, "other group"))));
-    notes.extend((*unacked > 0).then(|| format!("{unacked} leased or waiting for a retry")));
+    let unnamed = unfinished.len().saturating_sub(GROUPS_NAMED) as u64;
+    notes.extend(
+        (unnamed > 0).then(|| format!("some unfinished by {}", count(unnamed, "other group"))),
+    );
     notes.extend((*delayed > 0).then(|| format!("{delayed} delayed")));
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
     format!("{} of the topic {topic}{notes}", count(messages + delayed, "message"))

@@ -76,6 +76,11 @@ pub(crate) struct Confirmation {
 }
 
 impl Confirmation {
+    /// Whether somebody would be asked.
+    pub(crate) fn can_ask(&self) -> bool {
+        !self.force && io::stdin().is_terminal()
+    }
+
     /// Asks leave to do `deed`. Without a terminal it fails, rather than hang a script.
     pub(crate) fn ask(&self, deed: &str) -> Result<()> {
         if self.force {

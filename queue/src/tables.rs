@@ -648,6 +648,8 @@ pub enum Action {
     Passed,
     /// It has to wait behind its order key.
     Blocked,
+    /// Its lease had run out when it was delivered again.
+    Lapsed,
     /// The group began after it, or was moved past it.
     Jumped,
     Rewound,

@@ -1,15 +1,20 @@
 //! Listing the connections of all nodes, and closing one.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use holdfast_model::{Code, Need, Result, limits};
 use holdfast_queue::Change;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::Session;
 use crate::clients::{Answer, ClientId, ClientInfo, Question, keep_busiest};
 
 /// The most in one list.
 const CLIENTS: usize = 4096;
+/// With a node that has only just fallen silent.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The connections that make the most work.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +41,8 @@ impl Session {
             }
         };
         let question = Question::List { user, max };
-        let answers = join_all(nodes.iter().map(|node| self.ask(*node, &question))).await;
+        let ask = |node: &u32| timeout(PATIENCE, self.ask(*node, &question));
+        let answers = join_all(nodes.iter().map(ask)).await.into_iter().map(|it| it.ok().flatten());
         let mut list = ClientList::default();
         for (node, answer) in nodes.into_iter().zip(answers) {
             list.silent_nodes.extend(answer.is_none().then_some(node));

@@ -21,8 +21,8 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct PurgeOutcome {
     /// The counts.
     pub purged: Purged,
-    /// The groups that had yet to take some of the messages, and how many. Only those that the caller may see.
-    pub unread: Vec<(GroupName, u64)>,
+    /// The groups that had yet to finish some of the messages, and how many. Only those that the caller may see.
+    pub unfinished: Vec<(GroupName, u64)>,
 }
 
 impl Session {
@@ -42,7 +42,7 @@ impl Session {
             let position = before_ms.map_or(Position::Latest, Position::Time);
             ends.push(self.resolve(topic.id, queue, position).await?);
         }
-        let (mut outcome, ledgers) = {
+        let (mut purged, mut groups) = {
             let view = self.shard.view();
             let from = |group: Option<&GroupName>| -> u64 {
                 let count = |(queue, end): (_, &Offset)| {
@@ -51,27 +51,28 @@ impl Session {
                 };
                 topic.queue_ids().zip(&ends).map(count).sum::<usize>() as u64
             };
-            let visible =
-                |group: &&GroupName| self.has_right(&view, Need::ANY.within(group)).is_ok();
-            let unread = view.audience(name).filter(visible).map(|it| (it.clone(), from(Some(it))));
             let delayed = if before_ms.is_none() { view.pending(topic.id).delayed } else { 0 };
-            let purged = Purged { messages: from(None), delayed, unacked: 0 };
-            let ledgers = view.ledgers.iter().filter(|(_, it)| it.topic == topic.id && it.open > 0);
-            let unread = unread.filter(|(_, messages)| *messages > 0).collect();
-            (PurgeOutcome { purged, unread }, ledgers.map(|(id, _)| *id).collect::<Vec<_>>())
+            let groups = view.audience(name).filter_map(|group| {
+                Some((group.clone(), from(Some(group)), view.subscription(group, topic.id)?.ledger))
+            });
+            (Purged { messages: from(None), delayed, unacked: 0 }, groups.collect::<Vec<_>>())
         };
-        if dry_run || before_ms.is_some() {
-            let count = move |store: &Store| {
-                let mut unacked = 0;
-                for ledger in ledgers {
-                    each_unacked(&store.read(), ledger, |it| {
-                        unacked += u64::from(before_ms.is_none_or(|ms| it.message.stored_ms < ms));
-                    })?;
-                }
-                Ok(unacked)
-            };
-            outcome.purged.unacked = self.shard.on_disk(count).await?;
-        }
+        let count = move |store: &Store| {
+            for (_, unfinished, ledger) in &mut groups {
+                each_unacked(&store.read(), *ledger, |it| {
+                    let goes = u64::from(before_ms.is_none_or(|ms| it.message.stored_ms < ms));
+                    (*unfinished, purged.unacked) = (*unfinished + goes, purged.unacked + goes);
+                })?;
+            }
+            Ok((purged, groups))
+        };
+        let (purged, groups) = self.shard.on_disk(count).await?;
+        let is_shown = |(group, messages): &(GroupName, u64)| {
+            *messages > 0 && self.has_right(&self.shard.view(), Need::ANY.within(group)).is_ok()
+        };
+        let unfinished = groups.into_iter().map(|(group, messages, _)| (group, messages));
+        let mut outcome =
+            PurgeOutcome { purged, unfinished: unfinished.filter(is_shown).collect() };
         if dry_run {
             return Ok(outcome);
         }

@@ -76,7 +76,9 @@ impl Session {
             for trace in &mut page.items {
                 let facts = trace.wait.is_none().then(|| known.next()).flatten();
                 let facts = facts.unwrap_or_default();
-                let standing = facts.standing(&trace.stored.message, &filters, now_ms);
+                // The group may have another filter by the time that a pending message comes.
+                let filters = if trace.wait.is_none() { &filters[..] } else { &[] };
+                let standing = facts.standing(&trace.stored.message, filters, now_ms);
                 let steps = facts.shown_steps(STEPS);
                 trace.groups.push(GroupTrace { group: group.clone(), standing, steps });
             }

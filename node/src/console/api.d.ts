@@ -40,7 +40,7 @@ declare namespace Api {
     pending: { delayed: number; half: number };
   };
   type Loss = { messages: number; unacked?: number; and_more: boolean };
-  type Purged = { messages: number; delayed: number; unacked: number; unread: Record<string, number> };
+  type Purged = { messages: number; delayed: number; unacked: number; unfinished: Record<string, number> };
 
   type Content = {
     id: string;

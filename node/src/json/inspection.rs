@@ -126,7 +126,7 @@ struct Event {
     at: String,
     #[schemars(extend("enum" = [
         "delivered", "acked", "failed", "released", "committed", "filtered", "dead", "replayed", "skipped",
-        "blocked", "moved_past", "moved_back",
+        "expired", "blocked", "moved_past", "moved_back",
     ]))]
     event: String,
     attempt: Option<u32>,
@@ -240,14 +240,14 @@ pub struct Purged {
     delayed: u64,
     /// The leases and waiting retries that end, over all groups.
     unacked: u64,
-    /// For each group, the messages that it had yet to take.
-    unread: BTreeMap<String, u64>,
+    /// For each group, the messages that it had yet to finish.
+    unfinished: BTreeMap<String, u64>,
 }
 
 impl From<proto::PurgeTopicResponse> for Purged {
     fn from(value: proto::PurgeTopicResponse) -> Self {
-        let proto::PurgeTopicResponse { messages, delayed, unacked, unread } = value;
-        Self { messages, delayed, unacked, unread }
+        let proto::PurgeTopicResponse { messages, delayed, unacked, unfinished } = value;
+        Self { messages, delayed, unacked, unfinished }
     }
 }
 

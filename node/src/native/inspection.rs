@@ -90,10 +90,11 @@ impl Native {
         &self,
         proto::PurgeTopicRequest { name, before_ms, dry_run }: proto::PurgeTopicRequest,
     ) -> Result<proto::PurgeTopicResponse> {
-        let PurgeOutcome { purged: Purged { messages, delayed, unacked }, unread } =
+        let PurgeOutcome { purged: Purged { messages, delayed, unacked }, unfinished } =
             self.session.purge(&TopicName::new(&name)?, before_ms, dry_run).await?;
-        let unread = unread.into_iter().map(|(group, count)| (group.to_string(), count)).collect();
-        Ok(proto::PurgeTopicResponse { messages, delayed, unacked, unread })
+        let unfinished =
+            unfinished.into_iter().map(|(group, count)| (group.to_string(), count)).collect();
+        Ok(proto::PurgeTopicResponse { messages, delayed, unacked, unfinished })
     }
 
     pub(crate) async fn get_usage(&self, _: proto::GetUsageRequest) -> Result<proto::Usage> {
@@ -187,6 +188,7 @@ fn event(Step { action, at_ms, attempts, client, error }: Step) -> proto::group_
         Action::Skipped => "skipped",
         Action::Committed(_) => "committed",
         Action::Passed => "filtered",
+        Action::Lapsed => "expired",
         Action::Blocked => "blocked",
         Action::Jumped => "moved_past",
         Action::Rewound => "moved_back",

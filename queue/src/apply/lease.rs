@@ -115,6 +115,9 @@ impl Apply<'_, '_> {
         {
             self.dead_letter(ledger, number, &lease, Cause::Lapsed)?;
         } else if lease.visible_ms <= self.now_ms {
+            if lease.holder.is_some() {
+                self.note_lease(ledger, &lease, Action::Lapsed);
+            }
             self.deliver(ledger, number, self.delivered(ledger, lease, grant.request), grant);
         }
         Ok(())

@@ -189,7 +189,8 @@ impl Apply<'_, '_> {
         }
         self.notes.written += 1;
         // A lapse is found by whoever receives next, who had no part in it.
-        let source = self.notes.source.as_ref().filter(|_| cause != Some(Cause::Lapsed));
+        let is_lapse = cause == Some(Cause::Lapsed) || action == Action::Lapsed;
+        let source = self.notes.source.as_ref().filter(|_| !is_lapse);
         let value = StepRow {
             messages,
             order: (self.index, self.notes.written),

@@ -76,6 +76,7 @@ impl Trail {
             // A shorter move from the same place must not undo what a longer one did to the rest.
             Action::Jumped => (10, messages),
             Action::Rewound => (11, messages),
+            Action::Lapsed => (12, attempt),
         };
         (self.topic, (self.subscription, self.queue), (level_of(messages), offsets.start), kind)
     }

@@ -108,9 +108,13 @@ impl Facts {
     /// `filters` are those that the group uses now.
     pub fn standing(&self, message: &Message, filters: &[FilterText], now_ms: u64) -> Standing {
         let (steps, act) = (self.present_steps(), self.last_act());
-        // Whoever settles a lease need not say who it is.
-        let consumer = steps.iter().rfind(|step| step.action == Action::Delivered);
-        let consumer = consumer.or(act.filter(|step| step.action != Action::Blocked));
+        // Whoever settles a lease need not say who it is. One who skips, replays or lines it up has not had it.
+        let since_replay =
+            steps.rsplit(|step| step.action == Action::Replayed).next().unwrap_or_default();
+        let has_had =
+            |it: &&Step| !matches!(it.action, Action::Blocked | Action::Replayed | Action::Skipped);
+        let consumer = since_replay.iter().rfind(|step| step.action == Action::Delivered);
+        let consumer = consumer.or(act.filter(has_had));
         let known = Standing {
             attempts: act.map_or(0, |step| step.attempts),
             client: consumer.and_then(|step| step.client.clone()),
@@ -131,7 +135,9 @@ impl Facts {
             let is_held = holder.is_some() && visible_ms > now_ms && !has_failed;
             let state = if is_held { State::InFlight } else { waits(attempts) };
             let next_ms = Some(visible_ms).filter(|ms| *ms > now_ms || state == State::Retrying);
-            return Standing { state, attempts, next_ms, ..known };
+            let has_lapsed = holder.is_some() && !is_held && !has_failed;
+            let last_error = if has_lapsed { "its lease ran out".into() } else { known.last_error };
+            return Standing { state, attempts, next_ms, last_error, ..known };
         }
         let state = match (self.whereabouts, act.map(|step| &step.action)) {
             (Some(Whereabouts::Copy(copy, _)), _) => {
@@ -143,8 +149,10 @@ impl Facts {
             (_, Some(Action::Acked | Action::Copied(..))) => State::Done,
             (_, Some(Action::Dead)) => State::Dead,
             (_, Some(Action::Skipped)) => State::Skipped,
-            // A seek has forgotten its lease.
-            (_, Some(_)) if self.is_passed => State::Skipped,
+            (_, Some(_)) if self.is_passed => {
+                let last_error = "a seek has had the group forget it".into();
+                return Standing { state: State::Skipped, since_ms: None, last_error, ..known };
+            }
             _ if self.is_passed => return passed(steps, message),
             _ if !filters.is_empty() && filters.iter().all(|it| it.rejects(message)) => {
                 State::Filtered

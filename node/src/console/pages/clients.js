@@ -84,6 +84,7 @@ function clientFacts(client) {
   /** @param {number} messages @param {number} size */
   const rate = (messages, size) => `${rounded(messages)} messages and ${bytes(size)} a second`;
   return facts({
+    Id: client.id,
     Address: client.address,
     Name: client.name,
     User: client.user,

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     command::{Skip, Whereabouts},
     source::{Client, Source},
-    tables::Steps,
+    tables::{Action, Steps},
     trace::{
         self, Facts,
         State::{self, *},
@@ -183,4 +183,16 @@ fn seeking_to_and_fro_costs_no_more_and_more() {
         rig.step_rows()
     };
     assert_eq!(rows_after(1), rows_after(9));
+}
+
+#[test]
+fn a_lease_that_runs_out_shows() {
+    let mut rig = rig_with(1, GroupChange::default());
+    rig.receive(1, next());
+    rig.now_ms += HOUR_MS;
+    let standing = rig.facts(0).standing(&Message::default(), &[], rig.now_ms);
+    assert_eq!((standing.state, standing.last_error.as_str()), (Retrying, "its lease ran out"));
+    rig.receive(1, next());
+    let actions: Vec<_> = rig.facts(0).steps.into_iter().map(|it| it.action).collect();
+    assert_eq!(actions, [Action::Delivered, Action::Lapsed, Action::Delivered]);
 }

@@ -141,7 +141,10 @@ async fn a_paused_group_waits_without_an_error_and_wakes_when_resumed() -> Resul
         json(&cluster, "group receive leases t --wait 60s"),
         resume
     )?;
-    assert_eq!((pulled.stdout.as_str(), pulled.stderr.as_str()), ("one\n", ""));
+    assert_eq!(
+        (pulled.stdout.as_str(), pulled.stderr.as_str()),
+        ("one\n", "the group pulls is paused: this waits until it is resumed\n")
+    );
     assert_eq!(leased["messages"][0]["attempt"], 1);
     assert_eq!(cluster.node(1).metric("holdfast_sweep_woken_pulls_total").await?, 0.0);
     assert_eq!(last_actions(&cluster, 3).await?, ["group.resume", "group.resume", "group.pause"]);
@@ -209,9 +212,7 @@ async fn a_purge_says_what_it_takes_and_pending_messages_are_listed() -> Result<
     assert_eq!(json(&cluster, "usage").await?["topics"][0]["pending_bytes"], 26);
 
     let before = format!("topic purge t --before {}", text(&late, "/stored_at")?);
-    run(&cluster, &before)
-        .await?
-        .assert_fails(1, "3 messages of the topic t (2 unread by g, 1 leased");
+    run(&cluster, &before).await?.assert_fails(1, "3 messages of the topic t (3 unfinished by g)");
     let foreseen = json(&cluster, &format!("{before} --dry-run")).await?;
     assert_eq!(json(&cluster, &format!("{before} --force")).await?, foreseen);
     assert_eq!(run(&cluster, "consume t --until latest").await?.ok()?, lines(3..5));
@@ -219,7 +220,7 @@ async fn a_purge_says_what_it_takes_and_pending_messages_are_listed() -> Result<
         cluster.node(1).http().post("/v1/topics/t/purge?dry_run=true", &json!({})).await?;
     assert_eq!(misplaced.status, 400);
     let all = json(&cluster, "topic purge t --force").await?;
-    assert_eq!(all, json!({"messages": 2, "delayed": 2, "unacked": 0, "unread": {"g": 2}}));
+    assert_eq!(all, json!({"messages": 2, "delayed": 2, "unacked": 0, "unfinished": {"g": 2}}));
     assert_eq!(json(&cluster, "message delayed t").await?["messages"], json!([]));
     assert_eq!(
         json(&cluster, "message half t").await?["messages"][0]["transaction_id"],
@@ -246,6 +247,10 @@ async fn consume_stops_at_the_end_or_at_a_time_that_is_past_or_to_come() -> Resu
     ] {
         assert_eq!(run(&cluster, &words).await?.ok()?, lines(want), "{words}");
     }
+
+    run(&cluster, "group create f --fifo").await?.ok()?;
+    run(&cluster, "group receive f t --max 1 --lease 1h").await?.ok()?;
+    run(&cluster, "consume t --group f --until latest").await?.assert_fails(1, "would overtake");
 
     // Each is stored at its time or later, so one is sure to be beyond the end.
     let soon = jiff::Timestamp::now().checked_add(Duration::from_secs(2))?;

@@ -119,7 +119,7 @@ async fn purges(console: &Console) -> Result<()> {
     console.choose("Delete", "Those before a time").await?;
     console.shows(&["Give a time"], &["Deletes"]).await?;
     console.fill("Stored before", &newest).await?;
-    console.shows(&["Deletes 8 messages", "Group billing has not read 8"], &[]).await?;
+    console.shows(&["Deletes 8 messages", "Group billing has not finished 8"], &[]).await?;
     console.click("Purge").await?;
     console.lists(BODIES, &["wanted"]).await?;
     console.confirm("Purge", &["Deletes 1 message And 1 delayed message"], "Purge").await?;

@@ -60,8 +60,10 @@ export function lettersTab({ signal, name, subject }) {
   };
   /** @type {Column<Api.DeadLetter>[]} */
   const columns = [
+    column("Letter", (letter) => count(letter.offset), "number minor"),
     column("Dead since", (letter) => when(letter.stored_at), "muted minor"),
     column("Origin", originOf),
+    column("Keys or id", (letter) => letter.keys?.join(", ") || letter.id, "minor short mono"),
     column("Attempts", (letter) => letter.attempts || null, "number minor"),
     column("Last error", (letter) => letter.last_error, "minor short"),
     column("Body", (letter) => button(previewOf(letter), () => showLetter(name, letter), "plain mono"), "rest"),

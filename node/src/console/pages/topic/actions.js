@@ -78,8 +78,8 @@ export function purge(topic) {
       const plan = { before: before.hidden ? undefined : parseTime(values.before) };
       /** @type {Api.Purged} */
       const purged = await dryRun(`${await stillThere(topic)}/purge`, { ...plan, dry_run: true });
-      const unread = Object.entries(purged.unread).map(([group, messages]) =>
-        warning(`Group ${group} has not read ${count(messages)} of them.`),
+      const unfinished = Object.entries(purged.unfinished).map(([group, messages]) =>
+        warning(`Group ${group} has not finished ${count(messages)} of them.`),
       );
       const losses = facts({
         "Stored before": plan.before && time(plan.before),
@@ -87,7 +87,7 @@ export function purge(topic) {
         And: purged.delayed > 0 && plural(purged.delayed, "delayed message"),
         "Takes from groups": purged.unacked > 0 && plural(purged.unacked, "unacked message"),
       });
-      return { plan, summary: [losses, unread] };
+      return { plan, summary: [losses, unfinished] };
     },
     async act(plan) {
       /** @type {Api.Purged} */
