@@ -4,8 +4,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 3] =
-    ["holdfast/v1/messaging.proto", "holdfast/v1/groups.proto", "holdfast/v1/admin.proto"];
+const FILES: [&str; 4] = [
+    "holdfast/v1/messaging.proto",
+    "holdfast/v1/groups.proto",
+    "holdfast/v1/admin.proto",
+    "holdfast/v1/mirror.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=holdfast");

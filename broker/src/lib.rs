@@ -45,9 +45,11 @@ pub use credentials::Credentials;
 pub use holdfast_model::*;
 pub use holdfast_queue::{
     Actor, AuditEvent, Change,
-    offline::{LostMessages, lost_messages, messages_in, stored_topics},
+    command::Past,
+    mirroring,
+    offline::{LostMessages, backed_up_topics, lost_messages, messages_in, stored_topics},
     source::Client,
-    tables::Action,
+    tables::{Action, OriginRow, UserRow},
     trace::{Standing, State, Step},
     view::{Amount, Traffic},
 };
@@ -56,10 +58,10 @@ pub use machine::offline_machine;
 pub use session::{
     Assignment, AuditQuery, Backlog, By, CheckScope, ClientList, Commit, DeadLetter, Delivery,
     GroupInfo, GroupQueue, GroupTopic, GroupTrace, LeaseCursor, LettersTaken, Lookup, Loss,
-    MessageTrace, Oldest, OpenLease, Overview, Page, PendingKind, PendingMessage, PendingQuery,
-    PullRequest, PullStatus, Pulled, PurgeOutcome, ReceiveRequest, Refusal, Rights, SeekRequest,
-    SendRequest, Session, SkipRequest, Start, TopicUsage, TransactionCheck, TransactionChecks,
-    Usage, User, UserUsage, Wait,
+    MessageTrace, Mirror, Mirrors, Oldest, OpenLease, Overview, Page, PendingKind, PendingMessage,
+    PendingQuery, PullRequest, PullStatus, Pulled, PurgeOutcome, ReceiveRequest, Refusal, Rights,
+    SeekRequest, SendRequest, Session, SkipRequest, Start, TopicUsage, TransactionCheck,
+    TransactionChecks, Usage, User, UserUsage, Wait, Waiter, Whole,
 };
 pub use shard::{Cluster, Node};
 pub use tenants::Connection;

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use holdfast_broker::{Topic, backed_up_topics};
 use holdfast_node::{config, json};
 use holdfast_raft::{BackupHeader, BackupReader, offline};
 use holdfast_storage::{DataDir, Options};
@@ -40,7 +41,7 @@ impl Backup {
         let draft = file.with_added_extension("partial");
         let taken = async {
             download(&connection, &draft).await?;
-            let header = verify(&draft)?;
+            let (header, _) = verify(&draft)?;
             fs::rename(&draft, &file)?;
             File::open(std::path::absolute(&file)?.parent().unwrap_or(&file))?.sync_all()?;
             anyhow::Ok(header)
@@ -94,8 +95,12 @@ async fn download(connection: &Connection, path: &Path) -> Result<()> {
 }
 
 /// Reads a whole backup, and checks it.
-pub(crate) fn verify(path: &Path) -> Result<BackupHeader> {
-    open(path, "verifying")?.verify().with_context(|| path.display().to_string())
+pub(crate) fn verify(path: &Path) -> Result<(BackupHeader, Vec<Topic>)> {
+    let backup = open(path, "verifying")?;
+    Ok((
+        backup.header(),
+        backed_up_topics(backup.chunks()).with_context(|| path.display().to_string())?,
+    ))
 }
 
 fn open(path: &Path, doing: &'static str) -> Result<BackupReader<Box<dyn Read>>> {
@@ -121,12 +126,15 @@ fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
 pub(crate) struct Restore {
     /// A file that `holdfast backup` wrote, or - for standard input
     file: PathBuf,
-    /// The data directory to create
-    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR", default_value = config::DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
-    /// The node that it is for
-    #[arg(long, env = "HOLDFAST_ID", value_name = "N", default_value = "1", value_parser = config::node_id)]
-    id: u32,
+    /// The node's config file, for whichever of the next three is not given
+    #[arg(long, env = "HOLDFAST_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The data directory to create [default: holdfast-data]
+    #[arg(long, env = "HOLDFAST_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The node that it is for [default: 1]
+    #[arg(long, env = "HOLDFAST_ID", value_name = "N", value_parser = config::node_id)]
+    id: Option<u32>,
     /// The new cluster's peer ports, as for `serve`. The other nodes join by starting empty
     #[arg(long, env = "HOLDFAST_PEERS", value_name = "ID=HOST:PORT,...", value_parser = config::peers)]
     peers: Option<config::Peers>,
@@ -134,8 +142,10 @@ pub(crate) struct Restore {
 
 impl Restore {
     pub(crate) fn run(self) -> Result<()> {
-        let Self { file, data_dir, id, peers } = self;
-        let peers = peers.unwrap_or_default();
+        let Self { file, config, data_dir, id, peers } = self;
+        let settings = config::Settings::of_file(config.as_deref()).map_err(anyhow::Error::msg)?;
+        let peers = peers.unwrap_or_else(|| settings.peers().into_iter().collect());
+        let (data_dir, id) = (data_dir.unwrap_or(settings.data_dir), id.unwrap_or(settings.id));
         config::check_peers(&peers, id).map_err(anyhow::Error::msg)?;
         let backup = open(&file, "restoring")?;
         let time = json::time(backup.header().time_ms);

@@ -64,6 +64,13 @@ impl Connection {
         })
     }
 
+    /// Acts as this user, unless the flags name one.
+    pub(crate) fn or_as(&mut self, (access_key, secret): (&str, &str)) {
+        if self.access_key.is_none() {
+            (self.access_key, self.secret) = (Some(access_key.into()), Some(secret.into()));
+        }
+    }
+
     /// The client's settings, as the flags give them.
     pub(crate) fn builder(&self) -> Result<Builder> {
         let mut builder = Client::builder(&self.servers).timeout(self.timeout);

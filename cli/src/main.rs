@@ -11,12 +11,14 @@ mod connection;
 mod consume;
 mod dead_letters;
 mod dev;
+mod export;
 mod group;
 mod input;
 mod lease;
 mod logs;
 mod manual;
 mod message;
+mod mirror;
 mod offline;
 mod output;
 mod pending;
@@ -47,7 +49,7 @@ enum Command {
     Serve(holdfast_node::config::Args),
     /// Run three local nodes until Ctrl-C
     Dev(dev::Args),
-    /// Create, list, change, purge and delete topics
+    /// Create, list, change, export, import, purge and delete topics
     Topic(topic::Args),
     /// Send a message, or each line of standard input
     Produce(produce::Args),
@@ -69,6 +71,8 @@ enum Command {
     User(user::Args),
     /// List who changed what, newest first
     Audit(audit::Args),
+    /// Copy a running RocketMQ or another Holdfast cluster into this one, and follow it
+    Mirror(mirror::Args),
     /// Copy a live cluster's data into one file
     Backup(backup::Backup),
     /// Make the first node of a new cluster from a backup
@@ -105,6 +109,7 @@ fn main() -> ExitCode {
         Command::Usage(args) => block_on(args.run()),
         Command::User(args) => block_on(args.run()),
         Command::Audit(args) => block_on(args.run()),
+        Command::Mirror(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Restore(args) => args.run(),
         Command::Inspect(args) => args.run(),

@@ -49,10 +49,11 @@ impl Inspect {
 }
 
 fn backup_file(path: &Path) -> Result<(Value, String)> {
-    let header = backup::verify(path)?;
+    let (header, topics) = backup::verify(path)?;
     let (index, time) = (header.index, json::time(header.time_ms));
     let text = output::line(format_args!("a whole backup, up to log entry {index} of {time}"));
-    Ok((json!({ "index": index, "time": time }), text))
+    let (topics, table) = list(&topics);
+    Ok((json!({ "index": index, "time": time, "topics": topics }), format!("{text}\n{table}")))
 }
 
 fn directory(path: &Path) -> Result<(Value, String)> {
@@ -73,17 +74,8 @@ fn directory(path: &Path) -> Result<(Value, String)> {
         row!["purged through", output::optional(log.purged)],
         row!["last change", time],
     ]);
-    let rows = topics
-        .iter()
-        .map(|it| row![it.name, it.queues.len(), messages(it), ByteSize(it.stored_bytes)]);
-    let text = format!(
-        "{facts}\n{}\nno damage found\n",
-        output::table("TOPIC QUEUES MESSAGES SIZE", rows)
-    );
-
-    let topics = topics.iter().map(|it| {
-        json!({ "name": it.name.to_string(), "queues": it.queues.len(), "messages": messages(it), "stored_bytes": it.stored_bytes })
-    });
+    let (topics, table) = list(&topics);
+    let text = format!("{facts}\n{table}\nno damage found\n");
     let json = json!({
         "node": identity.node,
         "disk": disk,
@@ -95,9 +87,19 @@ fn directory(path: &Path) -> Result<(Value, String)> {
         "applied": log.applied,
         "purged": log.purged,
         "time": time,
-        "topics": topics.collect::<Vec<_>>(),
+        "topics": topics,
     });
     Ok((json, text))
+}
+
+fn list(topics: &[holdfast_broker::Topic]) -> (Value, String) {
+    let rows = topics
+        .iter()
+        .map(|it| row![it.name, it.queues.len(), messages(it), ByteSize(it.stored_bytes)]);
+    let json = topics.iter().map(|it| {
+        json!({ "name": it.name.to_string(), "queues": it.queues.len(), "messages": messages(it), "stored_bytes": it.stored_bytes })
+    });
+    (json.collect(), output::table("TOPIC QUEUES MESSAGES SIZE", rows))
 }
 
 fn messages(topic: &holdfast_broker::Topic) -> u64 {

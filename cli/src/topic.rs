@@ -12,6 +12,7 @@ use holdfast_node::{json, parse};
 
 use crate::{
     connection::Connection,
+    export,
     output::{self, row},
     purge,
     shell::Confirmation,
@@ -42,6 +43,13 @@ enum Verb {
         settings: Settings,
         #[command(flatten)]
         confirmation: Confirmation,
+    },
+    /// Write a topic's messages to standard output as JSON Lines, pending ones too
+    Export(export::Export),
+    /// Store an export from standard input, with its offsets and times. Safe to repeat
+    Import {
+        /// The topic, which is created or grown as needed
+        topic: String,
     },
     /// Delete a topic's messages, read or not, with their leases and retries. Undecided transactions stay
     Purge(purge::Args),
@@ -134,6 +142,8 @@ impl Args {
                 update(&client, settings.into(), &confirmation).await?
             }
             Verb::Info { topic } => client.topic(&topic).await?,
+            Verb::Export(export) => return export.run(&client).await,
+            Verb::Import { topic } => return export::import(&client, &topic, &connection).await,
             Verb::Purge(purge) => return purge.run(&client, &connection).await,
             Verb::List => {
                 return connection
@@ -192,6 +202,7 @@ fn describe(topic: &Topic) -> String {
     let settings = output::columns([
         row!["topic", topic.name],
         row!["messages", messages(topic)],
+        row!["mirrored", topic.mirrored],
         row!["delayed", topic.pending.unwrap_or_default().delayed],
         row!["half", topic.pending.unwrap_or_default().half],
         row!["size", ByteSize(topic.stored_bytes)],

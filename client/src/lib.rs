@@ -33,6 +33,7 @@ mod health;
 mod inspection;
 mod lease;
 mod message;
+mod mirror;
 mod nodes;
 mod producer;
 mod pull;

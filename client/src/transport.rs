@@ -16,7 +16,7 @@ use crate::{
     Code, Error, Result,
     proto::{
         CLUSTER_ID_KEY, MAX_ENCODED_BYTES, admin_client::AdminClient, groups_client::GroupsClient,
-        messaging_client::MessagingClient,
+        messaging_client::MessagingClient, mirror_client::MirrorClient,
     },
 };
 
@@ -134,6 +134,10 @@ impl Node {
     pub(crate) fn admin(&self) -> AdminClient<Transport> {
         // A listing of every topic has no bound below the sum of the limits on topics and queues.
         AdminClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(crate) fn mirror(&self) -> MirrorClient<Transport> {
+        MirrorClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn error(&self, status: &Status) -> Error {

@@ -262,7 +262,8 @@ impl Grant {
     }
 }
 
-fn matches_pattern(pattern: &str, name: &str) -> bool {
+/// In a pattern, `*` stands for any text.
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));

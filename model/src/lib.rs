@@ -14,7 +14,7 @@ mod message;
 mod name;
 mod topic;
 
-pub use access::{Grant, Need, Quota, QuotaChange, Right, Secret};
+pub use access::{Grant, Need, Quota, QuotaChange, Right, Secret, matches_pattern};
 pub use error::{Code, Error, Result, abridged, quoted};
 pub use filter::Filter;
 pub use group::{

@@ -44,6 +44,8 @@ pub const KEY_BATCH: usize = 256;
 pub const REPLAY_MESSAGES: u32 = 1024;
 /// Gaps among a group's dead letters, which replaying or dropping chosen ones leaves.
 pub const LETTER_GAPS: usize = 1024;
+/// The queues of one source that a topic is copied from, with those of its groups' retries.
+pub const LANES: usize = 4096;
 /// Messages in one page of traces, leases or pending messages.
 pub const PAGE_MESSAGES: usize = 256;
 /// What is kept of a filter or a list that is only shown.

@@ -49,6 +49,16 @@ impl Message {
         self.attributes.insert(Self::FIRST_FAILED.into(), first.to_i64().to_string());
     }
 
+    /// Drops what names a place in this cluster's log, and would name another message in any other.
+    pub fn leave_its_cluster(&mut self) {
+        self.attributes.remove(Self::FIRST_FAILED);
+    }
+
+    /// Whether its id is one that a cluster derives.
+    pub fn has_derived_id(&self) -> bool {
+        Locator::from_message_id(&self.id).is_some_and(|locator| locator.message_id() == self.id)
+    }
+
     /// The message that it stands for, if it is a retry's copy.
     pub fn first_failed(&self) -> Option<Locator> {
         Locator::from_i64(self.attributes.get(Self::FIRST_FAILED)?.parse().ok()?)
@@ -93,9 +103,7 @@ impl Message {
             let length = self.properties.get(name)?.len();
             (length <= limits::TOPIC_NAME_BYTES).then_some(name.len() + length)
         });
-        let is_derived = Locator::from_message_id(&self.id)
-            .is_some_and(|locator| locator.message_id() == self.id);
-        let id_bytes = if is_derived { self.id.len() } else { 0 };
+        let id_bytes = if self.has_derived_id() { self.id.len() } else { 0 };
         marks.fold((0, id_bytes), |(count, bytes), mark| (count + 1, bytes + mark))
     }
 

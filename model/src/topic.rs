@@ -190,6 +190,8 @@ pub struct Topic {
     pub stored_bytes: u64,
     /// The messages that have no offset yet.
     pub pending: Pendings,
+    /// It takes only the messages of its source, until it is promoted.
+    pub is_mirrored: bool,
 }
 
 /// What a purge deletes.

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt, sync::atomic::AtomicU64};
 
-use holdfast_broker::{Backlog, Broker, Role, TopicUsage, Usage, UserUsage};
+use holdfast_broker::{Backlog, Broker, Mirrors, Role, TopicUsage, Usage, UserUsage};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::Response;
 use prometheus_client::{
@@ -67,6 +67,7 @@ pub(crate) fn encode(
     broker: &Broker,
     mut backlogs: Vec<Backlog>,
     usage: &Usage,
+    mirrors: &Mirrors,
 ) -> Result<String, fmt::Error> {
     let mut present = Registry::with_prefix(PREFIX);
     let mut gauges = |name, help, label: &'static str, values: Vec<(String, u64)>| {
@@ -105,7 +106,20 @@ pub(crate) fn encode(
         lags.collect(),
     );
 
-    // Names of groups need no escaping: they have no quote, backslash or line break.
+    let lags = mirrors
+        .sources
+        .iter()
+        .filter_map(|(source, it)| Some((source.clone(), it.lag_ms(mirrors.now_ms)? / 1000)));
+    gauges(
+        "mirror_lag_seconds",
+        "How old a change of the source may be that is not yet here",
+        "source",
+        lags.collect(),
+    );
+    let problems = mirrors.sources.iter().map(|(source, it)| (source.clone(), it.problems as u64));
+    gauges("mirror_problems", "Things that a mirror cannot copy", "source", problems.collect());
+
+    // Names of groups and sources need no escaping: they have no quote, backslash or line break.
     backlogs.sort_by_key(|it| {
         let is_ailing = it.missed > 0 || it.topics_held_back > 0;
         Reverse((is_ailing, it.lag_ms / 60_000, it.lag.saturating_add(it.dead_letters)))

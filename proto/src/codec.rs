@@ -88,6 +88,17 @@ impl Counts {
         counts
     }
 
+    /// Of any request that nests three deep, as those of `holdfast.v1.Mirror` do. Text may count as more than it is.
+    pub fn of_nested(request: &[u8]) -> Self {
+        let mut counts = Self::default();
+        for (_, part) in fields(request) {
+            counts.messages += 1;
+            counts.values +=
+                fields(part).map(|(_, inner)| 1 + fields(inner).count()).sum::<usize>();
+        }
+        counts
+    }
+
     /// Of an `apache.rocketmq.v2.SendMessageRequest`.
     #[cfg(feature = "server")]
     pub fn of_rocketmq_send(send: &[u8]) -> Self {

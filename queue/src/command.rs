@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Change, format1,
+    mirroring::{CopyTo, GroupCopy, LeaseCopy, Report, Start},
     source::Source,
-    tables::{Leasable, Placement, RefusalRow},
+    tables::{Leasable, OriginRow, Placement, RefusalRow, UserRow},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -180,6 +181,48 @@ pub enum Command {
     },
     Skip(Skip),
     Purge(Purge),
+
+    /// For the source with this name.
+    Mirror(String, Mirroring),
+    /// Opens a mirrored topic to senders.
+    Promote {
+        topic: TopicName,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Mirroring {
+    Start(Start),
+    /// Its messages are in the entry around it, which names the topic that they were first sent to.
+    Copy(Copies),
+    /// Drops pending messages that the source no longer has.
+    DropHeld {
+        topic: TopicName,
+        keys: Vec<u64>,
+    },
+    FollowGroup(GroupCopy),
+    FollowUsers(Vec<(AccessKey, UserRow)>),
+    Report(Report),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Copies {
+    pub topic: TopicName,
+    pub to: CopyTo,
+    pub parcels: Vec<Parcel>,
+    /// One for each parcel.
+    pub pasts: Vec<Past>,
+    pub has_derived_ids: bool,
+}
+
+/// What its source knew of a message.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Past {
+    pub stored_ms: u64,
+    /// What the source finds it by, with an offset or without. 0: nothing.
+    pub key: u64,
+    /// If it is a dead letter.
+    pub origin: Option<OriginRow>,
 }
 
 impl Command {
@@ -199,6 +242,23 @@ impl Command {
         match self {
             Self::Paid(payer, _) => payer.user,
             _ => self.wrapped().map(Self::payer).unwrap_or_default(),
+        }
+    }
+
+    /// The group that it consumes in or moves, which then no longer follows a source. Not for a wrapper.
+    pub fn user_of_group(&self) -> Option<&GroupName> {
+        match self {
+            Self::Commit { of, .. }
+            | Self::Seek { of, .. }
+            | Self::Lock { of, .. }
+            | Self::Subscribe { of, .. }
+            | Self::Retry { of, .. }
+            | Self::Await { of }
+            | Self::Skip(Skip { of, .. }) => Some(&of.group),
+            Self::Join { group, .. }
+            | Self::Replay { group, .. }
+            | Self::DropLetters { group, .. } => Some(group),
+            _ => None,
         }
     }
 
@@ -421,6 +481,10 @@ pub enum Reply {
     /// The receipts that are still to be renewed.
     Renewed(Vec<Receipt>),
     Purged(Purged),
+    /// Where the lane stands, if it was copied to one.
+    Copied(u64),
+    /// The leases whose messages must be copied first, by topic. The group was not moved in those topics.
+    Missing(Vec<(TopicName, Vec<LeaseCopy>)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

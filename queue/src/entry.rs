@@ -12,7 +12,10 @@ use bytes::Bytes;
 use holdfast_model::{Locator, Message, TopicName};
 use holdfast_storage::{Error, Result};
 
-use crate::{command::Command, rules::FORMAT};
+use crate::{
+    command::{Command, Mirroring},
+    rules::FORMAT,
+};
 
 const WORD: usize = size_of::<u32>();
 const COUNT_BITS: u32 = 24;
@@ -89,6 +92,7 @@ impl Entry {
         Ok(self.commands()?.into_iter().find(|command| {
             end += match command.bare() {
                 Command::Send(send) => send.parcels.len(),
+                Command::Mirror(_, Mirroring::Copy(copies)) => copies.parcels.len(),
                 Command::DetachLetters(letters) => {
                     letters.runs.iter().map(|run| run.end.since(run.start)).sum()
                 }
@@ -102,6 +106,7 @@ impl Entry {
     pub fn stored_for(&self, slot: u16) -> Result<Option<TopicName>> {
         Ok(self.command_of(slot)?.and_then(|command| match command.bare() {
             Command::DetachLetters(letters) => Some(letters.group.dead_letter_topic()),
+            Command::Mirror(_, Mirroring::Copy(copies)) => Some(copies.topic.clone()),
             _ => self.topic.clone(),
         }))
     }

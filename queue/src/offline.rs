@@ -1,6 +1,6 @@
 //! What the store of a stopped node holds, and what the entries that a salvage lost mean in messages.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, io, ops::Range};
 
 use bytes::Bytes;
 use holdfast_model::{Message, Offset, QueueId, Topic, TopicName};
@@ -69,6 +69,18 @@ pub fn messages_in(index: u64, payload: Bytes) -> Result<Vec<(TopicName, Message
 
 /// The topics in the store of a node that is not running, by name. Blocks.
 pub fn stored_topics(store: &Store) -> Result<Vec<Topic>> {
-    let view = View::load(&store.read())?;
-    Ok(view.topics.iter().map(|(name, topic)| view.describe_topic(name, *topic)).collect())
+    Ok(topics_of(&View::load(&store.read())?))
+}
+
+/// The same for the chunks of a backup, which it reads to their end.
+pub fn backed_up_topics(chunks: impl Iterator<Item = io::Result<Bytes>>) -> io::Result<Vec<Topic>> {
+    let mut view = View::default();
+    for chunk in chunks {
+        view.absorb_topics(&chunk?).map_err(io::Error::other)?;
+    }
+    Ok(topics_of(&view))
+}
+
+fn topics_of(view: &View) -> Vec<Topic> {
+    view.topics.iter().map(|(name, topic)| view.describe_topic(name, *topic)).collect()
 }

@@ -71,7 +71,7 @@ impl Scan {
                 scanned.next = offset.plus(1);
                 if self.filter.matches(&message) {
                     reply_bytes += message.size();
-                    let (queue, stored_at_ms) = (self.queue, run.stored_ms);
+                    let (queue, stored_at_ms) = (self.queue, run.stored_at(end, offset));
                     scanned.messages.push(Stored {
                         message: keep(&entry, message),
                         sent_to,
@@ -120,6 +120,9 @@ pub fn first_stored_at(
         let middle = offsets.start.plus(offsets.end.since(offsets.start) / 2);
         match runs_from(&store.read(), topic, queue, middle, 1)?.pop() {
             Some((end, run)) if run.stored_ms < time_ms => offsets.start = end,
+            Some((end, run)) if run.stored_at(end, middle) < time_ms => {
+                offsets.start = middle.plus(1)
+            }
             _ => offsets.end = middle,
         }
     }
@@ -137,7 +140,7 @@ pub fn home_of(
     {
         let Some(run) = state.get::<Runs>(&(topic, queue, end))? else { continue };
         if let Some((offset, _)) = run.messages(end, Offset(0)).find(|(_, each)| *each == locator) {
-            return Ok(Some((queue, offset, run.stored_ms)));
+            return Ok(Some((queue, offset, run.stored_at(end, offset))));
         }
     }
     Ok(None)

@@ -27,12 +27,11 @@ impl Limits {
     pub const NONE_KEPT: Self = Self { cutoff_ms: u64::MAX, max_bytes: u64::MAX };
 
     pub fn of(topic: TopicRow, clock: &RunClock) -> Self {
+        let cutoff_ms =
+            if topic.retention_ms == 0 { 0 } else { clock.cutoff_ms(topic.retention_ms) };
         Self {
-            cutoff_ms: if topic.retention_ms == 0 {
-                0
-            } else {
-                clock.cutoff_ms(topic.retention_ms)
-            },
+            // Old messages that have just been copied get their full time here.
+            cutoff_ms: if cutoff_ms > topic.copied_ms { cutoff_ms } else { 0 },
             max_bytes: if topic.retention_bytes == 0 { u64::MAX } else { topic.retention_bytes },
         }
     }
@@ -186,7 +185,7 @@ impl<F: Fn(QueueId) -> Offset> Cutter<F> {
         let (start, entry, owner) = (row.min, run.entry, run.owner);
         let (freed, rest) = if messages < run.slots.len() {
             let freed = run.mean_bytes() * messages as u64;
-            run.slots.drain(..messages);
+            run.drop_first(messages);
             run.bytes -= freed;
             row.min = run.start(end);
             runs.push_front((end, run.clone()));

@@ -14,7 +14,12 @@ use holdfast_model::{
 use holdfast_storage::{Expiring, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::{AuditEvent, run_clock::RunClock, source::Client};
+use crate::{
+    AuditEvent,
+    mirroring::{HeldRow, LaneRow, MirrorRow, MirroredGroupRow, SourceRow},
+    run_clock::RunClock,
+    source::Client,
+};
 
 macro_rules! tables {
     ($($(#[$doc:meta])* $id:literal $name:ident: $key:ty => $value:ty $(, expiring: $expiring:literal)?;)*) => {$(
@@ -89,6 +94,14 @@ tables! {
     47 Convoys: (LedgerId, u64) => Vec<u64>;
     /// The timers that are classic consumers' retries, by when the message that they copy was stored.
     48 Retries: (SubscriptionId, u64, Locator) => RetryRow;
+    /// By topic and source.
+    49 Mirrors: (TopicId, String) => MirrorRow;
+    /// By topic, the source's hash and a number.
+    50 Lanes: (TopicId, u64, u32) => LaneRow;
+    /// By topic, the source's hash, and what the source finds the message by. One that is not released has a pin.
+    51 Held: (TopicId, u64, u64) => HeldRow;
+    52 MirroredGroups: GroupName => MirroredGroupRow;
+    53 Sources: String => SourceRow;
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
@@ -111,6 +124,8 @@ tables! {
     73 Handovers: (TopicId, LedgerId, Locator) => Expiring<u64>, expiring: true;
     /// What groups did with ranges of a queue. [`trace`](crate::trace) explains the key.
     74 Steps: (TopicId, (SubscriptionId, QueueId), (u8, Offset), (u8, u64)) => Expiring<StepRow>, expiring: true;
+    /// The last message of an order key that its source had in another queue than its hash picks here.
+    75 KeyQueues: (TopicId, u64) => Expiring<(QueueId, Offset)>, expiring: true;
 }
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
@@ -139,6 +154,8 @@ pub struct TotalsRow {
     pub first_generation: u64,
     /// The topics whose purged timers are still being cleared, each with the index of the entry that purged it.
     pub timer_purges: Vec<(TopicId, u64)>,
+    /// The mirrored groups that have not been used here.
+    pub following_groups: u64,
 }
 
 impl TotalsRow {
@@ -170,6 +187,12 @@ pub struct TopicRow {
     pub priorities: bool,
     /// The index of the entry that last purged it.
     pub purged_by: u64,
+    /// It takes only its source's messages.
+    pub is_mirrored: bool,
+    /// When a mirror or an import last began; 0 if none has. No message counts as older.
+    pub copied_ms: u64,
+    /// It has ids that another cluster derived, and that this one may derive again.
+    pub has_foreign_ids: bool,
 }
 
 impl TopicRow {
@@ -241,6 +264,7 @@ pub struct QueueRow {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub entry: u64,
+    /// Of the last.
     pub stored_ms: u64,
     pub bytes: u64,
     /// Never empty.
@@ -249,9 +273,21 @@ pub struct Run {
     pub owner: UserId,
     /// How often their producer was asked about them.
     pub checks: u32,
+    /// How much earlier each was stored. Empty unless they were copied from a source.
+    pub earlier_ms: Vec<u64>,
 }
 
 impl Run {
+    /// When the message at `offset` was stored, given the offset that the run is keyed by.
+    pub fn stored_at(&self, end: Offset, offset: Offset) -> u64 {
+        self.stored_ms - self.earlier_ms.get(offset.since(self.start(end))).unwrap_or(&0)
+    }
+
+    pub fn drop_first(&mut self, messages: usize) {
+        self.slots.drain(..messages);
+        self.earlier_ms.drain(..messages.min(self.earlier_ms.len()));
+    }
+
     pub fn start(&self, end: Offset) -> Offset {
         Offset(end.0 - self.slots.len() as u64)
     }
@@ -274,12 +310,12 @@ impl Run {
         end: Offset,
         from: Offset,
     ) -> impl Iterator<Item = Leasable> {
-        let (stored_ms, bytes) = (self.stored_ms, self.mean_bytes());
+        let bytes = self.mean_bytes();
         let leasable = move |(offset, locator)| Leasable {
             locator,
             queue,
             offset,
-            stored_ms,
+            stored_ms: self.stored_at(end, offset),
             bytes,
             key: None,
         };
@@ -523,6 +559,8 @@ pub struct UserRow {
     /// The secret before the last rotation, and until when it counts.
     pub previous: Option<(Secret, u64)>,
     pub quota: Quota,
+    /// The hash of the source whose user it follows; 0 for none.
+    pub source: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -597,6 +635,8 @@ pub enum Grave {
     Purged(TopicId, QueueId, Offset),
     /// What a ledger has of the messages that were stored before this time.
     PurgedLeases(TopicId, LedgerId, u64),
+    /// They are released, or dropped if their topic was deleted.
+    Held(TopicId, u64, u64),
 }
 
 /// The letters of a dead-letter topic that have been replayed or dropped.

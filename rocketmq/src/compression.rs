@@ -28,6 +28,24 @@ pub(crate) enum Codec {
     Zstd,
 }
 
+impl Codec {
+    /// As the classic protocol names it. `None` for a plain body.
+    pub(crate) fn of_system_flags(flags: i32) -> broker::Result<Option<Self>> {
+        const COMPRESSED: i32 = 0x1;
+        const CODEC_BITS: i32 = 0x700;
+        Ok(Some(match (flags & CODEC_BITS) >> 8 {
+            _ if flags & COMPRESSED == 0 => return Ok(None),
+            0 | 3 => Self::Zlib,
+            1 => Self::Lz4,
+            2 => Self::Zstd,
+            unknown => {
+                return Err(Code::InvalidArgument
+                    .because(format_args!("{unknown} is not a compression type")));
+            }
+        }))
+    }
+}
+
 /// Why a body was not expanded.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ExpandError {

@@ -5,4 +5,4 @@ mod compression;
 pub mod grpc;
 mod remoting;
 
-pub use self::remoting::Remoting;
+pub use self::remoting::{Remoting, remote};

@@ -61,7 +61,7 @@ pub use note::Note;
 pub use options::Options;
 pub use reader::Reader;
 pub use scrub::ScrubCursor;
-pub use snapshot::{Export, Staged, Staging};
+pub use snapshot::{Export, Staged, Staging, rows_in};
 pub use store::Store;
 pub use table::{Expiring, Read, Table};
 pub use txn::Txn;

@@ -29,7 +29,7 @@ pub struct DeadLetter {
     /// Why it was given up.
     pub error: String,
     /// A classic consumer looks only in its retry topic.
-    returns_as_copy: bool,
+    pub(super) returns_as_copy: bool,
 }
 
 /// What a replay or a drop did.
@@ -113,7 +113,11 @@ impl Session {
         Ok(letters)
     }
 
-    async fn with_origins(&self, topic: TopicId, letters: Vec<Stored>) -> Result<Vec<DeadLetter>> {
+    pub(super) async fn with_origins(
+        &self,
+        topic: TopicId,
+        letters: Vec<Stored>,
+    ) -> Result<Vec<DeadLetter>> {
         let offsets: Vec<_> = letters.iter().map(|letter| letter.offset).collect();
         let read = move |store: &Store| {
             offsets.into_iter().map(|it| store.read().get::<Origins>(&(topic, it))).collect()

@@ -7,10 +7,12 @@
 mod admin;
 mod audit;
 mod clients;
+mod copying;
 mod dead_letters;
 mod find;
 mod groups;
 mod members;
+mod mirrors;
 mod pending;
 mod preview;
 mod pull;
@@ -34,6 +36,7 @@ mod traffic;
 mod transactions;
 mod unfinished;
 mod usage;
+mod whole;
 
 use std::{sync::Arc, time::Duration};
 
@@ -48,10 +51,12 @@ pub use self::{
     admin::User,
     audit::AuditQuery,
     clients::ClientList,
+    copying::Whole,
     dead_letters::{DeadLetter, LettersTaken},
     find::{By, Lookup, Page},
     groups::{Commit, GroupInfo, GroupQueue, GroupTopic, Oldest},
     members::Assignment,
+    mirrors::{Mirror, Mirrors},
     pending::{PendingKind, PendingMessage, PendingQuery, Wait},
     preview::Loss,
     pull::{PullRequest, PullStatus, Pulled},
@@ -69,6 +74,7 @@ pub use self::{
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
     unfinished::{LeaseCursor, OpenLease},
     usage::{TopicUsage, Usage, UserUsage},
+    whole::Waiter,
 };
 use self::{
     receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers,

@@ -41,6 +41,8 @@ pub struct SendRequest {
 struct Terms {
     standing: Standing,
     may_create: bool,
+    /// A derived id could be that of a message which was copied into the topic.
+    makes_ids: bool,
 }
 
 impl SendRequest {
@@ -83,13 +85,14 @@ impl Session {
             permitted => permitted?,
         }
         self.check_origins(view, request)?;
-        let may_create =
-            !view.topics.contains_key(&request.topic) && request.topic.owner().is_none();
-        Ok(Terms { standing: self.standing(view), may_create })
+        let topic = view.topics.get(&request.topic);
+        let may_create = topic.is_none() && request.topic.owner().is_none();
+        let makes_ids = topic.is_some_and(|topic| topic.has_foreign_ids);
+        Ok(Terms { standing: self.standing(view), may_create, makes_ids })
     }
 
     /// A copy counts as data of the topic that it names, so its sender could not take back one that names a foreign topic.
-    fn check_origins(
+    pub(super) fn check_origins(
         &self,
         view: &View,
         SendRequest { topic, messages, .. }: &SendRequest,
@@ -124,9 +127,12 @@ impl Session {
 
     fn submit_send(
         &self,
-        request: SendRequest,
+        mut request: SendRequest,
         terms: Terms,
     ) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
+        if terms.makes_ids {
+            make_ids(&mut request);
+        }
         let (arrived, latency) = (Instant::now(), self.shard.metrics.sends.clone());
         let submitted = self.describe(&request).and_then(|send| {
             let messages: Vec<Message> =
@@ -167,7 +173,7 @@ impl Session {
     }
 
     /// Checks a request whole, and describes it for apply.
-    fn describe(&self, request: &SendRequest) -> Result<Send> {
+    pub(super) fn describe(&self, request: &SendRequest) -> Result<Send> {
         let SendRequest { topic, messages, sequence, default_queues, repeats } = request;
         if self.shard.replica.disk_full() {
             return Err(Code::DiskFull
@@ -216,6 +222,20 @@ impl Session {
         let id = recalled.map(|(_, message)| message.id).unwrap_or_default();
         let recall = Command::Recall { topic: topic.clone(), handle, id };
         Ok(expect_reply!(self.submit(recall).await?, Recalled))
+    }
+}
+
+/// A repeat of a numbered request gets the same ones.
+fn make_ids(SendRequest { messages, sequence, .. }: &mut SendRequest) {
+    let Sequence { producer, epoch, number } = sequence.unwrap_or_else(|| Sequence {
+        producer: rand::random(),
+        epoch: rand::random(),
+        number: 0,
+    });
+    for (position, Outgoing { message, .. }) in messages.iter_mut().enumerate() {
+        if message.id.is_empty() {
+            message.id = format!("{producer:016X}{epoch:08X}{number:04X}{position:04X}");
+        }
     }
 }
 

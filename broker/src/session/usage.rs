@@ -71,7 +71,8 @@ impl Session {
                 .filter(|(it, _)| may(Need::ANY.on(it)) || may(Need::MONITOR.on(it)));
             for (name, topic) in shown {
                 let ((oldest_ms, bytes), pending) = (view.extent(topic.id), view.pending(topic.id));
-                if topic.has_default_retention() && oldest_ms.is_some_and(|ms| ms < cutoff_ms) {
+                let has_aged = topic.has_default_retention() && topic.copied_ms < cutoff_ms;
+                if has_aged && oldest_ms.is_some_and(|ms| ms < cutoff_ms) {
                     let queues = view.queues_of(topic.id).map(|(queue, row)| (queue, *row));
                     overdue.push((usage.topics.len(), topic.id, queues.collect::<Vec<_>>()));
                 }

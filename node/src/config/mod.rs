@@ -115,7 +115,7 @@ pub struct Settings {
     pub check: bool,
     /// Where the node keeps its data
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    pub(crate) data_dir: PathBuf,
+    pub data_dir: PathBuf,
     /// Where to listen for clients of every protocol; may be repeated
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = parse::addresses)]
     listen: Vec<Addresses>,
@@ -125,7 +125,7 @@ pub struct Settings {
 
     /// This node's number in the cluster
     #[arg(long, help_heading = "Cluster", value_name = "N", default_value = "1", value_parser = values::node_id)]
-    pub(crate) id: u32,
+    pub id: u32,
     /// The peer ports of all nodes, this one included; without it the node runs alone
     #[arg(long, help_heading = "Cluster", value_name = "ID=HOST:PORT,...", value_parser = values::peers)]
     peers: Vec<Peers>,
@@ -227,7 +227,14 @@ impl Settings {
         self.advertise.concat()
     }
 
-    pub(crate) fn peers(&self) -> std::collections::BTreeMap<u32, String> {
+    /// What a config file alone says, or else the defaults. It is not checked as a whole.
+    pub fn of_file(path: Option<&std::path::Path>) -> Result<Self, String> {
+        parse_values(&path.map_or(Ok(file::Values::new()), file::read)?)
+            .map_err(|error| error.to_string())
+    }
+
+    /// Each node's peer address.
+    pub fn peers(&self) -> std::collections::BTreeMap<u32, String> {
         self.peers.concat().into_iter().collect()
     }
 

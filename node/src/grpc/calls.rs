@@ -6,7 +6,10 @@ use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use futures::{TryStreamExt, stream};
 use holdfast_broker::{Error, Need, Result, Session, limits};
-use holdfast_proto::{Counts, v1::MAX_ENCODED_BYTES};
+use holdfast_proto::{
+    Counts,
+    v1::{MAX_ENCODED_BYTES, MAX_OBJECTS, MAX_VALUES},
+};
 use http::{HeaderMap, Request, header::CONTENT_TYPE};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
@@ -18,6 +21,7 @@ use crate::intake::{self, Intake};
 
 /// How many times its bytes a request other than a send is taken to have once it is decoded.
 const GROWTH: usize = 16;
+const MIRROR: &str = "/holdfast.v1.Mirror";
 /// The buffers of a stream that stays open.
 const STREAM_BYTES: usize = 16 << 10;
 
@@ -28,6 +32,7 @@ pub(crate) struct Method {
     /// Of one message.
     limit: usize,
     pub(crate) is_rocketmq: bool,
+    is_mirror: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,11 +70,19 @@ impl Method {
             (Kind::Send | Kind::SendStream, _) => MAX_ENCODED_BYTES,
             // Room for the most receipts that one request may settle.
             (_, "/holdfast.v1.Groups") => 2 << 20,
+            (_, MIRROR) if name == "Copy" => MAX_ENCODED_BYTES,
+            // Room for a group's leases, or for a line on each topic.
+            (_, MIRROR) => 4 << 20,
             // Room for a user with the most grants.
             (_, "/holdfast.v1.Admin") => 256 << 10,
             _ => 1 << 20,
         };
-        Self { kind, limit, is_rocketmq: holdfast_rocketmq::grpc::serves(path) }
+        Self {
+            kind,
+            limit,
+            is_rocketmq: holdfast_rocketmq::grpc::serves(path),
+            is_mirror: service == MIRROR,
+        }
     }
 
     pub(crate) fn is_endless(self) -> bool {
@@ -101,6 +114,16 @@ impl Method {
         // To the call's end, or its stream would be reset. A second message is too large for this limit.
         intake.prefix(0, tab).await?;
         let growth = match (self.kind, self.is_rocketmq) {
+            _ if self.is_mirror => {
+                let counts = Counts::of_nested(&message);
+                limits::check_size(
+                    "the number of the request's parts",
+                    counts.messages,
+                    MAX_OBJECTS,
+                )?;
+                limits::check_size("the number of their fields", counts.values, MAX_VALUES)?;
+                decoded_bytes(counts)
+            }
             (Kind::Send, false) => decoded_bytes(Counts::of_send(&message)),
             (Kind::Send, true) => decoded_bytes(Counts::of_rocketmq_send(&message)),
             _ if message.len() < limits::UNCOUNTED_BYTES / 4 => 0,

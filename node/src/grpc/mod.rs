@@ -11,6 +11,7 @@ use holdfast_proto::v1::{
     admin_server::{self, Admin, AdminServer},
     groups_server::{self, Groups, GroupsServer},
     messaging_server::{self, Messaging, MessagingServer},
+    mirror_server::{self, Mirror, MirrorServer},
 };
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +35,9 @@ pub(crate) fn router(broker: &Broker, stopping: &CancellationToken) -> anyhow::R
     let messaging = MessagingServer::new(services.clone());
     let routes = Routes::new(messaging.max_decoding_message_size(MAX_ENCODED_BYTES))
         .add_service(GroupsServer::new(services.clone()))
+        .add_service(
+            MirrorServer::new(services.clone()).max_decoding_message_size(MAX_ENCODED_BYTES),
+        )
         .add_service(AdminServer::new(services))
         .add_service(holdfast_rocketmq::grpc::service(broker.clone()))
         .add_service(health)
@@ -54,6 +58,7 @@ async fn report_health(reporter: HealthReporter, mut serving: watch::Receiver<bo
             messaging_server::SERVICE_NAME,
             groups_server::SERVICE_NAME,
             admin_server::SERVICE_NAME,
+            mirror_server::SERVICE_NAME,
         ] {
             reporter.set_service_status(service, status).await;
         }
@@ -191,5 +196,25 @@ service! {
         let (native, _) = self.open(request);
         let parts = native.backup(self.stopping.clone()).await.map_err(status)?;
         Ok(Response::new(parts.map(|part| part.map_err(status)).boxed()))
+    }
+}
+
+service! {
+    Mirror {
+        read_whole(ReadWholeRequest) -> ReadWholeResponse;
+        read_by_key(ReadByKeyRequest) -> ReadByKeyResponse;
+        list_waiters(ListWaitersRequest) -> ListWaitersResponse;
+        list_group_copies(ListGroupCopiesRequest) -> ListGroupCopiesResponse;
+        read_users(ReadUsersRequest) -> UserCopies;
+        start_mirror(StartMirrorRequest) -> Lanes;
+        list_lanes(ListLanesRequest) -> Lanes;
+        copy(CopyRequest) -> CopyResponse;
+        list_held(ListHeldRequest) -> ListHeldResponse;
+        drop_held(DropHeldRequest) -> DropHeldResponse;
+        follow_group(FollowGroupRequest) -> FollowGroupResponse;
+        follow_users(FollowUsersRequest) -> FollowUsersResponse;
+        report_mirror(ReportMirrorRequest) -> Mirrors;
+        list_mirrors(ListMirrorsRequest) -> Mirrors;
+        promote(PromoteRequest) -> PromoteResponse;
     }
 }

@@ -123,6 +123,10 @@ pub(super) async fn purge(
 #[serde(deny_unknown_fields)]
 pub(super) struct NoQuery {}
 
+pub(super) async fn mirrors(api: Native) -> Reply<json::Mirrors> {
+    reply(api.list_mirrors(proto::ListMirrorsRequest {}).await?)
+}
+
 pub(super) async fn usage(api: Native) -> Reply<json::Usage> {
     reply(api.get_usage(proto::GetUsageRequest {}).await?)
 }

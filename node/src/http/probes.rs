@@ -56,10 +56,12 @@ impl Part for Scrape {
 pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Result<Scrape, Failure> {
     api.session().check_admitted().await?;
     let (backlogs, usage) = (api.session().backlogs().await?, api.session().local_usage().await?);
+    let mirrors = api.session().local_mirrors();
     // Some collectors read the store.
     let host = shared.broker.config().raft.host.clone();
-    let encoded = host
-        .blocking(move || metrics::encode(&shared.registry, &shared.broker, backlogs, &usage).ok());
+    let encoded = host.blocking(move || {
+        metrics::encode(&shared.registry, &shared.broker, backlogs, &usage, &mirrors).ok()
+    });
     let text =
         encoded.await.ok_or_else(|| Code::Unavailable.because("cannot gather the metrics"))?;
     Ok(Scrape(text))

@@ -223,6 +223,8 @@ fn inspection() -> Vec<Operation> {
             .example(json!({"before": "2026-03-01T09:30:00Z", "dry_run": true})),
         on(Method::GET, "/v1/usage", inspection::usage)
             .named("getUsage", "Tell what fills the disks, by topic and by user"),
+        on(Method::GET, "/v1/mirrors", inspection::mirrors)
+            .named("listMirrors", "Tell how far each mirror has come"),
         on(Method::GET, "/v1/clients", inspection::clients)
             .named("listClients", "List the connections of all nodes, the busiest first"),
         on(Method::DELETE, "/v1/clients/{client}", inspection::disconnect)

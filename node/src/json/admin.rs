@@ -26,6 +26,8 @@ pub struct Topic {
     /// Includes the pending messages.
     stored_bytes: u64,
     pending: Pending,
+    /// It takes only the messages of its source, until it is promoted.
+    mirrored: bool,
 }
 
 impl From<proto::Topic> for Topic {
@@ -45,6 +47,7 @@ impl From<proto::Topic> for Topic {
             dedup_classic,
             stored_bytes,
             pending,
+            mirrored,
         } = value;
         let proto::topic::Pending { delayed, half, bytes } = pending.unwrap_or_default();
         Self {
@@ -62,6 +65,7 @@ impl From<proto::Topic> for Topic {
             dedup_classic,
             stored_bytes,
             pending: Pending { delayed, half, bytes },
+            mirrored,
         }
     }
 }

@@ -6,6 +6,7 @@ mod admin;
 mod group;
 mod inspection;
 mod message;
+mod mirror;
 mod user;
 
 use holdfast_broker::Code;
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::{admin::*, group::*, inspection::*, message::*, user::*};
+pub use self::{admin::*, group::*, inspection::*, message::*, mirror::*, user::*};
 use crate::parse::with_nearest_key;
 
 /// The reply of an operation that has nothing to tell.

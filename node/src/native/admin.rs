@@ -132,7 +132,7 @@ pub(crate) fn role_name(role: Role) -> &'static str {
     }
 }
 
-fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName, TopicChange)> {
+pub(super) fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName, TopicChange)> {
     let retention = match (request.retention_default, request.retention_ms) {
         (true, Some(_)) => {
             return Err(
@@ -171,6 +171,7 @@ fn topic(topic: Topic) -> proto::Topic {
     proto::Topic {
         name: topic.name.to_string(),
         id: topic.id.0,
+        mirrored: topic.is_mirrored,
         queues: queues.collect(),
         read_queues: topic.layout.read_queues,
         write_queues: topic.layout.write_queues,

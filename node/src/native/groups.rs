@@ -17,26 +17,7 @@ const MEMBER_LIFETIME: Duration = Duration::from_secs(3);
 
 impl Native {
     pub(crate) async fn put_group(&self, request: proto::PutGroupRequest) -> Result<proto::Group> {
-        let proto::PutGroupRequest {
-            name,
-            fifo,
-            max_attempts,
-            retry_delays_ms,
-            must_exist,
-            create_only,
-            max_rate,
-            paused,
-        } = request;
-        let change = GroupChange {
-            fifo,
-            max_attempts,
-            retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
-            leased_topic: None,
-            paused,
-            max_rate,
-            existence: convert::existence(must_exist, create_only)?,
-        };
-        let name = GroupName::new(&name)?;
+        let (name, change) = group_change(request)?;
         Ok(group(&name, self.session.put_group(&name, change).await?))
     }
 
@@ -219,4 +200,27 @@ fn group_topic(progress: GroupTopic) -> proto::GroupTopic {
         }),
         filters: progress.filters.into_iter().map(|filter| filter.text).collect(),
     }
+}
+
+pub(super) fn group_change(request: proto::PutGroupRequest) -> Result<(GroupName, GroupChange)> {
+    let proto::PutGroupRequest {
+        name,
+        fifo,
+        max_attempts,
+        retry_delays_ms,
+        must_exist,
+        create_only,
+        max_rate,
+        paused,
+    } = request;
+    let change = GroupChange {
+        fifo,
+        max_attempts,
+        retry_delays_ms: Some(retry_delays_ms).filter(|delays| !delays.is_empty()),
+        leased_topic: None,
+        paused,
+        max_rate,
+        existence: convert::existence(must_exist, create_only)?,
+    };
+    Ok((GroupName::new(&name)?, change))
 }

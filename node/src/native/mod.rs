@@ -3,10 +3,12 @@
 
 mod admin;
 mod convert;
+mod copies;
 mod groups;
 mod inspection;
 mod leases;
 mod messaging;
+mod mirror;
 mod users;
 
 use std::net::SocketAddr;

@@ -122,7 +122,7 @@ fn event(AuditEvent { number, at_ms, actor, change }: AuditEvent) -> proto::Audi
     }
 }
 
-fn grant(grant: proto::Grant) -> Result<Grant> {
+pub(super) fn grant(grant: proto::Grant) -> Result<Grant> {
     let right = match grant.right() {
         proto::Right::Produce => Right::Produce,
         proto::Right::Consume => Right::Consume,
@@ -136,7 +136,7 @@ fn grant(grant: proto::Grant) -> Result<Grant> {
     Ok(Grant { right, topics: grant.topics, groups: grant.groups })
 }
 
-fn user(user: User) -> proto::User {
+pub(super) fn user(user: User) -> proto::User {
     let grants = user.grants.into_iter().map(|Grant { right, topics, groups }| {
         let right = match right {
             Right::Produce => proto::Right::Produce,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Applied, Apply};
 use crate::{
     Actor, AuditEvent, Change,
-    command::{Command, Purge, Reply, Skip, UserChange},
+    command::{Command, Mirroring, Purge, Reply, Skip, UserChange},
     tables::{Audit, AuditByUser, Groups, Topics, Users},
 };
 
@@ -54,6 +54,14 @@ impl Subject {
                 Self::Purge(topic.clone(), before.as_ref().map(|(time_ms, _)| *time_ms))
             }
             Command::ChangeUser { user, change } => Self::User(user.clone(), action_of(change)),
+            Command::Mirror(_, Mirroring::Start(start)) => Self::Topic(start.topic.clone()),
+            Command::Mirror(source, Mirroring::FollowUsers(users)) => {
+                let new = json!({"users": users.len()});
+                Self::Outside(Change::new("user.mirror", source, &Value::Null, &new))
+            }
+            Command::Promote { topic } => {
+                Self::Outside(Change::new("topic.promote", topic, &Value::Null, &Value::Null))
+            }
             Command::Note(change) => Self::Outside(change.clone()),
             _ => return None,
         })

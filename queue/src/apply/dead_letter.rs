@@ -45,7 +45,9 @@ impl Apply<'_, '_> {
         }
         let name = group.dead_letter_topic();
         let known = self.txn.get::<Topics>(&name)?;
-        if known.is_none() {
+        if known.is_some_and(|topic| topic.is_mirrored) {
+            self.stop_following(group)?;
+        } else if known.is_none() {
             self.charge_for_letters(group)?;
         }
         let topic = known.map_or_else(|| self.create_topic(&name, 1), Ok)?.id;

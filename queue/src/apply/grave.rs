@@ -6,7 +6,9 @@ use holdfast_storage::{Read, Table};
 use super::{Applied, Apply, ROWS_AT_ONCE};
 use crate::{
     command::Reply,
-    tables::{Blocked, Chains, Convoys, Grave, Graves, Halves, Leases, Runs, TimerRow, Timers},
+    tables::{
+        Blocked, Chains, Convoys, Grave, Graves, Halves, Held, Leases, Runs, TimerRow, Timers,
+    },
 };
 
 impl Apply<'_, '_> {
@@ -76,6 +78,9 @@ impl Apply<'_, '_> {
             Grave::Purged(topic, queue, end) => {
                 (!self.cut_until(topic, queue, end, &mut { ROWS_AT_ONCE })?).then_some(grave)
             }
+            Grave::Held(topic, source, key) => self
+                .clear::<Held>((topic, source, key), (topic, u64::MAX, u64::MAX), Self::let_go)?
+                .map(|(topic, source, key)| Grave::Held(topic, source, key)),
             Grave::PurgedLeases(_, ledger, before_ms) => {
                 self.purge_leases(ledger, before_ms)?;
                 None

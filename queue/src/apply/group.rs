@@ -66,6 +66,7 @@ impl Apply<'_, '_> {
             self.refund(Item::Member(name, &key.1))?;
         }
         self.forget_contacts(name)?;
+        self.forget_source_of(name)?;
         self.txn.delete::<Groups>(name);
         self.refund(Item::Group(name))?;
         self.totals.groups -= 1;

@@ -78,6 +78,7 @@ impl Apply<'_, '_> {
             && let Some(subscription) =
                 self.txn.get::<Subscriptions>(&(ledger.row.group.clone(), ledger.row.topic))?
         {
+            self.note_arrival(&ledger.row.group)?;
             // A lease is listed twice if it is due and was also granted to this request before.
             let mut listed = HashSet::new();
             request

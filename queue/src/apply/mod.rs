@@ -8,12 +8,16 @@
 mod audit;
 mod contact;
 mod convoy;
+mod copy;
 mod dead_letter;
+mod follow;
 mod grave;
 mod group;
+mod held;
 mod history;
 mod lease;
 mod member;
+mod mirror;
 mod narrowing;
 mod pending;
 mod purge;
@@ -202,6 +206,7 @@ impl Apply<'_, '_> {
         entry_topic: Option<&TopicName>,
         command: Command,
     ) -> Applied {
+        command.user_of_group().map_or(Ok(()), |group| self.note_arrival(group))?;
         match command {
             Command::Send(send) => {
                 self.send(index, entry_topic.expect("an entry with sends has a topic"), &send)
@@ -234,6 +239,8 @@ impl Apply<'_, '_> {
             Command::Replay { group, letters } => self.replay(&group, letters),
             Command::Skip(skip) => self.skip(&skip),
             Command::Purge(purge) => self.purge(purge),
+            Command::Mirror(source, command) => self.mirror(&source, command),
+            Command::Promote { topic } => self.promote(&topic),
             Command::ChangeUser { user, change } => self.change_user(&user, change),
             Command::FireTimers => self.fire_timers(),
             Command::AbandonHalves { halves } => self.abandon_halves(halves),

@@ -157,7 +157,7 @@ impl Apply<'_, '_> {
     }
 
     /// Gives up a pending message's pin, after delivering it if its topic still exists. `None` withdraws it.
-    fn release(
+    pub(super) fn release(
         &mut self,
         locator: Locator,
         pending: Pending,

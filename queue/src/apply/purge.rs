@@ -3,7 +3,7 @@
 use holdfast_model::{LedgerId, Locator, Offset, Purged, QueueId, TopicId, TopicName};
 use holdfast_storage::Read;
 
-use super::{Applied, Apply, ROWS_AT_ONCE};
+use super::{Applied, Apply, ROWS_AT_ONCE, mirror::check_unmirrored};
 use crate::{
     command::{Purge, Reply},
     missing::no_such_topic,
@@ -19,6 +19,7 @@ impl Apply<'_, '_> {
     pub(super) fn purge(&mut self, Purge { topic: name, id, before, unacked }: Purge) -> Applied {
         let topic = self.txn.get::<Topics>(&name)?.filter(|topic| topic.id == id);
         let topic = topic.ok_or_else(|| no_such_topic(&name))?;
+        check_unmirrored(&name, topic)?;
         self.txn.put::<Topics>(&name, &TopicRow { purged_by: self.index, ..topic });
         let (mut purged, mut budget) = (Purged::default(), ROWS_AT_ONCE);
         for ((_, queue), row) in self.txn.scan_prefix::<Queues>(&id, usize::MAX)? {

@@ -57,11 +57,40 @@ impl Apply<'_, '_> {
                         slots: vec![locator.slot()],
                         owner,
                         checks,
+                        earlier_ms: Vec::new(),
                     },
                 ));
             }
         }
         Ok(offset)
+    }
+
+    /// Gives the one run that a queue has just gained the times of its source, as far as times may not go back along a
+    /// queue, nor lie ahead.
+    pub(super) fn backdate(
+        &mut self,
+        topic: TopicId,
+        queue: QueueId,
+        times_ms: &[u64],
+    ) -> Result<()> {
+        let before = self.queue(topic, queue)?;
+        let newest =
+            runs_from(self.txn, topic, queue, Offset(before.max.0.saturating_sub(1)), 1)?.pop();
+        let mut floor_ms = newest.map_or(0, |(_, run)| run.stored_ms).min(self.now_ms);
+        if let Some((row, runs)) = self.appends.0.get_mut(&(topic, queue))
+            && let [(_, run)] = &mut runs[..]
+        {
+            let raise = |time_ms: &u64| {
+                floor_ms = (*time_ms).clamp(floor_ms, self.now_ms);
+                floor_ms
+            };
+            let times_ms: Vec<_> = times_ms.iter().map(raise).collect();
+            run.stored_ms = floor_ms;
+            run.earlier_ms = times_ms.into_iter().map(|time_ms| floor_ms - time_ms).collect();
+            row.oldest_ms = before.oldest_ms.or(Some(floor_ms));
+        }
+        self.flush_appends();
+        Ok(())
     }
 
     pub(super) fn flush_appends(&mut self) {

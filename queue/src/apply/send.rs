@@ -3,19 +3,19 @@
 use std::cmp::Ordering;
 
 use holdfast_model::{
-    Code, Locator, QueueId, Repeats, Result, Sequence, TopicName,
+    Code, Locator, Offset, QueueId, Repeats, Result, Sequence, TopicName, UserId,
     limits::{self, PRODUCER_WINDOW},
     text_hash,
 };
 use holdfast_storage::{Expiring, Read};
 
-use super::{Applied, Apply};
+use super::{Applied, Apply, mirror::check_unmirrored};
 use crate::{
     command::{Parcel, Release, Reply, Route, Send},
     missing::{check_queue, no_such_topic},
     tables::{
-        Answers, HalfRow, IdRow, Ids, Keys, MEMORY_MS, NO_TOPIC, Pending, PendingCounts, Placed,
-        Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
+        Answers, HalfRow, IdRow, Ids, KeyQueues, Keys, MEMORY_MS, NO_TOPIC, Pending, PendingCounts,
+        Placed, Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
     },
 };
 
@@ -137,7 +137,13 @@ impl Apply<'_, '_> {
 
     /// Makes every check that can refuse the send, and then creates its topic if need be.
     fn admit(&mut self, name: &TopicName, send: &Send) -> Applied<TopicRow> {
-        let existing = self.txn.get::<Topics>(name)?;
+        let mut existing = self.txn.get::<Topics>(name)?;
+        if let Some(topic) = existing.filter(|topic| topic.is_mirrored) {
+            // A group's own topic is sent to by its consumers.
+            name.owner()
+                .map_or(check_unmirrored(name, topic), |group| self.stop_following(&group))?;
+            existing = self.txn.get::<Topics>(name)?;
+        }
         let queues = existing
             .map(|topic| topic.queues)
             .or(send.create_with)
@@ -233,7 +239,8 @@ impl Apply<'_, '_> {
         parcel: &Parcel,
         turn: &mut u32,
     ) -> Applied<Placement> {
-        let queue = queue_of(parcel.route, topic, turn);
+        let kept_in = self.queue_of_copied_key(topic, parcel.route)?;
+        let queue = kept_in.unwrap_or_else(|| queue_of(parcel.route, topic, turn));
         let pending = Pending { topic: topic.id, queue, bytes: parcel.bytes };
         let owner = self.payer.user;
         self.store_bytes(owner, parcel.bytes)?;
@@ -260,11 +267,35 @@ impl Apply<'_, '_> {
                 Placed::Half
             }
         };
+        if let (Some(_), Placed::Queued(offset)) = (kept_in, state) {
+            self.note_key(topic, parcel.route, (queue, offset));
+        }
         Ok(Placement { locator, queue, state })
     }
 
+    /// An order key stays in its source's queue for as long as that has a message of it.
+    fn queue_of_copied_key(&self, topic: TopicRow, route: Route) -> Applied<Option<QueueId>> {
+        if let (1.., Route::KeyHash(key)) = (topic.copied_ms, route)
+            && let Some(Expiring { value: (queue, offset), .. }) = self.txn.get::<KeyQueues>(&(topic.id, key))?
+            // A row that some replica may have dropped is of a message that is gone.
+            && offset >= self.queue(topic.id, queue)?.min
+        {
+            return Ok(Some(queue).filter(|it| it.0 < topic.layout().write_queues));
+        }
+        Ok(None)
+    }
+
+    pub(super) fn note_key(&mut self, topic: TopicRow, route: Route, value: (QueueId, Offset)) {
+        if let Route::KeyHash(key) = route
+            && queue_of(route, topic, &mut 0) != value.0
+        {
+            self.txn
+                .put::<KeyQueues>(&(topic.id, key), &Expiring { written_ms: self.now_ms, value });
+        }
+    }
+
     /// Writes the rows by which a message is found, and its repeats are matched.
-    fn index(
+    pub(super) fn index(
         &mut self,
         topic: TopicRow,
         repeats: Repeats,
@@ -311,12 +342,20 @@ impl Apply<'_, '_> {
     fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<Placed> {
         self.count_pending(pending, |counts| counts.add_delayed(pending.bytes))?;
         self.txn.pin(locator.entry())?;
-        let timer = TimerRow { pending, owner: self.payer.user, retry_of: None };
-        self.txn.put::<Timers>(&(due_ms, locator), &timer);
+        self.set_timer((due_ms, locator), pending, self.payer.user);
+        Ok(Placed::DueAt(due_ms))
+    }
+
+    pub(super) fn set_timer(
+        &mut self,
+        (due_ms, locator): (u64, Locator),
+        pending: Pending,
+        owner: UserId,
+    ) {
+        self.txn.put::<Timers>(&(due_ms, locator), &TimerRow { pending, owner, retry_of: None });
         *self.timer_floor = (due_ms, locator).min(*self.timer_floor);
         self.totals.next_timer_ms =
             Some(self.totals.next_timer_ms.map_or(due_ms, |next_ms| next_ms.min(due_ms)));
-        Ok(Placed::DueAt(due_ms))
     }
 }
 

@@ -74,6 +74,9 @@ impl Apply<'_, '_> {
             permission: Permission::default(),
             priorities: false,
             purged_by: 0,
+            is_mirrored: false,
+            copied_ms: 0,
+            has_foreign_ids: false,
         };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
@@ -101,7 +104,9 @@ impl Apply<'_, '_> {
             );
             return Err(Code::Conflict.because(fault).into());
         }
-        self.check_narrowing(name, old, topic)?;
+        if !old.is_mirrored {
+            self.check_narrowing(name, old, topic)?;
+        }
         if topic.queues > old.queues {
             self.charge_for_queues(name, 0, topic.queues - old.queues)?;
         }
@@ -123,6 +128,7 @@ impl Apply<'_, '_> {
         for (key, _) in self.txn.scan_prefix::<Queues>(&topic.id, usize::MAX)? {
             self.txn.delete::<Queues>(&key);
         }
+        self.forget_sources(topic.id)?;
         self.txn.delete::<Topics>(name);
         self.txn.delete::<Turns>(&topic.id);
         self.txn.delete::<Replays>(&topic.id);

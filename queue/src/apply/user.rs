@@ -1,6 +1,8 @@
 //! Users and their rights. Invariant: if there are users, one of them can administer everything.
 
-use holdfast_model::{AccessKey, Code, Grant, Need, Quota, Result, UserId, limits};
+use std::collections::BTreeMap;
+
+use holdfast_model::{AccessKey, Code, Grant, Need, Quota, Result, UserId, limits, text_hash};
 use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room};
@@ -17,7 +19,7 @@ fn changed(
     now_ms: u64,
 ) -> Result<Option<UserRow>> {
     let new = |secret, grants| {
-        Ok(Some(UserRow { secret, grants, previous: None, quota: Quota::default() }))
+        Ok(Some(UserRow { secret, grants, previous: None, quota: Quota::default(), source: 0 }))
     };
     let Some(mut user) = user else {
         return match change {
@@ -28,6 +30,7 @@ fn changed(
             _ => Err(Code::UserNotFound.because(format_args!("there is no user {name}"))),
         };
     };
+    user.source = 0;
     match change {
         UserChange::Create { .. } | UserChange::Found(_) => {
             return Err(Code::Conflict.because(format_args!("user {name} already exists")));
@@ -69,7 +72,39 @@ fn changed(
         .map(|()| Some(user))
 }
 
+fn check_administered<'a>(everyone: impl Iterator<Item = &'a UserRow>) -> Result<()> {
+    let mut everyone = everyone.peekable();
+    if everyone.peek().is_some() && !everyone.any(|user| Need::ADMINISTER.is_met_by(&user.grants)) {
+        let fault = "no user would be able to administer the cluster: one needs `administer` on `*` and `*`";
+        return Err(Code::Conflict.because(fault));
+    }
+    Ok(())
+}
+
 impl Apply<'_, '_> {
+    /// Replaces the users that came from a source. One that was made or changed here stays as it is.
+    pub(super) fn follow_users(
+        &mut self,
+        source: &str,
+        users: Vec<(AccessKey, UserRow)>,
+    ) -> Applied {
+        if self.is_promoted(source)? {
+            return Ok(Reply::Done);
+        }
+        let (source, before) = (text_hash(source), self.txn.scan::<Users>(.., usize::MAX)?);
+        let mut after: BTreeMap<_, _> =
+            before.iter().filter(|(_, user)| user.source != source).cloned().collect();
+        for (name, user) in users {
+            after.entry(name).or_insert(UserRow { source, ..user });
+        }
+        check_room("users", after.len() as u64, limits::NAMED_THINGS + 1)?;
+        check_administered(after.values())?;
+        self.txn.write_at_commit();
+        before.iter().for_each(|(name, _)| self.txn.delete::<Users>(name));
+        after.iter().for_each(|(name, user)| self.txn.put::<Users>(name, user));
+        Ok(Reply::Done)
+    }
+
     pub(super) fn change_user(&mut self, name: &AccessKey, change: UserChange) -> Applied {
         let mut others = self.txn.scan::<Users>(.., usize::MAX)?;
         if matches!(change, UserChange::Found(_)) && !others.is_empty() {
@@ -80,13 +115,7 @@ impl Apply<'_, '_> {
         let rates = |user: &UserRow| (user.quota.messages_per_second, user.quota.bytes_per_second);
         let old_rates = before.as_ref().map(rates);
         let after = changed(name, before, change, self.now_ms)?;
-        let mut everyone = others.iter().map(|(_, user)| user).chain(&after).peekable();
-        if everyone.peek().is_some()
-            && !everyone.any(|user| Need::ADMINISTER.is_met_by(&user.grants))
-        {
-            let fault = "no user would be able to administer the cluster: one needs `administer` on `*` and `*`";
-            return Err(Code::Conflict.because(fault).into());
-        }
+        check_administered(others.iter().map(|(_, user)| user).chain(&after))?;
         // What was run up at one rate says nothing at another.
         if after.as_ref().map(rates) != old_rates {
             self.usage(UserId::of(name.as_str()))?.paid_at_us = 0;

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_model::{GroupName, Offset, QueueId, TopicId, TopicName, UserId};
-use holdfast_storage::{Changes, Read, Reader, Result, Table};
+use holdfast_storage::{Changes, Read, Reader, Result, Table, rows_in};
 
 use super::{Flow, View};
 use crate::{
     AuditEvent,
     tables::{
         Assignments, Audiences, Audit, Charges, Clock, Contacts, Detached, GROUP_CHARGE, Graves,
-        Groups, Leases, Ledgers, Members, Offsets, PendingCounts, Queues, Refusals, Replays, Runs,
-        Subscriptions, Topics, Totals, Usages, Users,
+        Groups, Leases, Ledgers, Members, MirroredGroups, Mirrors, Offsets, PendingCounts, Queues,
+        Refusals, Replays, Runs, Sources, Subscriptions, Topics, Totals, Usages, Users,
     },
 };
 
@@ -25,6 +25,15 @@ trait Source {
 impl Source for Changes {
     fn rows<T: Table>(&self) -> Result<Rows<T>> {
         Changes::rows::<T>(self).collect()
+    }
+}
+
+/// A part of a backup.
+struct Chunk<'a>(&'a [u8]);
+
+impl Source for Chunk<'_> {
+    fn rows<T: Table>(&self) -> Result<Rows<T>> {
+        Ok(rows_in::<T>(self.0)?.into_iter().map(|(key, value)| (key, Some(value))).collect())
     }
 }
 
@@ -78,6 +87,13 @@ impl View {
         Ok(view)
     }
 
+    /// Takes in what a part of a backup says of its topics.
+    pub(crate) fn absorb_topics(&mut self, chunk: &[u8]) -> Result<()> {
+        take_in::<Topics>(&Chunk(chunk), &mut self.topics, |_, _| {})?;
+        take_in::<Queues>(&Chunk(chunk), &mut self.queues, |_, _| {})?;
+        take_in::<PendingCounts>(&Chunk(chunk), &mut self.pending, |_, _| {})
+    }
+
     /// Replaces all of the view, after a snapshot has replaced the state.
     pub fn replace(&mut self, fresh: Self) -> Wakeups {
         let stale = std::mem::replace(self, fresh);
@@ -94,8 +110,10 @@ impl View {
             // The others were shortened or deleted by retention.
             if let Some(run) = run.filter(|_| end > self.queue(topic, queue).max) {
                 news.stored = (news.stored.0 + run.slots.len() as u64, news.stored.1 + run.bytes);
+                let at_ms =
+                    if run.earlier_ms.is_empty() { run.stored_ms } else { self.log_time_ms };
                 for flow in [Flow::Stored, Flow::StoredIn(topic), Flow::StoredBy(run.owner)] {
-                    self.flows.count(flow, run.stored_ms, run.slots.len() as u64, run.bytes);
+                    self.flows.count(flow, at_ms, run.slots.len() as u64, run.bytes);
                 }
                 self.recent_runs.push((topic, queue, end), run);
             }
@@ -139,16 +157,16 @@ impl View {
             self.clock = clock;
         }
         // A topic that is deleted or shut, or a changed right, may end any pull.
-        mirror::<Topics>(source, &mut self.topics, |_, topic| {
+        take_in::<Topics>(source, &mut self.topics, |_, topic| {
             wake.everyone |= topic.is_none_or(|topic| !topic.permission.reads());
             wake.topics.extend(topic.map(|topic| topic.id));
         })?;
-        mirror::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
-        mirror::<Queues>(source, &mut self.queues, |(topic, queue), row| {
+        take_in::<Users>(source, &mut self.users, |_, _| wake.everyone = true)?;
+        take_in::<Queues>(source, &mut self.queues, |(topic, queue), row| {
             wake.grown.extend(row.map(|row| (*topic, *queue, row.max)));
             wake.topics.insert(*topic);
         })?;
-        mirror::<Members>(source, &mut self.members, |(group, _), _| {
+        take_in::<Members>(source, &mut self.members, |(group, _), _| {
             _ = wake.groups.insert(group.clone())
         })?;
         self.absorb_consumption(source, &mut wake)?;
@@ -156,9 +174,9 @@ impl View {
             let was_paused = self.groups.get(&name).is_some_and(|old| old.paused);
             wake.everyone |= was_paused && settings.is_none_or(|new| !new.paused);
         }
-        mirror::<Groups>(source, &mut self.groups, |_, _| {})?;
-        mirror::<Assignments>(source, &mut self.assignments, |_, _| {})?;
-        mirror::<Usages>(source, &mut self.usages, |_, _| {})?;
+        take_in::<Groups>(source, &mut self.groups, |_, _| {})?;
+        take_in::<Assignments>(source, &mut self.assignments, |_, _| {})?;
+        take_in::<Usages>(source, &mut self.usages, |_, _| {})?;
         for ((kind, group, _), charge) in source.rows::<Charges>()? {
             match charge {
                 _ if kind != GROUP_CHARGE => {}
@@ -166,13 +184,16 @@ impl View {
                 None => _ = self.founders.remove(&group),
             }
         }
-        mirror::<Replays>(source, &mut self.replays, |_, _| {})?;
-        mirror::<Graves>(source, &mut self.graves, |_, _| {})?;
-        mirror::<Contacts>(source, &mut self.contacts, |_, _| {})?;
-        mirror::<Audiences>(source, &mut self.audiences, |_, _| {})?;
-        mirror::<PendingCounts>(source, &mut self.pending, |_, _| {})?;
-        mirror::<Refusals>(source, &mut self.refusals, |_, _| {})?;
-        mirror::<Detached>(source, &mut self.detached, |_, _| {})?;
+        take_in::<Replays>(source, &mut self.replays, |_, _| {})?;
+        take_in::<Graves>(source, &mut self.graves, |_, _| {})?;
+        take_in::<Contacts>(source, &mut self.contacts, |_, _| {})?;
+        take_in::<Audiences>(source, &mut self.audiences, |_, _| {})?;
+        take_in::<PendingCounts>(source, &mut self.pending, |_, _| {})?;
+        take_in::<Refusals>(source, &mut self.refusals, |_, _| {})?;
+        take_in::<Detached>(source, &mut self.detached, |_, _| {})?;
+        take_in::<Mirrors>(source, &mut self.mirrors, |_, _| {})?;
+        take_in::<MirroredGroups>(source, &mut self.mirrored_groups, |_, _| {})?;
+        take_in::<Sources>(source, &mut self.sources, |_, _| {})?;
         Ok(wake)
     }
 
@@ -180,17 +201,17 @@ impl View {
     /// its leases changes, so those rows tell whom to wake.
     fn absorb_consumption(&mut self, source: &impl Source, wake: &mut Wakeups) -> Result<()> {
         let mut touched = BTreeMap::new();
-        mirror::<Subscriptions>(source, &mut self.subscriptions, |(group, topic), row| {
+        take_in::<Subscriptions>(source, &mut self.subscriptions, |(group, topic), row| {
             touched.extend(row.map(|row| (row.id, *topic)));
             wake.topics.insert(*topic);
             wake.groups.insert(group.clone());
         })?;
-        mirror::<Offsets>(source, &mut self.offsets, |(subscription, queue), row| {
+        take_in::<Offsets>(source, &mut self.offsets, |(subscription, queue), row| {
             let sought =
                 touched.get(subscription).filter(|_| row.is_some_and(|row| row.unseen_seek));
             wake.sought.extend(sought.map(|topic| (*topic, *queue)));
         })?;
-        mirror::<Ledgers>(source, &mut self.ledgers, |_, row| {
+        take_in::<Ledgers>(source, &mut self.ledgers, |_, row| {
             wake.topics.extend(row.map(|row| row.topic))
         })
     }
@@ -212,7 +233,7 @@ impl View {
 }
 
 /// Copies a table's rows into `map`, showing each to `observe`.
-fn mirror<T: Table<Key: Ord>>(
+fn take_in<T: Table<Key: Ord>>(
     source: &impl Source,
     map: &mut BTreeMap<T::Key, T::Value>,
     mut observe: impl FnMut(&T::Key, Option<&T::Value>),

@@ -27,6 +27,7 @@ pub use self::{
 use self::{leases::LeaseIndex, recent_runs::RecentRuns, traffic::Flows};
 use crate::{
     letters::Waiting,
+    mirroring::{MirrorRow, MirroredGroupRow, SourceRow},
     missing::{check_queue, no_such_group, no_such_topic},
     run_clock::RunClock,
     tables::{
@@ -60,6 +61,9 @@ pub struct View {
     pending: BTreeMap<TopicId, Pendings>,
     pub refusals: BTreeMap<GroupName, Vec<RefusalRow>>,
     detached: BTreeMap<TopicId, Offset>,
+    mirrors: BTreeMap<(TopicId, String), MirrorRow>,
+    pub mirrored_groups: BTreeMap<GroupName, MirroredGroupRow>,
+    pub sources: BTreeMap<String, SourceRow>,
     usages: BTreeMap<UserId, UsageRow>,
     /// By the group's name. Not those who administer everything.
     founders: BTreeMap<String, UserId>,
@@ -107,7 +111,14 @@ impl View {
             dedup_classic: topic.dedup_classic,
             stored_bytes: queues.map(|queue| queue.bytes).sum::<u64>() + pending.bytes,
             pending,
+            is_mirrored: topic.is_mirrored,
         }
+    }
+
+    /// By source.
+    pub fn mirrors_of(&self, topic: TopicId) -> impl Iterator<Item = (&String, &MirrorRow)> {
+        let later = self.mirrors.range((topic, String::new())..);
+        later.take_while(move |((of, _), _)| *of == topic).map(|((_, source), row)| (source, row))
     }
 
     pub fn pending(&self, topic: TopicId) -> Pendings {

@@ -103,7 +103,8 @@ impl<R: Read> BackupReader<R> {
         self.chunks().try_for_each(|chunk| chunk.map(drop)).map(|()| header)
     }
 
-    pub(crate) fn chunks(mut self) -> impl Iterator<Item = io::Result<Bytes>> {
+    /// The parts of the store that it holds. The last error may be that it is not whole.
+    pub fn chunks(mut self) -> impl Iterator<Item = io::Result<Bytes>> {
         std::iter::from_fn(move || match self.frames.next() {
             Ok(chunk) if chunk.is_empty() => None,
             chunk => Some(chunk.map(Bytes::from)),

@@ -27,6 +27,7 @@ mod members;
 mod offsets;
 mod pop;
 mod pull;
+pub mod remote;
 mod replies;
 mod retry;
 mod roster;

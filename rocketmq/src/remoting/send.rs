@@ -53,9 +53,6 @@ const UNSUPPORTED: [(&str, &str); 3] = [
     ("TIMER_DEL_UNIQKEY", "the deletion of a timer by a send"),
 ];
 
-const COMPRESSED_FLAG: i32 = 0x1;
-const CODEC_BITS: i32 = 0x700;
-
 /// Gives the send its place in the log, and returns the wait for its reply.
 pub(super) async fn submit(
     mut call: Call,
@@ -127,17 +124,7 @@ fn decoded_bytes(item: Item) -> usize {
 async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
     let body = call.request.body.clone();
     let flags: i32 = call.request.fields.optional("sysFlag")?.unwrap_or(0);
-    let codec = match (flags & CODEC_BITS) >> 8 {
-        _ if flags & COMPRESSED_FLAG == 0 => return Ok(body),
-        0 | 3 => Codec::Zlib,
-        1 => Codec::Lz4,
-        2 => Codec::Zstd,
-        unknown => {
-            return Err(
-                Code::InvalidArgument.because(format_args!("{unknown} is not a compression type"))
-            );
-        }
-    };
+    let Some(codec) = Codec::of_system_flags(flags)? else { return Ok(body) };
     call.session.authorize(Need::PRODUCE.on(topic)).await?;
     let expanded = compression::expand_all(call.session.tab(), codec, vec![body]).await?;
     Ok(expanded.map_err(|error| Code::InvalidArgument.because(error))?.remove(0))

@@ -1,13 +1,13 @@
 //! Groups and their settings.
 
-use holdfast_broker::{Code, GroupChange, GroupName, GroupSettings, Result, TopicName, limits};
+use holdfast_broker::{Code, GroupChange, GroupName, GroupSettings, Result, TopicName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::done_unless_missing;
 use crate::remoting::{
     dispatch::{Call, found},
-    wire::{Command, code::request},
+    wire::{Command, code::request, group_config::GroupConfig},
 };
 
 fn describe(name: &GroupName, settings: &GroupSettings) -> Value {
@@ -33,72 +33,19 @@ pub(super) async fn configs(call: Call) -> Result<Command> {
     found(json!({"subscriptionGroupTable": table.collect::<Value>()}))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Config {
-    group_name: String,
-    consume_enable: Option<bool>,
-    consume_message_orderly: Option<bool>,
-    retry_max_times: Option<u32>,
-    group_retry_policy: Option<RetryPolicy>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct RetryPolicy {
-    r#type: Option<String>,
-    customized_retry_policy: Option<Customized>,
-    exponential_retry_policy: Option<Exponential>,
-}
-
-#[derive(Deserialize)]
-struct Customized {
-    next: Vec<u64>,
-}
-
-#[derive(Deserialize)]
-struct Exponential {
-    initial: u64,
-    max: u64,
-    multiplier: u64,
-}
-
-impl RetryPolicy {
-    /// `None` for the empty policy that tools send when none was given.
-    fn delays_ms(self) -> Option<Vec<u64>> {
-        if self.r#type.as_deref() != Some("EXPONENTIAL") {
-            return self.customized_retry_policy.map(|list| list.next);
-        }
-        let Exponential { initial, max, multiplier } = self.exponential_retry_policy?;
-        let grown =
-            |ms: &u64| Some(ms.saturating_mul(multiplier).min(max)).filter(|next| next != ms);
-        Some(
-            std::iter::successors(Some(initial.min(max)), grown)
-                .take(limits::RETRY_DELAYS)
-                .collect(),
-        )
-    }
-}
-
 pub(super) async fn put(call: Call) -> Result<Command> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Configs {
-        group_config_list: Vec<Config>,
+        group_config_list: Vec<GroupConfig>,
     }
     let configs = match call.request.code {
         request::PUT_GROUP => vec![call.request.json_body()?],
         _ => call.request.json_body::<Configs>()?.group_config_list,
     };
     for config in configs {
-        let change = GroupChange {
-            paused: config.consume_enable.map(|is_enabled| !is_enabled),
-            fifo: config.consume_message_orderly,
-            max_attempts: config.retry_max_times.map(|retries| retries.saturating_add(1)),
-            retry_delays_ms: config.group_retry_policy.and_then(RetryPolicy::delays_ms),
-            ..GroupChange::default()
-        };
-        call.session.put_group(&GroupName::new(&config.group_name)?, change).await?;
+        let (name, change) = config.into_change();
+        call.session.put_group(&GroupName::new(&name)?, change).await?;
     }
     Ok(Command::success())
 }

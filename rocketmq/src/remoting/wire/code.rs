@@ -28,7 +28,13 @@ pub(crate) mod request {
     pub(crate) const CONSUMERS_CHANGED: i32 = 40;
     pub(crate) const LOCK_QUEUES: i32 = 41;
     pub(crate) const UNLOCK_QUEUES: i32 = 42;
+    /// To a RocketMQ broker.
+    pub(crate) const ALL_OFFSETS: i32 = 43;
+    /// To a RocketMQ broker.
+    pub(crate) const DELAY_OFFSETS: i32 = 45;
     pub(crate) const CHECK_FILTER: i32 = 46;
+    /// To a RocketMQ broker.
+    pub(crate) const TIMER_COUNTS: i32 = 61;
     pub(crate) const PUT_SETTING: i32 = 100;
     pub(crate) const GET_SETTING: i32 = 101;
     pub(crate) const DELETE_SETTING: i32 = 102;
@@ -75,6 +81,8 @@ pub(crate) mod request {
     pub(crate) const RECALL: i32 = 370;
     pub(crate) const QUERY_ASSIGNMENT: i32 = 400;
     pub(crate) const SET_CONSUME_MODE: i32 = 401;
+    /// To a RocketMQ broker.
+    pub(crate) const CONSUME_MODES: i32 = 402;
     pub(crate) const CREATE_USER: i32 = 3001;
     pub(crate) const UPDATE_USER: i32 = 3002;
     pub(crate) const DELETE_USER: i32 = 3003;

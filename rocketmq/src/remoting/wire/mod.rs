@@ -5,6 +5,7 @@ mod command;
 mod frame;
 #[cfg(test)]
 mod fuzz;
+pub(super) mod group_config;
 mod header;
 pub(super) mod json;
 pub(super) mod properties;

@@ -1,6 +1,6 @@
 //! Messages in the body of a command: the records that consumers read, and the items of a batch.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 use bytes::{Buf, BufMut, Bytes};
 use holdfast_broker::{Locator, Message, Offset, Stored, TopicName, limits};
@@ -109,6 +109,74 @@ pub(crate) fn offset_id(host: SocketAddrV4, locator: Locator) -> String {
     format!("{:08X}{:08X}{:016X}", host.ip().to_bits(), host.port(), locator.to_i64())
 }
 
+/// A record as a RocketMQ broker sent it.
+#[derive(Debug)]
+pub(crate) struct Raw {
+    pub(crate) offset: u64,
+    pub(crate) system_flags: i32,
+    pub(crate) born_ms: u64,
+    pub(crate) born_host: SocketAddr,
+    pub(crate) stored_ms: u64,
+    pub(crate) redeliveries: u32,
+    /// What Java calls a message that has no id of its own.
+    pub(crate) offset_id: String,
+    pub(crate) is_intact: bool,
+    pub(crate) item: Item,
+}
+
+impl Raw {
+    pub(crate) fn is_committed(&self) -> bool {
+        self.system_flags.cast_unsigned() & 0xC == COMMITTED
+    }
+}
+
+/// Reads the body of a pull's reply.
+pub(crate) fn read_all(records: &Bytes) -> Result<Vec<Raw>, Malformed> {
+    let (mut input, mut all) = (&records[..], Vec::new());
+    while !input.is_empty() {
+        let bytes = (input.try_get_u32()? as usize).saturating_sub(4);
+        all.push(read(records, take(&mut input, bytes)?)?);
+    }
+    Ok(all)
+}
+
+fn read(records: &Bytes, mut input: &[u8]) -> Result<Raw, Malformed> {
+    const BORN_ON_IPV6: i32 = 0x10;
+    const STORED_ON_IPV6: i32 = 0x20;
+    let (magic, checksum, _queue) =
+        (input.try_get_u32()?, input.try_get_u32()?, input.try_get_u32()?);
+    let (flag, offset, position) =
+        (input.try_get_i32()?, input.try_get_u64()?, input.try_get_u64()?);
+    let (system_flags, born_ms) = (input.try_get_i32()?, input.try_get_u64()?);
+    let born_on: IpAddr = match system_flags & BORN_ON_IPV6 {
+        0 => Ipv4Addr::from_bits(input.try_get_u32()?).into(),
+        _ => Ipv6Addr::from_bits(input.try_get_u128()?).into(),
+    };
+    let born_host = SocketAddr::new(born_on, input.try_get_u32()?.try_into().unwrap_or(0));
+    let stored_ms = input.try_get_u64()?;
+    let store_host = take(&mut input, if system_flags & STORED_ON_IPV6 == 0 { 8 } else { 20 })?;
+    let (redeliveries, _half) =
+        (input.try_get_i32()?.try_into().unwrap_or(0), input.try_get_u64()?);
+    let body = records.slice_ref(take_sized(&mut input)?);
+    // The second version of the format has room for a longer topic.
+    let topic_bytes =
+        if magic == MAGIC { input.try_get_u8()?.into() } else { input.try_get_u16()?.into() };
+    take(&mut input, topic_bytes)?;
+    let properties_bytes = input.try_get_u16()?.into();
+    let properties = records.slice_ref(take(&mut input, properties_bytes)?);
+    Ok(Raw {
+        offset,
+        system_flags,
+        born_ms,
+        born_host,
+        stored_ms,
+        redeliveries,
+        offset_id: format!("{}{position:016X}", hex::encode_upper(store_host)),
+        is_intact: checksum == 0 || checksum == crc32fast::hash(&body) & 0x7FFF_FFFF,
+        item: Item { flag, body, properties },
+    })
+}
+
 /// One message of a send.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Item {
@@ -167,6 +235,10 @@ mod tests {
         let want = "000000b1 daa320a7 58932aac 00000001 fffffffe 0000000000000002 0000000000004000 \
             00000000 0000000000000005 0000000000000000 0000000000000006 0a00000100002694 00000003 \
             0000000000000000 000000026869 0154 0053";
+        let [read] = &read_all(&out.clone().into()).unwrap()[..] else { panic!("not one record") };
+        assert_eq!((read.offset, read.stored_ms, read.item.flag, read.redeliveries), (2, 6, -2, 3));
+        assert!(read.is_intact && read.offset_id == offset_id(HOST, stored.locator));
+        (1..out.len()).for_each(|end| assert!(read_all(&out[..end].to_vec().into()).is_err()));
         let (fixed, properties) = out.split_at(94);
         assert_eq!(hex::encode(fixed), want.replace(' ', ""));
         assert_eq!(

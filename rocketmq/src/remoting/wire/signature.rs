@@ -1,7 +1,9 @@
 //! A request's signature: an HMAC-SHA1 of its other fields' values, in the order of their names, and its body.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hmac::{Hmac, KeyInit, Mac};
 use holdfast_broker::Credentials;
+use sha1::Sha1;
 
 use super::{Command, Language};
 
@@ -16,16 +18,27 @@ pub(crate) fn credentials(request: &Command) -> Credentials {
     let (Some(access_key), Some(signature)) = (access_key, fields.get(SIGNATURE)) else {
         return Credentials::Anonymous;
     };
-    let mut signed: Vec<_> = fields.0.iter().filter(|(name, _)| is_signed(name, request)).collect();
+    Credentials::Signature {
+        access_key: access_key.to_owned(),
+        signed: vec![signed_values(request).into(), request.body.clone()],
+        signature: BASE64_STANDARD.decode(signature).unwrap_or_default(),
+    }
+}
+
+pub(crate) fn sign(request: Command, access_key: &str, secret: &str) -> Command {
+    let request = request.with("AccessKey", access_key);
+    let mac = Hmac::<Sha1>::new_from_slice(secret.as_bytes()).expect("a key may have any length");
+    let mac = mac.chain_update(signed_values(&request)).chain_update(&request.body).finalize();
+    request.with(SIGNATURE, BASE64_STANDARD.encode(mac.into_bytes()))
+}
+
+fn signed_values(request: &Command) -> String {
+    let mut signed: Vec<_> =
+        request.fields.0.iter().filter(|(name, _)| is_signed(name, request)).collect();
     // In a binary header Java 5 writes some fields twice. Only the first is ever read.
     signed.sort_by_key(|(name, _)| name);
     signed.dedup_by_key(|(name, _)| name);
-    let values: String = signed.into_iter().map(|(_, value)| value.as_str()).collect();
-    Credentials::Signature {
-        access_key: access_key.to_owned(),
-        signed: vec![values.into(), request.body.clone()],
-        signature: BASE64_STANDARD.decode(signature).unwrap_or_default(),
-    }
+    signed.into_iter().map(|(_, value)| value.as_str()).collect()
 }
 
 fn is_signed(field: &str, request: &Command) -> bool {

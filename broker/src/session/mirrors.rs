@@ -1,0 +1,127 @@
+//! How far each mirror has come.
+
+use std::collections::BTreeMap;
+
+use holdfast_model::{GroupName, Need, Result, TopicName, text_hash};
+use holdfast_queue::{
+    mirroring::{LaneRow, MirrorRow, SourceRow},
+    tables::{Held, Lanes},
+    view::View,
+};
+use holdfast_storage::{Read, Store};
+
+use super::{Page, Session};
+
+const KEYS_AT_ONCE: usize = 1 << 16;
+const RECENT_MS: u64 = 30_000;
+
+/// All that is being mirrored, or was.
+#[derive(Clone, Debug, Default)]
+pub struct Mirrors {
+    /// The log time of the last change that this shows.
+    pub as_of_ms: u64,
+    /// The cluster's time.
+    pub now_ms: u64,
+    /// By name. An import is among them until it has ended.
+    pub sources: BTreeMap<String, Mirror>,
+}
+
+/// What has come from one source.
+#[derive(Clone, Debug, Default)]
+pub struct Mirror {
+    /// Only for an administrator of everything.
+    pub report: SourceRow,
+    /// How many its report has.
+    pub problems: usize,
+    /// By name.
+    pub topics: Vec<(TopicName, MirrorRow)>,
+    /// Each with when it was first used here.
+    pub groups: Vec<(GroupName, Option<u64>)>,
+}
+
+impl Mirror {
+    /// How old the oldest change may be that a promotion by force would lose. `None` once all is promoted.
+    pub fn lag_ms(&self, now_ms: u64) -> Option<u64> {
+        let following =
+            self.topics.iter().filter(|(_, it)| it.promoted_ms.is_none() && !it.is_import);
+        following
+            .map(|(_, it)| now_ms.saturating_sub(it.complete_ms.unwrap_or(it.started_ms)))
+            .max()
+    }
+
+    /// Whether a recent report shows that nothing needs the source any more.
+    pub fn is_finished(&self, now_ms: u64) -> bool {
+        let is_done = |it: &MirrorRow| it.promoted_ms.is_some() && it.remaining == 0;
+        self.report.reported_ms + RECENT_MS > now_ms
+            && self.report.needs.is_empty()
+            && self.problems == 0
+            && self.topics.iter().all(|(_, it)| is_done(it))
+    }
+}
+
+impl Session {
+    /// As far as the caller has rights to their topics and groups.
+    pub async fn mirrors(&self) -> Result<Mirrors> {
+        self.current(|view| self.permit(view, Need::ANY).map(|()| self.mirrors_in(view))).await
+    }
+
+    /// The same as this node knows it, also without a leader.
+    pub fn local_mirrors(&self) -> Mirrors {
+        self.mirrors_in(&self.shard.view())
+    }
+
+    fn mirrors_in(&self, view: &View) -> Mirrors {
+        let may = |need| self.has_right(view, need).is_ok();
+        let (mut sources, sees_all) = (BTreeMap::<String, Mirror>::new(), may(Need::ADMINISTER));
+        for (name, topic) in view.topics.iter().filter(|(_, topic)| topic.copied_ms > 0) {
+            let shown = view
+                .mirrors_of(topic.id)
+                .filter(|(_, it)| !it.is_import || it.promoted_ms.is_none());
+            for (source, row) in
+                shown.filter(|_| may(Need::ANY.on(name)) || may(Need::MONITOR.on(name)))
+            {
+                sources.entry(source.clone()).or_default().topics.push((name.clone(), row.clone()));
+            }
+        }
+        for (group, row) in view.mirrored_groups.iter().filter(|(it, _)| may(Need::ANY.within(it)))
+        {
+            if sees_all || sources.contains_key(&row.source) {
+                sources
+                    .entry(row.source.clone())
+                    .or_default()
+                    .groups
+                    .push((group.clone(), row.arrived_ms));
+            }
+        }
+        for (source, mirror) in &mut sources {
+            let report = view.sources.get(source);
+            mirror.problems = report.map_or(0, |it| it.problems.len());
+            mirror.report = report.filter(|_| sees_all).cloned().unwrap_or_default();
+        }
+        Mirrors { as_of_ms: view.log_time_ms, now_ms: self.shard.now_ms(view), sources }
+    }
+
+    /// Those of a source in a topic, by number. None if the topic is no copy of it.
+    pub async fn lanes(&self, source: &str, topic: &TopicName) -> Result<Vec<LaneRow>> {
+        let prefix = (self.administered(topic).await?.id, text_hash(source));
+        let rows =
+            self.shard.on_disk(move |store| store.read().scan_prefix::<Lanes>(&prefix, usize::MAX));
+        Ok(rows.await?.into_iter().map(|(_, lane)| lane).collect())
+    }
+
+    /// The keys of a source's delayed and half messages that a topic holds, in order.
+    pub async fn held_keys(
+        &self,
+        source: &str,
+        topic: &TopicName,
+        from: u64,
+    ) -> Result<Page<u64, u64>> {
+        let (id, source) = (self.administered(topic).await?.id, text_hash(source));
+        let keys = (id, source, from)..=(id, source, u64::MAX);
+        let read = move |store: &Store| store.read().scan::<Held>(keys, KEYS_AT_ONCE + 1);
+        let mut items: Vec<_> =
+            self.shard.on_disk(read).await?.into_iter().map(|(key, _)| key.2).collect();
+        let next = items.split_off(items.len().min(KEYS_AT_ONCE)).pop();
+        Ok(Page { items, next })
+    }
+}

@@ -1,0 +1,11 @@
+//! Reads a running RocketMQ 4.9 or 5, for a mirror.
+
+mod link;
+mod messages;
+mod questions;
+
+pub use self::{
+    link::Remote,
+    messages::{Pulled, Record},
+    questions::{Broker, GroupOffsets, QueueBounds, TopicConfig, Undelivered},
+};
