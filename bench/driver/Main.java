@@ -57,6 +57,7 @@ final class Main {
       case "nats", "nats-fsync" -> new Nats(options);
       case "rabbitmq" -> new RabbitMq(options);
       case "rocketmq" -> new RocketMq(options, 2);
+      case "rocketmq-alone" -> new RocketMq(options, 0);
       case "rocketmq-proxy" -> new SimpleConsumers(options);
       default -> throw new IllegalArgumentException("no such system: " + system);
     };

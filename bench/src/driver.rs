@@ -14,7 +14,7 @@ use tokio::{
     net::unix::pipe::Receiver,
 };
 
-use crate::{results::Figures, system::System};
+use crate::results::Figures;
 
 pub(crate) struct Driver {
     process: Process,
@@ -30,9 +30,10 @@ impl Driver {
         Self::spawn(command, None)
     }
 
-    pub(crate) fn java(mut command: Command, system: System) -> Result<Self> {
+    /// `system` is one of the names in `Main.java`.
+    pub(crate) fn java(mut command: Command, system: &str) -> Result<Self> {
         let (input, commands) = io::pipe()?;
-        command.args(["Main", &system.to_string()]).stdin(input);
+        command.args(["Main", system]).stdin(input);
         Self::spawn(command, Some(commands))
     }
 

@@ -9,6 +9,7 @@ mod driver;
 mod flood;
 mod limits;
 mod memory;
+mod mirror;
 mod nodes;
 mod peers;
 mod plan;
@@ -40,7 +41,7 @@ use crate::{
     results::Results,
     session::Session,
     stock_cases::{Mishap, Stock},
-    system::System,
+    system::{Peer, System},
     workload::Workload,
 };
 
@@ -68,7 +69,8 @@ async fn main() -> Result<ExitCode> {
 
     if let Some(system) = plan.inside {
         // A peer would take the second link's address for its own.
-        let links = if system.is_holdfast() { SET_UP_LINKS } else { "ip link set lo up" };
+        let links =
+            if system == System::HoldfastClassic { SET_UP_LINKS } else { "ip link set lo up" };
         run(Command::new("sh").args(["-c", links]))?;
         runs::all(Session::new(system, &plan)?, &results).await?;
         return Ok(ExitCode::SUCCESS);
@@ -89,11 +91,23 @@ async fn measure(system: System, plan: &Plan, results: &Results) -> Result<()> {
     if !plan.workloads.iter().any(|workload| workload.applies_to(system)) {
         return Ok(());
     }
-    let Some(peer) = system.client() else {
-        return runs::all(Session::new(system, plan)?, results).await;
-    };
+    if let Some(peer) = system.client() {
+        return measure_inside(system, peer, plan);
+    }
+    runs::all(Session::new(system, plan)?, results).await?;
+    if plan.workloads.contains(&Workload::Mirror)
+        && Workload::Mirror.applies_to(system)
+        && let Err(error) = measure_inside(system, Peer::Rocketmq, plan)
+    {
+        results.append(system, Some(Workload::Mirror), Err(error))?;
+    }
+    Ok(())
+}
+
+fn measure_inside(system: System, peer: Peer, plan: &Plan) -> Result<()> {
     peers::install(peer).context("cannot be installed")?;
-    if plan.workloads.contains(&Workload::StockClients) && system.is_holdfast() {
+    if plan.workloads.contains(&Workload::StockClients) && Workload::StockClients.applies_to(system)
+    {
         plan.clients.iter().try_for_each(|stock| stock.install())?;
     }
     // In a network of their own, peers keep their usual ports and cannot reach outward. When the process

@@ -14,7 +14,11 @@ use crate::{
 /// A run that fails costs the rest of its workload. A cluster that does not start costs them all.
 pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<()> {
     let (plan, system) = (session.plan, session.system);
-    for &workload in plan.workloads.iter().filter(|workload| workload.applies_to(system)) {
+    // Of the workloads that need no peer's client, only `mirror` runs inside the namespaces.
+    let runs_here = |workload: Workload| {
+        system.client().is_some() || plan.inside.is_some() == (workload == Workload::Mirror)
+    };
+    for &workload in plan.workloads.iter().filter(|it| it.applies_to(system) && runs_here(**it)) {
         let (runs, limit) = match workload.kind() {
             Kind::Load(_) => (plan.runs, plan.duration * 4),
             Kind::Sustained(_) => (plan.sustained_runs, plan.sustained * 4),
@@ -26,6 +30,7 @@ pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<(
             Kind::Scenario(Scenario::StockClients) => {
                 (plan.runs, stock::RUN * u32::try_from(plan.clients.len() * plan.mishaps.len())?)
             }
+            Kind::Scenario(Scenario::Mirror) => (plan.runs, COUNTED_RUN + plan.duration * 40),
             Kind::Scenario(Scenario::Soak) => (1, plan.soak),
             Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
         };

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    flood, memory,
+    flood, memory, mirror,
     results::{Figures, figures},
     session::Session,
     stock,
@@ -33,6 +33,7 @@ pub(crate) async fn run(scenario: Scenario, session: &mut Session<'_>) -> Result
         Scenario::Memory => memory_loads(session).await,
         Scenario::Flood => flood::run(session).await,
         Scenario::StockClients => stock::run(session).await,
+        Scenario::Mirror => mirror::run(session).await,
     }
 }
 

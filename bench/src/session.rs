@@ -118,7 +118,9 @@ impl<'a> Session<'a> {
         }
         let mut driver = match (self.java_driver.take(), self.system.client()) {
             (Some(driver), _) => driver,
-            (None, Some(client)) => Driver::java(peers::driver(client, &self.dir), self.system)?,
+            (None, Some(client)) => {
+                Driver::java(peers::driver(client, &self.dir), &self.system.to_string())?
+            }
             (None, None) => Driver::holdfast(&line)?,
         };
         driver.tell(&line)?;

@@ -66,6 +66,8 @@ pub(crate) enum Workload {
     Flood,
     /// RocketMQ's own clients through a kill, a freeze and a restart
     StockClients,
+    /// A mirror copies and follows RocketMQ, and then another Holdfast. It always runs last
+    Mirror,
 }
 
 pub(crate) enum Kind {
@@ -96,6 +98,7 @@ pub(crate) enum Scenario {
     Memory,
     Flood,
     StockClients,
+    Mirror,
 }
 
 #[derive(Clone, Copy)]
@@ -136,6 +139,7 @@ impl Workload {
             Self::Memory => Kind::Scenario(Scenario::Memory),
             Self::Flood => Kind::Scenario(Scenario::Flood),
             Self::StockClients => Kind::Scenario(Scenario::StockClients),
+            Self::Mirror => Kind::Scenario(Scenario::Mirror),
         }
     }
 

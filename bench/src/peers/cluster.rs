@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -45,12 +46,24 @@ impl PeerCluster {
     pub(crate) async fn start(peer: Peer, system: System, dir: &Path) -> Result<Self> {
         let fsync = system.fsyncs();
         fs::create_dir_all(dir)?;
-        let Layout { helper, nodes, front, entries } = match peer {
+        let layout = match peer {
             Peer::Kafka => kafka::lay_out(dir, fsync).await?,
             Peer::Nats => nats::lay_out(dir, fsync)?,
             Peer::Rabbitmq => rabbitmq::lay_out(dir)?,
             Peer::Rocketmq => rocketmq::lay_out(dir, system == System::RocketmqProxy)?,
         };
+        Self::start_as(layout, dir).await
+    }
+
+    /// A RocketMQ of one broker, in a folder that exists.
+    pub(crate) async fn lone_rocketmq(dir: &Path) -> Result<Self> {
+        Self::start_as(rocketmq::lay_out_alone(dir)?, dir).await
+    }
+
+    async fn start_as(
+        Layout { helper, nodes, front, entries }: Layout,
+        dir: &Path,
+    ) -> Result<Self> {
         let mut helpers = start_all(helper, dir).await?;
         let nodes = start_all(nodes, dir).await?;
         helpers.extend(start_all(front, dir).await?);
@@ -59,6 +72,10 @@ impl PeerCluster {
 
     pub(crate) fn servers(&self) -> String {
         self.entries.iter().copied().map(loopback).collect::<Vec<_>>().join(",")
+    }
+
+    pub(crate) fn first_node(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.nodes[0].server.port).into()
     }
 
     pub(crate) fn pids(&self) -> Vec<u32> {

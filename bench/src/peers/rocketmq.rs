@@ -45,6 +45,14 @@ maxTransferCountOnMessageInDisk=1024
 maxTransferBytesOnMessageInDisk=1048576
 ";
 
+/// A mirror's source. It has the default limits on a pull, as a cluster that is moved from would.
+const LONE_BROKER: &str = "brokerName=bench
+brokerIP1=127.0.0.1
+brokerIP2=127.0.0.1
+namesrvAddr=127.0.0.1:9876
+brokerFastFailureEnable=false
+";
+
 const PROXY: &str = r#"{
   "rocketMQClusterName": "DefaultCluster",
   "namesrvAddr": "127.0.0.1:9876",
@@ -83,4 +91,11 @@ pub(super) fn lay_out(dir: &Path, with_proxy: bool) -> Result<Layout> {
     let nodes = nodes.collect::<Result<_>>()?;
     let front = with_proxy.then(|| proxy(dir)).transpose()?;
     Ok(Layout { helper: Some(helper), nodes, front, entries: vec![NAME_SERVER_PORT] })
+}
+
+/// One plain master and a name server.
+pub(super) fn lay_out_alone(dir: &Path) -> Result<Layout> {
+    let helper = server(dir, NAME_SERVER_PORT, "namesrv.NamesrvStartup", "")?;
+    let nodes = vec![server(dir, PORTS[0], "broker.BrokerStartup", LONE_BROKER)?];
+    Ok(Layout { helper: Some(helper), nodes, front: None, entries: vec![NAME_SERVER_PORT] })
 }

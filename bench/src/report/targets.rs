@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
 use crate::{
     memory::{self, Load},
+    mirror::{FOLLOWED_PER_SECOND, Origin},
     stock_cases::{self, Mishap, Stock},
     system::System::{self, *},
     workload::Workload::{self, *},
@@ -167,6 +168,24 @@ impl Judge<'_> {
         }
     }
 
+    fn mirror(&mut self, origin: Origin) {
+        let table = self.table;
+        let own = |name| table.median(Holdfast, Mirror, &origin.figure(name));
+        let what = |what| format!("Mirror from {}: {what}", origin.label());
+        let slower = own("read_per_second").zip(own("written_per_second"));
+        let slower = slower.map(|(read, written)| read.min(written));
+        let copying = what("copying ÷ the slower of reading and writing");
+        self.ratio(&copying, AtLeast(0.7), own("copied_per_second"), slower);
+        // A lag counts only if the source took the load.
+        let (sent, offered) = (own("followed_per_second"), Some(FOLLOWED_PER_SECOND.into()));
+        self.ratio(&what("rate followed ÷ 5,000/s"), AtLeast(0.98), sent, offered);
+        self.row(&what("lag p99, ms"), AtMost(1000.0), own("lag_p99_ms"));
+        let worst = table.values(Holdfast, Mirror, &origin.figure("lag_max_ms")).pop();
+        self.row(&what("longest lag in the worst run, ms"), AtMost(1000.0), worst);
+        let memory = what("peak memory with ten times the backlog ÷ before");
+        self.ratio(&memory, AtMost(1.1), own("peak_mib_with_all"), own("peak_mib_with_a_tenth"));
+    }
+
     fn alone(&mut self) {
         for (what, bound, workload, name) in [
             ("Soak: elections", AtMost(0.0), Soak, "elections"),
@@ -205,6 +224,7 @@ pub(super) fn judge(table: Table) -> String {
     judge.failover();
     judge.alone();
     judge.memory();
+    Origin::ALL.into_iter().for_each(|origin| judge.mirror(origin));
     judge.rows
 }
 
