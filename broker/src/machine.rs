@@ -28,8 +28,8 @@ pub(crate) struct Machine {
     store: Arc<Store>,
     state: StateMachine,
     audience: Audience,
-    /// The time of the last entry that is applied and not yet published.
-    time_ms: Option<u64>,
+    /// The index and time of the last entry that is applied and not yet published.
+    last_entry: Option<(u64, u64)>,
 }
 
 /// All that hears of what is applied.
@@ -61,7 +61,7 @@ impl LogClock {
 
 impl Machine {
     pub(crate) fn new(store: Arc<Store>, audience: Audience) -> Self {
-        Self { store, state: StateMachine::default(), audience, time_ms: None }
+        Self { store, state: StateMachine::default(), audience, last_entry: None }
     }
 }
 
@@ -70,7 +70,7 @@ impl holdfast_raft::Machine for Machine {
 
     fn apply(&mut self, txn: &mut Txn<'_>, committed: Committed) -> Result<Replies> {
         let Committed { index, time_ms, previous_time_ms, payload } = committed;
-        self.time_ms = Some(time_ms);
+        self.last_entry = Some((index, time_ms));
         self.audience.holds.set_applying(true);
         let effects = self.state.apply(txn, Stamp { index, time_ms, previous_time_ms }, payload)?;
         self.audience.metrics.dead_letters.inc_by(effects.dead_letters);
@@ -80,8 +80,8 @@ impl holdfast_raft::Machine for Machine {
 
     fn publish(&mut self, changes: Changes) -> Result<()> {
         let mut view = self.audience.view.write();
-        if let Some(time_ms) = self.time_ms.take() {
-            view.log_time_ms = time_ms;
+        if let Some((index, time_ms)) = self.last_entry.take() {
+            (view.log_index, view.log_time_ms) = (index, time_ms);
             *self.audience.log_clock.0.lock() = Some((time_ms, Instant::now()));
         }
         let news = view.update(&changes)?;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// Less than this is the stopwatch's own error.
-const SHORTEST_PAUSE_MS: u64 = 2000;
+const SHORTEST_PAUSE_MS: u64 = 1000;
 const MAX_PAUSES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_stopwatch_that_is_a_little_off_makes_no_pause() {
-        for ran_ms in [9 * S, 10 * S, 99 * S] {
+        for ran_ms in [9 * S + 1, 10 * S, 99 * S] {
             assert_eq!(RunClock::unbroken(S).advanced(ran_ms, 11 * S), RunClock::unbroken(11 * S));
         }
     }

@@ -41,9 +41,18 @@ struct Stopwatch {
     report_ms: u64,
     ran: Duration,
     last_look: Option<(Instant, u64)>,
+    last_index: u64,
 }
 
 impl Stopwatch {
+    /// A follower knows log time only from entries, and goes by its own clock between them. That clock runs on while
+    /// log time stands still, so a new entry takes back what was counted beyond its stamp.
+    fn see_entry(&mut self, index: u64, stamp_ms: u64) {
+        if std::mem::replace(&mut self.last_index, index) != index {
+            self.ran = self.ran.min(Duration::from_millis(stamp_ms.saturating_sub(self.report_ms)));
+        }
+    }
+
     /// `now` is by the monotonic clock and in log time, and a lap counts only as far as both have moved. While
     /// clocks are behind log time stands still, and new messages would pass for old ones once it caught up.
     fn read(&mut self, report_ms: u64, now: (Instant, u64), longest_lap: Duration) -> u64 {
@@ -128,11 +137,9 @@ impl Shard {
             false => Duration::ZERO,
         };
         let now_ms = self.replica.cluster_time_ms().max(view.log_time_ms);
-        self.ageing.stopwatch.lock().read(
-            view.clock.as_of_ms,
-            (Instant::now(), now_ms),
-            longest_lap,
-        )
+        let mut stopwatch = self.ageing.stopwatch.lock();
+        stopwatch.see_entry(view.log_index, view.log_time_ms);
+        stopwatch.read(view.clock.as_of_ms, (Instant::now(), now_ms), longest_lap)
     }
 
     /// As with a full disk, the cluster goes by its majority.
@@ -171,6 +178,24 @@ mod tests {
             let now = (start + Duration::from_secs(second), log_second * 1000);
             let longest_lap = Duration::from_secs(2) * is_serving.into();
             assert_eq!(stopwatch.read(report_ms, now, longest_lap), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_follower_does_not_count_the_time_for_which_stamps_stood_still() {
+        let (start, mut stopwatch) = (Instant::now(), Stopwatch::default());
+        for (case, second, index, stamp_second, want) in [
+            ("the first look", 10, 1, 10, 0),
+            ("idle", 11, 1, 10, 1000),
+            ("still idle", 12, 1, 10, 2000),
+            ("an entry in time", 13, 2, 13, 3000),
+            ("most clocks are behind", 14, 3, 13, 4000),
+            ("and stay so", 15, 4, 13, 4000),
+            ("for long", 16, 5, 13, 4000),
+        ] {
+            stopwatch.see_entry(index, stamp_second * 1000);
+            let now = (start + Duration::from_secs(second), second * 1000);
+            assert_eq!(stopwatch.read(10_000, now, Duration::from_secs(2)), want, "{case}");
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::history::{Call, History, MILLISECOND, Op, Reply};
 
 /// That of the ageing topic.
 pub(crate) const RETENTION_MS: u64 = 5000;
-/// A clock that was set back stamps messages with an earlier time, and its return counts as a pause only from this size.
+/// A clock that was set back stamps messages with an earlier time, and a stopwatch cannot tell a return this small from its own error.
 const LEEWAY_MS: u64 = 2000;
 
 pub(super) fn check(history: &History) -> Vec<Anomaly> {

@@ -40,6 +40,8 @@ use crate::{
 pub struct View {
     /// The time of the last entry applied since the node started; 0 before the first.
     pub log_time_ms: u64,
+    /// The index of that entry.
+    pub log_index: u64,
     pub totals: TotalsRow,
     pub topics: BTreeMap<TopicName, TopicRow>,
     queues: BTreeMap<(TopicId, QueueId), QueueRow>,
