@@ -12,6 +12,8 @@ use crate::selection::Selection;
 
 /// For how long what seldom changes is taken as it was.
 const CATALOG_LIFE: Duration = Duration::from_secs(3);
+/// A broker writes the retry of a popped message a few seconds after its timer has run out.
+const REVIVAL_TIME: Duration = Duration::from_secs(10);
 const QUESTIONS_AT_ONCE: usize = 8;
 
 /// Without RocketMQ's own topics and groups.
@@ -26,6 +28,18 @@ pub(super) struct Catalog {
     pub(super) consumers: BTreeMap<String, (Vec<String>, bool)>,
     pub(super) producers: Vec<String>,
     pub(super) undelivered: Undelivered,
+    /// When a popped message was last seen to have a timer.
+    pop_seen_at: Option<Instant>,
+}
+
+impl Catalog {
+    pub(super) fn may_retry_pops(&self) -> bool {
+        self.pop_seen_at.is_some_and(|at| self.read_at < at + REVIVAL_TIME)
+    }
+
+    pub(super) fn is_on(&self, setting: &str) -> bool {
+        self.settings.get(setting).is_some_and(|it| it == "true")
+    }
 }
 
 pub(super) struct Reading {
@@ -50,11 +64,13 @@ pub(super) async fn read(
     selection: &Selection,
 ) -> Result<Reading> {
     let offsets = remote.offsets(address).await?;
-    let catalog = match known.filter(|it| it.read_at.elapsed() < CATALOG_LIFE) {
-        Some(known) => known,
-        None => {
+    let catalog = match known {
+        Some(known) if known.read_at.elapsed() < CATALOG_LIFE => known,
+        stale => {
             // Before the topics, so that a message which has stopped waiting is seen in its queue.
             let undelivered = remote.undelivered(address, &offsets).await?;
+            let has_pops = undelivered.timers.keys().any(|it| names::is_pop_log(it));
+            let pop_seen_at = has_pops.then(Instant::now).or(stale.and_then(|it| it.pop_seen_at));
             let (mut topics, mut groups) =
                 (remote.topics(address).await?, remote.groups(address).await?);
             topics.retain(|topic, _| !names::is_system_topic(topic, name, cluster));
@@ -68,6 +84,7 @@ pub(super) async fn read(
                 .await?,
                 producers: remote.producers(address).await?,
                 undelivered,
+                pop_seen_at,
                 topics,
                 groups,
                 read_at: Instant::now(),

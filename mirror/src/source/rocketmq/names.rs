@@ -31,6 +31,11 @@ pub(super) fn is_system_topic(topic: &str, broker: &str, cluster: &str) -> bool 
         || of_system_group
 }
 
+/// Where a broker notes what was popped, with a timer for when it is to be retried.
+pub(super) fn is_pop_log(topic: &str) -> bool {
+    topic.starts_with("rmq_sys_REVIVE_LOG")
+}
+
 pub(super) fn is_system_group(group: &str) -> bool {
     OWN_GROUPS.contains(&group)
         || ["CID_RMQ_SYS_", "CID_ONSAPI_"].iter().any(|it| group.starts_with(it))

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdfast_model::limits;
 use jiff::Timestamp;
 
-use super::{broker::Catalog, translate::Readings};
+use super::{broker::Catalog, names, translate::Readings};
 
 /// Every Java client has one, to hand messages back with.
 const INNER_PRODUCER: &str = "CLIENT_INNER_PRODUCER";
-const POPPED_PREFIX: &str = "rmq_sys_REVIVE_LOG";
 
 fn levels_ms(catalog: &Catalog) -> Vec<u64> {
     let levels =
@@ -42,10 +41,12 @@ pub(super) fn needs(readings: &Readings) -> Vec<String> {
     for (topic, count) in catalogs().flat_map(|it| &it.undelivered.timers) {
         *timers.entry(topic).or_default() += count;
     }
-    needs.extend(timers.into_iter().map(|(topic, count)| match topic.starts_with(POPPED_PREFIX) {
-        true => "popped messages may yet be retried".into(),
-        false => format!("{count} messages of topic {topic} wait for their timers"),
-    }));
+    for (topic, count) in timers.into_iter().filter(|(topic, _)| !names::is_pop_log(topic)) {
+        needs.push(format!("{count} messages of topic {topic} wait for their timers"));
+    }
+    if catalogs().any(Catalog::may_retry_pops) {
+        needs.push("popped messages may yet be retried".into());
+    }
     let halves: u64 = catalogs().map(|it| it.undelivered.halves).sum();
     if halves > 0 {
         needs.push(format!(
@@ -72,9 +73,14 @@ pub(super) fn notes(readings: &Readings) -> Vec<String> {
         "offset message ids and recall handles name places in RocketMQ".to_owned(),
     ]);
     for catalog in readings.values().map(|it| &it.catalog) {
-        let is_on = |name: &str| catalog.settings.get(name).is_some_and(|it| it == "true");
+        let is_on = |setting: &str| catalog.is_on(setting);
         if ["aclEnable", "authenticationEnabled"].into_iter().any(is_on) {
             notes.insert("users and ACLs: create them with `holdfast user create`".into());
+        }
+        if is_on("popConsumerKVServiceEnable") {
+            notes.insert(
+                "word of popped messages that wait for a retry: keep RocketMQ until their longest delay has passed".into(),
+            );
         }
         if is_on("enableLmq") {
             notes.insert("light message queues".into());

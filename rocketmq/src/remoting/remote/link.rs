@@ -58,10 +58,9 @@ impl Remote {
         if answer.code == reply::SUCCESS || expected.contains(&answer.code) {
             return Ok(answer);
         }
-        // The rest is a Java stack.
-        let remark = abridged(answer.remark.lines().next().unwrap_or_default(), REMARK_BYTES);
+        let remark = abridged(without_java(&answer.remark), REMARK_BYTES);
         // RocketMQ 4 has no code of its own for that.
-        if answer.code == reply::NO_PERMISSION || remark.contains("AclException") {
+        if answer.code == reply::NO_PERMISSION || answer.remark.contains("AclException") {
             return Err(Code::Forbidden.because(format_args!(
                 "{address} refuses the access key, the secret or the right: {remark}"
             )));
@@ -94,6 +93,13 @@ impl Remote {
             }
         }
     }
+}
+
+/// A remark may have an exception's class before its message, and the stack after it.
+fn without_java(remark: &str) -> &str {
+    let line = remark.lines().next().unwrap_or_default();
+    let message = line.split_once("Exception: ").map_or(line, |(_, message)| message);
+    message.split_once(", org.apache.").map_or(message, |(message, _)| message)
 }
 
 async fn round_trip(stream: &mut TcpStream, frame: &[u8]) -> Result<Command, Malformed> {
