@@ -26,3 +26,9 @@ pub fn program(line: &str, servers: &[String], home: &Path) -> Command {
 pub fn driver(client: &str, servers: &[String]) -> Result<Driver> {
     Driver::start(|home| program(&format!("{client} Driver"), servers, home))
 }
+
+/// The application of `java5/Moving.java`, whose commands each name their cluster.
+pub fn moving_application(servers: &[String]) -> Result<Driver> {
+    let line = "java5 -Drocketmq.client.rebalance.waitInterval=1000 Moving";
+    Driver::start(|home| program(line, servers, home))
+}

@@ -1,4 +1,4 @@
-//! RocketMQ's own clients, each behind a driver program in `tests/stock`.
+//! RocketMQ itself, and its own clients, each behind a driver program in `tests/stock`.
 
 #![expect(missing_docs, reason = "the names are those of `tests/stock/grpc/README.md`")]
 
@@ -7,6 +7,7 @@ mod client;
 mod driver;
 mod language;
 mod load;
+pub mod rocketmq;
 
 pub use self::{
     client::{Client, Question, Seen},

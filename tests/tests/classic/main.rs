@@ -6,6 +6,8 @@ mod clients;
 mod failover;
 mod losses;
 mod memory;
+mod mirror;
+mod mirror_ledger;
 mod program;
 mod replies;
 mod requests;
