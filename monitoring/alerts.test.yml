@@ -33,6 +33,8 @@ tests:
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 0x30 }
       - { series: 'holdfast_limits_reached{job="holdfast", instance="a", limit="unacked"}', values: 0x30 }
       - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+1x30 }
+      - { series: 'holdfast_mirror_lag_seconds{job="holdfast", instance="a", source="s"}', values: 1x30 }
+      - { series: 'holdfast_mirror_problems{job="holdfast", instance="a", source="s"}', values: 0x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
@@ -69,7 +71,9 @@ tests:
       - { series: 'holdfast_group_topics_held_back{job="holdfast", instance="a", group="g"}', values: 1x30 }
       - { series: 'holdfast_limits_reached{job="holdfast", instance="a", limit="unacked"}', values: 1x30 }
       - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+60x30 }
+      - { series: 'holdfast_mirror_lag_seconds{job="holdfast", instance="a", source="s"}', values: 0+60x30 }
+      - { series: 'holdfast_mirror_problems{job="holdfast", instance="a", source="s"}', values: 1x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 24 }]
+        exp_samples: [{ labels: '{}', value: 26 }]

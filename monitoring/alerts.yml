@@ -123,6 +123,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} has left messages unread for over 72 hours, which keeps them on the disks."
+      - alert: HoldfastMirrorLag
+        expr: min by (job, source) (holdfast_mirror_lag_seconds) > 60
+        labels: { severity: warning }
+        annotations:
+          summary: "The copy of {{ $labels.source }} has not been whole for {{ $value | humanizeDuration }}."
+      - alert: HoldfastMirrorProblems
+        expr: max by (job, source) (holdfast_mirror_problems) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Not all of {{ $labels.source }} is being copied; `holdfast mirror status` tells why."
       - alert: HoldfastLimitReached
         expr: max by (job, limit) (holdfast_limits_reached) > 0
         for: 5m

@@ -59,19 +59,20 @@ pub(crate) fn check_end(lane: &Lane, from: &SourceLane) -> Result<()> {
 impl Copier<'_> {
     /// Fails unless the source still has the message that was copied last, or has deleted it.
     pub(crate) async fn check_history(&self, lane: &Lane, from: &SourceLane) -> Result<()> {
-        check_end(lane, from)?;
-        if lane.mark != 0
-            && lane.next > from.oldest
+        if lane.next > from.oldest
             && let Stretch::Messages(last) =
                 self.source.read(from, lane.next - 1..lane.next).await?
+            && let Some(last) = last.first()
         {
             ensure!(
-                last.first().is_none_or(|last| mark(last) == lane.mark),
+                lane.mark == 0 || mark(last) == lane.mark,
                 "its queue {} has other messages than were copied from it: delete the copy, to start anew",
                 lane.name
             );
+            // It may lie beyond the survey, if another mirror has copied it since.
+            return Ok(());
         }
-        Ok(())
+        check_end(lane, from)
     }
 
     async fn read_batch(&self, from: &SourceLane, start: u64) -> Result<Stretch> {

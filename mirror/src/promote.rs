@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     round::{Mirror, Round},
-    selection::Selection,
+    selection::{Selection, owner},
     survey::{SourceTopic, Survey},
 };
 
@@ -35,7 +35,7 @@ impl Mirror {
         self.check_quiet(topics, &before, &now).await?;
         let (round, last) = self.catch_up(topics).await?;
         self.check_quiet(topics, &before, &last).await?;
-        for topic in topics {
+        for topic in topics.iter().filter(|it| owner(it).is_none()) {
             let copied =
                 self.topics[topic].lanes.iter().filter(|it| it.group.is_none()).map(|it| &it.name);
             ensure!(

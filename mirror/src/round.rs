@@ -116,7 +116,7 @@ impl Mirror {
             let attempt = async {
                 let before = match standing.take() {
                     Some(before) => before,
-                    None => self.standing().await?,
+                    None => self.standing().await.inspect_err(|_| self.topics.clear())?,
                 };
                 anyhow::Ok(self.round(&before).await?.0)
             };
@@ -155,7 +155,12 @@ impl Mirror {
     /// `before` must be from before the call, so that all which is older than it is in the survey.
     pub(crate) async fn round(&mut self, before: &Mirrors) -> Result<(Round, Survey)> {
         let (started, status) = (Instant::now(), self.own(before));
-        let survey = self.source.survey(&self.options.selection).await?;
+        // A source that was out of reach may come back with another history.
+        let survey = self
+            .source
+            .survey(&self.options.selection)
+            .await
+            .inspect_err(|_| self.topics.clear())?;
         let (needs, problems) = (survey.needs.clone(), survey.faults.clone());
         let mut round = Round { needs, problems, surveying: started.elapsed(), ..Round::default() };
         if !survey.left_out.is_empty() {

@@ -53,7 +53,10 @@ impl Selection {
             Some(group) if self.topics.is_empty() => {
                 self.may_want(name) && !is_refused(group.as_str())
             }
-            Some(group) => self.may_want(name) && groups.contains_key(group.as_str()),
+            Some(group) => {
+                self.may_want(name)
+                    && (groups.contains_key(group.as_str()) || self.topics.contains(name))
+            }
             None => is_chosen(name),
         });
         for topic in topics.values_mut() {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     lanes::{Copier, Pair, check_end},
+    selection::owner,
     source::holdfast::fetch_waiters,
     survey::{SourceTopic, Survey},
 };
@@ -19,8 +20,8 @@ use crate::{
 /// What is known of a topic of the copy. After any failure it is asked for anew.
 #[derive(Default)]
 pub(crate) struct Tracked {
-    /// As last given.
-    settings: Option<PutTopicRequest>,
+    /// As last given, with the incarnation.
+    settings: Option<(PutTopicRequest, u64)>,
     pub(crate) lanes: Vec<Lane>,
     /// The keys of its delayed and half messages.
     held: Option<BTreeSet<u64>>,
@@ -68,7 +69,6 @@ impl Tracked {
             Some(Pair { number, from: job.from.lane(&lane.name)?, lane })
         });
         let pairs: Vec<_> = pairs.collect();
-        pairs.iter().try_for_each(|pair| check_end(pair.lane, pair.from))?;
         if pairs.len() > 1 && TopicName::new(job.name)?.holds_dead_letters() {
             copier.merge(job.name, pairs).await?;
         } else {
@@ -79,6 +79,13 @@ impl Tracked {
         }
         if let Some(lane) = self.lanes.iter().find(|lane| !job.survey.reaches(&lane.name)) {
             bail!("the broker of its queue {} does not answer", lane.name);
+        }
+        if let Some(lane) =
+            self.lanes.iter().find(|it| it.group.is_none() && job.from.lane(&it.name).is_none())
+            && !job.is_promoted()
+            && owner(job.name).is_none()
+        {
+            bail!("the source no longer has its queue {}, which may not be whole here", lane.name);
         }
         // A message that has stopped waiting may be in the part of its queue that is yet to come.
         let has_all = self.remaining(job.from) == 0;
@@ -107,16 +114,17 @@ impl Tracked {
             })
             .collect();
         let names: BTreeSet<_> = self.lanes.iter().map(|lane| &lane.name).collect();
-        if self.settings.as_ref() == Some(&settings)
+        let (source, incarnation) = (copier.writer.source.clone(), job.from.incarnation);
+        if self.settings == Some((settings.clone(), incarnation))
             && lanes.iter().all(|lane| names.contains(&lane.name))
         {
-            return Ok(());
+            let mut pairs = self.lanes.iter().filter_map(|it| Some((it, job.from.lane(&it.name)?)));
+            return pairs.try_for_each(|(lane, from)| check_end(lane, from));
         }
         ensure!(
             job.known.is_some() || job.survey.faults.is_empty(),
             "it waits for all brokers to answer, so that its queues get their order"
         );
-        let (source, incarnation) = (copier.writer.source.clone(), job.from.incarnation);
         let request = StartMirrorRequest {
             source,
             settings: Some(settings.clone()),
@@ -130,7 +138,7 @@ impl Tracked {
                 copier.check_history(lane, from).await?;
             }
         }
-        self.settings = Some(settings);
+        self.settings = Some((settings, incarnation));
         Ok(())
     }
 

@@ -74,6 +74,15 @@ pub(crate) struct Cluster {
     pub(crate) mtu: u32,
     /// Small files make a node purge its log soon, so that others need snapshots.
     pub(crate) table_bytes: u64,
+    /// The next machine after the nodes runs a cluster of its own.
+    pub(crate) has_other_site: bool,
+}
+
+/// What the cluster is to a mirror.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Site {
+    Source,
+    Copy,
 }
 
 /// Busy clients, under one storm of faults after another.
@@ -87,6 +96,7 @@ pub(crate) struct Storms {
     pub(crate) tenants: bool,
     pub(crate) push_consumers: bool,
     pub(crate) operator: bool,
+    pub(crate) mirror: Option<Site>,
     /// Multiplies the clients' pace.
     pub(crate) rate: f64,
     pub(crate) faults: Vec<Fault>,
@@ -134,7 +144,7 @@ impl Plan {
             dice.pick(&["0s", "3s"]),
             dice.pick(&["", "", "", "--max-held-pulls 4"]),
         );
-        let cluster = Cluster {
+        let mut cluster = Cluster {
             nodes,
             flags,
             latency: dice.pick(&[100, 500, 4 * MILLISECOND]),
@@ -142,9 +152,11 @@ impl Plan {
             slack: dice.pick(&[4, 10, 10]) * MILLISECOND,
             mtu: dice.pick(&[1500, 9000, 65_000]),
             table_bytes: dice.pick(&[1 << 9, 4 << 10, 64 << 10, 16 << 20]),
+            has_other_site: false,
         };
         let story =
             if is_weeks { Story::Weeks } else { Story::Storms(Storms::roll(&mut dice, nodes)) };
+        cluster.has_other_site = matches!(story, Story::Storms(Storms { mirror: Some(_), .. }));
         Self { cluster, story }
     }
 }
@@ -169,6 +181,7 @@ impl Storms {
             tenants: dice.0.random_bool(0.1),
             push_consumers: dice.0.random_bool(0.1),
             operator: dice.0.random_bool(0.15),
+            mirror: dice.0.random_bool(0.12).then(|| dice.pick(&[Site::Source, Site::Copy])),
         }
     }
 }

@@ -14,10 +14,12 @@ use tokio::time::sleep_until;
 
 use super::{SendRequest, Session, quotas::Pass};
 
+/// Begins the name of a source that is a file.
+const IMPORT_PREFIX: &str = "import-";
 /// Of the needs and of the problems in a report.
 const REMARKS: usize = 100;
-/// Far beyond any real queue's, and far enough below what clients can carry.
-const LAST_OFFSET: u64 = 1 << 62;
+/// Far beyond any real queue's. Below it an offset is exact in JSON, and those of a topic can be added up.
+const LAST_OFFSET: u64 = 1 << 48;
 
 /// A message with all that its cluster knows of it.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,11 @@ fn check_source(source: &str) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// An import is its topic's affair. A mirror is the cluster's, since groups and users come with it.
+fn need_for(is_import: bool, topic: &TopicName) -> Need<'_> {
+    if is_import { Need::ADMINISTER.on(topic) } else { Need::ADMINISTER }
 }
 
 fn mirroring(source: &str, command: Mirroring) -> Result<Command> {
@@ -74,10 +81,12 @@ fn outgoing(Whole { mut message, queue, awaits, .. }: Whole) -> Outgoing {
 impl Session {
     /// Makes a topic a copy of a source's, or brings its settings and lanes up to date. Safe to repeat.
     pub async fn start_mirror(&self, source: &str, start: Start) -> Result<()> {
-        let need =
-            if start.is_import { Need::ADMINISTER.on(&start.topic) } else { Need::ADMINISTER };
-        self.current(|view| self.permit(view, need)).await?;
+        self.current(|view| self.permit(view, need_for(start.is_import, &start.topic))).await?;
         check_source(source)?;
+        if start.is_import != source.starts_with(IMPORT_PREFIX) {
+            let fault = format!("the names of imports, and no others, begin with {IMPORT_PREFIX}");
+            return Err(Code::InvalidName.because(fault));
+        }
         start.change.check(&start.topic)?;
         limits::check_size("the number of lanes", start.lanes.len(), limits::LANES)?;
         for lane in &start.lanes {
@@ -107,7 +116,7 @@ impl Session {
         let has_derived_ids = messages.iter().any(|it| it.message.has_derived_id());
         let request = SendRequest::new(topic.clone(), messages.into_iter().map(outgoing).collect());
         let permit = |view: &View| {
-            self.permit(view, Need::ADMINISTER.on(topic))?;
+            self.permit(view, need_for(source.starts_with(IMPORT_PREFIX), topic))?;
             sent_to.iter().try_for_each(|it| self.permit(view, Need::ADMINISTER.on(it)))?;
             if matches!(to, CopyTo::Leases(..)) {
                 self.permit(view, Need::ADMINISTER)?;
@@ -221,7 +230,13 @@ impl Session {
 
     /// Opens a mirrored topic to senders, whatever has yet to be copied. Safe to repeat.
     pub async fn promote(&self, topic: &TopicName) -> Result<()> {
-        self.administer(Need::ADMINISTER.on(topic), Command::Promote { topic: topic.clone() })
+        let id = self.administered(topic).await?.id;
+        let is_import = self
+            .shard
+            .view()
+            .mirrors_of(id)
+            .all(|(_, it)| it.is_import || it.promoted_ms.is_some());
+        self.administer(need_for(is_import, topic), Command::Promote { topic: topic.clone() })
             .await
             .map(drop)
     }

@@ -40,7 +40,13 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// How old the oldest change may be that a promotion by force would lose. `None` once all is promoted.
+    /// Whether a topic has never been whole, so that there is no bound to what a promotion by force would lose.
+    pub fn is_copying(&self) -> bool {
+        self.topics.iter().any(|(_, it)| it.promoted_ms.is_none() && it.complete_ms.is_none())
+    }
+
+    /// How old the oldest change may be that a promotion by force would lose, or for how long it has been copying.
+    /// `None` once all is promoted.
     pub fn lag_ms(&self, now_ms: u64) -> Option<u64> {
         let following =
             self.topics.iter().filter(|(_, it)| it.promoted_ms.is_none() && !it.is_import);
@@ -51,7 +57,10 @@ impl Mirror {
 
     /// Whether a recent report shows that nothing needs the source any more.
     pub fn is_finished(&self, now_ms: u64) -> bool {
-        let is_done = |it: &MirrorRow| it.promoted_ms.is_some() && it.remaining == 0;
+        // Not every source tells who still sends to it.
+        let is_quiet = |it: &MirrorRow| it.last_late_ms.is_none_or(|ms| ms + RECENT_MS <= now_ms);
+        let is_done =
+            |it: &MirrorRow| it.promoted_ms.is_some() && it.remaining == 0 && is_quiet(it);
         self.report.reported_ms + RECENT_MS > now_ms
             && self.report.needs.is_empty()
             && self.problems == 0

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdfast_client::{
     Client,
-    proto::{ListMirrorsRequest, MirrorStatus, PromoteRequest},
+    proto::{ListMirrorsRequest, MirrorStatus, Mirrors, PromoteRequest},
 };
 use holdfast_mirror::{Mirror, Options, Plan, Selection, Source};
 use holdfast_node::{json, parse};
@@ -122,9 +122,7 @@ impl Args {
         let mirrors = client.list_mirrors(ListMirrorsRequest {}).await?;
         match verb {
             Verb::Status => connection.show(mirrors, json::Mirrors::from, show::status),
-            Verb::Promote(promote) => {
-                promote.run(&client, mirrors.mirrors, &from, &connection).await
-            }
+            Verb::Promote(promote) => promote.run(&client, mirrors, &from, &connection).await,
             Verb::Verify(choice) => {
                 let source = reopen(one_of(&mirrors.mirrors, &from)?, &from, &connection).await?;
                 let options = Options { selection: choice.selection(), ..Options::default() };
@@ -196,7 +194,7 @@ impl Promote {
     async fn run(
         self,
         client: &Client,
-        mut mirrors: Vec<MirrorStatus>,
+        Mirrors { mut mirrors, now_ms, .. }: Mirrors,
         from: &From,
         connection: &Connection,
     ) -> Result<()> {
@@ -224,12 +222,9 @@ impl Promote {
                 for topic in &topics {
                     client.promote(PromoteRequest { topic: topic.clone() }).await?;
                 }
-                if let Some(lag_ms) = status.lag_ms {
-                    output::note(format_args!(
-                        "warning: what the source did in the last {} may be missing",
-                        output::age(lag_ms + 999)
-                    ));
-                }
+                show::losses(status, &topics, now_ms)
+                    .iter()
+                    .for_each(|it| output::note(format_args!("warning: {it}")));
             } else {
                 let checked = async {
                     let mut mirror = Mirror::new(

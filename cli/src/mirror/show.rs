@@ -7,7 +7,7 @@ use holdfast_node::json;
 
 use crate::output::{self, count, row};
 
-/// A mirror that has not reported for this long has stopped.
+/// A mirror, or a topic of its source, that has been silent for this long has stopped.
 const SILENCE_MS: u64 = 30_000;
 
 fn list(title: &str, items: &[String]) -> String {
@@ -97,6 +97,15 @@ fn mirror(status: &MirrorStatus, now_ms: u64) -> String {
     needs.extend(
         (remaining > 0).then(|| format!("{} yet to be copied", count(remaining, "message"))),
     );
+    let is_recent =
+        |it: &&MirroredTopic| it.last_late_ms.is_some_and(|ms| now_ms < ms + SILENCE_MS);
+    needs.extend(
+        status
+            .topics
+            .iter()
+            .filter(is_recent)
+            .map(|it| format!("messages still come for topic {}", it.topic)),
+    );
     let end = match silent_ms {
         _ if status.finished => {
             "\nnothing needs the source any more: it can be turned off, and then the mirror\n"
@@ -120,6 +129,25 @@ fn mirror(status: &MirrorStatus, now_ms: u64) -> String {
         end,
     ]
     .concat()
+}
+
+/// What a promotion of `topics` by force gives up.
+pub(super) fn losses(status: &MirrorStatus, topics: &[String], now_ms: u64) -> Vec<String> {
+    let chosen = status.topics.iter().filter(|it| topics.contains(&it.topic));
+    let recent = chosen.clone().filter_map(|it| it.complete_ms).min().map(|ms| {
+        format!(
+            "what the source did in the last {} may be missing",
+            output::age(now_ms.saturating_sub(ms) + 999)
+        )
+    });
+    let partial = chosen.filter(|it| it.complete_ms.is_none()).map(|it| {
+        format!(
+            "topic {} was never copied whole: it lacks {} or more",
+            it.topic,
+            count(it.remaining, "message")
+        )
+    });
+    recent.into_iter().chain(partial).chain(status.problems.iter().cloned()).collect()
 }
 
 fn state(topic: &MirroredTopic) -> &'static str {

@@ -29,7 +29,8 @@ struct Mirror {
     /// What the source is still needed for, as far as the source tells.
     needs: Vec<String>,
     problems: Vec<String>,
-    /// How old the oldest change may be that a promotion by force would lose. Null once all is promoted.
+    /// How old the oldest change may be that a promotion by force would lose. Null until each topic has been whole, and
+    /// once all is promoted.
     lag_seconds: Option<f64>,
     /// A recent report shows that nothing needs the source any more.
     finished: bool,

@@ -214,7 +214,8 @@ pub(super) fn user_in(
 
 pub(super) fn mirrors_out(Mirrors { as_of_ms, now_ms, sources }: Mirrors) -> proto::Mirrors {
     let status = |(source, mirror): (String, Mirror)| {
-        let (lag_ms, finished) = (mirror.lag_ms(now_ms), mirror.is_finished(now_ms));
+        let (lag_ms, finished) =
+            (mirror.lag_ms(now_ms).filter(|_| !mirror.is_copying()), mirror.is_finished(now_ms));
         let Mirror { report, topics, groups, .. } = mirror;
         let topics = topics.into_iter().map(|(topic, it)| proto::MirroredTopic {
             topic: topic.to_string(),

@@ -5,7 +5,7 @@ use holdfast_storage::{Expiring, Read};
 
 use super::{Applied, Apply};
 use crate::{
-    command::{Consumption, Copies, Parcel, Past, Reply},
+    command::{Consumption, Copies, Parcel, Past, Release, Reply},
     mirroring::{CopyTo, LaneRow, LeaseCopy, MirrorRow},
     tables::{Lanes, Leasable, Mirrors, Origins, Pending, Placed, Placement, TopicRow, Topics},
     unacked::Unacked,
@@ -39,16 +39,29 @@ impl Apply<'_, '_> {
             Target { name: &name, topic, source: text_hash(source), mirror: mirror.clone() };
         let mut next = 0;
         match to {
-            CopyTo::Lane { lane, from, lost, mark } => {
-                let key = (topic.id, target.source, lane);
+            CopyTo::Lane { lost: 1.., .. } if mirror.is_import => {
+                return Err(Code::InvalidArgument.because("an import skips no offsets").into());
+            }
+            CopyTo::Lane { lane: number, from, lost, mark } => {
+                let key = (topic.id, target.source, number);
                 let mut lane = self.txn.get::<Lanes>(&key)?.ok_or_else(unknown)?;
                 if lane.next == from {
-                    self.copy_lane(&mut target, &mut lane, lost, &copies)?;
+                    self.copy_lane(&mut target, (number, &mut lane), lost, &copies)?;
                     self.txn.put::<Lanes>(&key, &LaneRow { mark, ..lane.clone() });
                 }
                 next = lane.next;
             }
-            CopyTo::Held => copies.into_iter().try_for_each(|copy| self.hold(&mut target, copy))?,
+            CopyTo::Held => {
+                // A mirror has the source's limit, and must hold new halves before it may drop old ones.
+                if mirror.is_import {
+                    let is_half = |it: &&Parcel| matches!(it.release, Release::OnCommit { .. });
+                    self.check_room_for_halves(
+                        Some(topic),
+                        parcels.iter().filter(is_half).count() as u64,
+                    )?;
+                }
+                copies.into_iter().try_for_each(|copy| self.hold(&mut target, copy))?;
+            }
             CopyTo::Leases(group, leases) => self.copy_leases(&target, &group, &copies, leases)?,
         }
         if target.mirror != mirror {
@@ -63,24 +76,32 @@ impl Apply<'_, '_> {
     fn copy_lane(
         &mut self,
         target: &mut Target<'_>,
-        lane: &mut LaneRow,
+        (number, lane): (u32, &mut LaneRow),
         mut lost: u64,
         copies: &[Copy<'_>],
     ) -> Applied<()> {
         let (id, queue) = (target.topic.id, lane.queue);
         let mut stored = copies.len() as u64;
+        target.mirror.lost = target.mirror.lost.saturating_add(lost);
         if let Some(group) = lane.group.clone() {
-            let lease = |(_, _, past): &Copy<'_>| LeaseCopy {
+            // A mirror of this cluster tells leases apart by their places.
+            let offsets = (u64::from(number) << 32) + lane.next + lost..;
+            let lease = |((_, _, past), offset): (&Copy<'_>, u64)| LeaseCopy {
+                offset,
                 attempts: past.origin.as_ref().map_or(0, |origin| origin.attempts),
                 ..LeaseCopy::default()
             };
-            self.copy_leases(target, &group, copies, copies.iter().map(lease).collect())?;
-            target.mirror.lost += lost;
+            self.copy_leases(
+                target,
+                &group,
+                copies,
+                copies.iter().zip(offsets).map(lease).collect(),
+            )?;
             lane.advance(lost, stored, Offset(0)..Offset(0));
         } else {
-            target.mirror.lost += lost;
             // A queue that has had nothing yet can begin later, and keep the source's offsets.
-            if lane.same_until == Some(lane.start) && self.queue(id, queue)?.max.0 == lane.start {
+            let is_untouched = lane.next == lane.start && lane.same_until == Some(lane.start);
+            if is_untouched && self.queue(id, queue)?.max.0 == lane.start {
                 lane.start += std::mem::take(&mut lost);
                 (lane.next, lane.same_until) = (lane.start, Some(lane.start));
                 self.begin_queue(id, queue, lane.start);

@@ -8,10 +8,11 @@ use holdfast_storage::{Read, Result};
 use super::{Applied, Apply};
 use crate::{
     command::{Consumption, Reply},
+    letters::Waiting,
     mirroring::{GroupCopy, LaneRow, LeaseCopy, MirroredGroupRow, Progress},
     tables::{
-        Contacts, Groups, Leasable, LeaseRow, Leases, MirroredGroups, OffsetRow, Offsets, Replays,
-        Subscriptions,
+        Contacts, Groups, Leasable, LeaseRow, Leases, MirroredGroups, OffsetRow, Offsets,
+        ReplayRow, Replays, Subscriptions,
     },
     unacked::{Unacked, each_unacked},
 };
@@ -122,8 +123,9 @@ impl Apply<'_, '_> {
             let taken = taken_letters
                 .iter()
                 .filter_map(|it| Some(lane.place_of(it.start)?..lane.place_of(it.end)?));
-            let row = self.waiting_letters(topic.id)?.without(taken).row();
-            self.txn.put::<Replays>(&topic.id, &row);
+            // Replaced as the leases are, so that a replayed letter is always in one of the two.
+            let all = Waiting::of(&ReplayRow::default(), self.queue(topic.id, lane.queue)?);
+            self.txn.put::<Replays>(&topic.id, &all.without(taken).row());
         }
         Ok(Reply::Missing(missing))
     }

@@ -176,7 +176,7 @@ impl Apply<'_, '_> {
         Ok(topic)
     }
 
-    fn check_room_for_halves(&self, topic: Option<TopicRow>, more: u64) -> Applied<()> {
+    pub(super) fn check_room_for_halves(&self, topic: Option<TopicRow>, more: u64) -> Applied<()> {
         let (open, limit) = match (self.rules.shared_limits, topic.filter(|_| more > 0)) {
             (Some(shared), _) => (self.totals.halves, shared.halves),
             (None, Some(topic)) => (

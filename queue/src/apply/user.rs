@@ -8,7 +8,7 @@ use holdfast_storage::Read;
 use super::{Applied, Apply, check_room};
 use crate::{
     command::{Reply, UserChange},
-    tables::{UserRow, Users},
+    tables::{Sources, UserRow, Users},
 };
 
 /// The user after the change; `None` if deleted.
@@ -114,7 +114,17 @@ impl Apply<'_, '_> {
         check_room("users", others.len() as u64, limits::NAMED_THINGS)?;
         let rates = |user: &UserRow| (user.quota.messages_per_second, user.quota.bytes_per_second);
         let old_rates = before.as_ref().map(rates);
+        let source = before.as_ref().map_or(0, |user| user.source);
         let after = changed(name, before, change, self.now_ms)?;
+        if after.is_none() && source != 0 {
+            let sources = self.txn.scan::<Sources>(.., usize::MAX)?;
+            if sources.iter().any(|(name, it)| text_hash(name) == source && !it.is_promoted) {
+                let fault = format!(
+                    "user {name} would be mirrored again: delete it at the source, or revoke its rights here"
+                );
+                return Err(Code::Conflict.because(fault).into());
+            }
+        }
         check_administered(others.iter().map(|(_, user)| user).chain(&after))?;
         // What was run up at one rate says nothing at another.
         if after.as_ref().map(rates) != old_rates {

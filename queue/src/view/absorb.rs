@@ -120,7 +120,9 @@ impl View {
         }
         for (key @ (subscription, _), row) in Source::rows::<Offsets>(changes)? {
             let moved = self.offsets.get(&key).zip(row.filter(|row| !row.unseen_seek));
+            // An imported queue may begin at a huge offset, and a group may leap over all before it.
             let messages = moved.map_or(0, |(old, new)| new.offset.since(old.offset)) as u64;
+            let messages = messages.min(u32::MAX.into());
             for flow in [Flow::Consumed, Flow::ConsumedBy(subscription)] {
                 self.flows.count(flow, self.log_time_ms, messages, 0);
             }

@@ -4,6 +4,7 @@ mod check_backs;
 mod faults;
 mod filters;
 mod key_batches;
+mod mirror;
 mod operator;
 mod priorities;
 mod push_consumers;

@@ -12,6 +12,7 @@ use super::{
     faults::Nemesis,
     filters::Filters,
     key_batches::KeyBatches,
+    mirror::Sites,
     operator, priorities,
     push_consumers::PushConsumers,
     tenants::{self, Tenants},
@@ -39,6 +40,10 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
     let filters = if plan.filters { Some(Filters::start(&client).await?) } else { None };
     let check_backs = if plan.check_backs { Some(CheckBacks::start(&client).await?) } else { None };
     let key_batches = if plan.key_batches { Some(KeyBatches::start(&client).await?) } else { None };
+    let sites = match plan.mirror {
+        Some(site) => Some(Sites::start(control, (&client, site), nodes + 1, plan).await?),
+        None => None,
+    };
     if plan.priorities {
         spawn_local(priorities::keep_trying(client.clone()));
     }
@@ -66,6 +71,9 @@ pub(super) async fn run(control: &Control, nodes: u32, plan: &Storms) -> Result<
         }
         if let Some(push_consumers) = push_consumers {
             push_consumers.finish().await;
+        }
+        if let Some(sites) = sites {
+            sites.finish().await?;
         }
         if let Some(tenants) = tenants {
             tenants.finish().await?;

@@ -48,7 +48,7 @@ fn settings(cluster: &Cluster, id: u32) -> Result<Settings> {
         client_address(id),
         cluster.flags
     );
-    for peer in (1..=cluster.nodes).filter(|_| cluster.nodes > 1) {
+    for peer in (1..=cluster.nodes).filter(|_| cluster.nodes > 1 && id <= cluster.nodes) {
         words += &format!(" --peers {peer}={}", peer_address(peer));
     }
     let command = Settings::augment_args(Command::new("serve").no_binary_name(true));
@@ -60,6 +60,8 @@ pub(crate) struct World {
     /// How late a timer may fire.
     pub(crate) slack: Micros,
     machines: Vec<Machine>,
+    /// How many of the machines are the cluster's.
+    nodes: usize,
     states: States,
 }
 
@@ -97,10 +99,12 @@ impl World {
     ) -> Result<()> {
         let machine =
             |id| Ok(Machine::new(id, settings(cluster, id)?, cluster.fsync, cluster.table_bytes));
+        let machines = cluster.nodes + u32::from(cluster.has_other_site);
         let mut world = Self {
-            network: Network::new(cluster.nodes, cluster.latency, cluster.mtu),
+            network: Network::new(machines, cluster.latency, cluster.mtu),
             slack: cluster.slack,
-            machines: (1..=cluster.nodes).map(machine).collect::<Result<_>>()?,
+            machines: (1..=machines).map(machine).collect::<Result<_>>()?,
+            nodes: cluster.nodes as usize,
             states: States::default(),
         };
         let (mut clients, (orders, ordered)) = (Process::new(), mpsc::channel::<Order>());
@@ -160,6 +164,6 @@ impl World {
             let store = machine.node.as_mut().filter(|_| machine.paused == 0)?.store()?;
             self.states.look_at(machine.id, &store)
         };
-        self.machines.iter_mut().map(look).collect()
+        self.machines[..self.nodes].iter_mut().map(look).collect()
     }
 }

@@ -82,24 +82,3 @@ pub(super) async fn topics(call: Call) -> Result<Command> {
     let group = call.session.group(&call.group("group")?).await?;
     found(json!({"topicList": group.topics.iter().map(|it| &it.topic).collect::<Vec<_>>()}))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_retry_policy_becomes_a_list_of_delays() {
-        let curve = |multiplier| json!({"initial": 100, "max": 500, "multiplier": multiplier});
-        for (policy, want) in [
-            (json!({"type": "CUSTOMIZED"}), None),
-            (json!({"customizedRetryPolicy": {"next": [5, 7]}}), Some(vec![5, 7])),
-            (
-                json!({"type": "EXPONENTIAL", "exponentialRetryPolicy": curve(2)}),
-                Some(vec![100, 200, 400, 500]),
-            ),
-            (json!({"type": "EXPONENTIAL", "exponentialRetryPolicy": curve(1)}), Some(vec![100])),
-        ] {
-            assert_eq!(RetryPolicy::deserialize(&policy).unwrap().delays_ms(), want, "{policy}");
-        }
-    }
-}

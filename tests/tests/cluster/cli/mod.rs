@@ -2,9 +2,11 @@
 
 mod admin;
 mod dev;
+mod export;
 mod groups;
 mod manners;
 mod messages;
+mod mirror;
 mod on_call;
 
 use std::process::Stdio;
@@ -82,6 +84,19 @@ async fn start() -> Result<Cluster> {
 /// Lines with the numbers in this range.
 fn lines(numbers: std::ops::Range<u32>) -> String {
     numbers.map(|number| number.to_string() + "\n").collect()
+}
+
+/// Each message of a topic, as `consume --json` prints it, by queue and offset.
+async fn contents(cluster: &Cluster, topic: &str) -> Result<Vec<Value>> {
+    let printed = run(cluster, &format!("consume {topic} --until latest --json")).await?.ok()?;
+    let mut all = printed.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    all.iter_mut().for_each(|it| drop(it["topic"].take()));
+    all.sort_by_key(|it| (it["queue"].as_u64(), it["offset"].as_u64()));
+    Ok(all)
+}
+
+fn column(list: &Value, key: &str) -> Vec<Value> {
+    list.as_array().into_iter().flatten().map(|item| item[key].clone()).collect()
 }
 
 fn text<'a>(value: &'a Value, pointer: &str) -> Result<&'a str> {

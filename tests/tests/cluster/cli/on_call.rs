@@ -19,10 +19,6 @@ async fn lease(cluster: &Cluster, group: &str) -> Result<Value> {
     Ok(json(cluster, &words).await?["messages"][0].take())
 }
 
-fn column(list: &Value, key: &str) -> Vec<Value> {
-    list.as_array().into_iter().flatten().map(|item| item[key].clone()).collect()
-}
-
 async fn last_actions(cluster: &Cluster, count: usize) -> Result<Vec<Value>> {
     Ok(column(&json(cluster, &format!("audit --max {count}")).await?["events"], "action"))
 }

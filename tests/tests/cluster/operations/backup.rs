@@ -36,8 +36,12 @@ async fn a_backup_taken_under_load_starts_a_new_cluster() -> Result<()> {
     fs::write(&cut, fs::read(&file)?.split_last().expect("it is not empty").1)?;
     assert_refused(&new, &["inspect", &cut], "cut short").await;
     assert_refused(&new, &restore(&cut), "cut short").await;
-    cli(&new, &["inspect", &file]).await?;
-    cli(&new, &restore(&file)).await?;
+    let summary: Value = serde_json::from_str(&cli(&new, &["inspect", "--json", &file]).await?)?;
+    assert_eq!(summary["topics"][0]["name"], NUMBERS);
+    assert!(summary["topics"][0]["messages"].as_u64() >= Some(acked), "{summary}");
+    let config = new.dir().join("holdfast.toml").display().to_string();
+    fs::write(&config, format!("id = 2\ndata-dir = {dir:?}\npeers = {peers:?}\n"))?;
+    cli(&new, &["restore", &file, "--config", &config]).await?;
     assert_refused(&new, &restore(&file), "already holds").await;
 
     new.start_all().await?;

@@ -26,7 +26,7 @@ const HTTP: Table = &[
     ("", "alive ready describe"),
     ("no-lie", "metrics"),
     ("credentials", "getRights"),
-    ("user", "getCluster listTopics listGroups getUsage listClients"),
+    ("user", "getCluster listTopics listGroups getUsage listClients listMirrors"),
     ("user topic", "getTopic findOffset"),
     ("user topic produce", "send recall checkTransactions commit rollback"),
     ("user topic consume", "findMessages listDelayed"),
@@ -55,7 +55,7 @@ const HTTP: Table = &[
 const GRPC: Table = &[
     ("", "Ping"),
     ("credentials", "GetRights"),
-    ("user", "GetCluster ListTopics ListGroups GetUsage ListClients"),
+    ("user", "GetCluster ListTopics ListGroups GetUsage ListClients ListMirrors"),
     ("user topic", "GetTopic FindOffset"),
     ("user topic produce", "Send SendStream Recall CheckTransactions EndTransaction"),
     ("user topic consume", "FindMessages ListPending"),
@@ -71,12 +71,14 @@ const GRPC: Table = &[
     ),
     (
         "user topic administer",
-        "PutTopic PreviewTopicChange PreviewTopicDeletion PurgeTopic DeleteTopic",
+        "ReadWhole ReadByKey ListWaiters ListLanes ListHeld Copy Promote PutTopic PreviewTopicChange \
+         PreviewTopicDeletion PurgeTopic DeleteTopic",
     ),
     (
         "user cluster",
         "AddNode RemoveNode TransferLeader Backup ListUsers CreateUser GrantRight RevokeRight RotateSecret \
-         SetQuota DeleteUser ListAuditEvents DisconnectClient",
+         SetQuota DeleteUser ListAuditEvents DisconnectClient ListGroupCopies ReadUsers StartMirror DropHeld \
+         FollowGroup FollowUsers ReportMirror",
     ),
 ];
 
@@ -201,7 +203,8 @@ impl Stage {
                 let more = json!({
                     "name": if name.contains("Group") { "billing" } else { "orders" },
                     "messages": [{}], "ack": {}, "key": "k", "grant": {"right": 1, "topics": "*"}, "queues": 4,
-                    "find": {"topic": "orders", "key": "k"},
+                    "find": {"topic": "orders", "key": "k"}, "source": "import-1", "held": {},
+                    "settings": {"name": "orders"}, "copy": {"settings": {"name": "billing"}},
                 });
                 let more = if name == "DisconnectClient" { json!({"id": "1-0"}) } else { more };
                 let more = if name == "ListPending" { json!({"half": false}) } else { more };
