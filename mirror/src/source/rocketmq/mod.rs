@@ -24,8 +24,11 @@ pub(super) struct Cluster {
     name_servers: Vec<String>,
     remote: Remote,
     /// A name server forgets a broker that is down, and a copy must not.
-    brokers: Mutex<BTreeMap<String, (Broker, Option<Arc<Catalog>>)>>,
+    brokers: Mutex<BTreeMap<String, KnownBroker>>,
 }
+
+/// With its catalog, once that has been read.
+type KnownBroker = (Broker, Option<Arc<Catalog>>);
 
 impl Cluster {
     pub(super) fn new(name_servers: Vec<String>, user: Option<(String, Secret)>) -> Self {
@@ -126,7 +129,11 @@ impl Cluster {
     }
 }
 
-fn whole(message: Message, lane: &SourceLane, offset: u64, stored_at_ms: u64) -> WholeMessage {
+fn whole(mut message: Message, lane: &SourceLane, offset: u64, stored_at_ms: u64) -> WholeMessage {
+    if lane.group.is_some() {
+        // A broker adds it to the retry of a popped message.
+        message.properties.remove("ORIGIN_GROUP");
+    }
     let whole = WholeMessage { offset, stored_at_ms, ..whole_of(message) };
     match lane.group {
         // A lease counts the attempts, and its message is as it was sent.
