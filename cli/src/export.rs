@@ -31,7 +31,7 @@ impl Export {
         ensure!(!span_ms.is_empty(), "--until must be after --from");
         let exported = holdfast_mirror::export(client, &self.topic, span_ms, io::stdout()).await;
         let Exported { messages, pending, deleted } =
-            exported.context("the export is not whole")?;
+            exported.context("the export failed, and what it wrote is not whole")?;
         output::note(format_args!("exported {} and {pending} pending", count(messages, "message")));
         if deleted > 0 {
             output::note(format_args!(
@@ -50,7 +50,7 @@ pub(crate) async fn import(client: &Client, topic: &str, connection: &Connection
             text += &format!("{known} more were there from an earlier import of this file\n");
         }
         if *appended && *messages > 0 {
-            text += "the topic had had messages, so these have new offsets, and no stored time before theirs\n";
+            text += "the topic had had messages, so these came after them, with new offsets and no earlier time\n";
         }
         text
     })

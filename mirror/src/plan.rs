@@ -180,6 +180,7 @@ async fn obstacles(
             }
         }
     }
+    others.extend(options.selection.misses(survey));
     let topics = of_topics
         .into_iter()
         .map(|(name, why)| format!("topic {name}: {why} (--except leaves it out)"));

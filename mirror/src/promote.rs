@@ -22,12 +22,18 @@ impl Mirror {
         let all = Selection { topics: topics.into(), ..Selection::default() };
         let groups: BTreeSet<_> =
             self.own(&self.standing().await?).groups.into_iter().map(|it| it.group).collect();
-        let strangers =
-            self.source.survey(&all).await?.groups.into_keys().filter(|it| !groups.contains(it));
+        let first = self.source.survey(&all).await?;
+        let strangers = first.groups.keys().filter(|it| !groups.contains(*it));
         let mut warnings: Vec<_> = strangers
             .map(|it| format!("group {it} is not mirrored: here it would begin as a new one"))
             .collect();
         self.options.selection = Selection { only_groups: Some(groups), ..all };
+        // RocketMQ's may be on a broker that is down.
+        let is_deleted =
+            |it: &String| self.source.as_holdfast().is_some() && !first.topics.contains_key(it);
+        let (deleted, kept): (Vec<_>, Vec<_>) = topics.iter().cloned().partition(is_deleted);
+        warnings.extend(deleted.iter().map(|it| format!("the source has deleted topic {it}")));
+        let topics = &kept;
 
         let (_, before) = self.catch_up(topics).await?;
         sleep(quiet).await;
@@ -44,7 +50,7 @@ impl Mirror {
                  queues for their keys here: let the groups finish the topic, and add --force"
             );
         }
-        for topic in topics {
+        for topic in topics.iter().chain(&deleted) {
             self.writer.client.promote(PromoteRequest { topic: topic.clone() }).await?;
         }
         let is_ours = |need: &&String| {
@@ -63,7 +69,7 @@ impl Mirror {
         loop {
             let (round, survey) = self.round(&self.standing().await?).await?;
             if let Some(gone) = topics.iter().find(|it| !survey.topics.contains_key(*it)) {
-                bail!("the source does not have topic {gone}");
+                bail!("the source does not have topic {gone}: promote it alone, by force");
             }
             ensure!(round.problems.is_empty(), round.problems.join("; "));
             if round.is_complete() {

@@ -185,7 +185,9 @@ impl Mirror {
             }
         }
         for topic in &mut round.topics {
-            topic.complete_ms = whole.contains(&topic.topic).then_some(before.as_of_ms);
+            // A node that has applied nothing since its start knows no log time.
+            let is_dated = before.as_of_ms > 0 && whole.contains(&topic.topic);
+            topic.complete_ms = is_dated.then_some(before.as_of_ms);
         }
         Ok((round, survey))
     }

@@ -35,6 +35,18 @@ impl Selection {
             && (self.topics.is_empty() || matches(&self.topics, topic) || owner(topic).is_some())
     }
 
+    /// A complaint for each pattern that has chosen nothing, which is likely a slip.
+    pub(crate) fn misses(&self, survey: &Survey) -> Vec<String> {
+        let names = || survey.topics.keys().chain(&survey.left_out);
+        let missing =
+            self.topics.iter().filter(|it| !names().any(|name| matches_pattern(it, name)));
+        // The topic may be on a broker that is down.
+        missing
+            .filter(|_| survey.faults.is_empty())
+            .map(|it| format!("no topic of the source matches {it}"))
+            .collect()
+    }
+
     pub(crate) fn narrow(&self, Survey { groups, topics, left_out, .. }: &mut Survey) {
         let is_chosen = |topic: &str| owner(topic).is_none() && self.may_want(topic);
         let is_refused = |group: &str| {

@@ -68,6 +68,7 @@ impl Mirror {
         let (groups, status) = (target.groups().await?, self.own(&self.standing().await?));
         let survey = self.source.survey(&self.options.selection).await?;
         survey.faults.iter().for_each(|fault| verdict.differs(fault.clone()));
+        self.options.selection.misses(&survey).into_iter().for_each(|it| verdict.differs(it));
         let mut all_lanes = Vec::new();
         for (name, from) in &survey.topics {
             let Some(known) = status.topics.iter().find(|it| it.topic == *name) else {

@@ -46,7 +46,7 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 struct Choice {
     /// Only these topics and their groups, and no users. `*` stands for any text [default: all]
     #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
@@ -118,6 +118,10 @@ impl Args {
                 false => copy(source, options, once, &connection).await,
             };
         };
+        ensure!(
+            !dry_run && !once && rate.is_none() && !skips_lost && choice == Choice::default(),
+            "--dry-run, --once, --rate, --skip-lost and the choice of topics do not go before a subcommand"
+        );
         let client = connection.connect().await?;
         let mirrors = client.list_mirrors(ListMirrorsRequest {}).await?;
         match verb {
@@ -174,6 +178,10 @@ fn one_of<'a>(mirrors: &'a [MirrorStatus], from: &From) -> Result<&'a MirrorStat
 }
 
 async fn reopen(status: &MirrorStatus, from: &From, connection: &Connection) -> Result<Source> {
+    ensure!(
+        !status.source.starts_with("import-"),
+        "an import has not ended: give `topic import` the whole file again"
+    );
     let address = match &from.from {
         Some(given) => given.clone(),
         None => from::address(&status.address)

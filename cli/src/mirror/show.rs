@@ -77,7 +77,7 @@ fn mirror(status: &MirrorStatus, now_ms: u64) -> String {
         row![
             it.topic,
             state(it),
-            it.remaining,
+            output::optional(status.reported_ms.map(|_| it.remaining)),
             output::optional(lag),
             it.late,
             output::optional(it.last_late_ms.map(json::time)),
@@ -141,11 +141,7 @@ pub(super) fn losses(status: &MirrorStatus, topics: &[String], now_ms: u64) -> V
         )
     });
     let partial = chosen.filter(|it| it.complete_ms.is_none()).map(|it| {
-        format!(
-            "topic {} was never copied whole: it lacks {} or more",
-            it.topic,
-            count(it.remaining, "message")
-        )
+        format!("topic {} was never copied whole, and may lack any number of messages", it.topic)
     });
     recent.into_iter().chain(partial).chain(status.problems.iter().cloned()).collect()
 }

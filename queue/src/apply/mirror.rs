@@ -22,7 +22,7 @@ const MIRROR_ROWS: u64 = 8;
 pub(super) fn check_unmirrored(name: &TopicName, topic: TopicRow) -> Applied<()> {
     if topic.is_mirrored {
         let fault = format!(
-            "topic {name} is being mirrored or imported, until `holdfast mirror promote` opens it"
+            "topic {name} is closed until its import has ended, or `holdfast mirror promote` opens it"
         );
         return Err(Code::TopicClosed.because(fault).into());
     }

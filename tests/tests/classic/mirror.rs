@@ -173,7 +173,7 @@ impl Move<'_> {
             self.at_old("send", json!({"tag": tag, "count": 2})).await?;
         }
         self.until("the delays are listed", |it| {
-            needs(it, "wait for their delay level") && needs(it, "events wait for their timers")
+            needs(it, "wait for their delay level") && needs(it, "messages of topic events")
         })
         .await?;
         self.run("mirror promote --all --quiet-for 1s").await?;

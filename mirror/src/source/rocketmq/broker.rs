@@ -1,6 +1,10 @@
 //! What one broker tells.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_model::{GroupChange, Result};
@@ -95,6 +99,15 @@ pub(super) async fn read(
         .topics
         .keys()
         .filter(|topic| selection.may_want(topic) || topic.starts_with("%RETRY%"));
-    let bounds = ask_each(wanted, async |topic| remote.bounds(address, topic).await).await?;
+    let of_topic = async |topic: &str| {
+        let (config, mut bounds) = (&catalog.topics[topic], remote.bounds(address, topic).await?);
+        for queue in config.write_queue_nums..config.read_queue_nums {
+            if let Entry::Vacant(unlisted) = bounds.entry(queue) {
+                unlisted.insert(remote.bounds_of_queue(address, topic, queue).await?);
+            }
+        }
+        Ok(bounds)
+    };
+    let bounds = ask_each(wanted, of_topic).await?;
     Ok(Reading { address: address.into(), catalog, offsets, bounds })
 }

@@ -42,7 +42,7 @@ pub(super) fn needs(readings: &Readings) -> Vec<String> {
         *timers.entry(topic).or_default() += count;
     }
     for (topic, count) in timers.into_iter().filter(|(topic, _)| !names::is_pop_log(topic)) {
-        needs.push(format!("{count} messages of topic {topic} wait for their timers"));
+        needs.push(format!("timers are set for messages of topic {topic}: {count}"));
     }
     if catalogs().any(Catalog::may_retry_pops) {
         needs.push("popped messages may yet be retried".into());

@@ -193,6 +193,23 @@ impl Remote {
             .collect()
     }
 
+    /// For a queue that [`bounds`](Self::bounds) leaves out. Older brokers list only those that are written to.
+    pub async fn bounds_of_queue(
+        &self,
+        address: &str,
+        topic: &str,
+        queue: u32,
+    ) -> Result<QueueBounds> {
+        let offset = async |code| {
+            let request = Command::question(code).with("topic", topic).with("queueId", queue);
+            let offset = self.ask(address, request, &[]).await?.fields.number::<i64>("offset");
+            offset.map(|it| u64::try_from(it).unwrap_or(0))
+        };
+        let (oldest, end) =
+            (offset(request::MIN_OFFSET).await?, offset(request::MAX_OFFSET).await?);
+        Ok(QueueBounds { offsets: oldest.min(end)..end, last_ms: 0 })
+    }
+
     /// The ids of a group's consumers that are connected, and whether they broadcast.
     pub async fn consumers(&self, address: &str, group: &str) -> Result<(Vec<String>, bool)> {
         let request = Command::question(request::CONSUMER_CONNECTIONS).with("consumerGroup", group);

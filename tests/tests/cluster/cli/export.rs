@@ -87,7 +87,8 @@ async fn an_import_that_broke_off_says_why_and_goes_on() -> Result<()> {
     ] {
         pipe(&cluster, "topic import copy", input.join("\n")).await?.assert_fails(1, reason);
     }
-    run(&cluster, "produce copy early").await?.assert_fails(1, "imported");
+    run(&cluster, "produce copy early").await?.assert_fails(1, "import has ended");
+    run(&cluster, "mirror promote copy").await?.assert_fails(1, "the whole file again");
     let untidy = format!("\u{feff}{}\r\n\r\n", whole.join("\r\n\r\n"));
     pipe(&cluster, "topic import copy", untidy).await?.ok()?;
     assert_eq!(contents(&cluster, "copy").await?, contents(&cluster, "t").await?);

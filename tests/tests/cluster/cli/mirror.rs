@@ -207,7 +207,10 @@ async fn what_stands_in_the_way_is_named_and_nothing_is_skipped_unasked() -> Res
     each(second, &["produce used ours"]).await?;
     sites.mirror("--once").await?.assert_fails(1, "used: its name is taken");
     run(first, &sites.words("--once")).await?.assert_fails(1, "the same cluster");
+    sites.mirror("--once --topics t,ordrs").await?.assert_fails(1, "matches ordrs");
     sites.mirror("--once --except used").await?.ok()?;
+    run(second, "mirror verify --topics ordrs").await?.assert_fails(1, "differs");
+    run(second, "mirror --dry-run promote t").await?.assert_fails(1, "before a subcommand");
 
     each(
         first,
@@ -272,5 +275,18 @@ async fn users_follow_until_an_administrator_of_everything_promotes() -> Result<
         column(&json(second, &as_root("user list")).await?["users"], "access_key"),
         ["root"]
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_topic_that_the_source_has_deleted_is_promoted_with_the_rest() -> Result<()> {
+    let sites = Sites::start().await?;
+    each(&sites.first, &["produce gone kept"]).await?;
+    sites.mirror("--once").await?.ok()?;
+    each(&sites.first, &["topic delete gone --force"]).await?;
+    let promoted = run(&sites.second, "mirror promote --all --quiet-for 0").await?;
+    assert!(promoted.stderr.contains("has deleted topic gone"), "{promoted:?}");
+    assert_eq!(promoted.ok()?, "promoted gone, t\n");
+    assert_eq!(run(&sites.second, "consume gone --until latest").await?.ok()?, "kept\n");
     Ok(())
 }
