@@ -45,8 +45,13 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
     let duration = session.plan.duration;
     let small = messages_in(duration, BACKLOG_PER_SECOND)?;
     let large = small * 10;
-    let write = format!("{} --no-read-back", fill("written", large));
-    let written = session.drive(&write)?.report().await?["messages_per_second"];
+    let mut write = async |topic, flags| {
+        let words = format!("{} --no-read-back{flags}", fill(topic, large));
+        anyhow::Ok(session.drive(&words)?.report().await?["messages_per_second"])
+    };
+    // A copy keeps its source's ids, so each of its messages has one.
+    let (written, written_with_ids) =
+        (write("written", "").await?, write("with-ids", " --ids").await?);
 
     let source = Source::start(origin, &session.dir).await?;
     // The small one comes first, and so warms up a JVM for the large one.
@@ -60,6 +65,7 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
         ("backlog", f64::from(large)),
         ("read_per_second", read),
         ("written_per_second", written),
+        ("written_with_ids_per_second", written_with_ids),
         ("copied_per_second", copied),
         ("peak_mib_with_a_tenth", small_mib),
         ("peak_mib_with_all", large_mib),

@@ -172,10 +172,14 @@ impl Judge<'_> {
         let table = self.table;
         let own = |name| table.median(Holdfast, Mirror, &origin.figure(name));
         let what = |what| format!("Mirror from {}: {what}", origin.label());
-        let slower = own("read_per_second").zip(own("written_per_second"));
-        let slower = slower.map(|(read, written)| read.min(written));
-        let copying = what("copying ÷ the slower of reading and writing");
-        self.ratio(&copying, AtLeast(0.7), own("copied_per_second"), slower);
+        for (row, write_rate) in [
+            ("copying ÷ the slower of reading and writing", "written_per_second"),
+            ("the same, where writes have ids as copies do", "written_with_ids_per_second"),
+        ] {
+            let rates = own("read_per_second").zip(own(write_rate));
+            let slower = rates.map(|(read, written)| read.min(written));
+            self.ratio(&what(row), AtLeast(0.7), own("copied_per_second"), slower);
+        }
         // A lag counts only if the source took the load.
         let (sent, offered) = (own("followed_per_second"), Some(FOLLOWED_PER_SECOND.into()));
         self.ratio(&what("rate followed ÷ 5,000/s"), AtLeast(0.98), sent, offered);

@@ -37,6 +37,9 @@ pub(super) struct Produce {
     /// Connections to spread the messages over
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     connections: u32,
+    /// Give each message an id, which the cluster must index
+    #[arg(long)]
+    ids: bool,
     /// Only send
     #[arg(long)]
     no_read_back: bool,
@@ -93,7 +96,10 @@ impl Produce {
                 && window.is_sending()
                 && let Some(number) = ledger.issue(self.messages.unwrap_or(u64::MAX))
             {
-                let message = Message::new(body(number, self.size));
+                let mut message = Message::new(body(number, self.size));
+                if self.ids {
+                    message = message.id(format!("{:016X}", rand::random::<u64>()));
+                }
                 unanswered.push_back((number, producer.enqueue(message).await));
             }
             let Some((number, pending)) = unanswered.pop_front() else { return };
