@@ -1,10 +1,15 @@
 //! Compares a copy with its source, message by message. It changes nothing.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    time::Duration,
+};
 
 use anyhow::Result;
 use holdfast_client::proto::{GroupInfo, Lane, ListLanesRequest, WholeMessage};
 use serde::Serialize;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     round::Mirror,
@@ -16,6 +21,9 @@ use crate::{
 const CLOCK_ERROR_MS: u64 = 10_000;
 /// Of the differences.
 const SHOWN: usize = 20;
+/// In this time a running mirror has brought a new topic or group, or a group's first offset.
+const TIME_FOR_NEWS: Duration = Duration::from_secs(15);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
 /// How a topic compares.
 #[derive(Debug, Default, Serialize)]
@@ -60,49 +68,84 @@ fn is_same(source: &WholeMessage, copy: &WholeMessage) -> bool {
         == (&copy.message, &copy.attributes, copy.redeliveries)
 }
 
+/// Both sides at about one time, without their messages.
+struct Look {
+    survey: Survey,
+    /// Of each mirrored topic.
+    lanes: BTreeMap<String, Vec<Lane>>,
+    differences: Vec<String>,
+    may_be_running: bool,
+}
+
 impl Mirror {
     /// Both sides may go on working meanwhile.
     pub async fn verify(&self) -> Result<Verdict> {
-        let (target, mut verdict) = (&self.writer.client, Verdict::default());
-        // The copy's first, so that they cannot have got ahead of what the source is seen to have.
-        let (groups, status) = (target.groups().await?, self.own(&self.standing().await?));
-        let survey = self.source.survey(&self.options.selection).await?;
-        survey.faults.iter().for_each(|fault| verdict.differs(fault.clone()));
-        self.options.selection.misses(&survey).into_iter().for_each(|it| verdict.differs(it));
-        let mut all_lanes = Vec::new();
-        for (name, from) in &survey.topics {
-            let Some(known) = status.topics.iter().find(|it| it.topic == *name) else {
-                verdict.differs(format!("topic {name} is not mirrored"));
-                continue;
-            };
-            let lanes = target
-                .list_lanes(ListLanesRequest { source: status.source.clone(), topic: name.clone() })
-                .await?
-                .lanes;
-            let mut comparison = Comparison { topic: name.clone(), ..Comparison::default() };
-            for from in from.queues() {
+        let Look { survey, lanes, differences, .. } = self.look_past_news().await?;
+        let mut verdict = Verdict { groups: survey.groups.len(), ..Verdict::default() };
+        let misses = self.options.selection.misses(&survey);
+        for difference in survey.faults.iter().cloned().chain(misses).chain(differences) {
+            verdict.differs(difference);
+        }
+        for (name, lanes) in lanes {
+            let mut comparison = Comparison { topic: name, ..Comparison::default() };
+            for from in survey.topics[&comparison.topic].queues() {
                 match lanes.iter().find(|it| it.name == from.name) {
                     Some(lane) => self.compare(lane, from, (&mut comparison, &mut verdict)).await?,
                     None => comparison.remaining += from.offsets.end - from.offsets.start,
                 }
             }
             verdict.topics.push(comparison);
-            all_lanes.extend(known.promoted_ms.is_none().then_some((name, lanes)));
         }
+        Ok(verdict)
+    }
+
+    /// Keeps only the differences that a running mirror does not mend.
+    async fn look_past_news(&self) -> Result<Look> {
+        let (deadline, mut look) = (Instant::now() + TIME_FOR_NEWS, self.look().await?);
+        while !look.differences.is_empty() && look.may_be_running && Instant::now() < deadline {
+            sleep(BETWEEN_LOOKS).await;
+            let before = std::mem::replace(&mut look, self.look().await?).differences;
+            look.differences.retain(|it| before.contains(it));
+        }
+        Ok(look)
+    }
+
+    async fn look(&self) -> Result<Look> {
+        let target = &self.writer.client;
+        // The copy's first, so that they cannot have got ahead of what the source is seen to have.
+        let (groups, standing) = (target.groups().await?, self.standing().await?);
+        let status = self.own(&standing);
+        let survey = self.source.survey(&self.options.selection).await?;
+        let (mut lanes, mut differences) = (BTreeMap::new(), Vec::new());
+        for topic in survey.topics.keys() {
+            if status.topics.iter().any(|it| it.topic == *topic) {
+                let request =
+                    ListLanesRequest { source: status.source.clone(), topic: topic.clone() };
+                lanes.insert(topic.clone(), target.list_lanes(request).await?.lanes);
+            } else {
+                differences.push(format!("topic {topic} is not mirrored"));
+            }
+        }
+        let following = status.topics.iter().filter(|it| it.promoted_ms.is_none());
+        let following: Vec<_> = following.filter_map(|it| lanes.get_key_value(&it.topic)).collect();
         for name in survey.groups.keys() {
             let info =
                 groups.iter().find(|it| it.group.as_ref().is_some_and(|it| it.name == *name));
             match status.groups.iter().find(|it| it.group == *name).zip(info) {
-                None => verdict.differs(format!("group {name} is not mirrored")),
+                None => differences.push(format!("group {name} is not mirrored")),
                 Some((known, _)) if known.arrived_ms.is_some() => {}
-                Some((_, info)) => all_lanes
-                    .iter()
-                    .filter_map(|(topic, lanes)| skips(&survey, name, info, topic, lanes))
-                    .for_each(|it| verdict.differs(it)),
+                Some((_, info)) => differences.extend(
+                    following
+                        .iter()
+                        .filter_map(|(topic, lanes)| skips(&survey, name, info, topic, lanes)),
+                ),
             }
-            verdict.groups += 1;
         }
-        Ok(verdict)
+        let is_recent =
+            |ms| Duration::from_millis(standing.now_ms.saturating_sub(ms)) < TIME_FOR_NEWS;
+        // Not every user is shown the reports.
+        let may_be_running = !status.topics.is_empty() && status.reported_ms.is_none_or(is_recent);
+        Ok(Look { survey, lanes, differences, may_be_running })
     }
 
     async fn compare(

@@ -16,14 +16,17 @@ use crate::{binary, cache, repository, say_skipped};
 const INSIDE: &str = "HOLDFAST_TEST_IN_OWN_NETWORK";
 
 /// A script for a new network namespace. Beside loopback there is a link that leads nowhere, since some clients
-/// insist on a hardware address.
+/// insist on a hardware address. It gets no IPv6 address: that would come a second or two later, and Chromium
+/// drops its requests when the network changes.
 pub const SET_UP_LINKS: &str = "set -e
 PATH=$PATH:/usr/sbin:/sbin
 ip link set lo up
 ip link add eth0 type veth peer name eth1
 ip address add 192.0.2.1/32 dev eth0
-ip link set eth0 up
-ip link set eth1 up
+for end in eth0 eth1; do
+  [ ! -d /proc/sys/net/ipv6 ] || ip link set $end addrgenmode none
+  ip link set $end up
+done
 ";
 
 /// Takes the folder that becomes `/tmp`, the names of the entries of `/tmp` that stay, `--`, and a command.

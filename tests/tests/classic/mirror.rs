@@ -141,7 +141,10 @@ impl Move<'_> {
         for group in ["shipping", "billing"] {
             self.at_old("consume", json!({"group": group})).await?;
         }
+        // RocketMQ is making the groups' topics about now, which the mirror has yet to see.
+        self.run("mirror verify").await?;
         self.is_delivered(|it| it.tag == "poison" && it.retries == 1).await?;
+        self.run("mirror verify").await?;
         self.is_delivered(|it| it.group == "audit").await?;
         self.stop_old("audit").await?;
         self.at_new("producers", json!({})).await?;

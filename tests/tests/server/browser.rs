@@ -166,23 +166,27 @@ impl Browser {
         present: &[&str],
         absent: &[&str],
     ) -> Result<()> {
-        eventually_within(
-            limit,
-            &format!("the page shows {present:?} and not {absent:?}"),
-            || async {
-                let text: String =
-                    self.eval(r"document.body.innerText.replace(/\s+/g, ' ')").await?;
-                let has = |part: &&str| text.contains(part);
-                ensure!(present.iter().all(has) && !absent.iter().any(has), "it shows {text}");
-                Ok(())
-            },
-        )
-        .await
+        let what = format!("the page shows {present:?} and not {absent:?}");
+        let shown = eventually_within(limit, &what, || async {
+            let text: String = self.eval(r"document.body.innerText.replace(/\s+/g, ' ')").await?;
+            let has = |part: &&str| text.contains(part);
+            ensure!(present.iter().all(has) && !absent.iter().any(has), "it shows {text}");
+            Ok(())
+        })
+        .await;
+        if shown.is_err() {
+            eprintln!("the browser's errors: {:#}", self.errors().await?);
+        }
+        shown
+    }
+
+    async fn errors(&self) -> Result<Value> {
+        self.command("se/log", json!({"type": "browser"})).await
     }
 
     /// Fails if a script threw, or broke the content security policy.
     pub(crate) async fn finish(self) -> Result<()> {
-        let log = self.command("se/log", json!({"type": "browser"})).await?;
+        let log = self.errors().await?;
         let faults: Vec<_> = log
             .as_array()
             .into_iter()

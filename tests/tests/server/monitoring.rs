@@ -67,7 +67,11 @@ async fn metrics_count_what_happened_and_are_all_that_is_referred_to() -> Result
         assert!(http.metric(&format!("holdfast_{series}")).await? > 0.0, "{series}");
     }
 
-    // Only a cluster with a user has series for users.
+    // Only a cluster with a mirror, or with a user, has series for them.
+    let source = Cluster::start(1).await?;
+    source.node(1).http().put("/v1/topics/copied", &json!({})).await?.ok()?;
+    let from = format!("holdfast://{}", source.servers()[0]);
+    ensure!(cluster.cli(&["mirror", "--from", &from, "--once"]).output().await?.status.success());
     create_user(&http, "root", "*").await?;
     let scrape = http.header("authorization", &basic("root", SECRET)).get("/metrics").await?.text();
     let read = |file: &str| fs::read_to_string(repository().join(file));

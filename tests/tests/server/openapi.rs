@@ -131,6 +131,7 @@ impl Tour {
         assert_eq!(self.example("updateGroup").await?["paused"], false);
         assert_eq!(self.example("purgeTopic").await?["messages"], 0);
         assert_eq!(self.example("getUsage").await?["topics"][0]["name"], "orders");
+        assert_eq!(self.example("listMirrors").await?["mirrors"], json!([]));
         assert_eq!(self.example("getRights").await?["administer"], true);
         assert_eq!(self.example("listClients").await?["clients"][0]["protocol"], "http");
         assert_eq!(self.attempt("disconnectClient", json!({})).await?.status, 404);

@@ -25,7 +25,7 @@ async fn dead_letters_are_listed_replayed_and_dropped() -> Result<()> {
     console.fail("billing", "orders", 660).await?;
 
     console.go("groups/billing/dead-letters").await?;
-    console.shows(&["orders, queue 3, offset 40 1 card declined m40"], &[]).await?;
+    console.shows(&["orders, queue 3, offset 40", "1 card declined m40"], &[]).await?;
     console.click("orders, queue 3, offset 41").await?;
     console.lists("pre", &["m41"]).await?;
     console.go("groups/billing/dead-letters").await?;

@@ -23,6 +23,7 @@ final class MovingSenders implements TransactionListener {
   static final int QUEUES = 4;
   private static final int KEYS = 7;
   private static final int PAUSE_MS = 10;
+  private static final int SEND_TIMEOUT_MS = 20_000;
   private static final AtomicInteger NUMBERS = new AtomicInteger();
 
   private final String servers;
@@ -46,6 +47,8 @@ final class MovingSenders implements TransactionListener {
       pointAt(producer, servers);
       run.start(producer);
     }
+    // The client can miss that a killed broker's connection has closed, and then waits out this time.
+    plain.setSendMsgTimeout(SEND_TIMEOUT_MS);
   }
 
   /** With short intervals, since the defaults of 30 s would be most of a test. */
