@@ -10,6 +10,7 @@ import java.util.Map;
  *
  * <p>It reads one command a line and answers each with one line of JSON, so that the JIT stays warm
  * from run to run. The line {@code stop} ends the sending early, as Ctrl-C does in the twin.
+ * With {@code --reads-when told}, the reading waits for the line {@code read}.
  */
 final class Main {
   private Main() {}
@@ -18,7 +19,9 @@ final class Main {
     var commands = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     Window window = null;
     for (String line; (line = commands.readLine()) != null; ) {
-      if (!line.equals("stop")) {
+      if (line.equals("read") && window != null) {
+        window.toldToRead.countDown();
+      } else if (!line.equals("stop")) {
         var options = Options.parse(line);
         var next = new Window(options);
         new Thread(() -> run(args[0], options, next)).start();
@@ -53,12 +56,13 @@ final class Main {
   private static Broker connect(String system, Options options) throws Exception {
     return switch (system) {
       case "holdfast-classic" -> new RocketMq(options, 0);
+      case "holdfast-grpc" -> new RocketMq5(options, 0, options.servers().get(0));
       case "kafka", "kafka-fsync" -> new Kafka(options);
       case "nats", "nats-fsync" -> new Nats(options);
       case "rabbitmq" -> new RabbitMq(options);
       case "rocketmq" -> new RocketMq(options, 2);
       case "rocketmq-alone" -> new RocketMq(options, 0);
-      case "rocketmq-proxy" -> new SimpleConsumers(options);
+      case "rocketmq-proxy" -> new RocketMq5(options, 2, "127.0.0.1:8081");
       default -> throw new IllegalArgumentException("no such system: " + system);
     };
   }

@@ -2,6 +2,7 @@ import io.nats.client.Connection;
 import io.nats.client.ErrorListener;
 import io.nats.client.JetStream;
 import io.nats.client.JetStreamApiException;
+import io.nats.client.JetStreamOptions;
 import io.nats.client.PushSubscribeOptions;
 import io.nats.client.api.AckPolicy;
 import io.nats.client.api.ConsumerConfiguration;
@@ -14,6 +15,9 @@ import java.util.function.Consumer;
 
 /** A queue is a JetStream stream on disk with three replicas. Servers are named by their port. */
 final class Nats implements Broker {
+  /** A server that is delivering one backlog is slow to answer the subscription to the next. */
+  private static final Duration PATIENCE = Duration.ofSeconds(60);
+
   private final Options options;
   private final String leader;
   private final Connection connection;
@@ -33,7 +37,7 @@ final class Nats implements Broker {
     // The leader, which saves a hop; in a failover a survivor, which saves reconnecting.
     var servers = options.servers().stream().filter(s -> s.equals(leader) != options.failover());
     connection = connect(servers.findFirst().orElseThrow());
-    streams = connection.jetStream();
+    streams = connection.jetStream(JetStreamOptions.builder().requestTimeout(PATIENCE).build());
   }
 
   private static Connection connect(String server) throws Exception {

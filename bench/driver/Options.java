@@ -14,7 +14,8 @@ record Options(
     int rate,
     int messages,
     Duration warmup,
-    Duration duration) {
+    Duration duration,
+    boolean readsWhenTold) {
 
   static Options parse(String line) {
     String[] words = line.split(" ");
@@ -35,7 +36,8 @@ record Options(
         Integer.parseInt(flags.getOrDefault("--rate", "200")),
         Integer.parseInt(flags.getOrDefault("--messages", "" + Integer.MAX_VALUE)),
         milliseconds(flags.get("--warmup")),
-        milliseconds(flags.get("--duration")));
+        milliseconds(flags.get("--duration")),
+        "told".equals(flags.get("--reads-when")));
   }
 
   private static Duration milliseconds(String text) {

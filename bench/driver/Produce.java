@@ -30,6 +30,9 @@ final class Produce {
     // A run of so many messages ends before its time is up.
     window.stop();
     System.err.println("draining");
+    if (options.readsWhenTold()) {
+      window.toldToRead.await();
+    }
     broker.subscribe(body -> ledger.read(Bodies.sequence(body)));
     ledger.awaitReads();
     return ledger.report(false);

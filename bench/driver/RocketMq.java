@@ -52,6 +52,8 @@ final class RocketMq implements Broker {
     leader = eventually(() -> master(api, slaves));
     int permission = PermName.PERM_READ | PermName.PERM_WRITE;
     var topic = new TopicConfig(options.topic(), options.queues(), options.queues(), permission);
+    // A proxy lets the RocketMQ 5 client send only to a topic that has a type.
+    topic.setAttributes(Map.of("+message.type", "NORMAL"));
     api.createTopic(leader, TopicValidator.AUTO_CREATE_TOPIC_KEY_TOPIC, topic, TIMEOUT_MS);
     queues = eventually(() -> producer.fetchPublishMessageQueues(options.topic()));
     if (options.failover()) {

@@ -1,6 +1,9 @@
+import java.util.concurrent.CountDownLatch;
+
 /** The timing of a run: a warm-up, then the part that is measured. */
 final class Window {
   private final Options options;
+  final CountDownLatch toldToRead = new CountDownLatch(1);
   private volatile long opens = Long.MAX_VALUE;
   private volatile long closes = Long.MAX_VALUE;
 

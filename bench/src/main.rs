@@ -18,6 +18,7 @@ mod results;
 mod runs;
 mod scenarios;
 mod session;
+mod shapes;
 mod stock;
 mod stock_cases;
 mod system;
@@ -69,8 +70,11 @@ async fn main() -> Result<ExitCode> {
 
     if let Some(system) = plan.inside {
         // A peer would take the second link's address for its own.
-        let links =
-            if system == System::HoldfastClassic { SET_UP_LINKS } else { "ip link set lo up" };
+        let links = if [System::HoldfastClassic, System::HoldfastGrpc].contains(&system) {
+            SET_UP_LINKS
+        } else {
+            "ip link set lo up"
+        };
         run(Command::new("sh").args(["-c", links]))?;
         runs::all(Session::new(system, &plan)?, &results).await?;
         return Ok(ExitCode::SUCCESS);

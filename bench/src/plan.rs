@@ -24,7 +24,7 @@ pub(crate) struct Plan {
     /// How long each run of `one-queue` and `eight-queues` is measured
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     pub(crate) sustained: Duration,
-    /// How long each other run is measured. The backlogs of `mirror` grow with it
+    /// How long each other run is measured. The backlogs of `shapes` and `mirror` grow with it
     #[arg(long, default_value = "15s", value_parser = parse_duration)]
     pub(crate) duration: Duration,
     /// How long a JVM peer is kept under load before its first run. `threads` adds three times this

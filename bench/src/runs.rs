@@ -22,9 +22,9 @@ pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<(
         let (runs, limit) = match workload.kind() {
             Kind::Load(_) => (plan.runs, plan.duration * 4),
             Kind::Sustained(_) => (plan.sustained_runs, plan.sustained * 4),
-            Kind::Receive => (plan.runs, COUNTED_RUN),
+            Kind::Receive | Kind::ColdBacklog => (plan.runs, COUNTED_RUN),
             Kind::Fault(_) => (plan.faults, SLACK),
-            Kind::Scenario(Scenario::Leases) => (1, COUNTED_RUN),
+            Kind::Scenario(Scenario::Leases | Scenario::Shapes) => (1, COUNTED_RUN),
             Kind::Scenario(Scenario::Memory) => (plan.runs, COUNTED_RUN * 2),
             Kind::Scenario(Scenario::Flood) => (plan.runs, plan.duration * 8),
             Kind::Scenario(Scenario::StockClients) => {
@@ -63,6 +63,7 @@ async fn run(session: &mut Session<'_>, workload: Workload, results: &Results) -
         Kind::Load(line) => session.load(line, session.plan.duration).await,
         Kind::Sustained(line) => session.load(line, session.plan.sustained).await,
         Kind::Receive => session.receive_backlog(RECEIVED_MESSAGES).await,
+        Kind::ColdBacklog => session.read_cold_backlog().await,
         Kind::Fault(fault) => session.fault(fault).await,
         Kind::Scenario(scenario) => scenarios::run(scenario, session).await,
     }

@@ -12,8 +12,8 @@ use crate::{
     flood, memory, mirror,
     results::{Figures, figures},
     session::Session,
-    stock,
-    usage::{self, MIB},
+    shapes, stock,
+    usage::{self, MIB, idle_cpu_percent},
     workload::Scenario,
 };
 
@@ -24,6 +24,7 @@ pub(crate) async fn run(scenario: Scenario, session: &mut Session<'_>) -> Result
         Scenario::Tenfold(flag) => tenfold(session, flag).await,
         Scenario::Stored => stored(session).await,
         Scenario::Backlog => backlog(session).await,
+        Scenario::Shapes => shapes::run(session).await,
         Scenario::Leases => leases(session).await,
         Scenario::Delays => delays(session).await,
         Scenario::Holds => holds(session).await,
@@ -95,14 +96,6 @@ async fn backlog(session: &mut Session<'_>) -> Result<Figures> {
     reader.stop()?;
     let read = reader.report().await?["read_per_second"];
     Ok(figures([("p99_ms_alone", alone), ("p99_ms_beside", beside), ("read_per_second", read)]))
-}
-
-/// The share of a core that one of these nodes uses while nothing is asked of it.
-async fn idle_cpu_percent(pids: &[u32]) -> f64 {
-    const SECONDS: f64 = 3.0;
-    let before = usage::cpu_seconds(pids);
-    sleep(Duration::from_secs_f64(SECONDS)).await;
-    (usage::cpu_seconds(pids) - before) * 100.0 / SECONDS / pids.len() as f64
 }
 
 async fn empty_receive_ms(node: &Node) -> Result<f64> {

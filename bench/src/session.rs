@@ -26,6 +26,7 @@ pub(crate) const SLACK: Duration = Duration::from_secs(60);
 /// For a run that ends after a number of messages, not after a time.
 pub(crate) const COUNTED_RUN: Duration = Duration::from_secs(600);
 pub(crate) const RECEIVED_MESSAGES: u32 = 200_000;
+const COLD_MESSAGES: u32 = 500_000;
 
 pub(crate) struct Session<'a> {
     pub(crate) system: System,
@@ -135,15 +136,19 @@ impl<'a> Session<'a> {
         let (nodes, client) = (self.nodes().pids(), [driver.pid()]);
         driver.measuring().await?;
         let (began, syncs_before) = (Instant::now(), self.nodes().syncs().await?);
-        let before = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
+        let spent = || {
+            [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client), usage::written_bytes(&nodes)]
+        };
+        let before = spent();
         self.watch_disk(&mut driver).await?;
-        let after = [usage::cpu_seconds(&nodes), usage::cpu_seconds(&client)];
+        let after = spent();
         let (seconds, syncs_after) = (began.elapsed().as_secs_f64(), self.nodes().syncs().await?);
 
         let mut figures = self.finish(driver).await?;
         let messages = figures["messages_per_second"] * seconds;
         figures.insert("nodes_cpu_us".into(), (after[0] - before[0]) * 1e6 / messages);
         figures.insert("client_cpu_us".into(), (after[1] - before[1]) * 1e6 / messages);
+        figures.insert("written_kib".into(), (after[2] - before[2]) / 3.0 / 1024.0 / messages);
         figures.insert("peak_mib".into(), usage::peak_mib(&nodes));
         if let Some((before, after)) = syncs_before.zip(syncs_after) {
             figures.insert("messages_per_sync".into(), messages / (after - before));
@@ -153,7 +158,7 @@ impl<'a> Session<'a> {
 
     pub(crate) async fn receive_backlog(&mut self, messages: u32) -> Result<Figures> {
         // RocketMQ locks a queue for each receive, so it needs several.
-        let queues = if self.system == System::RocketmqProxy { 8 } else { 1 };
+        let queues = if self.system.has_rocketmq_5_client() { 8 } else { 1 };
         let topic = format!("--topic bench-{:08x}", rand::random::<u32>());
         let mut line = format!(
             "produce {topic} --queues {queues} --messages {messages} --warmup 0ms --duration {}ms",
@@ -165,10 +170,25 @@ impl<'a> Session<'a> {
             line = format!("consume {topic} --lease bench");
         }
         let driver = self.drive(&line)?;
-        let figures = self.finish(driver).await?;
-        let read = figures.get("read").unwrap_or_else(|| &figures["acked"]);
-        ensure!(*read == f64::from(messages), "{read} of {messages} messages were received");
-        Ok(figures)
+        all_read(self.finish(driver).await?, messages)
+    }
+
+    pub(crate) async fn read_cold_backlog(&mut self) -> Result<Figures> {
+        let topic = format!("--topic bench-{:08x}", rand::random::<u32>());
+        let timing = format!("--warmup 0ms --duration {}ms", COUNTED_RUN.as_millis());
+        let fill = format!("produce {topic} --messages {COLD_MESSAGES} {timing}");
+        let mut driver;
+        if self.system == System::Holdfast {
+            self.drive(&format!("{fill} --no-read-back"))?.report().await?;
+            usage::drop_from_cache(&self.dir)?;
+            driver = self.drive(&format!("consume {topic}"))?;
+        } else {
+            driver = self.drive(&format!("{fill} --reads-when told"))?;
+            driver.draining().await?;
+            usage::drop_from_cache(&self.dir)?;
+            driver.tell("read")?;
+        }
+        all_read(self.finish(driver).await?, COLD_MESSAGES)
     }
 
     /// Waits for the sending to end, and ends it early if the disk runs low.
@@ -233,6 +253,12 @@ pub(crate) async fn unless_stuck<T>(
     run: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     timeout(expected + SLACK, run).await.ok().context("it was stuck")?
+}
+
+fn all_read(figures: Figures, messages: u32) -> Result<Figures> {
+    let read = figures.get("read").unwrap_or_else(|| &figures["acked"]);
+    ensure!(*read == f64::from(messages), "{read} of {messages} messages were received");
+    Ok(figures)
 }
 
 fn keep_logs(from: &Path, to: &Path) -> Result<()> {

@@ -20,9 +20,11 @@ pub(crate) enum System {
     Holdfast,
     /// Holdfast with RocketMQ's Java client
     HoldfastClassic,
+    /// Holdfast with the RocketMQ 5 client
+    HoldfastGrpc,
     /// Controller mode, synchronous flush, acks from the whole sync set
     Rocketmq,
-    /// The same behind its proxy, with the RocketMQ 5 client's SimpleConsumer
+    /// The same behind its proxy, with the RocketMQ 5 client
     RocketmqProxy,
     /// acks=all and flush.messages=1
     KafkaFsync,
@@ -48,7 +50,9 @@ impl System {
     pub(crate) fn client(self) -> Option<Peer> {
         match self {
             Self::Holdfast | Self::BareRocksdb | Self::PlainFiles => None,
-            Self::HoldfastClassic | Self::Rocketmq | Self::RocketmqProxy => Some(Peer::Rocketmq),
+            Self::HoldfastClassic | Self::HoldfastGrpc | Self::Rocketmq | Self::RocketmqProxy => {
+                Some(Peer::Rocketmq)
+            }
             Self::Kafka | Self::KafkaFsync => Some(Peer::Kafka),
             Self::Nats | Self::NatsFsync => Some(Peer::Nats),
             Self::Rabbitmq => Some(Peer::Rabbitmq),
@@ -56,7 +60,11 @@ impl System {
     }
 
     pub(crate) fn is_holdfast(self) -> bool {
-        matches!(self, Self::Holdfast | Self::HoldfastClassic)
+        matches!(self, Self::Holdfast | Self::HoldfastClassic | Self::HoldfastGrpc)
+    }
+
+    pub(crate) fn has_rocketmq_5_client(self) -> bool {
+        matches!(self, Self::HoldfastGrpc | Self::RocketmqProxy)
     }
 
     pub(crate) fn is_limit(self) -> bool {
@@ -71,8 +79,9 @@ impl System {
         match self {
             Self::Holdfast => "Holdfast",
             Self::HoldfastClassic => "Holdfast, Java client",
+            Self::HoldfastGrpc => "Holdfast, RocketMQ 5 client",
             Self::Rocketmq => "RocketMQ",
-            Self::RocketmqProxy => "RocketMQ, SimpleConsumer",
+            Self::RocketmqProxy => "RocketMQ, RocketMQ 5 client",
             Self::KafkaFsync => "Kafka, fsync",
             Self::Rabbitmq => "RabbitMQ",
             Self::NatsFsync => "NATS, fsync",

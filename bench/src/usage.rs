@@ -1,8 +1,10 @@
 //! What processes and files use, as Linux reports it.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use anyhow::Result;
+use rustix::fs::Advice;
+use tokio::time::sleep;
 
 pub(crate) const MIB: f64 = 1024.0 * 1024.0;
 
@@ -18,6 +20,14 @@ pub(crate) fn cpu_seconds(pids: &[u32]) -> f64 {
     pids.iter().filter_map(ticks).sum::<f64>() / TICKS_PER_SECOND
 }
 
+/// The share of a core that one of these processes uses while nothing is asked of it.
+pub(crate) async fn idle_cpu_percent(pids: &[u32]) -> f64 {
+    const SECONDS: f64 = 3.0;
+    let before = cpu_seconds(pids);
+    sleep(Duration::from_secs_f64(SECONDS)).await;
+    (cpu_seconds(pids) - before) * 100.0 / SECONDS / pids.len() as f64
+}
+
 /// The resident memory of the largest of these processes.
 pub(crate) fn resident_mib(pids: &[u32]) -> f64 {
     largest(pids, "VmRSS:")
@@ -28,12 +38,32 @@ pub(crate) fn peak_mib(pids: &[u32]) -> f64 {
     largest(pids, "VmHWM:")
 }
 
-fn largest(pids: &[u32], field: &str) -> f64 {
-    let kib = |pid| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()
-    };
-    pids.iter().filter_map(kib).fold(0.0, f64::max) / 1024.0
+fn largest(pids: &[u32], name: &str) -> f64 {
+    pids.iter().filter_map(|pid| field(*pid, "status", name)).fold(0.0, f64::max) / 1024.0
+}
+
+fn field(pid: u32, file: &str, name: &str) -> Option<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
+}
+
+/// What these processes have sent to the disk so far.
+pub(crate) fn written_bytes(pids: &[u32]) -> f64 {
+    pids.iter().filter_map(|pid| field(*pid, "io", "\nwrite_bytes:")).sum()
+}
+
+/// Has the next read of any file under `path` go to the disk.
+pub(crate) fn drop_from_cache(path: &Path) -> Result<()> {
+    for entry in fs::read_dir(path)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            drop_from_cache(&path)?;
+        } else if let Ok(file) = fs::File::open(path) {
+            file.sync_data()?;
+            rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn free_disk_bytes(path: &Path) -> Result<u64> {

@@ -28,10 +28,12 @@ pub(crate) enum Workload {
     Small,
     /// 256 senders that each wait for their ack
     Senders,
-    /// 64 threads that send synchronously with RocketMQ's Java client
+    /// 64 threads that send synchronously with one of RocketMQ's Java clients
     Threads,
     /// Receive plus ack of a backlog
     Receive,
+    /// Reading a backlog that is not in the page cache
+    ColdBacklog,
     /// The leader gets SIGKILL
     Kill,
     /// The leader gets SIGSTOP
@@ -48,6 +50,8 @@ pub(crate) enum Workload {
     Stored,
     /// A live consumer's latency while another reads a backlog
     Backlog,
+    /// The CPU for each message with ids, keys, large requests, interleaved delays, many queues and a stuck key
+    Shapes,
     /// What an idle node costs after two million timers, retries and leases
     Leases,
     /// 100,000 messages due at once, and a million pending
@@ -77,6 +81,8 @@ pub(crate) enum Kind {
     Sustained(&'static str),
     /// A topic is filled, and then received and acknowledged.
     Receive,
+    /// A topic is filled, dropped from the page cache, and read.
+    ColdBacklog,
     /// This happens to the leader during the `failover` command.
     Fault(Fault),
     /// Several steps, on a fresh Holdfast cluster.
@@ -89,6 +95,7 @@ pub(crate) enum Scenario {
     Tenfold(&'static str),
     Stored,
     Backlog,
+    Shapes,
     Leases,
     Delays,
     Holds,
@@ -122,6 +129,7 @@ impl Workload {
             Self::Senders => Load("produce --size 1024 --queues 1 --in-flight 256"),
             Self::Threads => Load("produce --size 1024 --queues 8 --threads 64"),
             Self::Receive => Kind::Receive,
+            Self::ColdBacklog => Kind::ColdBacklog,
             Self::Kill => signal(Signal::KILL),
             Self::Freeze => signal(Signal::STOP),
             Self::Terminate => signal(Signal::TERM),
@@ -130,6 +138,7 @@ impl Workload {
             Self::Connections => Kind::Scenario(Scenario::Tenfold("--connections")),
             Self::Stored => Kind::Scenario(Scenario::Stored),
             Self::Backlog => Kind::Scenario(Scenario::Backlog),
+            Self::Shapes => Kind::Scenario(Scenario::Shapes),
             Self::Leases => Kind::Scenario(Scenario::Leases),
             Self::Delays => Kind::Scenario(Scenario::Delays),
             Self::Holds => Kind::Scenario(Scenario::Holds),
@@ -146,12 +155,15 @@ impl Workload {
     pub(crate) fn applies_to(self, system: System) -> bool {
         match (self, self.kind()) {
             (_, Kind::Receive) => {
-                matches!(system, System::Holdfast | System::Rabbitmq | System::RocketmqProxy)
+                matches!(system, System::Holdfast | System::Rabbitmq)
+                    || system.has_rocketmq_5_client()
             }
-            _ if system == System::RocketmqProxy => false,
+            _ if system.has_rocketmq_5_client() => self == Self::Threads,
+            // RocketMQ maps its files, which keeps them in the cache.
+            (_, Kind::ColdBacklog) => matches!(system, System::Holdfast | System::KafkaFsync),
             (Self::Threads, _) => matches!(system, System::Rocketmq | System::HoldfastClassic),
             (Self::StockClients, _) => system == System::HoldfastClassic,
-            (Self::OneQueue, _) => system != System::HoldfastClassic,
+            (Self::OneQueue, _) => true,
             (Self::FollowerLow | Self::FollowerHigh | Self::CutOff, _) | (_, Kind::Scenario(_)) => {
                 system == System::Holdfast
             }

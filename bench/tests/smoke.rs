@@ -32,6 +32,22 @@ fn a_short_run_writes_results_tables_and_charts() -> Result<()> {
 }
 
 #[test]
+fn every_shape_has_its_costs() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    let run = Command::new(env::var("CARGO_BIN_EXE_holdfast-bench")?)
+        .args(["--systems", "holdfast", "--workloads", "shapes", "--duration", "100ms", "--out"])
+        .arg(out.path())
+        .env("HOLDFAST_BIN", holdfast_tests::binary()?)
+        .output()?;
+    ensure!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+
+    let summary = fs::read_to_string(out.path().join("summary.md"))?;
+    let rows: Vec<_> = summary.lines().filter(|it| it.starts_with("| CPU of `")).collect();
+    assert!(rows.len() == 33 && rows.iter().all(|it| !it.contains("not measured")), "{summary}");
+    Ok(())
+}
+
+#[test]
 fn a_memory_load_gets_its_row() -> Result<()> {
     let out = tempfile::tempdir()?;
     let run = Command::new(env::var("CARGO_BIN_EXE_holdfast-bench")?)

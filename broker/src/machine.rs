@@ -27,6 +27,8 @@ use crate::{
 pub(crate) struct Machine {
     store: Arc<Store>,
     state: StateMachine,
+    /// What that may use.
+    memory: usize,
     audience: Audience,
     /// The index and time of the last entry that is applied and not yet published.
     last_entry: Option<(u64, u64)>,
@@ -60,8 +62,8 @@ impl LogClock {
 }
 
 impl Machine {
-    pub(crate) fn new(store: Arc<Store>, audience: Audience) -> Self {
-        Self { store, state: StateMachine::default(), audience, last_entry: None }
+    pub(crate) fn new(store: Arc<Store>, audience: Audience, memory: usize) -> Self {
+        Self { store, state: StateMachine::new(memory), memory, audience, last_entry: None }
     }
 }
 
@@ -92,7 +94,7 @@ impl holdfast_raft::Machine for Machine {
     }
 
     fn reload(&mut self) -> Result<()> {
-        self.state = StateMachine::default();
+        self.state = StateMachine::new(self.memory);
         let fresh = View::load(&self.store.read())?;
         let wakeups = self.audience.view.write().replace(fresh);
         self.audience.wake(wakeups);
@@ -106,7 +108,7 @@ impl holdfast_raft::Machine for Machine {
 
 /// The state machine, for work on the store of a node that is not running.
 pub fn offline_machine(store: &Arc<Store>) -> impl holdfast_raft::Machine + use<> {
-    Machine::new(Arc::clone(store), Audience::new(1))
+    Machine::new(Arc::clone(store), Audience::new(1), 0)
 }
 
 impl Audience {

@@ -13,6 +13,8 @@ pub(crate) const VARIABLE: &str = "PLANTED_BUG";
 pub(crate) enum Bug {
     /// Acknowledge without an fsync
     NoFsync,
+    /// Acknowledge a large entry without an fsync of its body
+    NoBodyFsync,
     /// Acknowledge before a quorum has the write
     NoQuorum,
     /// Let a node carry on with an old copy of its store

@@ -19,6 +19,7 @@ impl Bug {
     fn trap(self) -> (&'static str, &'static [Kind]) {
         match self {
             Self::NoFsync => ("--faults power", &[Kind::Lost, Kind::OffsetConflict]),
+            Self::NoBodyFsync => ("--faults power", &[Kind::StoreGivenUp, Kind::Lost]),
             Self::NoQuorum => ("--faults partition", &[Kind::Lost, Kind::OffsetConflict]),
             Self::TrustOldCopy => ("--faults old-copy", &[Kind::CopyAccepted]),
             Self::NoDedup => ("--faults kill", &[Kind::Duplicated]),

@@ -121,10 +121,8 @@ impl Locator {
 
     /// The id of a message that was sent without one. It needs no index to be found again.
     pub fn message_id(self) -> String {
-        let digit = |position: u32| {
-            char::from(b"0123456789ABCDEF"[(self.0 >> (position * 4) & 0xF) as usize])
-        };
-        (0..16).rev().map(digit).collect()
+        let digit = |position: u32| b"0123456789ABCDEF"[(self.0 >> (position * 4) & 0xF) as usize];
+        String::from_utf8((0..16).rev().map(digit).collect()).expect("digits are ASCII")
     }
 
     /// The inverse of [`message_id`](Self::message_id).

@@ -8,9 +8,11 @@
 //! apply the commands, without decoding the rest. Sends take their messages in order; a message's position is
 //! its *slot*.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use holdfast_model::{Locator, Message, TopicName};
-use holdfast_storage::{Error, Result};
+use holdfast_storage::{Error, Payload, Result};
 
 use crate::{
     command::{Command, Mirroring},
@@ -19,6 +21,11 @@ use crate::{
 
 const WORD: usize = size_of::<u32>();
 const COUNT_BITS: u32 = 24;
+/// More than any topic's name takes.
+const TOPIC_BYTES: usize = 320;
+/// Reading over this much costs no more than another read.
+const GAP_BYTES: usize = 4096;
+const WINDOW_BYTES: usize = 256 << 10;
 
 /// An entry that is being put together. It has either the messages of one topic, or other commands.
 #[derive(Default)]
@@ -52,21 +59,27 @@ fn append(out: &mut Vec<u8>, value: &impl serde::Serialize) {
     postcard::to_io(value, out).expect("plain data, written to memory");
 }
 
-/// An encoded entry.
+/// An encoded entry, which is read only as far as it is asked for.
 pub struct Entry {
     index: u64,
-    payload: Bytes,
+    payload: Payload,
+    /// Its start, up to the first message.
+    table: Bytes,
     count: usize,
     pub topic: Option<TopicName>,
     commands_at: usize,
 }
 
 impl Entry {
-    pub fn parse(index: u64, payload: Bytes) -> Result<Self> {
-        let count = word(&payload, 0)? & ((1 << COUNT_BITS) - 1);
-        let rest = payload.get(start_of(&payload, count, count)?..).ok_or_else(malformed)?;
-        let (topic, commands) = postcard::take_from_bytes(rest)?;
-        Ok(Self { index, count, topic, commands_at: payload.len() - commands.len(), payload })
+    pub fn parse(index: u64, payload: impl Into<Payload>) -> Result<Self> {
+        let payload: Payload = payload.into();
+        let count = word(&payload.excerpt(0..WORD)?, 0)? & ((1 << COUNT_BITS) - 1);
+        let table = payload.excerpt(0..WORD * (1 + count))?;
+        let topic_at = start_of(&table, count)?;
+        let rest = payload.excerpt(topic_at..payload.len().min(topic_at + TOPIC_BYTES))?;
+        let (topic, behind) = postcard::take_from_bytes(&rest)?;
+        let commands_at = topic_at + rest.len() - behind.len();
+        Ok(Self { index, payload, table, count, topic, commands_at })
     }
 
     pub fn index(&self) -> u64 {
@@ -79,11 +92,11 @@ impl Entry {
 
     /// Format 1 left the byte at zero.
     pub fn format(&self) -> u8 {
-        self.payload[WORD - 1].max(1)
+        self.table[WORD - 1].max(1)
     }
 
     pub fn commands(&self) -> Result<Vec<Command>> {
-        Ok(postcard::from_bytes(&self.payload[self.commands_at..])?)
+        Ok(postcard::from_bytes(&self.payload.read(self.commands_at..self.size())?)?)
     }
 
     /// The command that brought the message in `slot`.
@@ -120,25 +133,73 @@ impl Entry {
         usize::from(slot) < self.count
     }
 
-    /// The message in `slot`, whose body shares the entry's memory, and the topic that it was sent to.
+    /// The message in `slot`, and the topic that it was sent to.
     pub fn message(&self, slot: u16) -> Result<(TopicName, Message)> {
-        let topic = self.topic.clone().filter(|_| self.has(slot)).ok_or_else(malformed)?;
-        let start = |slot| start_of(&self.payload, self.count, slot);
-        let record = self
-            .payload
-            .get(start(slot.into())?..start(usize::from(slot) + 1)?)
-            .ok_or_else(malformed)?;
-        let (mut message, body): (Message, _) = postcard::take_from_bytes(record)?;
-        message.body = self.payload.slice_ref(body);
+        self.cursor().message(slot, [])
+    }
+
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor {
+            entry: self,
+            start: 0,
+            window: Bytes::new(),
+            bytes_read: self.payload.fetched_bytes(),
+        }
+    }
+
+    fn span(&self, slot: u16) -> Result<Range<usize>> {
+        Ok(start_of(&self.table, slot.into())?..start_of(&self.table, usize::from(slot) + 1)?)
+    }
+}
+
+/// Reads several of an entry's messages, and those that lie close together at once.
+pub struct Cursor<'a> {
+    entry: &'a Entry,
+    /// Where in the entry the window begins.
+    start: usize,
+    window: Bytes,
+    pub bytes_read: usize,
+}
+
+impl Cursor<'_> {
+    /// As [`Entry::message`]. The body shares its memory with those of `upcoming` slots, or with all of the entry.
+    pub fn message(
+        &mut self,
+        slot: u16,
+        upcoming: impl IntoIterator<Item = u16>,
+    ) -> Result<(TopicName, Message)> {
+        let Entry { index, payload, topic, .. } = self.entry;
+        let (topic, span) = (topic.clone().ok_or_else(malformed)?, self.entry.span(slot)?);
+        if span.start < self.start || span.end > self.start + self.window.len() {
+            let others = upcoming.into_iter().map_while(|slot| self.entry.span(slot).ok());
+            (self.start, self.window) = (span.start, payload.read(window(span.clone(), others))?);
+            self.bytes_read += self.window.len();
+        }
+        let record = self.window.get(span.start - self.start..span.end - self.start);
+        let (mut message, body): (Message, _) =
+            postcard::take_from_bytes(record.ok_or_else(malformed)?)?;
+        message.body = self.window.slice_ref(body);
         if message.id.is_empty() {
-            message.id = Locator::new(self.index, slot).message_id();
+            message.id = Locator::new(*index, slot).message_id();
         }
         Ok((topic, message))
     }
 }
 
-fn start_of(payload: &[u8], count: usize, slot: usize) -> Result<usize> {
-    if slot == 0 { Ok(WORD * (1 + count)) } else { word(payload, slot) }
+/// What to read for one span, given those that are wanted next.
+fn window(mut window: Range<usize>, upcoming: impl Iterator<Item = Range<usize>>) -> Range<usize> {
+    for next in upcoming {
+        let is_close = (window.end..=window.end + GAP_BYTES).contains(&next.start);
+        if !is_close || next.end > window.start + WINDOW_BYTES {
+            break;
+        }
+        window.end = next.end;
+    }
+    window
+}
+
+fn start_of(table: &[u8], slot: usize) -> Result<usize> {
+    if slot == 0 { Ok(table.len()) } else { word(table, slot) }
 }
 
 fn word(payload: &[u8], position: usize) -> Result<usize> {
@@ -152,6 +213,24 @@ fn malformed() -> Error {
 }
 
 /// A salvaged store keeps an entry that it lost with no payload. Readers pass over its offsets.
-pub fn is_lost(payload: &[u8]) -> bool {
+pub fn is_lost(payload: &Payload) -> bool {
     payload.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_takes_in_what_is_close_behind() {
+        for (case, upcoming, want) in [
+            ("neighbours", vec![200..300, 300..400], 400),
+            ("a small gap", vec![200 + GAP_BYTES..9000, 9000..9001], 9001),
+            ("a large gap", vec![201 + GAP_BYTES..9000, 9000..9001], 200),
+            ("an earlier one", vec![0..100, 200..300], 200),
+            ("too much", vec![200..300, 300..101 + WINDOW_BYTES], 300),
+        ] {
+            assert_eq!(window(100..200, upcoming.into_iter()), 100..want, "{case}");
+        }
+    }
 }

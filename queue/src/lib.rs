@@ -29,6 +29,7 @@ pub mod read;
 pub mod retention;
 pub mod rules;
 pub mod run_clock;
+mod sightings;
 pub mod source;
 pub mod tables;
 pub mod trace;

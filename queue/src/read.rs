@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use holdfast_model::{Filter, Locator, Message, Offset, QueueId, Stored, TopicId, limits};
-use holdfast_storage::{Read, Store};
+use holdfast_storage::{Payload, Read, Store};
 
 use crate::{
     entry::{Entry, is_lost},
@@ -42,7 +42,7 @@ impl Scan {
         &self,
         mut skips: usize,
         runs_from: impl Fn(Offset) -> StoreResult<Vec<(Offset, Arc<Run>)>>,
-        payload: impl Fn(u64) -> StoreResult<Option<Bytes>>,
+        payload: impl Fn(u64) -> StoreResult<Option<Payload>>,
         keep: fn(&Entry, Message) -> Message,
     ) -> StoreResult<Scanned> {
         let mut scanned = Scanned { messages: Vec::new(), next: self.offsets.start };
@@ -64,10 +64,15 @@ impl Scan {
                 entry_bytes += ENTRY_BYTES / SKIPS_ON_DISK;
                 continue;
             }
-            entry_bytes += payload.len();
             let entry = Entry::parse(run.entry, payload)?;
+            let mut cursor = entry.cursor();
             for (offset, locator) in run.messages(end, scanned.next) {
-                let (sent_to, message) = entry.message(locator.slot())?;
+                let skipped = if self.filter.matches_all() { 0 } else { skips };
+                let wanted = (self.max_messages - scanned.messages.len()).saturating_add(skipped);
+                let upcoming =
+                    run.messages(end, offset).take(wanted.min(self.offsets.end.since(offset)));
+                let (sent_to, message) =
+                    cursor.message(locator.slot(), upcoming.skip(1).map(|(_, it)| it.slot()))?;
                 scanned.next = offset.plus(1);
                 if self.filter.matches(&message) {
                     reply_bytes += message.size();
@@ -90,6 +95,7 @@ impl Scan {
                     return Ok(scanned);
                 }
             }
+            entry_bytes += cursor.bytes_read;
         }
         Ok(scanned)
     }
@@ -154,9 +160,15 @@ pub fn detached(entry: &Entry, message: Message) -> Message {
     Message { body: Bytes::copy_from_slice(&message.body), ..message }
 }
 
-pub fn leased(entry: &Entry, leased: Leasable) -> StoreResult<Stored> {
-    let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = leased;
-    let (sent_to, message) = entry.message(locator.slot())?;
-    let message = detached(entry, message);
-    Ok(Stored { message, sent_to, queue, offset, stored_at_ms, locator, checks: 0 })
+/// The messages of leases in one entry, each with a body of its own.
+pub fn leased(entry: &Entry, leased: &[Leasable]) -> StoreResult<Vec<Stored>> {
+    let mut cursor = entry.cursor();
+    let read = |(position, leasable): (usize, &Leasable)| {
+        let Leasable { locator, queue, offset, stored_ms: stored_at_ms, .. } = *leasable;
+        let upcoming = leased[position + 1..].iter().map(|it| it.locator.slot());
+        let (sent_to, message) = cursor.message(locator.slot(), upcoming)?;
+        let message = detached(entry, message);
+        Ok(Stored { message, sent_to, queue, offset, stored_at_ms, locator, checks: 0 })
+    };
+    leased.iter().enumerate().map(read).collect()
 }

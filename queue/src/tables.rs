@@ -105,7 +105,8 @@ tables! {
 
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
-    /// Messages by the hashes of their id and content. One that no resend can match has its locator for the latter.
+    /// Messages by the hashes of their id and content. The latter is mixed with a period of time, or is the
+    /// locator if no resend can match.
     65 Ids: (TopicId, u64, u64) => Expiring<IdRow>, expiring: true;
     /// Messages by the hash of a key.
     66 Keys: (TopicId, u64, Locator) => Expiring<()>, expiring: true;
@@ -156,6 +157,8 @@ pub struct TotalsRow {
     pub timer_purges: Vec<(TopicId, u64)>,
     /// The mirrored groups that have not been used here.
     pub following_groups: u64,
+    /// The time of the last entry before the first of format 2.
+    pub upgraded_ms: u64,
 }
 
 impl TotalsRow {
@@ -193,6 +196,8 @@ pub struct TopicRow {
     pub copied_ms: u64,
     /// It has ids that another cluster derived, and that this one may derive again.
     pub has_foreign_ids: bool,
+    /// One bit for each length of period that its earlier windows had, and when the last of those windows closes.
+    pub former_periods: (u64, u64),
 }
 
 impl TopicRow {

@@ -25,7 +25,7 @@ impl Backup {
         let stats = store.run(|store| store.stats()).await;
         Ok(Self {
             file,
-            estimated_bytes: stats.table_bytes + stats.memtable_bytes,
+            estimated_bytes: stats.table_bytes + stats.body_bytes + stats.memtable_bytes,
             _one_at_a_time: permit,
         })
     }

@@ -15,6 +15,8 @@ use crate::life::Life;
 use crate::types::LogId;
 
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
+const REST_PER_SURVEY: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(10);
 /// How long followers that are catching up, by log or by snapshot, may keep expired data on the disk.
 const MAX_HOLD: Duration = Duration::from_secs(600);
 const REMEMBER_PAUSE: Duration = Duration::from_millis(100);
@@ -31,21 +33,32 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     pub(crate) async fn reclaim(self: Arc<Self>) {
-        let mut held_since = None;
-        loop {
-            sleep(RECLAIM_INTERVAL).await;
-            if let Err(error) = self.reclaim_once(&mut held_since).await {
-                return self.life.fail(self.consensus.store.fail(error));
+        let (mut held_since, mut pause) = (None, RECLAIM_INTERVAL);
+        let error = loop {
+            sleep(pause).await;
+            let Some(applied) = self.consensus.inspect(|metrics| metrics.last_applied) else {
+                continue;
+            };
+            let began = Instant::now();
+            let wanted = self
+                .consensus
+                .store
+                .run(move |store| store.reclaimable_through(applied.index))
+                .await;
+            // A survey takes as much longer as there are more files.
+            pause = (began.elapsed() * REST_PER_SURVEY).clamp(RECLAIM_INTERVAL, LONGEST_REST);
+            if let Err(error) = async { self.free(wanted?, &mut held_since).await }.await {
+                break error;
             }
-        }
+        };
+        self.life.fail(self.consensus.store.fail(error));
     }
 
-    async fn reclaim_once(&self, held_since: &mut Option<Instant>) -> holdfast_storage::Result<()> {
-        let Some(applied) = self.consensus.inspect(|metrics| metrics.last_applied) else {
-            return Ok(());
-        };
-        let wanted =
-            self.consensus.store.run(move |store| store.reclaimable_through(applied.index)).await?;
+    async fn free(
+        &self,
+        wanted: Option<u64>,
+        held_since: &mut Option<Instant>,
+    ) -> holdfast_storage::Result<()> {
         let spared = wanted.min(self.needed_by_no_follower());
         *held_since = (spared < wanted).then(|| held_since.unwrap_or_else(Instant::now));
         let out_of_patience =

@@ -24,7 +24,8 @@ enum Needs {
 }
 
 /// Each patch of `tests/planted`, and the kinds of failure of which it must cause one.
-const BUGS: [(&str, Needs, &[&str]); 11] = [
+const BUGS: [(&str, Needs, &[&str]); 12] = [
+    ("no-body-fsync", Needs::Fault(Fault::PowerCut), &["store-given-up", "lost"]),
     ("no-fsync", Needs::Fault(Fault::PowerCut), &["lost", "offset-conflict"]),
     ("no-quorum", Needs::Fault(Fault::Partition), &["lost", "offset-conflict"]),
     ("trust-old-copy", Needs::Fault(Fault::OldCopy), &["copy-accepted"]),

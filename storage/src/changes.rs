@@ -5,17 +5,40 @@ use std::{
         BTreeMap,
         btree_map::{self, Entry},
     },
-    ops::{Bound, Range},
+    hash::{Hash, Hasher},
+    ops::Range,
 };
+
+use smallvec::SmallVec;
 
 use crate::{
     engine::{Batch, Family},
     error::Result,
-    table::{self, RawKey, RawRow, RawValue, Table},
+    table::{self, RawRow, RawValue, Table},
 };
 
+/// A key that sorts as its bytes do. Most are told apart by two numbers, which is far quicker, and fit in place.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RawKey {
+    head: [u64; 2],
+    bytes: SmallVec<[u8; 32]>,
+}
+
+impl From<&[u8]> for RawKey {
+    fn from(bytes: &[u8]) -> Self {
+        let (mut head, length) = ([[0; 8]; 2], bytes.len().min(16));
+        head.as_flattened_mut()[..length].copy_from_slice(&bytes[..length]);
+        Self { head: head.map(u64::from_be_bytes), bytes: SmallVec::from_slice(bytes) }
+    }
+}
+
+impl Hash for RawKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.bytes);
+    }
+}
+
 /// What became of a row.
-#[derive(Clone)]
 pub(crate) struct Change {
     /// `None` if it was deleted.
     pub(crate) value: Option<RawValue>,
@@ -43,7 +66,7 @@ impl Changes {
     pub fn rows<T: Table>(&self) -> impl Iterator<Item = Result<(T::Key, Option<T::Value>)>> {
         self.range(table::family::<T>(), &[T::ID]..&[T::ID + 1]).map(|(key, change)| {
             Ok((
-                table::decode_key::<T>(key)?,
+                table::decode_key::<T>(&key.bytes)?,
                 change.value.as_deref().map(table::decode_value::<T>).transpose()?,
             ))
         })
@@ -54,8 +77,8 @@ impl Changes {
     }
 
     /// The outer `None` means that the row was not changed.
-    pub(crate) fn get(&self, family: Family, key: &[u8]) -> Option<Option<RawValue>> {
-        self.of(family).get(key).map(|change| change.value.clone())
+    pub(crate) fn get(&self, family: Family, key: &RawKey) -> Option<Option<RawValue>> {
+        self.of(family).get(key).map(|change| change.value.as_deref().map(RawValue::from_slice))
     }
 
     /// Notes a change that follows those noted so far.
@@ -78,7 +101,9 @@ impl Changes {
         for family in Self::FAMILIES {
             for (key, change) in later.of(family) {
                 bytes += change.value.as_ref().map_or(0, RawValue::len);
-                self.record(family, key.clone(), change.clone());
+                // `clone` would copy byte by byte.
+                let value = change.value.as_deref().map(RawValue::from_slice);
+                self.record(family, key.bytes[..].into(), Change { value, ..*change });
             }
         }
         bytes
@@ -88,15 +113,19 @@ impl Changes {
         for family in Self::FAMILIES {
             for (key, change) in self.of(family) {
                 match &change.value {
-                    Some(value) => batch.put(family, key, value),
-                    None => batch.delete(family, key),
+                    Some(value) => batch.put(family, &key.bytes, value),
+                    None => batch.delete(family, &key.bytes),
                 }
             }
         }
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&RawKey, Option<&[u8]>)> {
+        self.state.iter().chain(&self.expiring).map(|(key, change)| (key, change.value.as_deref()))
+    }
+
     pub(crate) fn touches(&self, family: Family, key: &[u8]) -> bool {
-        self.of(family).contains_key(key)
+        self.of(family).contains_key(&key.into())
     }
 
     /// The rows in `keys` that were written, in order.
@@ -106,11 +135,12 @@ impl Changes {
         keys: Range<Vec<u8>>,
     ) -> impl Iterator<Item = RawRow> {
         let changed = self.range(family, &keys.start..&keys.end);
-        changed.filter_map(|(key, change)| Some((key.to_vec(), change.value.as_ref()?.to_vec())))
+        changed
+            .filter_map(|(key, change)| Some((key.bytes.to_vec(), change.value.as_ref()?.to_vec())))
     }
 
     fn range(&self, family: Family, keys: Range<&[u8]>) -> btree_map::Range<'_, RawKey, Change> {
-        self.of(family).range::<[u8], _>((Bound::Included(keys.start), Bound::Excluded(keys.end)))
+        self.of(family).range(RawKey::from(keys.start)..RawKey::from(keys.end))
     }
 
     fn of(&self, family: Family) -> &BTreeMap<RawKey, Change> {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    bodies::Sizes,
     engine::{Driver, rocks::RocksDriver, twin::TwinDriver},
     files::{Files, MemoryFiles, Os},
     flusher::Flusher,
@@ -20,6 +21,7 @@ pub struct Disk {
     pub(crate) files: Arc<dyn Files>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) start_flusher: Arc<StartFlusher>,
+    pub(crate) body_sizes: Sizes,
 }
 
 impl Default for Disk {
@@ -33,13 +35,14 @@ impl Default for Disk {
             files: Arc::new(Os),
             driver: Arc::new(RocksDriver),
             start_flusher: Arc::new(start_flusher),
+            body_sizes: Sizes { least_body: 32 << 10, file: 64 << 20 },
         }
     }
 }
 
 impl Disk {
-    /// RocksDB's twin, whose table files hold `table_bytes` of the log each. No thread is started: `drive` is given
-    /// the flusher of each store that is opened.
+    /// RocksDB's twin, whose table files hold `table_bytes` of the log each. Bodies and their files are smaller in
+    /// proportion. No thread is started: `drive` is given the flusher of each store that is opened.
     pub fn in_memory(
         files: MemoryFiles,
         table_bytes: u64,
@@ -53,6 +56,10 @@ impl Disk {
                 drive(flusher);
                 Ok(None)
             }),
+            body_sizes: Sizes {
+                least_body: usize::try_from(table_bytes / 512).unwrap_or(usize::MAX).max(64),
+                file: table_bytes.saturating_mul(4),
+            },
         }
     }
 }

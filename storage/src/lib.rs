@@ -3,10 +3,10 @@
 //! A [`Store`] holds two things. The **log** is a sequence of opaque entries, appended without blocking and
 //! fsynced in groups. The **state** is a set of typed [`Table`]s, changed through a [`Txn`] and never fsynced
 //! on its own, because the log can replay it. Both share one write-ahead log, and a `Txn` is written after
-//! every entry appended before it, so no row survives a crash that its entry did not.
+//! the entries that it rests on, so no row survives a crash that its entry did not.
 //!
 //! Message bodies stay in their entries. A row that points into an entry *pins* it, and only entries with no
-//! pin are ever reclaimed.
+//! pin are ever reclaimed. The payload of a large entry lies in a file beside RocksDB, and can be read in parts.
 //!
 //! The first I/O error or bad checksum faults the store for good: it confirms no further write.
 //!
@@ -15,27 +15,32 @@
 //! Left out: this crate knows nothing of Raft, topics or the network, and is not async. Methods block unless
 //! they say otherwise.
 
+mod bodies;
 mod changes;
 mod db;
 mod dir;
 mod disk;
 mod engine;
+mod entry;
 mod error;
+mod fetched;
 mod files;
 mod flusher;
 mod format1;
+mod gauges;
 mod identity;
 mod journal;
 mod log;
 mod mark;
-mod merge;
 mod metrics;
 mod note;
 mod options;
+mod payload;
 mod pins;
 mod reader;
 mod reclaim;
 mod scrub;
+mod shelf;
 mod snapshot;
 mod state;
 mod store;
@@ -50,15 +55,16 @@ pub use changes::Changes;
 pub use dir::{DataDir, OpenError};
 pub use disk::Disk;
 pub use engine::{DiskStats, Expiry};
+pub use entry::LogEntry;
 pub use error::{Error, Result};
 pub use files::{MemoryFiles, Space};
 pub use flusher::Flusher;
 pub use holdfast_model::Key;
 pub use identity::{FORMAT_VERSION, Identity, SHARD};
-pub use log::LogEntry;
 pub use metrics::Latency;
 pub use note::Note;
 pub use options::Options;
+pub use payload::Payload;
 pub use reader::Reader;
 pub use scrub::ScrubCursor;
 pub use snapshot::{Export, Staged, Staging, rows_in};

@@ -3,64 +3,25 @@
 //! - Entries reach RocksDB in the order appended, whichever thread writes them.
 //! - A callback reports success only after an fsync that began after its entries were written.
 
-use std::{collections::BTreeMap, mem, ops::Range, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
-use quick_cache::{Weighter, sync::Cache};
 
 use crate::{
+    bodies::{
+        Bodies, Filling, Sizes,
+        register::{self, Update},
+    },
     db::Db,
-    engine::{Batch, Family, Rows, Span, index_of},
-    error::{Error, Result},
+    engine::{Batch, DiskStats, Family},
+    entry::{LogEntry, LogRow},
+    error::Result,
     journal::Journal,
     options::Options,
+    payload::Payload,
+    shelf::Shelf,
 };
-
-/// One entry of the log. The two parts are kept apart so that neither is copied to join them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogEntry {
-    /// Its position.
-    pub index: u64,
-    /// What the Raft layer says about it.
-    pub header: Bytes,
-    /// What the state machine is given.
-    pub payload: Bytes,
-}
-
-impl LogEntry {
-    /// Its size, with an allowance for keeping track of it.
-    fn weight(&self) -> usize {
-        self.header.len() + self.payload.len() + 192
-    }
-
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.clear();
-        out.extend_from_slice(
-            &u32::try_from(self.header.len()).expect("headers are small").to_be_bytes(),
-        );
-        out.extend_from_slice(&self.header);
-        out.extend_from_slice(&self.payload);
-    }
-
-    pub(crate) fn decode(key: &[u8], value: Vec<u8>) -> Result<Self> {
-        let mut payload = Bytes::from(value);
-        let length = payload.try_get_u32().ok().map(|length| length as usize);
-        let parts = index_of(key).zip(length.filter(|length| *length <= payload.len()));
-        let (index, length) =
-            parts.ok_or_else(|| Error::Bug("a log entry does not decode".into()))?;
-        Ok(Self { index, header: payload.split_to(length), payload })
-    }
-}
-
-#[derive(Clone)]
-struct ByLength;
-
-impl Weighter<u64, Bytes> for ByLength {
-    fn weight(&self, _: &u64, payload: &Bytes) -> u64 {
-        payload.len() as u64 + 128
-    }
-}
 
 pub(crate) type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -91,19 +52,23 @@ pub(crate) struct Log {
     tail: Mutex<Tail>,
     tail_capacity: usize,
     has_work: Condvar,
-    /// Payloads that consumers of a backlog have read. Those are committed, so they never change.
-    older: Cache<u64, Bytes, ByLength>,
+    /// Held by whoever writes what has been appended.
+    filling: Mutex<Filling>,
+    pub(crate) shelf: Shelf,
 }
 
 impl Log {
-    pub(crate) fn new(journal: Journal, options: &Options) -> Self {
+    pub(crate) fn new(journal: Journal, sizes: Sizes, options: &Options) -> Self {
+        let db = Arc::clone(&journal.db);
+        let bodies = Bodies::new(Arc::clone(&db), sizes);
         Self {
-            db: Arc::clone(&journal.db),
             journal,
             tail: Mutex::default(),
             tail_capacity: options.share(16),
             has_work: Condvar::new(),
-            older: Cache::with_weighter(64, options.share(16) as u64, ByLength),
+            filling: Mutex::new(bodies.filling()),
+            shelf: Shelf::new(Arc::clone(&db), bodies, options),
+            db,
         }
     }
 
@@ -120,23 +85,54 @@ impl Log {
         self.has_work.notify_one();
     }
 
-    /// Writes what has been appended, without an fsync. Apply calls this too, rather than wait for a flusher
-    /// that a slow fsync may be holding up.
+    /// Writes what has been appended. It syncs the large payloads, but not the write-ahead log.
     pub(crate) fn write_queued(&self) -> Result<()> {
-        let mut turn = self.journal.turn();
+        self.write_through(u64::MAX)
+    }
+
+    pub(crate) fn has_written(&self, index: u64) -> bool {
+        self.tail.lock().unwritten.first().is_none_or(|first| first.index > index)
+    }
+
+    /// [`write_queued`](Self::write_queued), unless the entries up to `index` are written. It may wait for the fsync
+    /// of a body file, but not for one of the write-ahead log.
+    pub(crate) fn write_through(&self, index: u64) -> Result<()> {
         self.db.healthy()?;
-        let entries = mem::take(&mut self.tail.lock().unwritten);
-        if let Some(last) = entries.last() {
-            let mut value = Vec::new();
-            turn.write(entries.iter().map(LogEntry::weight).sum(), |batch| {
-                for entry in &entries {
-                    entry.encode(&mut value);
-                    batch.put(Family::Log, &entry.index.to_be_bytes(), &value);
-                }
-            })?;
-            self.tail.lock().evict(last.index, self.tail_capacity);
-        }
+        let is_waiting = || !self.has_written(index);
+        // Whoever has the lock may be writing them.
+        let filling = is_waiting().then(|| self.filling.lock()).filter(|_| is_waiting());
+        filling.map_or(Ok(()), |mut filling| self.write_with(&mut filling))
+    }
+
+    fn write_with(&self, filling: &mut Filling) -> Result<()> {
+        self.db.healthy()?;
+        let entries = self.tail.lock().unwritten.clone();
+        let Some(last) = entries.last().map(|last| last.index) else { return Ok(()) };
+        let least = self.shelf.bodies.sizes.least_body;
+        let rows = entries.into_iter().map(|it| LogRow::from(it).slimmed(least, filling));
+        let rows: Vec<LogRow> = self.db.check(rows.collect::<Result<_, _>>())?;
+        let (update, mut value) = (self.db.check(filling.settle())?, Vec::new());
+        self.journal.turn().write(rows.iter().map(LogRow::weight).sum(), |batch| {
+            for row in &rows {
+                row.encode(&mut value);
+                batch.put(Family::Log, &row.index.to_be_bytes(), &value);
+            }
+            update.fill(batch);
+        })?;
+        self.shelf.bodies.note(&update);
+        let mut tail = self.tail.lock();
+        tail.unwritten.drain(..rows.len());
+        tail.evict(last, self.tail_capacity);
         Ok(())
+    }
+
+    pub(crate) fn stats(&self) -> DiskStats {
+        DiskStats { body_bytes: self.shelf.bodies.bytes(), ..self.db.engine.stats() }
+    }
+
+    /// Appends no more bodies to this file.
+    pub(crate) fn close_file(&self, number: u64) {
+        self.filling.lock().close(number);
     }
 
     /// Makes all that is appended or written durable.
@@ -176,9 +172,18 @@ impl Log {
     }
 
     pub(crate) fn truncate_from(&self, index: u64) -> Result<()> {
-        let Some(last) = self.last()?.filter(|last| last.index >= index) else { return Ok(()) };
-        let [start, end] = [index, last.index + 1].map(u64::to_be_bytes);
-        self.write_synced(|batch| batch.delete_range(Family::Log, &start..&end))?;
+        self.write_queued()?;
+        let Some(last) = self.shelf.last_index()?.filter(|last| *last >= index) else {
+            return Ok(());
+        };
+        let [start, end] = [index, last + 1].map(u64::to_be_bytes);
+        let bodies = register::places(&*self.db, &(index..=last), usize::MAX)?;
+        let places = bodies.into_iter().map(|(index, _)| (index, None)).collect();
+        let (update, _no_reader) = (Update { places, ..Update::default() }, self.shelf.rearrange());
+        self.write_synced(|batch| {
+            batch.delete_range(Family::Log, &start..&end);
+            update.fill(batch);
+        })?;
         let mut tail = self.tail.lock();
         tail.recent_weight -=
             tail.recent.split_off(&index).values().map(LogEntry::weight).sum::<usize>();
@@ -187,7 +192,6 @@ impl Log {
 
     /// Forgets the cached entries, which an installed snapshot may have replaced.
     pub(crate) fn forget_tail(&self) {
-        let _no_write_in_flight = self.journal.turn();
         let mut tail = self.tail.lock();
         tail.recent = tail.unwritten.iter().map(|entry| (entry.index, entry.clone())).collect();
         tail.recent_weight = tail.recent.values().map(LogEntry::weight).sum();
@@ -195,9 +199,7 @@ impl Log {
 
     pub(crate) fn last(&self) -> Result<Option<LogEntry>> {
         self.write_queued()?;
-        let last =
-            self.db.first(Family::Log, Span { backwards: true, ..Span::default() }, 1)?.pop();
-        self.db.check(last.map(|(key, value)| LogEntry::decode(&key, value)).transpose())
+        self.shelf.last_index()?.map_or(Ok(None), |last| self.shelf.entry(last))
     }
 
     pub(crate) fn cached_entries(
@@ -227,29 +229,16 @@ impl Log {
             return Ok(entries);
         }
         self.write_queued()?;
-        let keys = indexes.start.to_be_bytes().into()..indexes.end.to_be_bytes().into();
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        self.db.visit(Family::Log, Span { once: true, ..keys.into() }, &mut |key, value| {
-            bytes += value.len();
-            entries.push(LogEntry::decode(key, value.into()));
-            bytes < max_bytes
-        })?;
-        self.db.check(entries.into_iter().collect::<Result<_>>())
+        self.shelf.entries(indexes, max_bytes)
     }
 
     pub(crate) fn cached_payload(&self, index: u64) -> Option<Bytes> {
         let recent = self.tail.lock().recent.get(&index).map(|entry| entry.payload.clone());
-        recent.or_else(|| self.older.get(&index))
+        recent.or_else(|| self.shelf.cached_payload(index))
     }
 
-    pub(crate) fn payload(&self, index: u64) -> Result<Option<Bytes>> {
-        if let Some(payload) = self.cached_payload(index) {
-            return Ok(Some(payload));
-        }
-        let key = index.to_be_bytes();
-        let Some(value) = self.db.get(Family::Log, &key)? else { return Ok(None) };
-        let payload = self.db.check(LogEntry::decode(&key, value))?.payload;
-        self.older.insert(index, payload.clone());
-        Ok(Some(payload))
+    pub(crate) fn payload(&self, index: u64) -> Result<Option<Payload>> {
+        let cached = self.cached_payload(index);
+        cached.map_or_else(|| self.shelf.payload(index), |it| Ok(Some(it.into())))
     }
 }

@@ -1,15 +1,11 @@
-//! The store's Prometheus metrics.
+//! A histogram for Prometheus.
 
-use std::{fmt, sync::Weak, time::Instant};
+use std::time::Instant;
 
 use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric},
-    metrics::{gauge::ConstGauge, histogram::Histogram},
+    metrics::histogram::Histogram,
     registry::{Registry, Unit},
 };
-
-use crate::{db::Db, engine::DiskStats};
 
 /// A histogram of durations. All have the same buckets, so that they can be compared.
 #[derive(Clone, Debug)]
@@ -34,33 +30,5 @@ impl Latency {
     /// Adds it as `NAME_seconds`.
     pub fn register(&self, registry: &mut Registry, name: &str, help: &str) {
         registry.register_with_unit(name, help, Unit::Seconds, self.0.clone());
-    }
-}
-
-/// Weak, so that a registry keeps no store open.
-#[derive(Debug)]
-pub(crate) struct Gauges(pub(crate) Weak<Db>);
-
-impl Collector for Gauges {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Some(db) = self.0.upgrade() else { return Ok(()) };
-        let DiskStats { table_bytes, memtable_bytes, stalled } = db.engine.stats();
-        for (name, help, value) in [
-            ("store_table_bytes", "The size of RocksDB's table files.", table_bytes),
-            (
-                "store_memtable_bytes",
-                "Memory held by writes not yet in a table file.",
-                memtable_bytes,
-            ),
-            (
-                "store_stalled",
-                "Whether RocksDB is slowing writes until compaction catches up.",
-                stalled.into(),
-            ),
-        ] {
-            let gauge = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));
-            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
-        }
-        Ok(())
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The log can replay the state, so its rows may wait in memory. There a queue's end is written once for
 //! hundreds of sends, and a lease that is soon acknowledged is never written at all. Invariants:
-//! - They go out whole, in one batch, behind every entry appended so far. So RocksDB always has the state as of
+//! - They go out whole, in one batch, behind the entries that they rest on. So RocksDB always has the state as of
 //!   some commit, and no row survives a crash that its entry did not.
 //! - Only transactions look in here. Whatever else reads or relies on the state has them written first.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::BTreeSet,
+    mem,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
@@ -16,12 +17,13 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
-    changes::Changes,
+    changes::{Changes, RawKey},
     db::Db,
     engine::{Family, Rows},
     error::Result,
+    fetched::Fetched,
     log::Log,
-    table::{RawKey, RawRow, RawValue},
+    table::{RawRow, RawValue},
 };
 
 /// Apply pauses while they are written, for a few milliseconds at this size.
@@ -29,24 +31,26 @@ const MAX_ROWS: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
 /// Bounds what a start after a crash has to replay.
 const MAX_AGE: Duration = Duration::from_millis(250);
+/// The limits are so many times higher while writing would have to wait for the log, which a slow disk holds up.
+const PATIENCE: u8 = 4;
 
 #[derive(Default)]
 struct Unwritten {
     changes: Changes,
-    /// What transactions have found in RocksDB since it last changed, so that a topic's row is fetched once.
-    fetched: HashMap<RawKey, Option<RawValue>>,
+    fetched: Fetched,
     /// Of all values noted, also those since replaced.
     bytes: usize,
     since: Option<Instant>,
+    /// The last entry that must be written first.
+    rests_on: u64,
 }
 
 impl Unwritten {
-    fn is_due(&self) -> bool {
-        // Not their sum. A lease that was written is fetched and deleted, and to count it twice would bring on
-        // the next write, of the leases granted meanwhile, and so on.
-        self.changes.len().max(self.fetched.len()) >= MAX_ROWS
-            || self.bytes >= MAX_BYTES
-            || self.since.is_some_and(|since| since.elapsed() >= MAX_AGE)
+    /// Whether it has reached so many times a limit.
+    fn is_due(&self, times: u8) -> bool {
+        self.changes.len() >= MAX_ROWS * usize::from(times)
+            || self.bytes >= MAX_BYTES * usize::from(times)
+            || self.since.is_some_and(|since| since.elapsed() >= MAX_AGE * times.into())
     }
 }
 
@@ -68,17 +72,16 @@ impl State {
 
     /// A row as last committed.
     pub(crate) fn get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
-        let mut unwritten = self.unwritten.lock();
+        let (mut unwritten, raw) = (self.unwritten.lock(), RawKey::from(key));
         if let Some(known) =
-            unwritten.changes.get(family, key).or_else(|| unwritten.fetched.get(key).cloned())
+            unwritten.changes.get(family, &raw).or_else(|| unwritten.fetched.get(&raw))
         {
             return Ok(known);
         }
         let stored = self.db.get(family, key)?.map(RawValue::from_vec);
-        // An expiring row is as a rule asked for once, and then written.
-        if family == Family::State {
-            unwritten.bytes += stored.as_ref().map_or(0, RawValue::len);
-            unwritten.fetched.insert(key.into(), stored.clone());
+        // An expiring row that is missing is as a rule asked for once.
+        if family == Family::State || stored.is_some() {
+            unwritten.fetched.insert(raw, stored.as_deref());
         }
         Ok(stored)
     }
@@ -107,12 +110,14 @@ impl State {
         Ok(rows)
     }
 
-    pub(crate) fn commit(&self, changes: &Changes) -> Result<()> {
+    pub(crate) fn commit(&self, changes: &Changes, rests_on: u64) -> Result<()> {
         self.db.healthy()?;
         let mut unwritten = self.unwritten.lock();
         unwritten.bytes += unwritten.changes.record_all(changes);
+        unwritten.rests_on = unwritten.rests_on.max(rests_on);
         unwritten.since.get_or_insert_with(Instant::now);
-        if unwritten.is_due() { self.write_out(&mut unwritten) } else { Ok(()) }
+        let times = if self.log.has_written(unwritten.rests_on) { 1 } else { PATIENCE };
+        if unwritten.is_due(times) { self.write_out(&mut unwritten) } else { Ok(()) }
     }
 
     /// Gives RocksDB all that is committed. Does not fsync.
@@ -128,10 +133,17 @@ impl State {
 
     fn write_out(&self, unwritten: &mut Unwritten) -> Result<()> {
         if unwritten.since.is_some() {
-            self.log.write_queued()?;
+            self.log.write_through(unwritten.rests_on)?;
             self.log.journal.turn().write_state(|batch| unwritten.changes.fill(batch))?;
+            let Unwritten { changes, mut fetched, .. } = mem::take(unwritten);
+            changes.all().for_each(|(key, value)| fetched.update(key, value));
+            unwritten.fetched = fetched;
         }
-        *unwritten = Unwritten::default();
         Ok(())
+    }
+
+    /// Forgets what was read, since the rows have been replaced.
+    pub(crate) fn forget(&self) {
+        self.unwritten.lock().fetched = Fetched::default();
     }
 }

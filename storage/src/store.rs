@@ -13,15 +13,17 @@ use prometheus_client::registry::Registry;
 use crate::{
     disk::Disk,
     engine::{DiskStats, Expiry, Family, Rows},
+    entry::LogEntry,
     error::{Error, Result},
     files::Space,
     flusher::Flusher,
+    gauges::Gauges,
     identity::Identity,
     journal::Journal,
-    log::{Log, LogEntry},
-    metrics::Gauges,
+    log::Log,
     note::Note,
     options::Options,
+    payload::Payload,
     reader::Reader,
     reclaim::Reclaimer,
     scrub::{self, ScrubCursor},
@@ -45,8 +47,9 @@ impl Store {
         replaces_damaged: bool,
         options: &Options,
     ) -> Result<Self> {
-        let state = Arc::new(State::new(Arc::new(Log::new(journal, options))));
+        let state = Arc::new(State::new(Arc::new(Log::new(journal, disk.body_sizes, options))));
         snapshot::recover(&state.db, &state.log)?;
+        state.log.shelf.bodies.take_stock()?;
         Ok(Self {
             flusher: (disk.start_flusher)(Flusher::new(Arc::clone(&state.log)))?,
             reclaimer: Reclaimer::new(Arc::clone(&state)),
@@ -95,7 +98,7 @@ impl Store {
         self.state.log.truncate_from(index)
     }
 
-    /// The stored entry with the highest index.
+    /// The stored entry with the highest index. It may be missing if it has been purged.
     pub fn last_entry(&self) -> Result<Option<LogEntry>> {
         self.state.log.last()
     }
@@ -113,6 +116,11 @@ impl Store {
     /// The payload of an entry that was pinned when the caller last looked. `None` if it has since been
     /// unpinned and reclaimed, and empty if it was lost in a [`Wreck`](crate::Wreck).
     pub fn payload(&self, index: u64) -> Result<Option<Bytes>> {
+        self.state.db.check(self.payload_in_parts(index)?.map(|it| it.whole()).transpose())
+    }
+
+    /// [`payload`](Self::payload), without reading a large one yet. [Fail](Self::fail) the store if that goes wrong.
+    pub fn payload_in_parts(&self, index: u64) -> Result<Option<Payload>> {
         let reader = self.read();
         let payload = self.state.log.payload(index)?;
         if payload.is_none() && reader.is_pinned(index)? {
@@ -182,7 +190,7 @@ impl Store {
 
     /// Verifies the checksums of about `max_bytes`. Returns where to go on, or `None` at the end.
     pub fn scrub(&self, from: ScrubCursor, max_bytes: usize) -> Result<Option<ScrubCursor>> {
-        scrub::scrub(&*self.state.db, from, max_bytes)
+        scrub::scrub(&self.state.db, &self.state.log.shelf, from, max_bytes)
     }
 
     /// Freezes the state for copying, with the pinned entries from `first_entry` on. A receiver already has every
@@ -193,7 +201,7 @@ impl Store {
 
     /// Begins to write the chunks of an [`Export`] beside the store.
     pub fn stage(&self) -> io::Result<Staging> {
-        Staging::begin(&self.state.db)
+        Staging::begin(&self.state.db, &self.state.log.shelf.bodies)
     }
 
     /// Replaces the state with `staged`, and sets the [`meta`](Self::meta) values given, atomically and
@@ -217,7 +225,7 @@ impl Store {
 
     /// Figures for an operator.
     pub fn stats(&self) -> DiskStats {
-        self.state.db.engine.stats()
+        self.state.log.stats()
     }
 
     /// Adds the store's metrics. Gathering them may block.
@@ -227,7 +235,7 @@ impl Store {
             "fsync",
             "How long each fsync of the log took",
         );
-        registry.register_collector(Box::new(Gauges(Arc::downgrade(&self.state.db))));
+        registry.register_collector(Box::new(Gauges(Arc::downgrade(&self.state.log))));
     }
 }
 

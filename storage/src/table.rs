@@ -38,8 +38,7 @@ pub struct Expiring<V> {
     pub value: V,
 }
 
-// Most rows fit in place, which spares apply an allocation each time it notes, copies or reads one.
-pub(crate) type RawKey = SmallVec<[u8; 32]>;
+// Most values fit in place, which spares apply an allocation each time it notes, copies or reads one.
 pub(crate) type RawValue = SmallVec<[u8; 48]>;
 pub(crate) type RawRow = Row;
 

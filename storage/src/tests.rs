@@ -10,7 +10,7 @@ use crate::{
     dir::DataDir,
     disk::Disk,
     engine::Expiry,
-    log::LogEntry,
+    entry::LogEntry,
     options::Options,
     table::{Expiring, Read, Table},
 };
@@ -61,7 +61,7 @@ fn the_files_of_a_sparse_topic_beside_a_busy_one_are_merged() {
         payload: vec![index.to_le_bytes()[0]; bytes].into(),
     };
     let write_file = |kept: u64| {
-        store.append(vec![entry(kept, 100), entry(kept + 1, 32 << 10)], drop);
+        store.append(vec![entry(kept, 100), entry(kept + 1, 30_000)], drop);
         let mut txn = store.txn();
         txn.pin_new(kept, 100, 1);
         txn.commit().unwrap();
@@ -87,7 +87,7 @@ fn the_files_of_a_sparse_topic_beside_a_busy_one_are_merged() {
     // These files are small too, but Raft still needs their unpinned entries.
     for kept in (80..100).step_by(2) {
         write_file(kept);
-        want.extend([entry(kept, 100), entry(kept + 1, 32 << 10)]);
+        want.extend([entry(kept, 100), entry(kept + 1, 30_000)]);
     }
     store.reclaim(79).unwrap();
     assert!(stored() == want, "an entry that was not purged is gone");

@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     pins::{Pin, Pins},
     state::State,
-    table::{self, Raw, RawKey, RawRow, RawValue, Read, Table},
+    table::{self, Raw, RawRow, RawValue, Read, Table},
 };
 
 /// Collects changes until [`commit`](Self::commit). There is no isolation: only one may be open at a time.
@@ -18,6 +18,9 @@ pub struct Txn<'a> {
     /// Kept decoded, since each message of an entry may count its pins up or down.
     pins: BTreeMap<u64, ChangedPin>,
     is_urgent: bool,
+    rests_on: u64,
+    /// Room to encode a value in.
+    encoded: Vec<u8>,
 }
 
 struct ChangedPin {
@@ -27,7 +30,8 @@ struct ChangedPin {
 
 impl<'a> Txn<'a> {
     pub(crate) fn new(state: &'a State) -> Self {
-        Self { state, changes: Changes::default(), pins: BTreeMap::new(), is_urgent: false }
+        let (changes, pins, encoded) = Default::default();
+        Self { state, changes, pins, is_urgent: false, rests_on: u64::MAX, encoded }
     }
 
     /// Writes a row.
@@ -47,10 +51,14 @@ impl<'a> Txn<'a> {
     }
 
     fn record<T: Table>(&mut self, key: &T::Key, value: Option<&T::Value>, is_new: bool) {
-        let value = value
-            .map(|value| postcard::to_extend(value, RawValue::new()).expect("rows are plain data"));
+        let encode = |value| {
+            self.encoded.clear();
+            postcard::to_io(value, &mut self.encoded).expect("rows are plain data");
+            RawValue::from_slice(&self.encoded)
+        };
+        let value = value.map(encode);
         let (family, key) = (table::family::<T>(), table::encode_key::<T>(key));
-        self.changes.record(family, RawKey::from_slice(&key), Change { value, is_new });
+        self.changes.record(family, key[..].into(), Change { value, is_new });
     }
 
     /// Gives the entry being applied, whose payload has `bytes` bytes, its first pins.
@@ -89,14 +97,20 @@ impl<'a> Txn<'a> {
         self.is_urgent = true;
     }
 
-    /// Makes the changes visible. They reach the disk later, behind every entry appended so far.
+    /// Says that the changes follow from no entry beyond `index`, so that they need not wait for those.
+    pub fn rest_on(&mut self, index: u64) {
+        self.rests_on = index;
+    }
+
+    /// Makes the changes visible. They reach the disk later, behind the entries that they
+    /// [rest on](Self::rest_on), which by default are all that have been appended.
     pub fn commit(mut self) -> Result<Changes> {
         let mut unpinned = Vec::new();
         for (index, ChangedPin { pin, is_new }) in mem::take(&mut self.pins) {
             self.record::<Pins>(&index, (pin.holders > 0).then_some(&pin), is_new);
             unpinned.extend((pin.holders == 0).then_some(index));
         }
-        self.state.commit(&self.changes)?;
+        self.state.commit(&self.changes, self.rests_on)?;
         if self.is_urgent {
             self.state.write()?;
         }
@@ -109,7 +123,7 @@ impl<'a> Txn<'a> {
 
 impl Raw for Txn<'_> {
     fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
-        self.changes.get(family, key).map_or_else(|| self.state.get(family, key), Ok)
+        self.changes.get(family, &key.into()).map_or_else(|| self.state.get(family, key), Ok)
     }
 
     fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {

@@ -1,6 +1,7 @@
 //! How fast `holdfast mirror` copies a backlog and in how much memory, and how closely it follows.
 
 mod lag;
+mod sites;
 mod source;
 
 use std::{
@@ -14,8 +15,11 @@ use holdfast_tests::{Cluster, Process, eventually_within};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use self::source::Source;
 pub(crate) use self::{lag::FOLLOWED_PER_SECOND, source::Origin};
+use self::{
+    sites::{Cores, confine},
+    source::Source,
+};
 use crate::{
     results::{Figures, figures},
     session::{SLACK, Session},
@@ -45,6 +49,11 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
     let duration = session.plan.duration;
     let small = messages_in(duration, BACKLOG_PER_SECOND)?;
     let large = small * 10;
+    let (cores, own) =
+        (Cores::split()?, [session.nodes().pids(), vec![std::process::id()]].concat());
+    let source = Source::start(origin, &session.dir).await?;
+    confine(&source.pids(), &cores.source)?;
+    confine(&own, &cores.copy)?;
     let mut write = async |topic, flags| {
         let words = format!("{} --no-read-back{flags}", fill(topic, large));
         anyhow::Ok(session.drive(&words)?.report().await?["messages_per_second"])
@@ -53,13 +62,13 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
     let (written, written_with_ids) =
         (write("written", "").await?, write("with-ids", " --ids").await?);
 
-    let source = Source::start(origin, &session.dir).await?;
     // The small one comes first, and so warms up a JVM for the large one.
     let read = source.fill_and_read(&[(SMALL, small), (LARGE, large)]).await?;
     let copy = session.cluster();
     let (_, small_mib) = copy_backlog(&source, copy, SMALL, small).await?;
     let (copied, large_mib) = copy_backlog(&source, copy, LARGE, large).await?;
 
+    confine(&[own, source.pids()].concat(), &cores.all)?;
     let mut all = follow(&source, copy, small, duration).await?;
     all.extend(figures([
         ("backlog", f64::from(large)),

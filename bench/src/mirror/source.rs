@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Result, ensure};
-use holdfast_tests::Cluster;
+use holdfast_tests::{Cluster, Node};
 
 use super::fill;
 use crate::{
@@ -57,6 +57,13 @@ impl Source {
         match self {
             Self::Rocketmq(..) => Origin::Rocketmq,
             Self::Holdfast(_) => Origin::Holdfast,
+        }
+    }
+
+    pub(super) fn pids(&self) -> Vec<u32> {
+        match self {
+            Self::Rocketmq(cluster, _) => cluster.pids(),
+            Self::Holdfast(cluster) => cluster.nodes().iter().filter_map(Node::pid).collect(),
         }
     }
 

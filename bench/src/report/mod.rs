@@ -65,6 +65,8 @@ const COMPARISONS: &[(&str, &str, &[Column])] = &[
         "Reading, and the cost of a 1 KiB message",
         &[
             ("Backlog read per second", OneQueue, "read_per_second"),
+            ("The same, uncached", ColdBacklog, "read_per_second"),
+            ("KiB that a node writes", OneQueue, "written_kib"),
             ("CPU of the nodes, µs", OneQueue, "nodes_cpu_us"),
             ("CPU of the client, µs", OneQueue, "client_cpu_us"),
             ("Peak memory of a node, MiB", OneQueue, "peak_mib"),
@@ -76,7 +78,7 @@ const COMPARISONS: &[(&str, &str, &[Column])] = &[
         "Longest gap when the leader is cut off, in milliseconds",
         &[("Acks", CutOff, ACK_GAP), ("Deliveries", CutOff, DELIVERY_GAP)],
     ),
-    ("classic", "RocketMQ's Java client, messages per second", &[("64 threads", Threads, RATE)]),
+    ("classic", "RocketMQ's Java clients, messages per second", &[("64 threads", Threads, RATE)]),
 ];
 
 /// Writes the files, and returns the summary.

@@ -6,10 +6,13 @@ use super::{ACK_GAP, DELIVERY_GAP, RATE, Table, number};
 use crate::{
     memory::{self, Load},
     mirror::{FOLLOWED_PER_SECOND, Origin},
+    shapes::{self, Shape},
     stock_cases::{self, Mishap, Stock},
     system::System::{self, *},
     workload::Workload::{self, *},
 };
+
+const HEARTBEAT_MS: f64 = 50.0;
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -61,39 +64,49 @@ impl Judge<'_> {
     }
 
     fn throughput(&mut self) {
-        for (what, workload) in [("1 KiB, 1 queue", OneQueue), ("1 KiB, 8 queues", EightQueues)] {
-            self.against(what, AtLeast(1.0), (workload, RATE), System::FSYNC_PEERS);
-            for (peer, factor) in [(Rabbitmq, 4.0), (Rocketmq, 2.0), (Nats, 1.0)] {
-                self.against(what, AtLeast(factor), (workload, RATE), &[peer]);
-            }
+        let (one_queue, read) = ((OneQueue, RATE), "read_per_second");
+        self.against("1 KiB, 1 queue", AtLeast(1.7), one_queue, System::FSYNC_PEERS);
+        for (peer, factor) in [(Kafka, 1.1), (PlainFiles, 0.6)] {
+            self.against("1 KiB, 1 queue", AtLeast(factor), one_queue, &[peer]);
         }
-        self.against("1 KiB, 1 queue", AtLeast(0.6), (OneQueue, RATE), &[BareRocksdb]);
-        self.against("100 B", AtLeast(1.0), (Small, RATE), System::FSYNC_PEERS);
-        self.against("256 waiting senders", AtLeast(1.0), (Senders, RATE), System::FSYNC_PEERS);
-        let [ours, theirs] =
-            [HoldfastClassic, Rocketmq].map(|it| self.table.median(it, Threads, RATE));
-        self.ratio("Java client, 64 threads ÷ RocketMQ", AtLeast(1.0), ours, theirs);
-
-        let read = "read_per_second";
+        self.row("Bytes written for each byte", AtMost(1.2), self.own(OneQueue, "written_kib"));
+        self.against("1 KiB, 8 queues", AtLeast(1.0), (EightQueues, RATE), System::FSYNC_PEERS);
+        self.against("100 B", AtLeast(1.9), (Small, RATE), System::FSYNC_PEERS);
+        self.against("256 waiting senders", AtLeast(1.8), (Senders, RATE), System::FSYNC_PEERS);
+        let (classic, grpc) = ([HoldfastClassic, Rocketmq], [HoldfastGrpc, RocketmqProxy]);
+        for (what, factor, systems, workload, name) in [
+            ("Java client, 64 threads", 1.6, classic, Threads, RATE),
+            ("Java client, batching", 1.5, classic, OneQueue, RATE),
+            ("Java client, push consumer", 1.5, classic, OneQueue, read),
+            ("RocketMQ 5 client, 64 threads", 1.5, grpc, Threads, RATE),
+            ("RocketMQ 5 client, receive plus ack", 1.5, grpc, Receive, read),
+        ] {
+            let [ours, theirs] = systems.map(|it| self.table.median(it, workload, name));
+            self.ratio(&format!("{what} ÷ RocketMQ"), AtLeast(factor), ours, theirs);
+        }
+        for (what, workload) in
+            [("Backlog read", OneQueue), ("Backlog read, uncached", ColdBacklog)]
+        {
+            self.against(what, AtLeast(1.0), (workload, read), &[KafkaFsync]);
+        }
         self.within("Backlog read ÷ produce rate", AtLeast(2.0), OneQueue, [read, RATE]);
-        for peer in [Rabbitmq, RocketmqProxy] {
-            self.against("Receive plus ack", AtLeast(1.0), (Receive, read), &[peer]);
-        }
+        self.against("Receive plus ack", AtLeast(1.0), (Receive, read), &[Rabbitmq]);
         let tenfold = ["per_second_with_1000", "per_second_with_100"];
-        self.within("1,000 topics ÷ 100", AtLeast(0.8), Topics, tenfold);
-        self.within("1,000 connections ÷ 100", AtLeast(0.8), Connections, tenfold);
+        self.within("1,000 topics ÷ 100", AtLeast(0.85), Topics, tenfold);
+        self.within("1,000 connections ÷ 100", AtLeast(0.85), Connections, tenfold);
         let stored = ["per_second_with_all", "per_second_with_a_tenth"];
         self.within("Ten times the stored data ÷ before", AtLeast(0.8), Stored, stored);
     }
 
     fn latency(&mut self) {
+        let peers = System::FSYNC_PEERS;
+        self.against("Latency p50 at 200/s", AtMost(0.7), (LatencyLow, "p50_ms"), peers);
+        self.against("Latency p99 at 200/s", AtMost(0.6), (LatencyLow, "p99_ms"), peers);
+        self.against("Latency p50 at 5,000/s", AtMost(0.6), (LatencyHigh, "p50_ms"), peers);
+        self.against("Latency p99 at 5,000/s", AtMost(0.5), (LatencyHigh, "p99_ms"), peers);
         for (rate, leader, follower) in
             [("200/s", LatencyLow, FollowerLow), ("5,000/s", LatencyHigh, FollowerHigh)]
         {
-            for (what, name) in [("p50", "p50_ms"), ("p99", "p99_ms")] {
-                let what = format!("Latency {what} at {rate}");
-                self.against(&what, AtMost(0.6), (leader, name), System::FSYNC_PEERS);
-            }
             let what = format!("Latency p50 at {rate}, on a follower ÷ on the leader");
             self.ratio(
                 &what,
@@ -130,6 +143,8 @@ impl Judge<'_> {
             let what = format!("Leader cut off: gap in {what} ÷ the best peer's when frozen");
             self.ratio(&what, AtMost(0.15), self.own(CutOff, name), best);
         }
+        let heartbeats = self.own(Freeze, ACK_GAP).map(|ms| ms / HEARTBEAT_MS);
+        self.row("Leader frozen: gap in acks, in heartbeats", AtMost(8.0), heartbeats);
         let (stopped, killed) = (self.own(Terminate, ACK_GAP), self.own(Kill, ACK_GAP));
         self.ratio("SIGTERM: gap in acks ÷ that of a kill", AtMost(1.0), stopped, killed);
         let failed = self.table.values(Holdfast, Terminate, "failed").last().copied();
@@ -168,13 +183,34 @@ impl Judge<'_> {
         }
     }
 
+    fn shapes(&mut self) {
+        for (shape, cost) in
+            Shape::ALL.into_iter().flat_map(|it| shapes::COSTS.map(|cost| (it, cost)))
+        {
+            let [large, small] = [true, false].map(|is_tenfold| shape.figure(cost, is_tenfold));
+            let what = format!("CPU of `{cost}` with `{shape}`");
+            if shape != Shape::Plain {
+                let plain = Shape::Plain.figure(cost, true);
+                self.within(&format!("{what} ÷ `plain`"), AtMost(2.0), Shapes, [&large, &plain]);
+            }
+            self.within(
+                &format!("{what}, ten times the size ÷ before"),
+                AtMost(1.2),
+                Shapes,
+                [&large, &small],
+            );
+        }
+        let idle = ["stuck-key.idle_cpu_percent_after", "stuck-key.idle_cpu_percent_before"];
+        self.within("Idle CPU behind a stuck key ÷ before", AtMost(2.0), Shapes, idle);
+    }
+
     fn mirror(&mut self, origin: Origin) {
         let table = self.table;
         let own = |name| table.median(Holdfast, Mirror, &origin.figure(name));
         let what = |what| format!("Mirror from {}: {what}", origin.label());
         for (row, write_rate) in [
-            ("copying ÷ the slower of reading and writing", "written_per_second"),
-            ("the same, where writes have ids as copies do", "written_with_ids_per_second"),
+            ("copying ÷ the slower of reading and writing", "written_with_ids_per_second"),
+            ("the same, against writes without ids", "written_per_second"),
         ] {
             let rates = own("read_per_second").zip(own(write_rate));
             let slower = rates.map(|(read, written)| read.min(written));
@@ -194,7 +230,7 @@ impl Judge<'_> {
         for (what, bound, workload, name) in [
             ("Soak: elections", AtMost(0.0), Soak, "elections"),
             ("Soak: peak MiB of a node", AtMost(300.0), Soak, "peak_mib"),
-            ("Idle node: MiB", AtMost(40.0), Stored, "idle_mib"),
+            ("Idle node: MiB", AtMost(35.0), Stored, "idle_mib"),
             ("Held pulls: KiB each", AtMost(3.0), Holds, "kib_per_pull"),
             ("Held pulls: % of a core", AtMost(2.0), Holds, "idle_cpu_percent"),
             ("Held pulls: woken on other queues", AtMost(0.0), Holds, "woken_elsewhere"),
@@ -227,6 +263,7 @@ pub(super) fn judge(table: Table) -> String {
     judge.latency();
     judge.failover();
     judge.alone();
+    judge.shapes();
     judge.memory();
     Origin::ALL.into_iter().for_each(|origin| judge.mirror(origin));
     judge.rows

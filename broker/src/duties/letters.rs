@@ -66,7 +66,7 @@ fn copy(store: &Store, group: GroupName, topic: TopicId, offsets: Range<Offset>)
     let (mut copied_bytes, mut read_bytes) = (0, 0);
     let runs = runs_from(&store.read(), topic, QueueId(0), offsets.start, RUNS_AT_ONCE)?;
     for (end, run) in runs {
-        let Some(payload) = store.payload(run.entry)? else { break };
+        let Some(payload) = store.payload_in_parts(run.entry)? else { break };
         if is_lost(&payload) {
             copies.command.until = end;
             continue;

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use holdfast_model::{AccessKey, Code, Message, Need, Result, Stored, limits};
 use holdfast_queue::{
-    read::{self, Scan, Scanned},
+    read::{Scan, Scanned},
     tables::Leasable,
 };
 use tokio::time::timeout;
@@ -115,8 +115,8 @@ impl Session {
         }
     }
 
-    /// The messages in the order given; `None` for one that there is no room for, or whose entry is gone. Each
-    /// entry is read once, since a large one is in no cache. It waits for at most half of the `lease`.
+    /// The messages in the order given; `None` for one that there is no room for, or whose entry is gone. Those
+    /// of one entry are read together. It waits for at most half of the `lease`.
     pub(super) async fn read_leased(
         &self,
         leased: &[Leasable],
@@ -128,10 +128,11 @@ impl Session {
         }
         let (mut found, mut bytes) = (vec![None; leased.len()], 0);
         while let Some((index, positions)) = by_entry.pop_first() {
-            let Some(entry) = self.shard.entry(index, &self.tab).await? else { continue };
-            let messages = positions.iter().map(|position| read::leased(&entry, leased[*position]));
-            let messages = messages.collect::<Result<Vec<_>, _>>()?;
-            drop(entry);
+            let leases = positions.iter().map(|position| leased[*position]).collect();
+            let messages = self.shard.leased(index, leases, &self.tab).await?;
+            if messages.is_empty() {
+                continue;
+            }
             let count = match self.fit(bytes, &messages) {
                 Ok(count) => count,
                 Err(_) if bytes > 0 => break,

@@ -84,7 +84,7 @@ impl Shard {
             missed,
             tenants,
         } = audience.clone();
-        let machine = Machine::new(Arc::clone(&store), audience);
+        let machine = Machine::new(Arc::clone(&store), audience, config.memory / 32);
         let (replica, proposer) =
             holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
         let (presence, group_rates) = (Arc::<Presence>::default(), Arc::<GroupRates>::default());

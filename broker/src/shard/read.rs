@@ -9,10 +9,10 @@ use holdfast_model::{
 use holdfast_queue::{
     command::Command,
     entry::{Entry, is_lost},
-    read::{SKIPS_IN_MEMORY, SKIPS_ON_DISK, Scan, Scanned, detached, home_of, runs_from},
-    tables::Letters,
+    read::{SKIPS_IN_MEMORY, SKIPS_ON_DISK, Scan, Scanned, detached, home_of, leased, runs_from},
+    tables::{Leasable, Letters},
 };
-use holdfast_storage::{Read, Store};
+use holdfast_storage::{Payload, Read, Store};
 
 use super::Shard;
 use crate::Tab;
@@ -57,7 +57,7 @@ impl Shard {
     ) -> Result<Scanned> {
         let (topic, queue) = (scan.topic, scan.queue);
         let recent = |offset| Ok(self.view().recent_runs.from(topic, queue, offset));
-        let cached = |index| Ok(self.store.cached_payload(index));
+        let cached = |index| Ok(self.store.cached_payload(index).map(Into::into));
         let in_memory = scan.run(SKIPS_IN_MEMORY, recent, cached, keep)?;
         if in_memory.next > scan.offsets.start || scan.offsets.is_empty() {
             // A search may call again at once, and must not keep the worker to itself.
@@ -68,23 +68,35 @@ impl Shard {
         }
         self.read_log(tab, move |store| {
             let stored = |offset| {
-                let runs =
-                    runs_from(&store.read(), topic, queue, offset, scan.max_messages.clamp(4, 32))?;
+                let runs = runs_from(
+                    &store.read(),
+                    topic,
+                    queue,
+                    offset,
+                    scan.max_messages.clamp(4, 128),
+                )?;
                 Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
             };
-            scan.run(SKIPS_ON_DISK, stored, |index| store.payload(index), keep)
+            scan.run(SKIPS_ON_DISK, stored, |index| store.payload_in_parts(index), keep)
         })
         .await
     }
 
-    /// A committed entry, unless it is gone.
-    pub(crate) async fn entry(&self, index: u64, tab: &Tab) -> Result<Option<Entry>> {
-        let payload = match self.store.cached_payload(index) {
-            Some(payload) => Some(payload),
-            None => self.read_log(tab, move |store| store.payload(index)).await?,
+    /// The messages of leases in one entry. None if it is gone.
+    pub(crate) async fn leased(
+        &self,
+        index: u64,
+        leases: Vec<Leasable>,
+        tab: &Tab,
+    ) -> Result<Vec<Stored>> {
+        let read = move |payload: Option<Payload>| match payload.filter(|it| !is_lost(it)) {
+            Some(payload) => leased(&Entry::parse(index, payload)?, &leases),
+            None => Ok(Vec::new()),
         };
-        let payload = payload.filter(|it| !is_lost(it));
-        Ok(payload.map(|payload| Entry::parse(index, payload)).transpose()?)
+        match self.store.cached_payload(index) {
+            Some(payload) => Ok(read(Some(payload.into()))?),
+            None => self.read_log(tab, move |store| read(store.payload_in_parts(index)?)).await,
+        }
     }
 
     /// What `look` makes of the entry of a locator that a client gave.
@@ -96,7 +108,7 @@ impl Shard {
         self.read_log(&self.own_tab(), move |store| {
             // Only a pinned entry is known to be committed, and to be the same on every node.
             let is_pinned = store.read().is_pinned(locator.entry())?;
-            let payload = if is_pinned { store.payload(locator.entry())? } else { None };
+            let payload = if is_pinned { store.payload_in_parts(locator.entry())? } else { None };
             let payload = payload.filter(|it| !is_lost(it));
             let entry =
                 payload.map(|payload| Entry::parse(locator.entry(), payload)).transpose()?;

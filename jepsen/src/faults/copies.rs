@@ -167,7 +167,7 @@ impl Nemesis<'_> {
 struct Moment {
     /// Its own evidence of what it has synced.
     marks: Vec<(PathBuf, Vec<u8>)>,
-    /// RocksDB's, with the size of all but the newest WAL.
+    /// RocksDB's, with the size of all but the newest WAL; and the body files.
     files: Vec<(PathBuf, Option<u64>)>,
     wal: (PathBuf, usize),
 }
@@ -181,7 +181,9 @@ impl Moment {
         let wal = paths.iter().rfind(|path| path.extension().is_some_and(|it| it == "log"));
         let wal = wal.context("there is no WAL")?.clone();
         let size = |path: &PathBuf| Some(fs::metadata(path).ok()?.len()).filter(|_| *path != wal);
-        let files = paths.iter().map(|path| (path.clone(), size(path))).collect();
+        let bodies = files(&store.join("bodies")).unwrap_or_default().into_iter();
+        let files = paths.iter().map(|path| (path.clone(), size(path)));
+        let files = files.chain(bodies.map(|path| (path, None))).collect();
         let length = usize::try_from(fs::metadata(&wal)?.len())?;
         Ok(Self { marks, files, wal: (wal, length) })
     }

@@ -8,9 +8,13 @@ pub(super) fn id(value: Value) -> String {
     format!("v{value}")
 }
 
-/// Most bodies are short. A few span several disk blocks and packets.
+/// Most bodies are short. A few span several disk blocks and packets, and some of those go to body files.
 pub(super) fn body(value: Value) -> String {
-    let repeats = if value.is_multiple_of(50) { 2_000 } else { 1 + value % 20 };
+    let repeats = match value % 150 {
+        50 => 12_000,
+        0 | 100 => 2_000,
+        _ => 1 + value % 20,
+    };
     (0..repeats).map(|_| format!("{value} ")).collect()
 }
 

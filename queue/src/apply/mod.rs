@@ -22,6 +22,7 @@ mod narrowing;
 mod pending;
 mod purge;
 mod queue;
+mod repeats;
 mod seek;
 mod send;
 mod settle;
@@ -50,15 +51,16 @@ use crate::{
     format1,
     rules::{FORMAT, Rules},
     run_clock::RunClock,
+    sightings::Sightings,
     tables::{Clock, Totals, TotalsRow, UsageRow},
 };
 
 /// Applies a log's entries, one after the other. Start a new one after a snapshot has replaced the state.
-#[derive(Default)]
 pub struct StateMachine {
     /// No timer has a lower key. It changes no result: it spares a scan the tombstones of the timers that
     /// have fired within the millisecond at which the totals point.
     timer_floor: (u64, Locator),
+    sightings: Sightings,
 }
 
 /// An entry's place in the log.
@@ -79,6 +81,11 @@ pub struct Effects {
 }
 
 impl StateMachine {
+    /// It may use about `memory` bytes to spare itself reads.
+    pub fn new(memory: usize) -> Self {
+        Self { timer_floor: Default::default(), sightings: Sightings::new(memory) }
+    }
+
     pub fn apply(
         &mut self,
         txn: &mut Txn<'_>,
@@ -92,6 +99,7 @@ impl StateMachine {
         let has_messages = entry.has(0);
         txn.pin_new(index, bytes, has_messages.into());
         let is_current = entry.format() == FORMAT;
+        self.sightings.advance(previous_time_ms, time_ms);
         let mut apply = Apply {
             txn,
             payer: Payer::default(),
@@ -101,6 +109,7 @@ impl StateMachine {
             now_ms: time_ms,
             totals: totals.clone(),
             timer_floor: &mut self.timer_floor,
+            sightings: &mut self.sightings,
             appends: Appends::default(),
             notes: Notes::default(),
             next_slot: 0,
@@ -177,6 +186,7 @@ struct Apply<'a, 'store> {
     now_ms: u64,
     totals: TotalsRow,
     timer_floor: &'a mut (u64, Locator),
+    sightings: &'a mut Sightings,
     appends: Appends,
     notes: Notes,
     /// Where the next send's messages begin.

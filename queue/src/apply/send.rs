@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use holdfast_model::{
-    Code, Locator, Offset, QueueId, Repeats, Result, Sequence, TopicName, UserId,
+    Code, Locator, Offset, QueueId, Result, Sequence, TopicName, UserId,
     limits::{self, PRODUCER_WINDOW},
     text_hash,
 };
@@ -14,8 +14,8 @@ use crate::{
     command::{Parcel, Release, Reply, Route, Send},
     missing::{check_queue, no_such_topic},
     tables::{
-        Answers, HalfRow, IdRow, Ids, KeyQueues, Keys, MEMORY_MS, NO_TOPIC, Pending, PendingCounts,
-        Placed, Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
+        Answers, HalfRow, KeyQueues, MEMORY_MS, NO_TOPIC, Pending, PendingCounts, Placed,
+        Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
     },
 };
 
@@ -50,12 +50,6 @@ fn turn_of(Sequence { epoch, number, .. }: Sequence, known: Option<ProducerRow>)
                 .because(format_args!("request {number} came before request {next}")))
         }
     }
-}
-
-/// Whether a message with the id and content of a recent one is taken for a repeat of it.
-fn is_matched(topic: TopicRow, repeats: Repeats) -> bool {
-    topic.dedup_window_ms > 0
-        && (repeats == Repeats::ById || repeats == Repeats::ByIdIfOptedIn && topic.dedup_classic)
 }
 
 fn queue_of(route: Route, topic: TopicRow, turn: &mut u32) -> QueueId {
@@ -195,42 +189,6 @@ impl Apply<'_, '_> {
         Ok(())
     }
 
-    fn duplicate_of(
-        &self,
-        topic: TopicRow,
-        repeats: Repeats,
-        parcel: &Parcel,
-    ) -> Applied<Option<Placement>> {
-        if let Repeats::OfDeadLetter(failed) = repeats {
-            let letter = self.waiting_letter(topic.id, failed)?;
-            let queued = |offset| Placement {
-                locator: failed,
-                queue: QueueId(0),
-                state: Placed::Queued(offset),
-            };
-            return Ok(letter.map(queued));
-        }
-        let Some((id, content)) = parcel.fingerprint.filter(|_| is_matched(topic, repeats)) else {
-            return Ok(None);
-        };
-        let earlier = self.txn.get::<Ids>(&(topic.id, id, content))?.map(|row| row.value);
-        let Some(IdRow { placement, .. }) = earlier.filter(|row| row.dedup_until_ms > self.now_ms)
-        else {
-            return Ok(None);
-        };
-        // A plain send must not share the fate of a half message, nor wait for a delayed one.
-        let same_kind = matches!(
-            (placement.state, &parcel.release),
-            (Placed::Queued(_), Release::Now)
-                | (Placed::DueAt(_), Release::AfterMs(_) | Release::AtMs(_))
-                | (Placed::Half, Release::OnCommit { .. })
-        );
-        // What was recalled or rolled back will never be delivered, so it cannot stand in for this send.
-        let withdrawn = !matches!(placement.state, Placed::Queued(_))
-            && self.verdict(placement.locator)? == Some(false);
-        Ok((same_kind && !withdrawn && !self.is_purged(topic, placement)?).then_some(placement))
-    }
-
     fn place(
         &mut self,
         name: &TopicName,
@@ -292,51 +250,6 @@ impl Apply<'_, '_> {
             self.txn
                 .put::<KeyQueues>(&(topic.id, key), &Expiring { written_ms: self.now_ms, value });
         }
-    }
-
-    /// Writes the rows by which a message is found, and its repeats are matched.
-    pub(super) fn index(
-        &mut self,
-        topic: TopicRow,
-        repeats: Repeats,
-        parcel: &Parcel,
-        placement: Placement,
-    ) -> Applied<()> {
-        let readable_by_ms = match placement.state {
-            Placed::Queued(_) => self.now_ms,
-            Placed::DueAt(due_ms) => due_ms,
-            Placed::Half => self.now_ms + HalfRow::LIFETIME_MS,
-        };
-        if let (Repeats::OfDeadLetter(failed), Placed::Queued(offset)) = (repeats, placement.state)
-        {
-            self.note_letter(topic.id, failed, offset);
-        }
-        let own_key = |id, of: Placement| (topic.id, id, of.locator.to_i64().cast_unsigned());
-        if let Some((id, content)) = parcel.fingerprint {
-            let mut key = (topic.id, id, content);
-            if self.rules.indexes_each_copy && !is_matched(topic, repeats) {
-                key = own_key(id, placement);
-            } else if self.rules.indexes_each_copy
-                && let Some(earlier) = self.txn.get::<Ids>(&key)?
-            {
-                self.txn.put::<Ids>(&own_key(id, earlier.value.placement), &earlier);
-            }
-            let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
-            let written_ms = readable_by_ms.max(value.dedup_until_ms);
-            self.txn.put::<Ids>(&key, &Expiring { written_ms, value });
-        } else if self.rules.traces && matches!(placement.state, Placed::DueAt(_)) {
-            // A derived id tells where the message is, but not when it is due.
-            let key = own_key(text_hash(&placement.locator.message_id()), placement);
-            let value = IdRow { placement, dedup_until_ms: self.now_ms + topic.dedup_window_ms };
-            self.txn.put::<Ids>(&key, &Expiring { written_ms: readable_by_ms, value });
-        }
-        for key in &parcel.key_hashes {
-            self.txn.put::<Keys>(
-                &(topic.id, *key, placement.locator),
-                &Expiring { written_ms: readable_by_ms, value: () },
-            );
-        }
-        Ok(())
     }
 
     fn delay(&mut self, locator: Locator, pending: Pending, due_ms: u64) -> Applied<Placed> {

@@ -77,6 +77,7 @@ impl Apply<'_, '_> {
             is_mirrored: false,
             copied_ms: 0,
             has_foreign_ids: false,
+            former_periods: (0, 0),
         };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
@@ -96,7 +97,7 @@ impl Apply<'_, '_> {
                 self.found_topic(name, change.least_queues().unwrap_or(default_queues))?
             }
         };
-        let topic = old.changed(change);
+        let topic = self.keeping_windows(old, old.changed(change));
         if topic.queues < old.queues {
             let fault = format!(
                 "topic {name} has {} queues, and cannot shrink to {}",

@@ -14,7 +14,7 @@ use crate::{
 
 impl Apply<'_, '_> {
     pub(super) fn upgrade(&mut self, previous_time_ms: u64) -> Result<()> {
-        self.totals.format = FORMAT;
+        (self.totals.format, self.totals.upgraded_ms) = (FORMAT, previous_time_ms);
         // Nobody can tell how much of the time since the last entry the cluster ran.
         self.txn.put::<Clock>(&(), &RunClock::unbroken(previous_time_ms).advanced(0, self.now_ms));
         for ((group, topic), subscription) in self.txn.scan::<Subscriptions>(.., usize::MAX)? {

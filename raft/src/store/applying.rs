@@ -70,6 +70,7 @@ impl Applying {
     /// Ends a batch, and has the machine publish it.
     pub(super) fn commit(&mut self, mut txn: Txn<'_>) -> Result<()> {
         txn.put::<Progress>(&(), &self.progress);
+        self.progress.applied.iter().for_each(|last| txn.rest_on(last.index));
         self.machine.publish(txn.commit()?)
     }
 

@@ -6,6 +6,7 @@ use std::{cell::Cell, path::Path, time::Duration};
 
 use futures::future::join_all;
 use holdfast_jepsen::Audit;
+use holdfast_storage::MemoryFiles;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -313,10 +314,29 @@ impl<'a> Nemesis<'a> {
 
 /// Early in the log, since harm to its last write cannot be told from a tear.
 fn flip_a_bit(machine: &mut Machine) {
+    let folder = Path::new(DATA_DIR).join("shard-0/bodies");
+    let bodies = machine.files.names(&folder).unwrap_or_default();
+    if let Some(name) = bodies.choose(&mut rand::rng()).filter(|_| rand::random()) {
+        return harm_bodies(&machine.files, &folder.join(name));
+    }
     let log = Path::new(DATA_DIR).join("shard-0/db/000001.log");
     // A node that was just wiped has none.
     _ = machine.files.damage(&log, |bytes| {
         let at = rand::random_range(0..=bytes.len() / 2);
         bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << rand::random_range(0..8));
     });
+}
+
+/// Any part of a body file that a row tells of is synced.
+fn harm_bodies(files: &MemoryFiles, path: &Path) {
+    _ = match rand::random_range(0..3) {
+        0 => files.lose(path),
+        harm => files.damage(path, |bytes| {
+            let at = rand::random_range(0..=bytes.len());
+            match harm {
+                1 => bytes.truncate(at),
+                _ => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1),
+            }
+        }),
+    };
 }

@@ -75,6 +75,8 @@ impl Expiry {
 pub struct DiskStats {
     /// The size of all table files.
     pub table_bytes: u64,
+    /// The size of all body files.
+    pub body_bytes: u64,
     /// Memory held by writes that are not yet in a table file.
     pub memtable_bytes: u64,
     /// Whether RocksDB is slowing or stopping writes until compaction catches up.
@@ -171,6 +173,8 @@ pub(crate) trait Engine: Rows {
     fn freeze(&self) -> Box<dyn Rows>;
 
     fn log_files(&self) -> Result<Vec<LogFile>>;
+    /// Changes whenever they may have, and costs less than listing them.
+    fn log_version(&self) -> u64;
     /// How much of the log is in no table file yet.
     fn unflushed_log_bytes(&self) -> u64;
     /// Puts all that is written into table files.

@@ -128,7 +128,7 @@ impl Rows for DB {
         if family != Family::Log {
             return Ok(self.get_cf(handle(self, family), key)?);
         }
-        // The log has a cache of its own.
+        // The log has caches of its own.
         let mut options = ReadOptions::default();
         options.fill_cache(false);
         Ok(self.get_cf_opt(handle(self, family), key, &options)?)
@@ -184,6 +184,10 @@ impl Engine for Rocks {
             Some(LogFile { name: file.name, bytes: file.size as u64, indexes })
         });
         Ok(described.collect())
+    }
+
+    fn log_version(&self) -> u64 {
+        self.property(Family::Log, "rocksdb.current-super-version-number")
     }
 
     fn unflushed_log_bytes(&self) -> u64 {
@@ -242,6 +246,7 @@ impl Engine for Rocks {
             memtable_bytes: total("rocksdb.cur-size-all-mem-tables"),
             stalled: total("rocksdb.is-write-stopped") + total("rocksdb.actual-delayed-write-rate")
                 > 0u64,
+            ..DiskStats::default()
         }
     }
 }

@@ -1,6 +1,8 @@
 //! How Holdfast configures RocksDB.
 
-use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel};
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel,
+};
 
 use super::Family;
 use crate::options::Options;
@@ -40,6 +42,12 @@ pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
 
 pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -> rocksdb::Options {
     let mut tuning = rocksdb::Options::default();
+    if family == Family::Expiring {
+        // A write has each table's rows in order, so the place of one is sought from that of the last.
+        let hinted =
+            tuning.get_options_from_string("memtable_insert_with_hint_prefix_extractor=fixed:1");
+        tuning = hinted.expect("RocksDB has this option, and its bindings no setter for it");
+    }
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
     table.set_cache_index_and_filter_blocks(true);
@@ -52,7 +60,7 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
             tuning.set_ttl(0);
             tuning.set_write_buffer_size(options.share(16));
             tuning.set_max_write_buffer_number(3);
-            table.set_block_size(32 << 10);
+            table.set_block_size(8 << 10);
         }
         Family::State | Family::Expiring => {
             tuning.set_write_buffer_size(options.share(32));
@@ -61,11 +69,15 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
             tuning.set_periodic_compaction_seconds(24 * 60 * 60);
             table.set_bloom_filter(10.0, false);
             table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-            // Each message with an id looks for an earlier copy, and as a rule finds none.
-            tuning.set_memtable_prefix_bloom_ratio(0.02);
-            tuning.set_memtable_whole_key_filtering(true);
+            // A filter that has dropped out of the cache would otherwise be read whole for each key.
+            table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+            table.set_partition_filters(true);
         }
-        Family::Meta => tuning.set_write_buffer_size(1 << 20),
+        Family::Meta => {
+            tuning.set_write_buffer_size(1 << 20);
+            tuning.set_target_file_size_base(2 << 20);
+            tuning.set_max_bytes_for_level_base(8 << 20);
+        }
     }
     tuning.set_block_based_table_factory(&table);
     tuning

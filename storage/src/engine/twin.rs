@@ -219,6 +219,10 @@ impl Engine for Twin {
         Ok(self.held.lock().tables.clone().into_iter().map(describe).collect())
     }
 
+    fn log_version(&self) -> u64 {
+        self.held.lock().tables_made
+    }
+
     fn unflushed_log_bytes(&self) -> u64 {
         self.held.lock().unflushed.as_ref().map_or(0, |(_, bytes)| *bytes)
     }
@@ -266,7 +270,11 @@ impl Engine for Twin {
 
     fn stats(&self) -> DiskStats {
         let table_bytes = self.held.lock().tables.values().map(|(_, bytes)| bytes).sum();
-        DiskStats { table_bytes, memtable_bytes: self.unflushed_log_bytes(), stalled: false }
+        DiskStats {
+            table_bytes,
+            memtable_bytes: self.unflushed_log_bytes(),
+            ..DiskStats::default()
+        }
     }
 }
 

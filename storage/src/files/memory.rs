@@ -115,6 +115,17 @@ impl MemoryFiles {
         Ok(())
     }
 
+    /// Removes a file behind the process's back, for good.
+    pub fn lose(&self, path: &Path) -> io::Result<()> {
+        self.remove_file(path)?;
+        <dyn Files>::sync_parent(self, path)
+    }
+
+    /// The names in a folder, in order.
+    pub fn names(&self, folder: &Path) -> io::Result<Vec<String>> {
+        self.list(folder)
+    }
+
     /// Lets so many more writes, syncs and renames succeed, and fails the rest until the process ends.
     pub fn fail_after(&self, changes: u64) {
         self.volume.lock().changes_left = Some(changes);
@@ -266,6 +277,15 @@ impl Files for MemoryFiles {
         Ok(Box::new(Open { files: self.clone(), inode }))
     }
 
+    fn open_to_read(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let inode = self.reading()?.find(path)?;
+        Ok(Box::new(Open { files: self.clone(), inode }))
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.changing()?.unlink(path).map(drop)
+    }
+
     fn create_dir(&self, path: &Path, _: u32) -> io::Result<()> {
         let empty = Inode::Folder { names: Names::new(), synced: Names::new() };
         self.changing()?.create(path, empty).map(drop)
@@ -313,6 +333,15 @@ struct Open {
 }
 
 impl File for Open {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let (mut volume, start) = (self.files.reading()?, usize::try_from(offset));
+        let stored = &volume.content(self.inode)?.bytes;
+        let found =
+            stored.get(start.map_err(io::Error::other)?..).and_then(|it| it.get(..bytes.len()));
+        bytes.copy_from_slice(found.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
     fn write_at(&self, new: &[u8], offset: u64) -> io::Result<()> {
         let mut volume = self.files.changing()?;
         let start = usize::try_from(offset).map_err(io::Error::other)?;

@@ -36,6 +36,8 @@ pub(crate) trait Files: Debug + Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     /// Opens a file for writing, and creates it if it is missing.
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn open_to_read(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()>;
     fn remove_dir_all(&self, path: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -47,6 +49,8 @@ pub(crate) trait Files: Debug + Send + Sync {
 }
 
 pub(crate) trait File: Debug + Send + Sync {
+    /// Fills `bytes`, or fails with `UnexpectedEof`.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_len(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;

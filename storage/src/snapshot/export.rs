@@ -8,7 +8,9 @@ use super::Row;
 use crate::{
     db::Db,
     engine::{Family, Rows, Span},
+    entry::LogRow,
     error::{Error, Result},
+    log::Log,
     pins::Pins,
     reclaim::Reprieve,
     state::State,
@@ -25,6 +27,7 @@ pub struct Export {
     next_entry: u64,
     _no_reclaim: Reprieve,
     db: Arc<Db>,
+    log: Arc<Log>,
 }
 
 impl Export {
@@ -37,6 +40,7 @@ impl Export {
             next_entry: first_entry,
             _no_reclaim: no_reclaim,
             db: Arc::clone(&state.db),
+            log: Arc::clone(&state.log),
         })
     }
 
@@ -92,9 +96,10 @@ impl Export {
                 if chunk.len() >= CHUNK_BYTES {
                     return Ok(());
                 }
-                let key = &index.to_be_bytes();
+                let (key, value) = (&index.to_be_bytes(), &mut Vec::new());
                 let missing = || Error::Bug(format!("pinned entry {index} is missing"));
-                let value = &self.rows.get(Family::Log, key)?.ok_or_else(missing)?;
+                // A pinned entry never changes, so it needs no freezing.
+                LogRow::from(self.log.shelf.entry(index)?.ok_or_else(missing)?).encode(value);
                 Self::push(chunk, &Row { family: Family::Log, key, value });
                 self.next_entry = index + 1;
             }

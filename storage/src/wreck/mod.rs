@@ -1,5 +1,6 @@
 //! Reads what is whole in a damaged store, and changes none of its files.
 
+mod bodies;
 mod scratch;
 mod sift;
 
@@ -12,15 +13,16 @@ use std::{
 use bytes::Bytes;
 use rocksdb::ColumnFamily;
 
-use self::scratch::Scratch;
+use self::{bodies::Remains, scratch::Scratch};
 use crate::{
+    bodies::register,
     engine::{self, Batch, Family, Rows, Span, index_of},
+    entry::{Content, LogEntry, LogRow},
     error::Result,
     files::Os,
     format1,
     identity::Identity,
     journal,
-    log::LogEntry,
     note::Note,
     pins::Pins,
     store::Store,
@@ -34,6 +36,7 @@ const ENTRIES_IN_A_FILE: u64 = 1 << 17;
 /// A damaged store, open for reading. Its tables are those of some earlier commit.
 pub struct Wreck {
     scratch: Scratch,
+    bodies: Remains,
     shard_dir: PathBuf,
     marked: u64,
     /// Last, so that RocksDB has closed by then.
@@ -64,8 +67,9 @@ impl Wreck {
         let (identity, folder) = (Identity::read(&Os, shard_dir).ok(), Litter(folder));
         let disk = identity.as_ref().and_then(format1::stamping_disk);
         let scratch = Scratch::build(&shard_dir.join(engine::FOLDER), &folder.0, disk)?;
+        let bodies = Remains::link(shard_dir, &folder.0)?;
         let marked = identity.map_or(0, |identity| journal::marked(&Os, shard_dir, &identity));
-        Ok(Self { scratch, shard_dir: shard_dir.into(), marked, _folder: folder })
+        Ok(Self { scratch, bodies, shard_dir: shard_dir.into(), marked, _folder: folder })
     }
 
     /// Whether synced writes are lost after the last one that is whole.
@@ -182,23 +186,36 @@ impl Wreck {
             );
             copied.lost_expiring |= rows.is_err();
         }
-        let mut value = Vec::new();
+        let mut appended = 0;
         for (index, _) in self.scan::<Pins>(.., usize::MAX)? {
             let entry = self.entry(index).unwrap_or_else(|| {
                 copied.lost_entries.push(index);
                 LogEntry { index, header: Bytes::new(), payload: Bytes::new() }
             });
-            entry.encode(&mut value);
-            put(Family::Log, &index.to_be_bytes(), &value)?;
+            appended += entry.weight();
+            log.append(vec![entry], Box::new(drop));
+            if appended >= BATCH_BYTES {
+                log.write_queued()?;
+                appended = 0;
+            }
         }
-        log.write_synced(|batch| drain(&mut rows, batch)).map(|()| copied)
+        log.write_synced(|batch| drain(&mut rows, batch))?;
+        to.state.forget();
+        Ok(copied)
     }
 
     fn stored_entry(&self, index: u64) -> Result<Option<LogEntry>> {
         let key = index.to_be_bytes();
-        self.raw_get(Family::Log, &key)?
-            .map(|value| LogEntry::decode(&key, value.into_vec()))
-            .transpose()
+        let Some(value) = self.raw_get(Family::Log, &key)? else { return Ok(None) };
+        let LogRow { header, content, .. } = LogRow::decode(&key, value.into_vec())?;
+        let payload = match content {
+            Content::Payload(payload) => payload,
+            Content::Stub(pages) => {
+                let place = register::place(&self.scratch.rocks, index).ok().flatten();
+                self.bodies.read(index, &pages, place)?
+            }
+        };
+        Ok(Some(LogEntry { index, header, payload }))
     }
 
     fn family(&self, family: Family) -> &ColumnFamily {

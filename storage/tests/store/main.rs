@@ -1,5 +1,6 @@
 //! The store against real RocksDB, through its public API.
 
+mod bodies;
 mod crash;
 mod damage;
 mod format1;
@@ -17,6 +18,10 @@ use std::{
 
 use bytes::Bytes;
 use holdfast_storage::{DataDir, LogEntry, OpenError, Options, Store, Table};
+
+/// The size of a payload that stays in its row, and of one that goes to a body file.
+const SMALL: usize = 30_000;
+const LARGE: usize = 64 << 10;
 
 struct Notes;
 
@@ -45,12 +50,16 @@ fn append_synced(store: &Store, entries: Vec<LogEntry>) {
     wait.recv().unwrap().unwrap();
 }
 
-/// Appends entries of 64 KiB, and pins each in a write of its own.
 fn append_pinned(store: &Store, indexes: std::ops::Range<u64>) {
+    append_sized(store, indexes, SMALL);
+}
+
+/// Pins each entry in a write of its own.
+fn append_sized(store: &Store, indexes: std::ops::Range<u64>, bytes: usize) {
     for index in indexes {
-        append_synced(store, vec![entry(index, index.to_le_bytes()[0], 64 << 10)]);
+        append_synced(store, vec![entry(index, index.to_le_bytes()[0], bytes)]);
         let mut txn = store.txn();
-        txn.pin_new(index, 64 << 10, 1);
+        txn.pin_new(index, bytes, 1);
         txn.write_at_commit();
         txn.commit().unwrap();
     }
@@ -87,7 +96,8 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 fn copy_of(dir: &Path) -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
     // Not by `cp`: until it has started, a child holds the locks of the tests that run beside this one.
-    for folder in ["shard-0", "shard-0/db"] {
+    let folders = ["shard-0", "shard-0/db", "shard-0/bodies"];
+    for folder in folders.into_iter().filter(|folder| dir.join(folder).exists()) {
         fs::create_dir(copy.path().join(folder)).unwrap();
         for file in fs::read_dir(dir.join(folder)).unwrap().map(Result::unwrap) {
             if file.file_type().unwrap().is_file() {

@@ -9,7 +9,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use crate::{Notes, entry, open};
+use crate::{Notes, SMALL, entry, open};
 
 type Rows = Vec<((u8, u8), Option<u64>)>;
 
@@ -27,7 +27,7 @@ fn step() -> impl Strategy<Value = Step> {
     let part = || prop_oneof![0..3u8, Just(u8::MAX)];
     let rows = vec(((part(), part()), any::<Option<u64>>()), 0..6);
     prop_oneof![
-        4 => vec((any::<u8>(), prop_oneof![0..100usize, Just(300_000)]), 1..4).prop_map(Step::Append),
+        4 => vec((any::<u8>(), prop_oneof![0..100usize, Just(SMALL), Just(300_000)]), 1..4).prop_map(Step::Append),
         1 => (0..5u64).prop_map(Step::TruncateLast),
         4 => vec((rows, prop::bool::weighted(0.8)), 1..8).prop_map(Step::Write),
         1 => any::<u8>().prop_map(Step::SetMeta),

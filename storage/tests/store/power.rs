@@ -5,7 +5,7 @@ use std::{fs, ops::Range, path::Path, sync::Arc};
 use holdfast_storage::{OpenError, Read, Store};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus as Dice};
 
-use crate::{Notes, append_synced, copy_of, edit, entry, named, newest, open, try_open};
+use crate::{Notes, SMALL, append_synced, copy_of, edit, entry, named, newest, open, try_open};
 
 const PAGE: usize = 4096;
 const SYNCED_ENTRIES: u64 = 5;
@@ -161,13 +161,16 @@ fn a_manifest_may_lose_its_end_only_if_no_data_goes_with_it() {
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
     for index in 0..12 {
-        append_synced(&store, vec![entry(index, 7, 900 << 10)]);
+        append_synced(
+            &store,
+            (index * 30..index * 30 + 30).map(|it| entry(it, 7, SMALL)).collect(),
+        );
         write_rows(&store, index.try_into().unwrap()..u8::try_from(index).unwrap() + 1);
     }
     drop(store);
     assert!(named(dir.path(), ".sst").len() > 1);
     let assert_whole = |store: &Store, case: &str| {
-        assert_eq!(store.entries(0..u64::MAX, usize::MAX).unwrap().len(), 12, "{case}");
+        assert_eq!(store.entries(0..u64::MAX, usize::MAX).unwrap().len(), 12 * 30, "{case}");
         assert_eq!(rows(store), 12, "{case}");
     };
 

@@ -4,9 +4,9 @@ use std::fs;
 
 use holdfast_storage::{Read, Staged, Store};
 
-use crate::{Notes, append_pinned, append_synced, entry, open};
+use crate::{LARGE, Notes, SMALL, append_pinned, append_sized, append_synced, entry, open};
 
-fn unpin(store: &Store, indexes: impl Iterator<Item = u64>) {
+pub(crate) fn unpin(store: &Store, indexes: impl Iterator<Item = u64>) {
     let mut txn = store.txn();
     indexes.for_each(|index| txn.unpin(index).unwrap());
     txn.commit().unwrap();
@@ -31,17 +31,25 @@ fn staged(receiver: &Store, sender: &Store, first_entry: u64) -> Staged {
     staging.finish().unwrap()
 }
 
-/// A store with one table file, of 64 pinned entries.
-fn one_file(dir: &std::path::Path) -> std::sync::Arc<Store> {
+/// A store with one file of 64 pinned entries.
+fn one_file(dir: &std::path::Path, size: usize) -> std::sync::Arc<Store> {
     let options = holdfast_storage::Options::default();
-    append_pinned(&holdfast_storage::DataDir::lock(dir).unwrap().open(1, &options).unwrap(), 0..64);
+    append_sized(
+        &holdfast_storage::DataDir::lock(dir).unwrap().open(1, &options).unwrap(),
+        0..64,
+        size,
+    );
     holdfast_storage::DataDir::lock(dir).unwrap().open(1, &options).unwrap()
 }
 
 #[test]
 fn unpinned_entries_go_from_between_pinned_ones_once_purged() {
+    [SMALL, LARGE].into_iter().for_each(reclaim_entries_of);
+}
+
+fn reclaim_entries_of(size: usize) {
     let dir = tempfile::tempdir().unwrap();
-    let store = one_file(dir.path());
+    let store = one_file(dir.path(), size);
     assert_eq!(store.reclaimable_through(63).unwrap(), None);
     unpin(&store, (0..64).filter(|index| index % 16 != 0));
     assert_eq!(store.reclaimable_through(63).unwrap(), Some(63));
@@ -55,8 +63,9 @@ fn unpinned_entries_go_from_between_pinned_ones_once_purged() {
 
     store.reclaim(63).unwrap();
     assert_eq!(stored_indexes(&store), [0, 16, 32, 48]);
-    assert!(store.stats().table_bytes < 5 * (64 << 10), "{:?}", store.stats());
-    assert_eq!(store.payload(16).unwrap(), Some(entry(16, 16, 64 << 10).payload));
+    let stats = store.stats();
+    assert!(stats.table_bytes + stats.body_bytes < 5 * size as u64, "{stats:?}");
+    assert_eq!(store.payload(16).unwrap(), Some(entry(16, 16, size).payload));
     assert_eq!(store.payload(17).unwrap(), None);
 
     unpin(&store, [0, 16, 32, 48].into_iter());
@@ -66,16 +75,27 @@ fn unpinned_entries_go_from_between_pinned_ones_once_purged() {
 
 #[test]
 fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
+    for (sent, stale) in [(SMALL, 10), (SMALL, LARGE), (LARGE, 10), (LARGE, LARGE)] {
+        install_entries_of(sent, stale);
+    }
+}
+
+fn install_entries_of(size: usize, stale_size: usize) {
     let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (sender, receiver) = (open(from.path()), open(to.path()));
-    append_pinned(&sender, 0..10);
+    append_sized(&sender, 0..10, size);
     unpin(&sender, 7..10);
     note(&sender, (1, 1));
-    append_pinned(&receiver, 0..3);
-    append_synced(&receiver, vec![entry(3, 0xEE, 10)]);
+    append_sized(&receiver, 0..3, size);
+    append_synced(&receiver, vec![entry(3, 0xEE, stale_size)]);
     note(&receiver, (2, 2));
     assert_eq!(receiver.txn().get::<Notes>(&(2, 2)).unwrap(), Some(1));
     receiver.put_meta("vote", b"mine").unwrap();
+
+    let body_files = || fs::read_dir(to.path().join("shard-0/bodies")).map_or(0, Iterator::count);
+    let before = body_files();
+    drop(staged(&receiver, &sender, 3));
+    assert_eq!(body_files(), before, "a transfer that is given up leaves nothing");
 
     let staged = staged(&receiver, &sender, 3);
     receiver.install(staged, &[("purged", b"9")]).unwrap();
@@ -87,6 +107,7 @@ fn a_snapshot_replaces_the_state_and_stale_entries_but_not_the_vote() {
                 == sender.entries(0..7, usize::MAX).unwrap()
         );
         assert_eq!(store.payload(3).unwrap(), sender.payload(3).unwrap());
+        assert!(store.stats().body_bytes >= sender.stats().body_bytes * 7 / 10);
         assert_eq!(
             ["vote", "purged"].map(|name| store.meta(name).unwrap().unwrap()),
             [&b"mine"[..], b"9"]
@@ -125,7 +146,8 @@ fn writes_beside_an_install_are_not_taken_for_stale_blocks() {
 fn a_crash_before_the_commit_point_changes_nothing_and_one_after_it_is_finished() {
     let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let sender = open(from.path());
-    append_pinned(&sender, 0..3);
+    append_pinned(&sender, 0..2);
+    append_sized(&sender, 2..3, LARGE);
     note(&sender, (1, 1));
     let shard = to.path().join("shard-0");
     let staging = || {

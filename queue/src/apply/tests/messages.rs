@@ -72,6 +72,33 @@ fn the_same_id_and_content_is_stored_once_within_the_window() {
 }
 
 #[test]
+fn a_resend_is_matched_for_just_its_window_through_restarts_and_changes_and_each_copy_is_indexed() {
+    let (mut rig, mut stored) = (Rig::new(), Vec::new());
+    let mut window_ms = 0;
+    for step in 0..1500 {
+        let roll = holdfast_model::text_hash(&step.to_string());
+        if step == 0 || roll.is_multiple_of(17) {
+            window_ms =
+                [1000, 120_000, 120_000, 300_000, 600_000][usize::try_from(roll % 5).unwrap()];
+            let (queues, dedup_window_ms) = (Some(1), Some(window_ms));
+            rig.put_topic(TopicChange { queues, dedup_window_ms, ..TopicChange::default() });
+        }
+        if roll.is_multiple_of(23) {
+            rig.machine = StateMachine::new(0);
+        }
+        rig.now_ms += roll % 40_000;
+        let id = roll >> 61;
+        let earlier = stored.iter().rposition(|(of, until_ms)| *of == id && *until_ms > rig.now_ms);
+        let placed = rig.send(vec![Parcel { fingerprint: Some((id, 7)), ..parcel() }]);
+        assert_eq!(offset_of(&placed[0]), earlier.unwrap_or(stored.len()) as u64, "step {step}");
+        stored.extend(earlier.is_none().then_some((id, rig.now_ms + window_ms)));
+    }
+    assert!((400..1100).contains(&stored.len()), "{}", stored.len());
+    let rows = rig.store.read().scan::<crate::tables::Ids>(.., usize::MAX).unwrap();
+    assert_eq!(rows.len(), stored.len());
+}
+
+#[test]
 fn a_plain_a_delayed_and_a_half_message_are_no_repeats_of_each_other() {
     let half = Release::OnCommit { producer_group: "".into(), first_check_ms: 100 };
     let kinds = [Release::Now, Release::AfterMs(500), half];

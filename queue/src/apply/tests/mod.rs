@@ -81,7 +81,7 @@ impl Rig {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
-        let (machine, view) = Default::default();
+        let (machine, view) = (StateMachine::new(0), View::default());
         let payer = Some(Payer { user: UserId::of("root"), has_share: true, ..Payer::default() });
         Self { machine, view, store, index: 0, now_ms: 1_000_000, payer, _dir: dir }
     }

@@ -89,7 +89,7 @@ async fn inspect_summarises_a_stopped_node_and_finds_its_damage() -> Result<()> 
     assert_eq!(summary["last_entry"]["leader"], 1);
     assert_eq!(summary["topics"][0]["name"], NUMBERS);
     assert_eq!(summary["topics"][0]["messages"], 40);
-    flip_bit(node, "sst", 3)?;
+    flip_bit(node, "bodies", 3)?;
     assert_refused(&cluster, &inspect, "damaged").await;
 
     // With no peer to refill it, an empty start would look like a loss of everything.

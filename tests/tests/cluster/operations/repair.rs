@@ -101,19 +101,24 @@ async fn damage_to_the_write_ahead_log_is_not_taken_for_a_torn_tail() -> Result<
 #[tokio::test]
 async fn a_running_leader_serves_no_flipped_bit_and_the_scrub_finds_one_that_nobody_reads()
 -> Result<()> {
+    flip_bits_in("sst", 300, 28 << 10).await?;
+    flip_bits_in("bodies", 80, 100 << 10).await
+}
+
+async fn flip_bits_in(kind: &str, count: u64, size: usize) -> Result<()> {
     let cluster = cluster_of(3).start().await?;
-    send_numbers(&client(cluster.servers())?, 80, 100 << 10).await?;
+    send_numbers(&client(cluster.servers())?, count, size).await?;
     let leader = cluster.leader().await?;
-    eventually("the body is in a table file", || async { flip_bit(leader, "sst", 3) }).await?;
-    assert_numbers([leader], 80).await?;
-    assert_repaired(&cluster, leader, 80).await?;
+    eventually("the body is in such a file", || async { flip_bit(leader, kind, 3) }).await?;
+    assert_numbers([leader], count).await?;
+    assert_repaired(&cluster, leader, count).await?;
 
     // A restart begins a new pass of the scrub.
     let unread = cluster.others(leader)[0];
     unread.stop().await?;
-    flip_bit(unread, "sst", 5)?;
+    flip_bit(unread, kind, 5)?;
     unread.start()?;
-    assert_repaired(&cluster, unread, 80).await
+    assert_repaired(&cluster, unread, count).await
 }
 
 #[tokio::test]

@@ -173,7 +173,7 @@ async fn a_dead_letter_outlives_its_neighbours_and_does_not_keep_them() -> Resul
     node.http().put("/v1/topics/jobs", &json!({"retention_ms": 1})).await?.ok()?;
     eventually("the neighbours' space is free", async || {
         let mut kept = files(&node.spec().data_dir);
-        kept.retain(|(path, _)| path.extension().is_some_and(|it| it == "sst"));
+        kept.retain(|(path, _)| path.extension().is_some_and(|it| it == "sst" || it == "bodies"));
         let bytes: u64 = kept.iter().map(|(_, bytes)| bytes).sum();
         ensure!(bytes < 4 << 20, "{bytes} bytes");
         Ok(())

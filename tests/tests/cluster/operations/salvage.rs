@@ -46,7 +46,7 @@ async fn a_bad_block_costs_its_own_messages_and_every_other_keeps_its_offset() -
     let sound = cli(&cluster, &["salvage", "--data-dir", &data_dir(node)]).await?;
     assert!(sound.contains("No damage") && !has_set_aside(node), "{sound}");
 
-    flip_bit(node, "sst", 5)?;
+    flip_bit(node, "bodies", 5)?;
     let said = salvage(&cluster).await?;
     let words: Vec<&str> = said.split_whitespace().collect();
     assert!(words.windows(5).any(|row| row == [NUMBERS, "0", "5", "5", "1"]), "{said}");

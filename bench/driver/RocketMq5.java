@@ -10,28 +10,41 @@ import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
+import org.apache.rocketmq.client.apis.producer.Producer;
 
-/** RocketMQ 5's receive and ack, through its proxy. The classic client fills the topic. */
-final class SimpleConsumers implements Broker {
-  private static final String PROXY = "127.0.0.1:8081";
+/**
+ * The RocketMQ 5 client: its threads send, or it receives and acks. The classic client does the other
+ * half of each run, since a proxy would take minutes over it.
+ */
+final class RocketMq5 implements Broker {
   /** The most that a broker gives to one receive. */
   private static final int MESSAGES_PER_RECEIVE = 32;
 
   private static final int RECEIVERS = 16;
   private static final Duration LEASE = Duration.ofSeconds(30);
+  private static final ClientServiceProvider CLIENTS = ClientServiceProvider.loadService();
 
+  private final Options options;
   private final RocketMq classic;
-  private final SimpleConsumer consumer;
+  private Producer producer;
+  private SimpleConsumer consumer;
   private volatile boolean closed;
 
-  SimpleConsumers(Options options) throws Exception {
-    classic = new RocketMq(options, 2);
+  RocketMq5(Options options, int slaves, String endpoint) throws Exception {
+    this.options = options;
+    classic = new RocketMq(options, slaves);
+    var plain = ClientConfiguration.newBuilder().setEndpoints(endpoint).enableSsl(false);
+    var connection = plain.setRequestTimeout(LEASE).build();
+    if (options.threads() > 0) {
+      var builder = CLIENTS.newProducerBuilder().setClientConfiguration(connection);
+      producer = builder.setTopics(options.topic()).build();
+      return;
+    }
     classic.createGroup(options.topic());
-    var connection = ClientConfiguration.newBuilder().setEndpoints(PROXY).enableSsl(false);
     consumer =
-        ClientServiceProvider.loadService()
+        CLIENTS
             .newSimpleConsumerBuilder()
-            .setClientConfiguration(connection.setRequestTimeout(LEASE).build())
+            .setClientConfiguration(connection)
             .setConsumerGroup(options.topic())
             .setAwaitDuration(Duration.ofSeconds(5))
             .setSubscriptionExpressions(Map.of(options.topic(), FilterExpression.SUB_ALL))
@@ -49,7 +62,21 @@ final class SimpleConsumers implements Broker {
   }
 
   @Override
-  public void subscribe(Consumer<byte[]> handler) {
+  public boolean sendAndWait(int queue, byte[] body) {
+    try {
+      producer.send(CLIENTS.newMessageBuilder().setTopic(options.topic()).setBody(body).build());
+      return true;
+    } catch (ClientException failed) {
+      return false;
+    }
+  }
+
+  @Override
+  public void subscribe(Consumer<byte[]> handler) throws Exception {
+    if (consumer == null) {
+      classic.subscribe(handler);
+      return;
+    }
     for (int i = 0; i < RECEIVERS; i++) {
       new Thread(() -> receive(handler)).start();
     }
@@ -74,7 +101,7 @@ final class SimpleConsumers implements Broker {
   @Override
   public void close() throws IOException {
     closed = true;
-    consumer.close();
+    (consumer == null ? producer : consumer).close();
     classic.close();
   }
 }
