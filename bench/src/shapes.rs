@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The smaller size has this many messages for each second of `--duration`.
-const MESSAGES_PER_SECOND: u32 = 2000;
+const MESSAGES_PER_SECOND: u32 = 4000;
 const MESSAGES_IN_FLIGHT: u64 = 2000;
 /// Delayed messages fall due in so many turns, each of which takes a few from every request.
 const DUE_TIMES: u64 = 100;
@@ -100,7 +100,7 @@ pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
     }
     session.clean_up()?;
     session.prepare().await?;
-    all.extend(stuck_key(session, few * 30).await?);
+    all.extend(stuck_key(session, few * 17).await?);
     Ok(all)
 }
 
@@ -188,11 +188,17 @@ async fn stuck_key(session: &Session<'_>, messages: u64) -> Result<Figures> {
         ..OutgoingMessage::default()
     };
     send(leader, messages, 100, keyed).await?;
-    for (wait_ms, wanted) in [(0, 1), (10_000, 0)] {
+    let receive = async |wait_ms: u64| {
         let receive = json!({"topic": "shaped", "lease_ms": 3_600_000, "wait_ms": wait_ms});
-        let reply = http.post("/v1/groups/stuck/receive", &receive).await?.ok()?;
-        ensure!(reply["messages"].as_array().map(Vec::len) == Some(wanted), "the key is not stuck");
-    }
+        http.post("/v1/groups/stuck/receive", &receive).await?.json()
+    };
+    ensure!(
+        receive(0).await?["messages"][0]["offset"] == 0,
+        "the key's first message is not leased"
+    );
+    // It lines up the others behind that one, as far as a group's limit.
+    let rest = receive((messages / 50).min(10_000)).await?;
+    ensure!(rest["messages"] == json!([]) || rest["error"]["code"] == "limit_reached", "{rest}");
     Ok(figures([
         ("stuck-key.messages", messages as f64),
         ("stuck-key.idle_cpu_percent_before", before),

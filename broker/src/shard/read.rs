@@ -1,7 +1,7 @@
 //! Reads messages. The newest runs and entries are in memory and are read in place; anything else is read on
 //! a blocking thread, a few at a time. What is kept across a wait is copied out, so that it keeps no whole entry alive.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{cell::Cell, net::SocketAddr, sync::Arc};
 
 use holdfast_model::{
     Filter, Locator, Message, Offset, QueueId, Result, Stored, TopicId, TopicName, UserId,
@@ -18,6 +18,8 @@ use super::Shard;
 use crate::Tab;
 
 type StoreResult<T> = holdfast_storage::Result<T>;
+
+const RUNS_AT_ONCE: usize = 256;
 
 impl Shard {
     pub(crate) async fn on_disk<T: Send + 'static>(
@@ -67,14 +69,11 @@ impl Shard {
             return Ok(in_memory);
         }
         self.read_log(tab, move |store| {
+            // One run may hold all that is wanted, or a single message.
+            let at_once = Cell::new(1);
             let stored = |offset| {
-                let runs = runs_from(
-                    &store.read(),
-                    topic,
-                    queue,
-                    offset,
-                    scan.max_messages.clamp(4, 128),
-                )?;
+                let limit = at_once.replace((at_once.get() * 8).min(RUNS_AT_ONCE));
+                let runs = runs_from(&store.read(), topic, queue, offset, limit)?;
                 Ok(runs.into_iter().map(|(end, run)| (end, Arc::new(run))).collect())
             };
             scan.run(SKIPS_ON_DISK, stored, |index| store.payload_in_parts(index), keep)

@@ -47,6 +47,8 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
         let hinted =
             tuning.get_options_from_string("memtable_insert_with_hint_prefix_extractor=fixed:1");
         tuning = hinted.expect("RocksDB has this option, and its bindings no setter for it");
+        // Hashes spread over all of the next level, which each compaction therefore rewrites.
+        tuning.set_level_zero_file_num_compaction_trigger(8);
     }
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
