@@ -104,7 +104,10 @@ pub(crate) fn count(what: &str, times: u64) {
 
 pub(crate) fn fail(kind: &str, explanation: impl Display) {
     let failure = format!("{kind}: {explanation}");
+    // In a node's log, a failure that quotes that log would be found again and again.
+    let speaker = trace().speaker.take();
     say(format_args!("FAILURE {failure}"));
+    set_speaker(speaker);
     trace().report.failures.push(failure);
 }
 

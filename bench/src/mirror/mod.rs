@@ -49,26 +49,21 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
     let duration = session.plan.duration;
     let small = messages_in(duration, BACKLOG_PER_SECOND)?;
     let large = small * 10;
-    let (cores, own) =
-        (Cores::split()?, [session.nodes().pids(), vec![std::process::id()]].concat());
+    let cores = Cores::split()?;
+    // A copy keeps its source's ids, so each of its messages has one.
+    let written = write_rate(session, &cores, large, "").await?;
+    let written_with_ids = write_rate(session, &cores, large, " --ids").await?;
+
     let source = Source::start(origin, &session.dir).await?;
     confine(&source.pids(), &cores.source)?;
-    confine(&own, &cores.copy)?;
-    let mut write = async |topic, flags| {
-        let words = format!("{} --no-read-back{flags}", fill(topic, large));
-        anyhow::Ok(session.drive(&words)?.report().await?["messages_per_second"])
-    };
-    // A copy keeps its source's ids, so each of its messages has one.
-    let (written, written_with_ids) =
-        (write("written", "").await?, write("with-ids", " --ids").await?);
-
+    confine(&second_site(session), &cores.copy)?;
     // The small one comes first, and so warms up a JVM for the large one.
     let read = source.fill_and_read(&[(SMALL, small), (LARGE, large)]).await?;
     let copy = session.cluster();
     let (_, small_mib) = copy_backlog(&source, copy, SMALL, small).await?;
     let (copied, large_mib) = copy_backlog(&source, copy, LARGE, large).await?;
 
-    confine(&[own, source.pids()].concat(), &cores.all)?;
+    confine(&[second_site(session), source.pids()].concat(), &cores.all)?;
     let mut all = follow(&source, copy, small, duration).await?;
     all.extend(figures([
         ("backlog", f64::from(large)),
@@ -80,6 +75,26 @@ async fn measure(origin: Origin, session: &mut Session<'_>) -> Result<Figures> {
         ("peak_mib_with_all", large_mib),
     ]));
     Ok(all)
+}
+
+/// The copy's nodes, and this process for the clients that it starts.
+fn second_site(session: &Session<'_>) -> Vec<u32> {
+    [session.nodes().pids(), vec![std::process::id()]].concat()
+}
+
+/// Leaves an empty cluster, as it found one: what is stored already makes indexing dearer.
+async fn write_rate(
+    session: &mut Session<'_>,
+    cores: &Cores,
+    messages: u32,
+    flags: &str,
+) -> Result<f64> {
+    confine(&second_site(session), &cores.copy)?;
+    let line = format!("{} --no-read-back{flags}", fill("written", messages));
+    let per_second = session.drive(&line)?.report().await?["messages_per_second"];
+    confine(&second_site(session), &cores.all)?;
+    session.clean_up()?;
+    session.prepare().await.map(|()| per_second)
 }
 
 /// Rounded up to the same number for each queue.
