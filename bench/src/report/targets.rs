@@ -66,11 +66,16 @@ impl Judge<'_> {
     fn throughput(&mut self) {
         let (one_queue, read) = ((OneQueue, RATE), "read_per_second");
         self.against("1 KiB, 1 queue", AtLeast(1.7), one_queue, System::FSYNC_PEERS);
-        for (peer, factor) in [(Kafka, 1.1), (PlainFiles, 0.6)] {
+        for (peer, factor) in [(Kafka, 1.1), (PlainFiles, 0.6), (BareRocksdb, 0.6)] {
             self.against("1 KiB, 1 queue", AtLeast(factor), one_queue, &[peer]);
         }
         self.row("Bytes written for each byte", AtMost(1.2), self.own(OneQueue, "written_kib"));
         self.against("1 KiB, 8 queues", AtLeast(1.0), (EightQueues, RATE), System::FSYNC_PEERS);
+        for (what, workload) in [("1 KiB, 1 queue", OneQueue), ("1 KiB, 8 queues", EightQueues)] {
+            for (peer, factor) in [(Rabbitmq, 4.0), (Rocketmq, 2.0), (Nats, 1.0)] {
+                self.against(what, AtLeast(factor), (workload, RATE), &[peer]);
+            }
+        }
         self.against("100 B", AtLeast(1.9), (Small, RATE), System::FSYNC_PEERS);
         self.against("256 waiting senders", AtLeast(1.8), (Senders, RATE), System::FSYNC_PEERS);
         let (classic, grpc) = ([HoldfastClassic, Rocketmq], [HoldfastGrpc, RocketmqProxy]);
