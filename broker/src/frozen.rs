@@ -41,7 +41,7 @@ fn order(number: u8) -> Message {
         keys: vec!["ada".into()],
         properties: [("größe".into(), "L".into())].into(),
         order_key: "ada".into(),
-        attributes: [("flag".into(), "1".into())].into(),
+        attributes: [("flag", "1")].into_iter().collect(),
         redeliveries: 2,
         body: vec![0, 0xFF, number].into(),
     }

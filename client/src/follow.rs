@@ -1,24 +1,26 @@
 //! A stream over all queues of a topic.
 
 use std::{
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
     vec,
 };
 
-use futures::{Stream, future::try_join_all};
+use futures::{Stream, StreamExt, future::try_join_all};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Client, Filter, Position, Result, StoredMessage,
+    Client, Filter, Position, PullResponse, Result, StoredMessage,
     call::persist,
     pull::resume_after,
     until::{self, Until},
 };
 
 const PULL_MESSAGES: u32 = 1024;
+/// More queues than this keep the node and the client busy with one pull each.
+const FEW_QUEUES: usize = 2;
 const NEW_QUEUES_EVERY: Duration = Duration::from_secs(2);
 
 /// The messages of a topic as they come, in order within each queue. See [`Client::follow`].
@@ -60,7 +62,8 @@ impl Client {
             try_join_all(queues.iter().map(|queue| self.find_offset(topic, queue.queue, from)))
                 .await?;
         let (output, batches) = mpsc::channel(1);
-        let reader = Reader { client: self.clone(), topic: topic.into(), filter, until, output };
+        let (client, reads_ahead) = (self.clone(), queues.len() <= FEW_QUEUES);
+        let reader = Reader { client, topic: topic.into(), filter, until, reads_ahead, output };
         let reader = tokio::spawn(async move {
             if let Err(error) = reader.read_topic(starts).await {
                 let _ = reader.output.send(Err(error)).await;
@@ -97,6 +100,7 @@ struct Reader {
     topic: String,
     filter: Filter,
     until: Option<Until>,
+    reads_ahead: bool,
     output: mpsc::Sender<Result<Vec<StoredMessage>>>,
 }
 
@@ -131,12 +135,27 @@ impl Reader {
                 .pull(&self.topic, queue, offset)
                 .max(PULL_MESSAGES)
                 .filter(self.filter.clone());
-            let Some(reply) = until::pull(pull, self.until.as_ref()).await? else { return Ok(()) };
-            offset = resume_after(offset, &reply);
-            if !reply.messages.is_empty() {
-                // This fails only once the stream is dropped, which also ends this task.
-                let _ = self.output.send(Ok(reply.messages)).await;
+            let until = self.until.as_ref();
+            let Some(reply) = until::pull(pull.clone(), until).await? else { return Ok(()) };
+            let end = until.map_or(u64::MAX, |until| until.known_end(queue)).min(reply.max_offset);
+            offset = self.pass_on(offset, reply).await;
+            if self.reads_ahead {
+                let mut backlog = pin!(pull.starting_at(offset).through(end));
+                // After an error, the next single pull waits it out or reports it.
+                while let Some(Ok(reply)) = backlog.next().await {
+                    offset = self.pass_on(offset, reply).await;
+                }
             }
         }
+    }
+
+    /// Returns where to go on.
+    async fn pass_on(&self, offset: u64, reply: PullResponse) -> u64 {
+        let next = resume_after(offset, &reply);
+        if !reply.messages.is_empty() {
+            // This fails only once the stream is dropped, which also ends this task.
+            let _ = self.output.send(Ok(reply.messages)).await;
+        }
+        next
     }
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use crate::{Error, proto::PingResponse};
 
-/// A node that has heard no leader, or has not answered, for this many Raft heartbeats is suspect.
+/// A node that has heard no leader for this many Raft heartbeats is suspect.
 pub(crate) const SUSPECT_AFTER_HEARTBEATS: u32 = 8;
+/// One that has not answered for this many is given up, as its followers would.
+pub(crate) const SILENT_AFTER_HEARTBEATS: u32 = 5;
 
 /// Which of the healthy nodes a client uses. Between equals, each client makes its own random choice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -21,6 +21,7 @@
 //! have changed anything.
 
 mod admin;
+mod backlog;
 mod backup;
 mod belonging;
 mod builder;

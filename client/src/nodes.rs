@@ -21,7 +21,7 @@ use tokio::{
 use crate::{
     Code, Error, Prefer, Result,
     belonging::Belonging,
-    health::{self, Health, SUSPECT_AFTER_HEARTBEATS, Standing},
+    health::{self, Health, SILENT_AFTER_HEARTBEATS, SUSPECT_AFTER_HEARTBEATS, Standing},
     proto::{PingRequest, parse_cluster_id},
     transport::Node,
 };
@@ -224,7 +224,7 @@ async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
     let mut pinger = node.pinger();
     loop {
         let mut reply = pin!(pinger.ping(PingRequest {}));
-        let reply = match timeout(view.heartbeat() * SUSPECT_AFTER_HEARTBEATS, &mut reply).await {
+        let reply = match timeout(view.heartbeat() * SILENT_AFTER_HEARTBEATS, &mut reply).await {
             Ok(reply) => reply,
             Err(_) => {
                 // Keep waiting for the same reply: it is the first sign of a frozen node's return.

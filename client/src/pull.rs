@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use holdfast_model::limits::{DEFAULT_WAIT, millis};
+use holdfast_model::limits::{DEFAULT_MAX_MESSAGES, DEFAULT_WAIT, millis};
 
 use crate::{
     Client, Filter, Position, PullResponse, Result, StoredMessage,
@@ -70,6 +70,18 @@ impl Client {
 impl Pull {
     pub(crate) fn place(&self) -> (&Client, &str, u32, u64) {
         (&self.client, &self.request.topic, self.request.queue, self.request.offset)
+    }
+
+    pub(crate) fn starting_at(mut self, offset: u64) -> Self {
+        self.request.offset = offset;
+        self
+    }
+
+    pub(crate) fn max_messages(&self) -> u64 {
+        match self.request.max_messages {
+            0 => DEFAULT_MAX_MESSAGES as u64,
+            given => given.into(),
+        }
     }
 
     /// The most messages to return. The default is 32.

@@ -47,6 +47,11 @@ impl Until {
         Ok(self.ends.get_or_try_init(|| persist(find)).await?)
     }
 
+    /// An offset up to which a queue can surely be read.
+    pub(crate) fn known_end(&self, queue: u32) -> u64 {
+        self.ends.get().and_then(|ends| ends.get(queue as usize)).copied().unwrap_or(0)
+    }
+
     /// Makes a pull that returns nothing beyond the end. `None` once it begins there.
     pub(crate) async fn pull(&self, pull: Pull) -> Result<Option<PullResponse>> {
         let (client, topic, queue, offset) = pull.place();

@@ -68,7 +68,12 @@ pub(crate) fn whole_of(message: Message) -> WholeMessage {
     let priority = message.priority();
     let Message { id, body, tag, keys, properties, order_key, attributes, redeliveries } = message;
     let message = Some(proto::Message { id, body, tag, keys, properties, order_key, priority });
-    WholeMessage { message, attributes, redeliveries, ..WholeMessage::default() }
+    WholeMessage {
+        message,
+        attributes: (&attributes).into(),
+        redeliveries,
+        ..WholeMessage::default()
+    }
 }
 
 impl Survey {

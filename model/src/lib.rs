@@ -4,6 +4,7 @@
 //! those that serialize is part of the on-disk format.
 
 mod access;
+mod attributes;
 mod error;
 mod filter;
 mod group;
@@ -15,6 +16,7 @@ mod name;
 mod topic;
 
 pub use access::{Grant, Need, Quota, QuotaChange, Right, Secret, matches_pattern};
+pub use attributes::Attributes;
 pub use error::{Code, Error, Result, abridged, quoted};
 pub use filter::Filter;
 pub use group::{

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Locator, Offset, QueueId, RecallHandle, Result, TopicName, TransactionId, limits, text_hash,
+    Attributes, Locator, Offset, QueueId, RecallHandle, Result, TopicName, TransactionId, limits,
+    text_hash,
 };
 
 /// What a sender gives and a consumer gets. Empty text means "none".
@@ -24,7 +25,7 @@ pub struct Message {
     pub order_key: String,
     /// What describes the sending rather than the content, such as the priority and the sender's clock and host.
     /// A resend may differ in these and still count as the same message. SQL filters see those in capitals.
-    pub attributes: BTreeMap<String, String>,
+    pub attributes: Attributes,
     /// How often the message was sent back to a group's retry topic.
     pub redeliveries: u32,
     /// Stored after the encoded fields above, so that it is read without a copy.
@@ -46,7 +47,7 @@ impl Message {
 
     /// Makes it a copy that stands for the message with this locator.
     pub fn set_first_failed(&mut self, first: Locator) {
-        self.attributes.insert(Self::FIRST_FAILED.into(), first.to_i64().to_string());
+        self.attributes.set(Self::FIRST_FAILED, &first.to_i64().to_string());
     }
 
     /// Drops what names a place in this cluster's log, and would name another message in any other.
@@ -72,18 +73,18 @@ impl Message {
     /// With this priority, if one is given.
     #[must_use]
     pub fn with_priority(mut self, priority: Option<u32>) -> Self {
-        self.attributes.extend(priority.map(|it| (Self::PRIORITY.to_owned(), it.to_string())));
+        self.attributes.extend(priority.map(|it| (Self::PRIORITY, it.to_string())));
         self
     }
 
     /// The attributes in capitals, which filters and RocketMQ's clients see as properties.
-    pub fn system_properties(&self) -> impl Iterator<Item = (&String, &String)> {
+    pub fn system_properties(&self) -> impl Iterator<Item = (&str, &str)> {
         self.attributes.iter().filter(|(name, _)| !name.contains(char::is_lowercase))
     }
 
     /// The bytes that count towards limits and retention.
     pub fn size(&self) -> usize {
-        self.body.len() + self.metadata_bytes() + text_bytes(&self.attributes)
+        self.body.len() + self.metadata_bytes() + self.attributes.bytes()
     }
 
     /// The topic that [`RETRY_TOPIC`](Self::RETRY_TOPIC) names.
@@ -93,7 +94,9 @@ impl Message {
 
     fn metadata_bytes(&self) -> usize {
         let keys: usize = self.keys.iter().map(String::len).sum();
-        self.id.len() + self.tag.len() + self.order_key.len() + keys + text_bytes(&self.properties)
+        let properties: usize =
+            self.properties.iter().map(|(name, it)| name.len() + it.len()).sum();
+        self.id.len() + self.tag.len() + self.order_key.len() + keys + properties
     }
 
     /// The properties and bytes that a copy for a retry may have gained: its two marks, and a derived id. They
@@ -119,17 +122,17 @@ impl Message {
         limits::check_size("the number of keys", self.keys.len(), limits::PROPERTIES)?;
         let metadata = "the size in bytes of the id, tag, keys and properties";
         limits::check_size(metadata, self.metadata_bytes() - gained_bytes, limits::METADATA_BYTES)?;
-        limits::check_size("the number of attributes", self.attributes.len(), limits::PROPERTIES)?;
+        limits::check_size(
+            "the number of attributes",
+            self.attributes.count(),
+            limits::PROPERTIES,
+        )?;
         limits::check_size(
             "the size in bytes of the attributes",
-            text_bytes(&self.attributes),
+            self.attributes.bytes(),
             limits::METADATA_BYTES,
         )
     }
-}
-
-fn text_bytes(map: &BTreeMap<String, String>) -> usize {
-    map.iter().map(|(name, value)| name.len() + value.len()).sum()
 }
 
 /// When a sent message becomes readable.

@@ -40,6 +40,8 @@ pub struct Config {
     pub peers: BTreeMap<u32, String>,
     /// The id of the only cluster that this node may belong to. With one, it never founds a cluster.
     pub cluster: Option<u64>,
+    /// Whether to ask for a place in a running cluster of which it is no member.
+    pub join: bool,
     /// Where to listen for peers, if not on this node's entry in `peers`.
     pub peer_listen: Option<String>,
     /// Where clients reach this node, one address for each listener.
@@ -69,6 +71,7 @@ impl Default for Config {
             node: 1,
             peers: BTreeMap::new(),
             cluster: None,
+            join: false,
             peer_listen: None,
             client_addresses: Vec::new(),
             tls: None,
@@ -99,6 +102,11 @@ impl Config {
             return Err(StartError::Config("the snapshot rate must be above zero".into()));
         }
         Ok(())
+    }
+
+    /// A leader that has sent nothing for this long is taken for gone.
+    pub(crate) fn silence(&self) -> Duration {
+        self.heartbeat * 5
     }
 
     /// Contact older than this is no reason to believe in a leader.

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::raft::{ClientWriteResult, TransferLeaderRequest};
+use openraft::raft::ClientWriteResult;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
@@ -15,16 +15,16 @@ use crate::consensus::Consensus;
 use crate::error::invalid;
 use crate::peer::{Callee, Link, Purpose, connect, within};
 use crate::propose::Outbox;
+use crate::takeover::Takeover;
 use crate::types::{Callback, Command, MemberId, Proposal, Types, Vote};
 
 /// The pause before trying again, short because clients are waiting.
 const RETRY: Duration = Duration::from_millis(5);
-/// After this many failed dials in a row the leader is not about to be replaced, and haste gains nothing.
-const HASTY_DIALS: u32 = 40;
 
 pub(crate) struct Forwarding {
     pub(crate) consensus: Arc<Consensus>,
     pub(crate) outbox: Arc<Outbox>,
+    pub(crate) takeover: Arc<Takeover>,
 }
 
 impl Forwarding {
@@ -36,7 +36,10 @@ impl Forwarding {
             let to_this_leader = async {
                 match view.leader {
                     Some(leader) if leader == self.consensus.me => self.deliver_locally().await,
-                    Some(leader) => self.deliver_remotely(leader, view.vote).await,
+                    Some(leader) => {
+                        let watch = self.takeover.watch(leader, view.vote);
+                        futures::join!(self.deliver_remotely(leader, view.vote), watch);
+                    }
                     None => std::future::pending().await,
                 }
             };
@@ -94,9 +97,7 @@ impl Forwarding {
                 Err(error) => {
                     tracing::debug!(%error, "cannot reach the leader");
                     failed_dials += 1;
-                    self.call_election(leader, vote).await;
-                    let pause = Duration::from_millis(rand::random_range(20..30));
-                    sleep(if failed_dials < HASTY_DIALS { pause } else { pause * 10 }).await;
+                    self.takeover.after_failed_dial(leader, vote, failed_dials).await;
                 }
             }
         }
@@ -126,20 +127,6 @@ impl Forwarding {
             biased;
             ended = listen => ended,
             ended = send => ended,
-        }
-    }
-
-    /// Replaces a leader whose port is closed without waiting for the election timeout. A false alarm does no
-    /// harm: the pre-vote fails unless a majority has lost the leader too.
-    async fn call_election(&self, leader: MemberId, vote: Vote) {
-        // A transfer to the old leader itself does nothing here but lift its lease, so that we may vote.
-        let lifted = self
-            .consensus
-            .raft()
-            .handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None))
-            .await;
-        if lifted.is_ok() && self.consensus.may_lead() {
-            let _ = self.consensus.raft().trigger().elect(true).await;
         }
     }
 

@@ -15,6 +15,7 @@
 //! | `propose`, `memory`, `store` | numbering proposals, remembering promises, and openraft's log and state |
 //! | `consensus`, `disk` | what this node knows: its leader, its contact, the time, and who has room |
 //! | `peer` | connections and single calls |
+//! | `takeover` | replacing a leader that has died or fallen silent |
 //! | `survey`, `barrier`, `forward` | asking peers how they are, and taking reads and writes to the leader |
 //! | `replication`, `members` | votes, appends and snapshots; who belongs |
 //! | `server`, `monitor`, `maintenance` | the peer port, and the tasks in the background |
@@ -46,6 +47,7 @@ mod start;
 mod status;
 mod store;
 mod survey;
+mod takeover;
 mod types;
 mod view;
 

@@ -21,6 +21,7 @@ use crate::peer::{
 };
 use crate::replication::Replication;
 use crate::survey::Survey;
+use crate::takeover::Takeover;
 
 /// Many times what the largest cluster needs.
 const MAX_CONNECTIONS: usize = 512;
@@ -33,6 +34,7 @@ pub(crate) struct Server {
     pub(crate) members: Arc<Members>,
     pub(crate) replication: Arc<Replication>,
     pub(crate) forwarding: Arc<Forwarding>,
+    pub(crate) takeover: Arc<Takeover>,
     pub(crate) disk: Arc<Disk>,
     pub(crate) life: Life,
 }
@@ -155,7 +157,8 @@ impl Server {
                 }
                 Request::PreVote(vote) => {
                     self.survey.may_vote().await?;
-                    let response = raft.pre_vote(vote).await.map_err(io::Error::other)?;
+                    let mut response = raft.pre_vote(vote).await.map_err(io::Error::other)?;
+                    response.vote_granted &= !self.takeover.hears_leader();
                     writer.send(&Ballot { response, wall_ms: wall_ms(), mark: None }).await
                 }
                 Request::TransferLeader(transfer)

@@ -28,6 +28,7 @@ use crate::replication::{Network, Replication};
 use crate::server::Server;
 use crate::store::{Audience, LogStore, Progress, StateMachine, StoreHandle};
 use crate::survey::Survey;
+use crate::takeover::Takeover;
 
 /// Starts this node's replica of `machine`. Returns without waiting for any peer.
 pub async fn start<M: Machine>(
@@ -146,16 +147,18 @@ fn assemble(
     let barrier = Arc::new(Barrier::new(consensus.clone(), calls.clone(), life.clone()));
     let survey =
         Arc::new(Survey::new(consensus.clone(), calls.clone(), disk.clone(), life.clone()));
-    let forwarding = Arc::new(part!(Forwarding { consensus, outbox }));
+    let takeover = Arc::new(Takeover::new(consensus.clone()));
+    let forwarding = Arc::new(part!(Forwarding { consensus, outbox, takeover }));
     let replication =
-        Arc::new(part!(Replication { consensus, calls, survey, disk, life, counters }));
+        Arc::new(part!(Replication { consensus, calls, survey, takeover, disk, life, counters }));
     let members =
         part!(Members { consensus, calls, survey, barrier, disk; changing: Default::default() });
     let members = Arc::new(members);
     let monitor =
         Arc::new(part!(Monitor { consensus, barrier, members, outbox, disk, life, counters }));
     let maintenance = Arc::new(part!(Maintenance { consensus, disk, life, counters }));
-    let server = part!(Server { consensus, survey, members, replication, forwarding, disk, life });
+    let server =
+        part!(Server { consensus, survey, members, replication, forwarding, takeover, disk, life });
     let backups = Arc::new(Semaphore::new(1));
     let parts = Parts {
         consensus,

@@ -45,7 +45,6 @@ pub(crate) fn is_classic(message: &Message) -> bool {
 
 /// When a timer was to be due. One that was set as a delay was due when the message took its offset.
 pub(crate) fn due_ms(message: &Message, stored_at_ms: u64) -> Option<u64> {
-    let is_relative =
-        [DELAY_SECONDS, DELAY_MS].iter().any(|it| message.attributes.contains_key(*it));
+    let is_relative = [DELAY_SECONDS, DELAY_MS].iter().any(|it| message.attributes.has(it));
     get(message, DUE_MS).or(is_relative.then_some(stored_at_ms))
 }

@@ -12,6 +12,7 @@ type Change = Box<dyn Fn(u32, &mut NodeSpec) + Send + Sync>;
 #[must_use]
 pub struct ClusterBuilder {
     size: u32,
+    first_id: u32,
     binary: Option<PathBuf>,
     dir: Option<PathBuf>,
     relayed: bool,
@@ -20,7 +21,12 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     pub(crate) fn new(size: u32) -> Self {
-        Self { size, binary: None, dir: None, relayed: false, changes: Vec::new() }
+        Self { size, first_id: 1, binary: None, dir: None, relayed: false, changes: Vec::new() }
+    }
+
+    /// Numbers the nodes from 0, as a StatefulSet does.
+    pub fn counted_from_0(self) -> Self {
+        Self { first_id: 0, ..self }
     }
 
     /// Runs this binary rather than the one that [`binary()`] finds.
@@ -82,7 +88,7 @@ impl ClusterBuilder {
             ports.push(port);
             anyhow::Ok(address)
         };
-        let ids = 1..=self.size;
+        let ids = self.first_id..self.first_id + self.size;
         let mut plans = Vec::new();
         for id in ids.clone() {
             let mut spec = NodeSpec {

@@ -18,7 +18,7 @@ use crate::{
 
 const LOG_LINES_SHOWN: usize = 60;
 
-/// Real `holdfast` processes, with ids from 1. They are killed when this is dropped.
+/// Real `holdfast` processes, with ids from 1 by default. They are killed when this is dropped.
 #[derive(Debug)]
 pub struct Cluster {
     nodes: Vec<Node>,

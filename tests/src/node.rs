@@ -77,7 +77,7 @@ impl Node {
         Self { id, log, inbound, state }
     }
 
-    /// The node's id, from 1.
+    /// The node's id.
     pub fn id(&self) -> u32 {
         self.id
     }

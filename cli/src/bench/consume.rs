@@ -79,24 +79,17 @@ pub(super) async fn read_stored<'a>(
     each: impl Fn(&StoredMessage, Instant),
 ) -> Result<u64> {
     stage.reading();
-    let read_queue = async |(topic, queue, mut offsets): (&str, u32, Range<u64>)| {
-        let mut read = 0;
-        while !offsets.is_empty() {
-            let pull = stage.client.pull(topic, queue, offsets.start);
-            let reply = pull.max(MESSAGES_PER_PULL).await?;
+    let read_queue = |(topic, queue, offsets): (&str, u32, Range<u64>)| {
+        let pull = stage.client.pull(topic, queue, offsets.start).max(MESSAGES_PER_PULL);
+        pull.through(offsets.end).try_fold(0, async |read, reply| {
             let (now, count) = (Instant::now(), reply.messages.len() as u64);
             reply.messages.iter().for_each(|message| each(message, now));
             stage.progress.inc(count);
-            read += count;
-            if reply.next_offset <= offsets.start {
-                break;
-            }
-            offsets.start = reply.next_offset;
-        }
-        anyhow::Ok(read)
+            Ok(read + count)
+        })
     };
     let queues = stream::iter(ranges).map(read_queue).buffer_unordered(QUEUES_AT_ONCE);
-    queues.try_fold(0, async |sum, read| Ok(sum + read)).await
+    Ok(queues.try_fold(0, async |sum, read| Ok(sum + read)).await?)
 }
 
 /// Receives and acknowledges until nothing is left, and returns how many acks were taken.

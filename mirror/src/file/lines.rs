@@ -215,6 +215,7 @@ impl TryFrom<Line> for WholeMessage {
             sent_to,
             ..
         } = line;
+        let attributes = attributes.into();
         let message =
             Message { id, body, tag, keys, properties, order_key, attributes, redeliveries };
         message.check()?;

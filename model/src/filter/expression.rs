@@ -120,7 +120,7 @@ fn property<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
         "__SHARDINGKEY" if !message.order_key.is_empty() => Some(message.order_key.as_str().into()),
         _ => {
             let system = || Some(message.system_properties().find(|(it, _)| *it == name)?.1);
-            message.properties.get(name).or_else(system).map(Cow::from)
+            message.properties.get(name).map(String::as_str).or_else(system).map(Cow::from)
         }
     }
 }

@@ -252,9 +252,8 @@ proptest! {
 
 #[test]
 fn sql_sees_the_order_key_and_the_attributes_that_rocketmq_has_as_properties() {
-    let attributes = [("DELAY", "3"), ("born_ms", "5")].map(|(name, it)| (name.into(), it.into()));
-    let message =
-        Message { order_key: "ada".into(), attributes: attributes.into(), ..Message::default() };
+    let attributes = [("DELAY", "3"), ("born_ms", "5")].into_iter().collect();
+    let message = Message { order_key: "ada".into(), attributes, ..Message::default() };
     let filter = Filter::sql("__SHARDINGKEY = 'ada' AND DELAY = 3 AND born_ms IS NULL").unwrap();
     assert!(filter.matches(&message) && !filter.matches(&Message::default()));
 }

@@ -132,6 +132,9 @@ pub struct Settings {
     /// The only cluster that this node may belong to, as `holdfast cluster status` shows it; it then founds none
     #[arg(long, help_heading = "Cluster", value_name = "ID", value_parser = holdfast_proto::v1::parse_cluster_id)]
     cluster_id: Option<u64>,
+    /// If the cluster of the peers runs without this node, enter it as if by `holdfast cluster add`
+    #[arg(long, help_heading = "Cluster", with = switch, default_value = "false", hide_default_value = true)]
+    join: bool,
     /// Where to listen for peers, if not on this node's entry in --peers
     #[arg(long, help_heading = "Cluster", value_name = "HOST:PORT", value_parser = parse::address)]
     pub(crate) peer_listen: Option<String>,
@@ -283,6 +286,7 @@ impl Settings {
             node: self.id,
             peers: self.peers(),
             cluster: self.cluster_id,
+            join: self.join,
             peer_listen: self.peer_listen.clone(),
             client_addresses,
             tls,
@@ -330,6 +334,9 @@ impl Settings {
         self.replica(Vec::new(), None).check().map_err(|error| error.to_string())?;
         if self.peer_listen.is_some() && self.peers.is_empty() {
             return Err("--peer-listen needs --peers".into());
+        }
+        if self.join && self.peers.is_empty() {
+            return Err("--join needs --peers".into());
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             return Err("--tls-cert and --tls-key go together".into());

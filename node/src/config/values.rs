@@ -12,12 +12,10 @@ pub type Peers = Vec<(u32, String)>;
 
 /// Reads a node's id.
 pub fn node_id(text: &str) -> Result<u32, String> {
-    let id = text.trim().parse().ok().filter(|id| *id > 0);
-    id.ok_or_else(|| format!("{text:?} is not a node id: a whole number from 1"))
+    text.trim().parse().map_err(|_| format!("{text:?} is not a node id: a whole number from 0"))
 }
 
 /// Reads `1=host:port,2=host:port`.
-/// Reads the value of `--peers`.
 pub fn peers(text: &str) -> Result<Peers, String> {
     let entry = |entry: &str| match entry.split_once('=') {
         Some((id, address)) => Ok((node_id(id)?, parse::address(address)?)),

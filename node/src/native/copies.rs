@@ -31,7 +31,7 @@ pub(super) fn whole_out(whole: Whole) -> proto::WholeMessage {
             returns_as_copy,
         });
     proto::WholeMessage {
-        attributes: std::mem::take(&mut message.attributes),
+        attributes: (&message.attributes).into(),
         redeliveries: message.redeliveries,
         message: Some(convert::message(message)),
         queue: queue.0,
@@ -47,7 +47,7 @@ pub(super) fn whole_out(whole: Whole) -> proto::WholeMessage {
 pub(super) fn whole_in(whole: proto::WholeMessage) -> Result<Whole> {
     let proto::Message { id, body, tag, keys, properties, order_key, priority } =
         whole.message.unwrap_or_default();
-    let (attributes, redeliveries) = (whole.attributes, whole.redeliveries);
+    let (attributes, redeliveries) = (whole.attributes.into(), whole.redeliveries);
     let message = Message { id, body, tag, keys, properties, order_key, attributes, redeliveries };
     let origin =
         whole.origin.map(|Origin { queue, offset, attempts, error, returns_as_copy }| OriginRow {

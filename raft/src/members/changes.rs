@@ -28,12 +28,21 @@ impl Members {
     pub(super) async fn carry_out(&self, change: Change) -> Outcome {
         let _one_at_a_time = self.changing.lock().await;
         match change {
-            Change::Announce { id, boot, record } => self.take_announcement(id, boot, record).await,
+            Change::Announce { id, record, joins: true, .. } if !self.is_member(id.node) => {
+                self.add(id.node, record.peer_address).await
+            }
+            Change::Announce { id, boot, record, .. } => {
+                self.take_announcement(id, boot, record).await
+            }
             Change::Refill { id, boot, tip } => self.allow_refill(id, boot, tip).await,
             Change::Add { node, address } => self.add(node, address).await,
             Change::Remove(node) => self.remove(node).await,
             Change::Transfer(to) => self.transfer(to).await,
         }
+    }
+
+    pub(super) fn is_member(&self, node: u32) -> bool {
+        by_node(self.consensus.view().membership()).contains_key(&node)
     }
 
     /// Applies a change that was decided on `view`, unless the membership has moved on since.

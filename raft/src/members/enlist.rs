@@ -86,12 +86,15 @@ pub(crate) fn parted_histories(one: u32, other: u32) -> String {
 
 impl Members {
     pub(crate) async fn enlist(self: Arc<Self>) {
+        // Only until it has been a member in this run, or its removal would be undone.
+        let mut joins = self.consensus.config.join;
         loop {
             self.survey.done.notified().await;
             let view = self.consensus.view();
             let listed = view.membership().get_node(&self.consensus.me)
                 == Some(&self.consensus.own_record());
             let standing = if listed && self.consensus.in_contact() {
+                joins = false;
                 None
             } else if let Some(reason) = self.consensus.memory.forgotten() {
                 Some(self.refill(reason).await)
@@ -105,7 +108,7 @@ impl Members {
                 match next {
                     Move::Found(others) => self.found(others).await.err(),
                     Move::Announce(through) => self
-                        .announce(through)
+                        .announce(through, joins)
                         .await
                         .or_else(|| turned_away(&self.survey.sightings.lock())),
                     Move::Wait(reason) => {
@@ -190,11 +193,12 @@ impl Members {
     }
 
     /// Returns the leader's reason if it refuses.
-    async fn announce(&self, through: Vec<u32>) -> Option<String> {
+    async fn announce(&self, through: Vec<u32>, joins: bool) -> Option<String> {
         let change = Change::Announce {
             id: self.consensus.me,
             boot: self.consensus.memory.boot,
             record: self.consensus.own_record(),
+            joins,
         };
         match self.ask_leader(change, through).await {
         Err(MembershipError::Refused(reason)) => Some(reason),

@@ -37,7 +37,7 @@ impl Members {
             .pass(Instant::now() + self.patience())
             .await
             .map_err(|_| MembershipError::Unavailable)?;
-        if !by_node(self.consensus.view().membership()).contains_key(&node) {
+        if !self.is_member(node) {
             return Err(MembershipError::Refused(format!("node {node} is not a member")));
         }
         self.request(Change::Remove(node)).await

@@ -41,6 +41,8 @@ pub(crate) enum Change {
         id: MemberId,
         boot: u64,
         record: Member,
+        /// It wants to be added, if it is no member.
+        joins: bool,
     },
     /// A node that has withdrawn asks whether it may give up its store. It changes nothing.
     Refill {

@@ -239,6 +239,10 @@ impl Replication {
                     }
                     heard.iter().for_each(|heard| self.consensus.memory.learn(self.consensus.cluster(), heard));
                     self.consensus.heard_from_leader(quorum_age);
+                    // A deposed leader's messages are no sign of life from its successor.
+                    if request.vote >= self.consensus.view.borrow().vote {
+                        self.takeover.heard_leader();
+                    }
                     self.disk.set_cluster_full(cluster_full);
                     let entries = request.entries.into_iter().zip(payloads);
                     request.entries = entries.map(|(entry, payload)| with_payload(entry, payload)).collect();

@@ -26,6 +26,7 @@ use crate::life::Life;
 use crate::peer::{Ballot, Callee, Calls, Purpose, Request};
 use crate::store::{Snapshot, SnapshotData};
 use crate::survey::Survey;
+use crate::takeover::Takeover;
 use crate::types::{Member, MemberId, Types, Vote};
 
 type Rpc<T> = Result<T, RPCError<Types>>;
@@ -34,6 +35,7 @@ pub(crate) struct Replication {
     pub(crate) consensus: Arc<Consensus>,
     pub(crate) calls: Arc<Calls>,
     pub(crate) survey: Arc<Survey>,
+    pub(crate) takeover: Arc<Takeover>,
     pub(crate) disk: Arc<Disk>,
     pub(crate) life: Life,
     pub(crate) counters: Counters,

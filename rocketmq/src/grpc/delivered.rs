@@ -70,8 +70,8 @@ fn assemble(
         !is_noted && !RESERVED_PROPERTIES.contains(&name.as_str())
     });
     let (due_ms, priority) = (attributes::due_ms(&message, stored_at_ms), message.priority());
-    let mut take = |name| message.attributes.remove(name);
-    let kind = if take(attributes::TRANSACTIONAL).is_some() {
+    let text = |name| message.attributes.get(name).map(str::to_owned);
+    let kind = if message.attributes.has(attributes::TRANSACTIONAL) {
         MessageType::Transaction
     } else if due_ms.is_some() {
         MessageType::Delay
@@ -82,7 +82,7 @@ fn assemble(
     } else {
         MessageType::Normal
     };
-    let born_ms = take(attributes::BORN_MS).and_then(|ms| ms.parse().ok());
+    let born_ms = attributes::get(&message, attributes::BORN_MS);
     // Upper-case MD5 is the one digest that all clients spell alike, and some cannot do without one.
     let checksum = hex::encode_upper(Md5::digest(&message.body));
     let system = SystemProperties {
@@ -94,10 +94,10 @@ fn assemble(
         body_digest: Some(Digest { r#type: DigestType::Md5.into(), checksum }),
         priority: priority.map(|it| it.try_into().unwrap_or(i32::MAX)),
         born_timestamp: Some(timestamp(born_ms.unwrap_or(stored_at_ms))),
-        born_host: take(attributes::BORN_HOST).unwrap_or_default(),
+        born_host: text(attributes::BORN_HOST).unwrap_or_default(),
         store_timestamp: Some(timestamp(stored_at_ms)),
         delivery_timestamp: due_ms.map(timestamp),
-        trace_context: take(attributes::TRACE_CONTEXT),
+        trace_context: text(attributes::TRACE_CONTEXT),
         ..place
     };
     wire::Message {

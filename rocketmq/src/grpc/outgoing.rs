@@ -2,9 +2,7 @@
 //!
 //! Sizes are held to Holdfast's limits. They are checked here too, because the protocol has a code for each.
 
-use std::collections::BTreeMap;
-
-use holdfast_broker::{Message, Outgoing, Visibility, limits};
+use holdfast_broker::{Attributes, Message, Outgoing, Visibility, limits};
 use holdfast_proto::rocketmq::{self as wire, Code, Encoding, MessageType, SystemProperties};
 
 use super::{
@@ -97,7 +95,7 @@ fn visibility(system: &SystemProperties, now_ms: u64) -> Result<Visibility> {
     }
 }
 
-fn attributes(system: &SystemProperties, visibility: &Visibility) -> BTreeMap<String, String> {
+fn attributes(system: &SystemProperties, visibility: &Visibility) -> Attributes {
     let born_ms = system.born_timestamp.and_then(time::epoch_ms);
     let known = [
         born_ms.map(|ms| (attributes::BORN_MS, ms.to_string())),
@@ -109,8 +107,7 @@ fn attributes(system: &SystemProperties, visibility: &Visibility) -> BTreeMap<St
             Visibility::Now | Visibility::After(_) => None,
         },
     ];
-    let given = known.into_iter().flatten().filter(|(_, value)| !value.is_empty());
-    given.map(|(name, value)| (name.to_owned(), value)).collect()
+    known.into_iter().flatten().filter(|(_, value)| !value.is_empty()).collect()
 }
 
 fn check_text(message: &Message) -> Result<()> {

@@ -53,6 +53,11 @@ impl Quirks {
         )
     }
 
+    /// Over TLS a client may check the name on the certificate. Java checks none, and Go is given one address anyway.
+    pub(super) fn needs_names(self, over_tls: bool) -> bool {
+        over_tls && !matches!(self, Self::Java { .. })
+    }
+
     /// Whether a body of this size reaches the client only if it is compressed.
     pub(super) fn needs_packed(self, bytes: usize) -> bool {
         matches!(self, Self::Node { .. }) && bytes > NODE_BODY_BYTES

@@ -84,8 +84,15 @@ impl Routes {
         is_open: fn(&Node) -> bool,
     ) -> Result<Vec<MessageQueue>> {
         let (cluster, listener) = (self.broker.cluster(), call.connection.listener);
+        let own = cluster.nodes.iter().find(|node| node.id == cluster.node);
+        let own = own.and_then(|node| node.client_addresses.get(listener));
+        let scope = match own.filter(|_| !call.quirks.needs_names(call.connection.tls)) {
+            Some(own) => self.resolver.scope_for(call.connection.peer.ip(), own).await,
+            None => None,
+        };
         let doors = join_all(cluster.nodes.iter().map(|node| async move {
-            let (host, port) = self.resolver.address(node.client_addresses.get(listener)?).await?;
+            let (host, port) =
+                self.resolver.address(node.client_addresses.get(listener)?, scope).await?;
             Some(Door { node: node.id, host, port, open: is_open(node) })
         }));
         let doors: Vec<_> = doors.await.into_iter().flatten().collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_broker::{Code, Result, Visibility, limits::DELAY_LADDER_SECONDS};
+use holdfast_broker::{Attributes, Code, Result, Visibility, limits::DELAY_LADDER_SECONDS};
 
 use super::wire::{
     properties::Properties,
@@ -31,12 +31,12 @@ pub(super) struct Sender<'a> {
 /// A consumer may send on a message with all that it was shown. As in RocketMQ its level then delays it again, and
 /// a timer that has fired does not.
 pub(super) fn take_visibility(
-    properties: &mut Properties,
+    properties: &mut Properties<'_>,
     sender: &Sender<'_>,
-) -> Result<(Visibility, Properties)> {
-    let has_fired = properties.contains_key(TIMER_OUT);
+) -> Result<(Visibility, Attributes)> {
+    let has_fired = properties.get(TIMER_OUT).is_some();
     let mut take = |name| {
-        let number = properties.remove(name).map(|text| text.parse::<i64>()).transpose();
+        let number = properties.take(name).map(|text| text.parse::<i64>()).transpose();
         let number = number.map_err(|_| {
             Code::InvalidArgument.because(format_args!("the property {name} is not a number"))
         })?;
@@ -51,9 +51,8 @@ pub(super) fn take_visibility(
         take(START_MS)?,
     ];
     let delay = delays.into_iter().flatten().next();
-    let mut kept = Properties::new();
-    let mut keep =
-        |name: &str, value: &dyn ToString| _ = kept.insert(name.into(), value.to_string());
+    let mut kept = Attributes::default();
+    let mut keep = |name: &str, value: &dyn ToString| kept.set(name, &value.to_string());
     let visibility = match (half_of(properties, sender), delay) {
         // What has failed comes back with the marks of its transaction, which is over.
         (Some(_), Some(_)) if sender.redeliveries == 0 && !has_fired => {
@@ -85,11 +84,11 @@ pub(super) fn take_visibility(
 
 /// The producer group, if this begins a transaction. A client names its own then. Any other is left over from a
 /// message that was consumed, and nobody would commit this one.
-fn half_of(properties: &mut Properties, sender: &Sender<'_>) -> Option<String> {
-    let is_marked = properties.remove(TRANSACTIONAL)?.eq_ignore_ascii_case("true");
-    let group = properties.remove(PRODUCER_GROUP).unwrap_or_default();
-    let was_consumed = properties.contains_key("__transactionId__");
-    (is_marked && (!was_consumed || sender.producer_group == Some(&group))).then_some(group)
+fn half_of(properties: &mut Properties<'_>, sender: &Sender<'_>) -> Option<String> {
+    let is_marked = properties.take(TRANSACTIONAL)?.eq_ignore_ascii_case("true");
+    let group = properties.take(PRODUCER_GROUP).unwrap_or_default();
+    let was_consumed = properties.get("__transactionId__").is_some();
+    (is_marked && (!was_consumed || sender.producer_group == Some(group))).then(|| group.into())
 }
 
 #[cfg(test)]
@@ -97,13 +96,16 @@ mod tests {
     use super::*;
     use crate::remoting::wire::properties::decode;
 
-    fn take(sent: &str, redeliveries: u32) -> Result<(Visibility, Properties), Code> {
-        let mut properties = decode(&sent.replace('=', "\x01").replace(' ', "\x02"));
+    fn take(sent: &str, redeliveries: u32) -> Result<(Visibility, Attributes), Code> {
+        let text = sent.replace('=', "\x01").replace(' ', "\x02");
+        let mut properties = decode(&text);
         let sender = Sender { producer_group: Some("g"), redeliveries };
         let taken = take_visibility(&mut properties, &sender).map_err(|error| error.code)?;
         // These two only tell that the message was consumed before.
-        properties.retain(|name, _| ![TIMER_OUT, "__transactionId__"].contains(&name.as_str()));
-        assert!(properties.is_empty(), "{sent} left {properties:?}");
+        let names = sent.split(' ').filter_map(|pair| Some(pair.split_once('=')?.0));
+        for name in names.filter(|name| ![TIMER_OUT, "__transactionId__"].contains(name)) {
+            assert_eq!(properties.get(name), None, "{sent} left {name}");
+        }
         Ok(taken)
     }
 
@@ -138,6 +140,6 @@ mod tests {
     #[test]
     fn only_the_delay_that_took_effect_is_kept() {
         let (_, kept) = take("DELAY=99 TIMER_DELAY_SEC=9", 0).unwrap();
-        assert_eq!(kept, [("DELAY".into(), "18".into())].into());
+        assert_eq!(kept, [("DELAY", "18")].into_iter().collect());
     }
 }

@@ -133,21 +133,19 @@ fn push_of(Call { request, client, .. }: &Call) -> Result<Command> {
 }
 
 fn addressee(node: &Node, push: &Command) -> Result<Option<Arc<Client>>> {
-    let address = properties::decode(push.fields.text("properties")?).remove(REPLY_TO);
+    let address = properties::decode(push.fields.text("properties")?).get(REPLY_TO);
     let missing =
         || Code::InvalidArgument.because(format_args!("a reply needs the property {REPLY_TO}"));
     let address = address.ok_or_else(missing)?;
     let own_id = node.topologies.current().own_id();
     // The address for another node keeps its ending, and so is found nowhere.
-    Ok(node
-        .directory
-        .find(address.strip_suffix(&format!("{VIA_NODE}{own_id}")).unwrap_or(&address)))
+    Ok(node.directory.find(address.strip_suffix(&format!("{VIA_NODE}{own_id}")).unwrap_or(address)))
 }
 
 async fn deliver(client: Arc<Client>, push: Command) -> bool {
-    let id = properties::decode(push.fields.get("properties").unwrap_or_default())
-        .remove(CORRELATION_ID);
-    let Some(_kept_back) = id.and_then(|id| client.awaited_replies.lock().remove(&id)) else {
+    let id =
+        properties::decode(push.fields.get("properties").unwrap_or_default()).get(CORRELATION_ID);
+    let Some(_kept_back) = id.and_then(|id| client.awaited_replies.lock().remove(id)) else {
         return timeout(PATIENCE, client.line.tell(push)).await == Ok(true);
     };
     // Its answer shows that it has handled the reply, which it does on another thread than the send's answer.

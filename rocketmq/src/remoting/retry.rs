@@ -39,7 +39,7 @@ pub(super) async fn send_back(call: &Call) -> Result<Command> {
         None => (group.dead_letter_topic(), Visibility::Now, Repeats::OfDeadLetter(first)),
     };
     let shown_level = next.unwrap_or(0).min(delay::LAST_LEVEL);
-    message.attributes.insert(attributes::LEVEL.into(), shown_level.to_string());
+    message.attributes.set(attributes::LEVEL, &shown_level.to_string());
     message.redeliveries = message.redeliveries.saturating_add(1);
     let origin = record::offset_id(call.client.store_host, failed.locator);
     // The client shows the retry under this topic.

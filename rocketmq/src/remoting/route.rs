@@ -89,7 +89,9 @@ impl<'a> Shape<'a> {
 
     fn new(topology: &'a Topology, listener: usize, quoted_keys: bool) -> Self {
         let listed = topology.listed_from_next().into_iter();
-        let nodes = listed.filter_map(|node| Some((node.id, node.address(listener)?))).collect();
+        let nodes = listed
+            .filter_map(|node| Some((topology.broker_id(node.id), node.address(listener)?)))
+            .collect();
         Self { nodes, blocks: None, quoted_keys }
     }
 

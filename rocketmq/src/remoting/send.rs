@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bytes::Bytes;
 use holdfast_broker::{
-    Code, Message, Need, Outcome, Outgoing, QueueId, Repeats, Result, SendRequest, Sent, TopicName,
-    Visibility, limits,
+    Attributes, Code, Message, Need, Outcome, Outgoing, QueueId, Repeats, Result, SendRequest,
+    Sent, TopicName, Visibility, limits,
 };
 
 use super::{
@@ -62,33 +62,20 @@ pub(super) async fn submit(
     }
     let (topic, fields) = (call.topic()?, &call.request.fields);
     let body = plain_body(&call, &topic).await?;
-    let limit = match topic.owner() {
-        Some(_) => properties::RESENT_LIMIT_BYTES,
-        None => properties::SENT_LIMIT_BYTES,
-    };
-    // A negative queue leaves the choice to the broker.
-    let queue = match fields.number::<i32>("queueId")? {
-        ..0 => None,
-        _ => Some(call.queue().await?),
-    };
+    let envelope = Envelope::of(&call, &topic).await?;
     // The flag decides, not the code: Python sends a batch as a plain send.
     let mut messages: Vec<_> = if fields.boolean("batch") == Some(true) {
         let items = || record::batch_items(&body).take(limits::REQUEST_MESSAGES + 1);
         call.session.tab().unpack(items().flatten().map(decoded_bytes).sum()).await?;
         let malformed =
             |error| Code::InvalidArgument.because(format_args!("in the batch, {error}"));
-        items()
-            .map(|item| outgoing(&call, item.map_err(malformed)?, queue, limit))
-            .collect::<Result<_>>()?
+        let outgoing = |Item { flag, body, properties }| {
+            envelope.outgoing(flag, &String::from_utf8_lossy(&properties), body)
+        };
+        items().map(|item| outgoing(item.map_err(malformed)?)).collect::<Result<_>>()?
     } else {
-        let properties =
-            Bytes::copy_from_slice(fields.get("properties").unwrap_or_default().as_bytes());
-        vec![outgoing(
-            &call,
-            Item { flag: fields.optional("flag")?.unwrap_or(0), body, properties },
-            queue,
-            limit,
-        )?]
+        let properties = fields.get("properties").unwrap_or_default();
+        vec![envelope.outgoing(fields.optional("flag")?.unwrap_or(0), properties, body)?]
     };
     replies::address_requests(&call, &topic, &mut messages).await?;
     let kept_back = replies::KeptBack::of(&call, &mut messages);
@@ -130,39 +117,59 @@ async fn plain_body(call: &Call, topic: &TopicName) -> Result<Bytes> {
     Ok(expanded.map_err(|error| Code::InvalidArgument.because(error))?.remove(0))
 }
 
-fn outgoing(call: &Call, item: Item, queue: Option<QueueId>, limit: usize) -> Result<Outgoing> {
-    let fields = &call.request.fields;
-    let given = item.properties.len();
-    if given > limit {
-        return Err(Code::TooLarge
-            .because(format_args!("the properties have {given} bytes; the limit is {limit}")));
-    }
-    let mut properties = properties::decode(&String::from_utf8_lossy(&item.properties));
-    check_supported(&properties)?;
-    let redeliveries = fields.optional("reconsumeTimes")?.unwrap_or(0);
-    let sender = Sender { producer_group: fields.get("producerGroup"), redeliveries };
-    let (visibility, mut kept) = delay::take_visibility(&mut properties, &sender)?;
-    let priority = properties.remove(Message::PRIORITY).and_then(|it| it.parse().ok());
-    let mut message = properties::into_message(properties).with_priority(priority);
-    (message.body, message.redeliveries) = (item.body, redeliveries);
-    message.attributes.append(&mut kept);
-    let known = [
-        (attributes::FLAG, (item.flag != 0).then(|| item.flag.to_string())),
-        (attributes::BORN_MS, fields.optional::<u64>("bornTimestamp")?.map(|ms| ms.to_string())),
-        (attributes::BORN_HOST, Some(call.client.connection.peer.to_string())),
-    ];
-    message
-        .attributes
-        .extend(known.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-    // The client has picked a queue whatever the message, so the priority wins over that.
-    let queue = queue.filter(|_| priority.is_none() || !message.order_key.is_empty());
-    Ok(Outgoing { message, queue, visibility })
+/// What a send's header says of all its messages.
+struct Envelope<'a> {
+    sender: Sender<'a>,
+    queue: Option<QueueId>,
+    born: Attributes,
+    properties_limit: usize,
 }
 
-fn check_supported(properties: &Properties) -> Result<()> {
-    match UNSUPPORTED
-        .iter()
-        .find(|(name, _)| properties.get(*name).is_some_and(|it| !it.is_empty()))
+impl<'a> Envelope<'a> {
+    async fn of(call: &'a Call, topic: &TopicName) -> Result<Self> {
+        let fields = &call.request.fields;
+        let redeliveries = fields.optional("reconsumeTimes")?.unwrap_or(0);
+        let mut born = Attributes::default();
+        born.set(attributes::BORN_HOST, &call.client.connection.peer.to_string());
+        let born_ms = fields.optional::<u64>("bornTimestamp")?;
+        born.extend(born_ms.map(|ms| (attributes::BORN_MS, ms.to_string())));
+        Ok(Self {
+            sender: Sender { producer_group: fields.get("producerGroup"), redeliveries },
+            // A negative queue leaves the choice to the broker.
+            queue: match fields.number::<i32>("queueId")? {
+                ..0 => None,
+                _ => Some(call.queue().await?),
+            },
+            born,
+            properties_limit: match topic.owner() {
+                Some(_) => properties::RESENT_LIMIT_BYTES,
+                None => properties::SENT_LIMIT_BYTES,
+            },
+        })
+    }
+
+    fn outgoing(&self, flag: i32, properties: &str, body: Bytes) -> Result<Outgoing> {
+        let (given, limit) = (properties.len(), self.properties_limit);
+        if given > limit {
+            return Err(Code::TooLarge
+                .because(format_args!("the properties have {given} bytes; the limit is {limit}")));
+        }
+        let mut properties = properties::decode(properties);
+        check_supported(&properties)?;
+        let (visibility, kept) = delay::take_visibility(&mut properties, &self.sender)?;
+        let priority = properties.take(Message::PRIORITY).and_then(|it| it.parse().ok());
+        let mut message = properties.into_message(self.born.clone()).with_priority(priority);
+        (message.body, message.redeliveries) = (body, self.sender.redeliveries);
+        message.attributes.extend(kept.iter());
+        message.attributes.extend((flag != 0).then(|| (attributes::FLAG, flag.to_string())));
+        // The client has picked a queue whatever the message, so the priority wins over that.
+        let queue = self.queue.filter(|_| priority.is_none() || !message.order_key.is_empty());
+        Ok(Outgoing { message, queue, visibility })
+    }
+}
+
+fn check_supported(properties: &Properties<'_>) -> Result<()> {
+    match UNSUPPORTED.iter().find(|(name, _)| properties.get(name).is_some_and(|it| !it.is_empty()))
     {
         Some((name, feature)) => Err(Code::InvalidArgument.because(format_args!(
             "the property {name} asks for {feature}, which Holdfast does not support"

@@ -99,6 +99,11 @@ impl Topology {
         self.own_id
     }
 
+    /// The id under which routes list a node: its own, unless that could be taken for the master's.
+    pub(super) fn broker_id(&self, node: u32) -> u32 {
+        node.saturating_add(self.nodes.iter().any(|it| it.id == MASTER).into())
+    }
+
     /// How many listed nodes come before this one.
     pub(super) fn own_place(&self) -> usize {
         self.listed().partition_point(|node| node.id < self.own_id)
@@ -120,13 +125,18 @@ impl Topology {
         if others.iter().any(|node| node.takes_clients) {
             others.retain(|node| node.takes_clients);
         }
-        Some(others[TURN.fetch_add(1, Ordering::Relaxed).checked_rem(others.len())?].id)
+        let turn = TURN.fetch_add(1, Ordering::Relaxed).checked_rem(others.len())?;
+        Some(self.broker_id(others[turn].id))
     }
 
     /// Where a consumer that has pulled here should pull next. Clients attach commits only to pulls from the
     /// master, so that is best; but while a node is away, it may be the master in this consumer's route.
     pub(super) fn next_pull(&self) -> u32 {
-        if self.nodes.iter().all(|node| node.takes_clients) { MASTER } else { self.own_id }
+        if self.nodes.iter().all(|node| node.takes_clients) {
+            MASTER
+        } else {
+            self.broker_id(self.own_id)
+        }
     }
 
     /// Clients put a query to every listed node and add up the results, so each node answers for a share.
@@ -171,6 +181,13 @@ mod tests {
             );
         }
         assert_eq!(Topology::sketch(1, "+").another_node(), None);
+    }
+
+    #[test]
+    fn node_0_is_not_taken_for_the_master() {
+        let mut topology = Topology::sketch(0, "++-");
+        topology.nodes.iter_mut().for_each(|node| node.id -= 1);
+        assert_eq!((topology.next_pull(), topology.another_node()), (1, Some(2)));
     }
 
     #[test]

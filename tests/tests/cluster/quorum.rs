@@ -125,6 +125,25 @@ async fn a_node_that_is_cut_off_confirms_no_membership() -> Result<()> {
 }
 
 #[tokio::test]
+async fn followers_that_lose_the_leader_in_turn_do_not_depose_it() -> Result<()> {
+    let cluster = Cluster::builder(3).relayed().args(["--heartbeat", "150ms"]).start().await?;
+    let leader = cluster.leader().await?;
+    let term = leader.status().await?["term"].clone();
+    for follower in cluster.others(leader) {
+        cluster.cut(leader, follower)?;
+        eventually("the follower has lost its leader", || async {
+            ensure!(follower.http().get("/readyz").await?.status == 503, "it is ready");
+            Ok(())
+        })
+        .await?;
+        cluster.heal();
+        cluster.ready().await?;
+    }
+    assert_eq!(cluster.leader().await?.status().await?["term"], term);
+    Ok(())
+}
+
+#[tokio::test]
 async fn five_nodes_go_on_without_two_and_stop_without_three() -> Result<()> {
     let cluster = Cluster::start(5).await?;
     let client = client(&cluster).await?;

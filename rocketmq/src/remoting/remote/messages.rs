@@ -1,6 +1,6 @@
 //! Pulls messages, and makes of each what Holdfast would have stored, had it been sent here.
 
-use holdfast_broker::{Code, Message, Result, limits};
+use holdfast_broker::{Attributes, Code, Message, Result, limits};
 
 use super::link::Remote;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     remoting::wire::{
         Command,
         code::{reply, request},
-        properties,
+        properties::{self, Properties},
         record::{self, Raw},
         system::{TIMER_OUT, TRANSACTIONAL},
     },
@@ -23,6 +23,18 @@ const GROUP: &str = "TOOLS_CONSUMER";
 const PULL_FLAGS: i32 = 0x4;
 /// A broker gives at most what it is set to, which is 32 by default.
 const MESSAGES_ASKED_FOR: u64 = 1024;
+
+/// The properties that become attributes of the same name.
+const OWN_NAMES: [&str; 8] = [
+    LEVEL,
+    DELAY_SECONDS,
+    DELAY_MS,
+    DELIVER_MS,
+    START_MS,
+    FIRST_CHECK,
+    PRODUCER_GROUP,
+    Message::PRIORITY,
+];
 
 /// A message of a RocketMQ queue.
 #[derive(Debug)]
@@ -79,59 +91,50 @@ impl Remote {
 }
 
 fn record_of(raw: Raw) -> Record {
-    let properties = properties::decode(&String::from_utf8_lossy(&raw.item.properties));
-    let was_pending = raw.is_committed() || properties.contains_key("REAL_TOPIC");
+    let text = String::from_utf8_lossy(&raw.item.properties);
+    let properties = properties::decode(&text);
     Record {
         offset: raw.offset,
         stored_ms: raw.stored_ms,
-        was_pending,
-        message: message_of(raw, properties),
+        was_pending: raw.is_committed() || properties.get("REAL_TOPIC").is_some(),
+        message: message_of(&raw, properties),
     }
 }
 
-fn message_of(raw: Raw, mut properties: properties::Properties) -> Result<Message> {
+fn attributes_of(raw: &Raw, properties: &mut Properties<'_>) -> Attributes {
+    let mut kept = Attributes::default();
+    // A proxy notes who sent it.
+    match properties.take("__BORNHOST") {
+        Some(host) => kept.set(attributes::BORN_HOST, host),
+        None => kept.set(attributes::BORN_HOST, &raw.born_host.to_string()),
+    }
+    match properties.take("BORN_TIMESTAMP") {
+        Some(ms) => kept.set(attributes::BORN_MS, ms),
+        None => kept.set(attributes::BORN_MS, &raw.born_ms.to_string()),
+    }
+    kept.extend(OWN_NAMES.iter().filter_map(|name| Some((name, properties.take(name)?))));
+    kept.extend(properties.take(TIMER_OUT).map(|ms| (attributes::DUE_MS, ms)));
+    kept.extend((raw.item.flag != 0).then(|| (attributes::FLAG, raw.item.flag.to_string())));
+    if raw.is_committed() || properties.get(TRANSACTIONAL) == Some("true") {
+        kept.set(attributes::TRANSACTIONAL, "true");
+    }
+    kept
+}
+
+fn message_of(raw: &Raw, mut properties: Properties<'_>) -> Result<Message> {
     if !raw.is_intact {
         return Err(Code::InvalidArgument.because("its body does not match its checksum"));
     }
-    let is_transactional =
-        raw.is_committed() || properties.get(TRANSACTIONAL).is_some_and(|it| it == "true");
-    let own_names = [
-        LEVEL,
-        DELAY_SECONDS,
-        DELAY_MS,
-        DELIVER_MS,
-        START_MS,
-        FIRST_CHECK,
-        PRODUCER_GROUP,
-        Message::PRIORITY,
-    ];
-    let mut kept: properties::Properties =
-        own_names.iter().filter_map(|name| properties.remove_entry(*name)).collect();
-    // A proxy notes who sent it.
-    let sender = [
-        (
-            attributes::BORN_MS,
-            properties.remove("BORN_TIMESTAMP").or(Some(raw.born_ms.to_string())),
-        ),
-        (
-            attributes::BORN_HOST,
-            properties.remove("__BORNHOST").or(Some(raw.born_host.to_string())),
-        ),
-        (attributes::DUE_MS, properties.remove(TIMER_OUT)),
-        (attributes::FLAG, (raw.item.flag != 0).then(|| raw.item.flag.to_string())),
-        (attributes::TRANSACTIONAL, is_transactional.then(|| true.to_string())),
-    ];
-    kept.extend(sender.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+    let attributes = attributes_of(raw, &mut properties);
     // It covers the record as RocketMQ stored it.
-    properties.remove("__CRC32#");
-    let mut message = properties::into_message(properties);
-    message.attributes.append(&mut kept);
+    properties.take("__CRC32#");
+    let mut message = properties.into_message(attributes);
     message.redeliveries = raw.redeliveries;
     if message.id.is_empty() {
-        message.id = raw.offset_id;
+        message.id = raw.offset_id();
     }
     message.body = match Codec::of_system_flags(raw.system_flags)? {
-        None => raw.item.body,
+        None => raw.item.body.clone(),
         Some(codec) => compression::expand(codec, &raw.item.body, limits::BODY_BYTES)
             .map_err(|error| Code::InvalidArgument.because(error))?,
     };

@@ -74,7 +74,7 @@ proptest! {
         let (batch, mut yielded) = (Bytes::from(batch), 0);
         for item in record::batch_items(&batch).flatten() {
             yielded += 22 + item.body.len() + item.properties.len();
-            properties::into_message(properties::decode(&String::from_utf8_lossy(&item.properties)));
+            properties::decode(&String::from_utf8_lossy(&item.properties)).into_message(Default::default());
         }
         prop_assert!(yielded <= batch.len());
     }

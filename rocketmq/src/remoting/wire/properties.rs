@@ -1,8 +1,6 @@
 //! A message's properties: name, `0x01`, value, `0x02`, and again. Its id, tag and keys travel among them.
 
-use std::collections::BTreeMap;
-
-use holdfast_broker::{Message, limits};
+use holdfast_broker::{Attributes, Message, limits};
 
 use super::system::{self, Shown};
 use crate::attributes;
@@ -22,29 +20,41 @@ const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 
 const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
 
-pub(crate) type Properties = BTreeMap<String, String>;
+/// As they were sent. Of two with one name, the later counts. Dozens of names are asked for and few are there, so
+/// nothing is copied or sorted.
+#[derive(Debug)]
+pub(crate) struct Properties<'a>(Vec<(&'a str, &'a str)>);
 
-pub(crate) fn decode(text: &str) -> Properties {
-    let pairs = text.split(SEPARATORS[1]).filter_map(|pair| pair.split_once(SEPARATORS[0]));
-    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+pub(crate) fn decode(text: &str) -> Properties<'_> {
+    let mut pairs = Vec::with_capacity(8);
+    pairs.extend(text.split(SEPARATORS[1]).filter_map(|pair| pair.split_once(SEPARATORS[0])));
+    Properties(pairs)
 }
 
-/// Moves the properties that the broker knows into their own places.
-pub(crate) fn into_message(mut properties: Properties) -> Message {
-    properties.retain(|name, _| !system::is_passing(name));
-    let mut take = |name| properties.remove(name).unwrap_or_default();
-    let trace_context = Some(take(TRACE_CONTEXT)).filter(|context| !context.is_empty());
-    Message {
-        id: take(ID),
-        tag: take(TAG),
-        keys: split_keys(&take(KEYS)),
-        order_key: take(ORDER_KEY),
-        attributes: trace_context
-            .map(|it| (attributes::TRACE_CONTEXT.into(), it))
-            .into_iter()
-            .collect(),
-        properties,
-        ..Message::default()
+impl<'a> Properties<'a> {
+    pub(crate) fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.iter().rev().find_map(|(own, value)| (*own == name).then_some(*value))
+    }
+
+    pub(crate) fn take(&mut self, name: &str) -> Option<&'a str> {
+        self.get(name).inspect(|_| self.0.retain(|(own, _)| *own != name))
+    }
+
+    /// Moves those that the broker knows into their own places.
+    pub(crate) fn into_message(mut self, mut attributes: Attributes) -> Message {
+        self.0.retain(|(name, _)| !system::is_passing(name));
+        let mut take = |name| self.take(name).unwrap_or_default();
+        let trace_context = Some(take(TRACE_CONTEXT)).filter(|context| !context.is_empty());
+        attributes.extend(trace_context.map(|it| (attributes::TRACE_CONTEXT, it)));
+        Message {
+            id: take(ID).into(),
+            tag: take(TAG).into(),
+            keys: split_keys(take(KEYS)),
+            order_key: take(ORDER_KEY).into(),
+            attributes,
+            properties: self.0.into_iter().map(|(name, it)| (name.into(), it.into())).collect(),
+            ..Message::default()
+        }
     }
 }
 
@@ -71,8 +81,7 @@ pub(super) fn encode(
     out: &mut Vec<u8>,
 ) {
     let keys = message.keys.join(" ");
-    let trace_context =
-        message.attributes.get(attributes::TRACE_CONTEXT).map_or("", String::as_str);
+    let trace_context = message.attributes.get(attributes::TRACE_CONTEXT).unwrap_or_default();
     let retry_topic = message.properties.get(Message::RETRY_TOPIC).map_or("", String::as_str);
     let known = [
         // Never the one left out: without it, a client shows a retry under the wrong topic.
@@ -128,7 +137,7 @@ mod tests {
     #[test]
     fn known_properties_become_parts_of_the_message_and_come_back() {
         let sent = "UNIQ_KEY\x01id\x02TAGS\x01red\x02KEYS\x01a b\x02WAIT\x01true\x02size\x017";
-        let message = into_message(decode(sent));
+        let message = decode(sent).into_message(Attributes::default());
         let keys = vec!["a".into(), "b".into()];
         assert_eq!(
             message,
@@ -141,9 +150,18 @@ mod tests {
     }
 
     #[test]
+    fn the_later_of_two_with_one_name_counts() {
+        let sent = "UNIQ_KEY\x01old\x02a\x011\x02UNIQ_KEY\x01id\x02a\x012";
+        assert_eq!(
+            decode(sent).into_message(Attributes::default()),
+            with_properties(&[("a", "2")])
+        );
+    }
+
+    #[test]
     fn more_keys_than_the_broker_takes_still_come_back() {
         let text = format!("KEYS\x01{}last\x02", "key ".repeat(200));
-        let message = into_message(decode(&text));
+        let message = decode(&text).into_message(Attributes::default());
         assert_eq!(message.keys.len(), limits::PROPERTIES);
         assert_eq!(encoded(&message), text);
     }
@@ -161,7 +179,7 @@ mod tests {
         {
             let text = encoded(&with_properties(&[("a", &"x".repeat(bytes)), ("b", "small")]));
             assert!(text.len() <= LIMIT_BYTES);
-            assert_eq!(decode(&text).keys().collect::<Vec<_>>(), want);
+            assert_eq!(decode(&text).0.iter().map(|(name, _)| *name).collect::<Vec<_>>(), want);
         }
     }
 }

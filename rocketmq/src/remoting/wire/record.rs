@@ -65,8 +65,7 @@ impl<'a> Record<'a> {
         out.put_u64(self.offset.0);
         out.put_i64(self.locator.to_i64());
         // The other system flags say: not compressed, IPv4 hosts.
-        let is_committed =
-            message.attributes.contains_key(attributes::TRANSACTIONAL) && !is_pending;
+        let is_committed = message.attributes.has(attributes::TRANSACTIONAL) && !is_pending;
         out.put_u32(if is_committed { COMMITTED } else { 0 });
         out.put_u64(attributes::get(message, attributes::BORN_MS).unwrap_or(stored_at_ms));
         put_host(out, attributes::get(message, attributes::BORN_HOST).unwrap_or(NO_HOST));
@@ -118,13 +117,18 @@ pub(crate) struct Raw {
     pub(crate) born_host: SocketAddr,
     pub(crate) stored_ms: u64,
     pub(crate) redeliveries: u32,
-    /// What Java calls a message that has no id of its own.
-    pub(crate) offset_id: String,
+    store_host: Bytes,
+    position: u64,
     pub(crate) is_intact: bool,
     pub(crate) item: Item,
 }
 
 impl Raw {
+    /// What Java calls a message that has no id of its own.
+    pub(crate) fn offset_id(&self) -> String {
+        format!("{}{:016X}", hex::encode_upper(&self.store_host), self.position)
+    }
+
     pub(crate) fn is_committed(&self) -> bool {
         self.system_flags.cast_unsigned() & 0xC == COMMITTED
     }
@@ -171,7 +175,8 @@ fn read(records: &Bytes, mut input: &[u8]) -> Result<Raw, Malformed> {
         born_host,
         stored_ms,
         redeliveries,
-        offset_id: format!("{}{position:016X}", hex::encode_upper(store_host)),
+        store_host: records.slice_ref(store_host),
+        position,
         is_intact: checksum == 0 || checksum == crc32fast::hash(&body) & 0x7FFF_FFFF,
         item: Item { flag, body, properties },
     })
@@ -215,7 +220,7 @@ mod tests {
         let attributes = [("flag", "-2"), ("born_ms", "5"), ("born_host", "[::1]:80")];
         let message = Message {
             id: "i".into(),
-            attributes: attributes.map(|(name, value)| (name.into(), value.into())).into(),
+            attributes: attributes.into_iter().collect(),
             redeliveries: 3,
             body: "hi".into(),
             ..Message::default()
@@ -237,7 +242,7 @@ mod tests {
             0000000000000000 000000026869 0154 0053";
         let [read] = &read_all(&out.clone().into()).unwrap()[..] else { panic!("not one record") };
         assert_eq!((read.offset, read.stored_ms, read.item.flag, read.redeliveries), (2, 6, -2, 3));
-        assert!(read.is_intact && read.offset_id == offset_id(HOST, stored.locator));
+        assert!(read.is_intact && read.offset_id() == offset_id(HOST, stored.locator));
         (1..out.len()).for_each(|end| assert!(read_all(&out[..end].to_vec().into()).is_err()));
         let (fixed, properties) = out.split_at(94);
         assert_eq!(hex::encode(fixed), want.replace(' ', ""));

@@ -66,9 +66,9 @@ pub(super) fn shown<'a>(
 ) -> Shown<'a> {
     let History { sent_to, queue, stored_at_ms, checks, is_pending } = history;
     let mut shown: Shown<'a> = CONSTANT.map(|(name, value)| (name, value.into())).into();
-    shown.extend(message.system_properties().map(|(name, value)| (name.as_str(), value.into())));
+    shown.extend(message.system_properties().map(|(name, value)| (name, value.into())));
     let mut show = |name, value: &dyn ToString| shown.push((name, value.to_string().into()));
-    let has = |name| message.attributes.contains_key(name);
+    let has = |name| message.attributes.has(name);
     let born_ms = attributes::get(message, attributes::BORN_MS).unwrap_or(stored_at_ms);
     let due_ms = attributes::due_ms(message, stored_at_ms);
 

@@ -63,3 +63,23 @@ async fn a_stream_takes_in_new_queues_and_ends_with_its_topic() -> Result<()> {
     assert!(stream.next().await.is_none());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_backlog_of_uneven_messages_is_read_ahead_whole_and_in_order() -> Result<()> {
+    let (_cluster, client) = start(1, 1).await?;
+    // Replies of the large ones end short of what the small ones led to expect.
+    let size = |number: u64| if number / 50 % 2 == 0 { 2 << 10 } else { 100 << 10 };
+    client
+        .producer("t")
+        .send_all((0..300).map(|number| Message::new(vec![0; size(number)])))
+        .await?;
+    let offsets =
+        |messages: Vec<StoredMessage>| messages.iter().map(|it| it.offset).collect::<Vec<_>>();
+
+    let replies = client.pull("t", 0, 7).max(40).through(290).map_ok(|reply| reply.messages);
+    assert_eq!(offsets(replies.try_concat().await?), Vec::from_iter(7..290));
+    let span = (Position::EARLIEST, Position::offset(290));
+    let followed = client.follow_until("t", span, Filter::default()).await?;
+    assert_eq!(offsets(followed.try_collect().await?), Vec::from_iter(0..290));
+    Ok(())
+}

@@ -46,6 +46,26 @@ async fn from_one_node_to_three_to_five_and_back_under_load() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_joins_by_itself_once_in_each_run() -> Result<()> {
+    let cluster = cluster_of(3).counted_from_0().args(["--join"]).build()?;
+    let (first, last) = (cluster.node(0), cluster.node(2));
+    first.set_peers(peers([first]));
+    first.start()?;
+    first.ready().await?;
+    let load = Load::start(&cluster).await?;
+    cluster.start_all().await?;
+    assert_members(&cluster, first, &[0, 1, 2]).await?;
+
+    cli(&cluster, &["cluster", "remove", "2", "--force"]).await?;
+    reports(last, "node 2 is not a member").await?;
+    assert_members(&cluster, first, &[0, 1]).await?;
+    last.kill();
+    last.start()?;
+    assert_members(&cluster, first, &[0, 1, 2]).await?;
+    assert_numbers(cluster.nodes(), load.finish().await?).await
+}
+
+#[tokio::test]
 async fn unsafe_and_senseless_changes_are_refused() -> Result<()> {
     let (cluster, stranger) = tokio::try_join!(cluster_of(3).start(), cluster_of(1).start())?;
     let (nobody, foreign) = (Port::reserve()?, stranger.node(1).spec().peer.to_string());
