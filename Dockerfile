@@ -1,15 +1,22 @@
-# Where /holdfast comes from: the build stage below, or an image that has it already.
+# Where /holdfast and its libraries come from: the build stage below, or an image that has them already.
 ARG BINARY_FROM=build
+
+# conda-forge's build of the version that the librocksdb-sys crate bundles, which would take tens of minutes to compile.
+FROM mambaorg/micromamba:2 AS rocksdb
+USER root
+RUN micromamba create --yes --quiet --prefix /rocksdb --override-channels --channel conda-forge 'rocksdb=11.8.1=*default' \
+    && mkdir /holdfast-lib \
+    && cp /rocksdb/lib/librocksdb.so.11 $(ldd /rocksdb/lib/librocksdb.so.11 | grep -o '=> /rocksdb/[^ ]*' | cut -c 4-) /holdfast-lib \
+    && ln -s librocksdb.so.11 /holdfast-lib/librocksdb.so
 
 FROM rust:1.95-bookworm AS build
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libclang-dev \
     && rm -rf /var/lib/apt/lists/*
+COPY --from=rocksdb /holdfast-lib /holdfast-lib
 WORKDIR /src
 COPY . .
-# For RocksDB to checksum with the processor's CRC instruction.
-ENV CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS=-Ctarget-cpu=x86-64-v2
-# The first build compiles RocksDB. The caches spare later builds that.
+ENV ROCKSDB_LIB_DIR=/holdfast-lib RUSTFLAGS=-Clink-arg=-Wl,-rpath,/usr/local/lib/holdfast:/holdfast-lib
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
     cargo build --release --locked --package holdfast \
@@ -20,6 +27,7 @@ FROM ${BINARY_FROM} AS binary
 FROM debian:bookworm-slim
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN install --directory --owner 10001 --group 10001 /var/lib/holdfast /etc/holdfast
+COPY --from=binary /holdfast-lib /usr/local/lib/holdfast/
 COPY --from=binary /holdfast /usr/local/bin/holdfast
 USER 10001:10001
 ENV HOLDFAST_DATA_DIR=/var/lib/holdfast HOLDFAST_LISTEN=0.0.0.0:9876
