@@ -18,8 +18,10 @@ use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::time::{Instant, sleep_until};
 
-/// A pull reads a whole entry, however little of it is wanted.
-pub(crate) const BATCH_BYTES: usize = 256 << 10;
+/// Above 512 KiB, a request waits for memory in the line of the largest.
+const REQUEST_BYTES: usize = 480 << 10;
+/// How much to gather for a request. The read that reaches it should fit too: a small rest costs a whole trip.
+pub(crate) const BATCH_BYTES: usize = 384 << 10;
 const BATCH_MESSAGES: usize = 2048;
 
 /// Stands for a message, so that a source is known again.
@@ -60,7 +62,7 @@ impl Writer {
     pub(crate) fn fitting(&self, messages: &[WholeMessage]) -> usize {
         let mut bytes = 0;
         let fits = |it: &&WholeMessage| {
-            let had_room = bytes < BATCH_BYTES && it.sent_to == messages[0].sent_to;
+            let had_room = bytes < REQUEST_BYTES && it.sent_to == messages[0].sent_to;
             bytes += it.encoded_len();
             had_room
         };
