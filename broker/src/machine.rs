@@ -1,7 +1,7 @@
 //! Where Raft meets the queue's state machine: applies each committed entry, brings the view up to date, and then
 //! wakes whoever waits on what changed.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use holdfast_model::{AccessKey, GroupName, TopicName, limits::millis};
@@ -101,8 +101,8 @@ impl holdfast_raft::Machine for Machine {
         Ok(())
     }
 
-    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
-        holdfast_queue::begin_history(txn, index)
+    fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
+        holdfast_queue::begin_history(txn, skipped)
     }
 }
 

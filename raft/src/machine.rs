@@ -1,6 +1,7 @@
 //! The state machine that a replica drives.
 
 use std::any::Any;
+use std::ops::Range;
 
 use bytes::Bytes;
 use holdfast_storage::{Changes, Result, Txn};
@@ -33,10 +34,10 @@ pub trait Machine: Send + 'static {
     /// Rebuilds what is kept in memory, at the start and after a snapshot has replaced the state.
     fn reload(&mut self) -> Result<()>;
 
-    /// Readies the state of a stopped node, which is its only copy, for a new cluster whose log begins at `index`.
+    /// Readies the state of a stopped node, which is its only copy, for a new cluster whose log leaps over `skipped`.
     /// Clients may have seen later states, which are lost.
-    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
-        let _ = (txn, index);
+    fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
+        let _ = (txn, skipped);
         Ok(())
     }
 }
@@ -62,7 +63,7 @@ impl<M: Machine> Machine for Erased<M> {
         self.0.reload()
     }
 
-    fn begin_history(&mut self, txn: &mut Txn<'_>, index: u64) -> Result<()> {
-        self.0.begin_history(txn, index)
+    fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
+        self.0.begin_history(txn, skipped)
     }
 }

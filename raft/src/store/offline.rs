@@ -156,7 +156,7 @@ pub fn refound(
     store.put_meta(PURGED, &encode(&first))?;
     let mut txn = store.txn();
     state.apply(&mut txn, Entry { log_id: first, payload: EntryPayload::Blank })?;
-    state.machine.begin_history(&mut txn, landing)?;
+    state.machine.begin_history(&mut txn, last.next_index()..landing)?;
     txn.write_at_commit();
     state.commit(txn)?;
     append_synced(

@@ -72,6 +72,29 @@ fn the_same_id_and_content_is_stored_once_within_the_window() {
 }
 
 #[test]
+fn a_new_history_takes_no_send_for_a_repeat_of_a_lost_one() {
+    let mut rig = Rig::new();
+    let with_ids = |ids: std::ops::Range<u64>| {
+        ids.map(|id| Parcel { fingerprint: Some((id, 1)), ..parcel() }).collect()
+    };
+    let numbered = |producer| Send {
+        sequence: Some(Sequence { producer, epoch: 0, number: 0 }),
+        ..send_of(vec![parcel()])
+    };
+    let sends = |ids, producer| vec![send_of(with_ids(ids)), numbered(producer)];
+    let kept = rig.send_merged(sends(0..2, 8));
+    rig.send_merged(sends(2..2000, 9));
+
+    let mut txn = rig.store.txn();
+    crate::begin_history(&mut txn, 2..100).unwrap();
+    txn.commit().unwrap();
+    rig.index = 100;
+    assert_eq!(rig.send_merged(sends(0..2, 8)), kept);
+    let again = rig.send_merged(sends(2..2000, 9)).into_iter().flat_map(Result::unwrap);
+    assert_eq!(again.filter(|it| it.locator.entry() == 102).count(), 1999);
+}
+
+#[test]
 fn a_resend_is_matched_for_just_its_window_through_restarts_and_changes_and_each_copy_is_indexed() {
     let (mut rig, mut stored) = (Rig::new(), Vec::new());
     let mut window_ms = 0;
