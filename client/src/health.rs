@@ -9,8 +9,24 @@ use crate::{Error, proto::PingResponse};
 
 /// A node that has heard no leader for this many Raft heartbeats is suspect.
 pub(crate) const SUSPECT_AFTER_HEARTBEATS: u32 = 8;
-/// One that has not answered for this many is given up, as its followers would.
-pub(crate) const SILENT_AFTER_HEARTBEATS: u32 = 5;
+/// One whose answer is overdue by this many is given up, as its followers would.
+const SILENT_AFTER_HEARTBEATS: u32 = 5;
+
+/// How long a node's last two pings took. One slow ping was a stall, but two are its distance.
+#[derive(Default)]
+pub(crate) struct RoundTrips([Option<Duration>; 2]);
+
+impl RoundTrips {
+    pub(crate) fn note(&mut self, trip: Duration) {
+        self.0 = [self.0[1], Some(trip)];
+    }
+
+    /// How long the next may take before the node counts as silent.
+    pub(crate) fn limit(&self, heartbeat: Duration) -> Duration {
+        let usual = self.0.into_iter().flatten().min().unwrap_or_default();
+        heartbeat * SILENT_AFTER_HEARTBEATS + usual * 2
+    }
+}
 
 /// Which of the healthy nodes a client uses. Between equals, each client makes its own random choice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,6 +112,17 @@ mod tests {
             heartbeat_ms,
             cluster_id,
         })
+    }
+
+    #[test]
+    fn distance_earns_a_node_time_and_a_stall_does_not() {
+        for (trips, want) in
+            [(&[][..], 250), (&[300], 850), (&[1, 9000], 252), (&[1, 300, 310], 850)]
+        {
+            let mut known = RoundTrips::default();
+            trips.iter().for_each(|ms| known.note(Duration::from_millis(*ms)));
+            assert_eq!(known.limit(Duration::from_millis(50)).as_millis(), want, "{trips:?}");
+        }
     }
 
     #[test]

@@ -15,13 +15,13 @@ use rand::seq::SliceRandom;
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
     Code, Error, Prefer, Result,
     belonging::Belonging,
-    health::{self, Health, SILENT_AFTER_HEARTBEATS, SUSPECT_AFTER_HEARTBEATS, Standing},
+    health::{self, Health, RoundTrips, SUSPECT_AFTER_HEARTBEATS, Standing},
     proto::{PingRequest, parse_cluster_id},
     transport::Node,
 };
@@ -221,10 +221,11 @@ impl View {
 }
 
 async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
-    let mut pinger = node.pinger();
+    let (mut pinger, mut trips) = (node.pinger(), RoundTrips::default());
     loop {
+        let asked = Instant::now();
         let mut reply = pin!(pinger.ping(PingRequest {}));
-        let reply = match timeout(view.heartbeat() * SILENT_AFTER_HEARTBEATS, &mut reply).await {
+        let reply = match timeout(trips.limit(view.heartbeat()), &mut reply).await {
             Ok(reply) => reply,
             Err(_) => {
                 // Keep waiting for the same reply: it is the first sign of a frozen node's return.
@@ -236,6 +237,7 @@ async fn ping(view: Arc<View>, index: usize, node: Arc<Node>, repeat: bool) {
         let cluster = cluster.and_then(|id| parse_cluster_id(id).ok());
         let found = match reply {
             Ok(reply) => {
+                trips.note(asked.elapsed());
                 view.heartbeat_ms.store(reply.get_ref().heartbeat_ms, Ordering::Relaxed);
                 Standing::from_ping(reply.get_ref())
             }

@@ -72,7 +72,10 @@ impl Takeover {
         // A transfer to the old leader itself does nothing here but lift its lease, so that we may vote.
         let lifted =
             raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await;
-        if lifted.is_ok() && self.consensus.may_lead() {
+        // The view shows a new vote only once it is on disk. A further call meanwhile would outbid it.
+        let is_unchanged =
+            raft.with_raft_state(move |state| *state.vote_ref() == vote).await == Ok(true);
+        if lifted.is_ok() && is_unchanged && self.consensus.may_lead() {
             let _ = raft.trigger().elect(true).await;
         }
         let pause = Duration::from_millis(rand::random_range(20..30));

@@ -108,7 +108,7 @@ impl Members {
                 match next {
                     Move::Found(others) => self.found(others).await.err(),
                     Move::Announce(through) => self
-                        .announce(through, joins)
+                        .announce(through, &mut joins)
                         .await
                         .or_else(|| turned_away(&self.survey.sightings.lock())),
                     Move::Wait(reason) => {
@@ -193,14 +193,17 @@ impl Members {
     }
 
     /// Returns the leader's reason if it refuses.
-    async fn announce(&self, through: Vec<u32>, joins: bool) -> Option<String> {
+    async fn announce(&self, through: Vec<u32>, joins: &mut bool) -> Option<String> {
         let change = Change::Announce {
             id: self.consensus.me,
             boot: self.consensus.memory.boot,
             record: self.consensus.own_record(),
-            joins,
+            joins: *joins,
         };
-        match self.ask_leader(change, through).await {
+        let answer = self.ask_leader(change, through).await;
+        // A learner sees its own place only once it has caught up.
+        *joins &= answer.is_err();
+        match answer {
         Err(MembershipError::Refused(reason)) => Some(reason),
         Err(MembershipError::Unavailable) if self.consensus.cluster().is_none() => {
             Some("this node is empty and its cluster has no leader; it will join when a majority is back".into())

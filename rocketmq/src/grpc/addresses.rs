@@ -4,12 +4,16 @@
 //! where they mean the same to the client:
 //!
 //! - One without a dot, such as a Compose service's, does to all who can use it.
-//! - One with a dot does if this node's own leads straight to it, as a pod's does, and not to a proxy or a gateway.
-//!   Even then a private address is kept from a client that comes from beyond the private network.
+//! - Those with a dot do if they lead straight to the nodes, not to a proxy, and into a network that the client is on.
+//!   Kubernetes' own names always do.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use dashmap::DashMap;
+use futures::future::join_all;
 use tokio::{
     net::lookup_host,
     time::{Instant, timeout},
@@ -27,29 +31,33 @@ pub(super) enum Host {
     Name(String),
 }
 
-/// From how far away an address can be dialled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scope {
-    Machine,
-    Private,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Network {
+    Loopback,
+    /// One of the private ranges, by its first byte.
+    Private(u8),
     Public,
 }
 
-impl Scope {
+impl Network {
     fn of(ip: IpAddr) -> Self {
-        let is_private = match ip {
-            // Clouds give their pods addresses of the range that is shared among carriers.
-            IpAddr::V4(ip) => {
-                ip.is_private() || ip.is_link_local() || matches!(ip.octets(), [100, 64..128, ..])
+        match ip {
+            _ if ip.is_loopback() => Self::Loopback,
+            // Clouds also use the range that is shared among carriers.
+            IpAddr::V4(ip) if ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]) => {
+                Self::Private(ip.octets()[0])
             }
-            IpAddr::V6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
-        };
-        match () {
-            () if ip.is_loopback() => Self::Machine,
-            () if is_private => Self::Private,
-            () => Self::Public,
+            IpAddr::V6(ip) if ip.is_unique_local() => Self::Private(ip.octets()[0]),
+            _ => Self::Public,
         }
     }
+}
+
+/// A hosts file often maps a machine's own name to an address that only it can use. The other nodes' names then lead
+/// into another network.
+fn reaches_all(client: IpAddr, nodes: &[IpAddr]) -> bool {
+    let are_all_on = |network| nodes.iter().all(|ip| Network::of(*ip) == network);
+    nodes.len() > 1 && (are_all_on(Network::of(client)) || are_all_on(Network::Public))
 }
 
 /// Holds an entry for each name that a node has advertised, with when it is to be looked up again.
@@ -57,29 +65,30 @@ impl Scope {
 pub(super) struct Resolver(DashMap<String, (Instant, Option<IpAddr>)>);
 
 impl Resolver {
-    /// The scope that an address needs to stand in for a name with a dot. `None` if none can.
-    pub(super) async fn scope_for(&self, client: IpAddr, own: &str) -> Option<Scope> {
-        let (name, _) = own.rsplit_once(':').filter(|(host, _)| is_dotted_name(host))?;
-        self.resolve(name).await.filter(|ip| is_own(*ip)).map(|_| Scope::of(client))
+    /// Whether addresses can stand in for names with a dot. `own` is one of `all` that nodes advertise.
+    pub(super) async fn suits(&self, client: IpAddr, own: &str, all: &[String]) -> bool {
+        let Some(own) = dotted_name(own) else { return false };
+        if !self.resolve(own).await.is_some_and(is_own) {
+            return false;
+        }
+        let found = join_all(all.iter().filter_map(|it| Some(self.resolve(dotted_name(it)?))));
+        own.split('.').skip(1).any(|label| label == "svc")
+            || reaches_all(client, &found.await.into_iter().flatten().collect::<Vec<_>>())
     }
 
     /// `None` if `advertised` is not `HOST:PORT`, or is a name without a dot that has never resolved.
     pub(super) async fn address(
         &self,
         advertised: &str,
-        scope: Option<Scope>,
+        resolves_dotted: bool,
     ) -> Option<(Host, u16)> {
         let (host, port) = advertised.rsplit_once(':')?;
         let name = || Host::Name(host.to_owned());
-        let host = match (host.trim_matches(['[', ']']).parse(), scope) {
-            (Ok(ip), _) => Host::Ip(ip),
-            _ if !is_dotted_name(host) => Host::Ip(self.resolve(host).await?),
-            (_, None) => name(),
-            (_, Some(scope)) => self
-                .resolve(host)
-                .await
-                .filter(|ip| Scope::of(*ip) >= scope)
-                .map_or_else(name, Host::Ip),
+        let host = match host.trim_matches(['[', ']']).parse() {
+            Ok(ip) => Host::Ip(ip),
+            Err(_) if !host.contains('.') => Host::Ip(self.resolve(host).await?),
+            Err(_) if resolves_dotted => self.resolve(host).await.map_or_else(name, Host::Ip),
+            Err(_) => name(),
         };
         Some((host, port.parse().ok()?))
     }
@@ -100,8 +109,9 @@ impl Resolver {
     }
 }
 
-fn is_dotted_name(host: &str) -> bool {
-    host.contains('.') && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
+fn dotted_name(advertised: &str) -> Option<&str> {
+    let (host, _) = advertised.rsplit_once(':')?;
+    (host.contains('.') && advertised.parse::<SocketAddr>().is_err()).then_some(host)
 }
 
 /// Only an address of this machine can be bound.
@@ -121,32 +131,51 @@ mod tests {
         Resolver(names.iter().map(entry).collect())
     }
 
+    #[test]
+    fn a_client_reaches_nodes_on_its_own_network_or_the_public_one() {
+        for (case, client, nodes, want) in [
+            ("one network", "10.9.0.1", "10.0.0.1 10.0.0.2", true),
+            ("public nodes", "10.9.0.1", "192.0.2.1 192.0.2.2", true),
+            ("a client from outside", "192.0.2.9", "10.0.0.1 10.0.0.2", false),
+            (
+                "a client from another private network",
+                "192.168.0.9",
+                "172.17.0.2 172.17.0.3",
+                false,
+            ),
+            ("a container named as its host", "172.17.0.1", "172.17.0.2 192.168.0.2", false),
+            ("a hosts file's own entry", "127.0.0.1", "127.0.1.1 10.0.0.2", false),
+            ("nothing to compare with", "127.0.0.1", "127.0.1.1", false),
+        ] {
+            let nodes: Vec<_> = nodes.split(' ').map(|ip| ip.parse().unwrap()).collect();
+            assert_eq!(reaches_all(client.parse().unwrap(), &nodes), want, "{case}");
+        }
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_name_is_resolved_where_it_means_the_same_to_the_client() {
         let resolver = knowing(&[
             ("service", Some("10.0.0.3")),
-            ("own.test", Some("127.0.1.1")),
-            ("gateway.test", Some("192.0.2.1")),
-            ("pod.test", Some("10.0.0.2")),
-            ("public.test", Some("192.0.2.2")),
+            ("own.test", Some("127.0.0.1")),
+            ("own.mq.svc", Some("127.0.0.1")),
+            ("other.test", Some("127.0.0.2")),
+            ("proxy.test", Some("192.0.2.1")),
             ("late.test", None),
         ]);
-        for (case, own, client, advertised, want) in [
+        for (case, own, client, other, want) in [
             ("an address", "own.test", "192.0.2.9", "[::1]", Some("::1")),
-            ("no dot", "gateway.test", "192.0.2.9", "service", Some("10.0.0.3")),
-            ("one network", "own.test", "100.64.0.9", "pod.test", Some("10.0.0.2")),
-            ("a client from outside", "own.test", "192.0.2.9", "pod.test", None),
-            ("a public address", "own.test", "192.0.2.9", "public.test", Some("192.0.2.2")),
-            ("a hosts file's own entry", "own.test", "10.0.0.9", "own.test", None),
-            ("behind a gateway", "gateway.test", "10.0.0.9", "pod.test", None),
-            ("not known yet", "own.test", "10.0.0.9", "late.test", None),
+            ("no dot", "own.test", "192.0.2.9", "service", Some("10.0.0.3")),
+            ("one network", "own.test", "127.0.0.9", "other.test", Some("127.0.0.2")),
+            ("another network", "own.test", "10.0.0.9", "other.test", None),
+            ("a pod", "own.mq.svc", "10.0.0.9", "other.test", Some("127.0.0.2")),
+            ("a pod that is not known yet", "own.mq.svc", "10.0.0.9", "late.test", None),
+            ("behind a proxy", "proxy.test", "192.0.2.9", "proxy.test", None),
         ] {
-            let scope = resolver.scope_for(client.parse().unwrap(), &format!("{own}:1")).await;
-            let want =
-                want.map_or(Host::Name(advertised.into()), |ip| Host::Ip(ip.parse().unwrap()));
-            let got = resolver.address(&format!("{advertised}:1"), scope).await;
-            assert_eq!(got, Some((want, 1)), "{case}");
+            let all = [own, other].map(|host| format!("{host}:1"));
+            let suits = resolver.suits(client.parse().unwrap(), &all[0], &all).await;
+            let want = want.map_or(Host::Name(other.into()), |ip| Host::Ip(ip.parse().unwrap()));
+            assert_eq!(resolver.address(&all[1], suits).await, Some((want, 1)), "{case}");
         }
-        assert_eq!(resolver.address("10.0.0.1", None).await, None);
+        assert_eq!(resolver.address("10.0.0.1", true).await, None);
     }
 }

@@ -84,15 +84,18 @@ impl Routes {
         is_open: fn(&Node) -> bool,
     ) -> Result<Vec<MessageQueue>> {
         let (cluster, listener) = (self.broker.cluster(), call.connection.listener);
-        let own = cluster.nodes.iter().find(|node| node.id == cluster.node);
-        let own = own.and_then(|node| node.client_addresses.get(listener));
-        let scope = match own.filter(|_| !call.quirks.needs_names(call.connection.tls)) {
-            Some(own) => self.resolver.scope_for(call.connection.peer.ip(), own).await,
-            None => None,
+        let advertised = |node: &Node| node.client_addresses.get(listener).cloned();
+        let all: Vec<_> = cluster.nodes.iter().filter_map(advertised).collect();
+        let own = cluster.nodes.iter().find(|node| node.id == cluster.node).and_then(advertised);
+        let resolves_dotted = match own.filter(|_| !call.quirks.needs_names(call.connection.tls)) {
+            Some(own) => self.resolver.suits(call.connection.peer.ip(), &own, &all).await,
+            None => false,
         };
         let doors = join_all(cluster.nodes.iter().map(|node| async move {
-            let (host, port) =
-                self.resolver.address(node.client_addresses.get(listener)?, scope).await?;
+            let (host, port) = self
+                .resolver
+                .address(node.client_addresses.get(listener)?, resolves_dotted)
+                .await?;
             Some(Door { node: node.id, host, port, open: is_open(node) })
         }));
         let doors: Vec<_> = doors.await.into_iter().flatten().collect();
@@ -102,8 +105,7 @@ impl Routes {
             "no node advertises an address for this listener",
         )?;
         // A stopped container does not refuse connections, and its name is how containers are known.
-        let are_hosts = cluster.nodes.iter().filter_map(|node| node.client_addresses.get(listener));
-        let are_hosts = are_hosts.map(|address| address.parse::<SocketAddr>()).all(|it| it.is_ok());
+        let are_hosts = all.iter().all(|address| address.parse::<SocketAddr>().is_ok());
         let addresses = |first| {
             let endpoints = call.quirks.spell(endpoints(&doors, first), call.connection.tls);
             if are_hosts { call.quirks.weigh(endpoints) } else { endpoints }

@@ -68,7 +68,7 @@ async fn a_stream_takes_in_new_queues_and_ends_with_its_topic() -> Result<()> {
 async fn a_backlog_of_uneven_messages_is_read_ahead_whole_and_in_order() -> Result<()> {
     let (_cluster, client) = start(1, 1).await?;
     // Replies of the large ones end short of what the small ones led to expect.
-    let size = |number: u64| if number / 50 % 2 == 0 { 2 << 10 } else { 100 << 10 };
+    let size = |number: u64| if number % 100 < 50 { 2 << 10 } else { 100 << 10 };
     client
         .producer("t")
         .send_all((0..300).map(|number| Message::new(vec![0; size(number)])))

@@ -66,6 +66,23 @@ async fn a_node_joins_by_itself_once_in_each_run() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_that_is_removed_before_it_has_caught_up_stays_out() -> Result<()> {
+    let cluster = cluster_of(2).args(["--join"]).build()?;
+    let (first, late) = (cluster.node(1), cluster.node(2));
+    first.set_peers(peers([first]));
+    first.start()?;
+    first.ready().await?;
+    // Without room it takes no entry, so it never sees its own place.
+    late.reconfigure(|spec| spec.args.extend(["--disk-reserve".into(), "1000TB".into()]));
+    late.start()?;
+    first.logs("enrolled a member").await?;
+
+    first.http().delete("/v1/cluster/nodes/2").await?.ok()?;
+    late.logs("is not a member").await?;
+    assert_members(&cluster, first, &[1]).await
+}
+
+#[tokio::test]
 async fn unsafe_and_senseless_changes_are_refused() -> Result<()> {
     let (cluster, stranger) = tokio::try_join!(cluster_of(3).start(), cluster_of(1).start())?;
     let (nobody, foreign) = (Port::reserve()?, stranger.node(1).spec().peer.to_string());
