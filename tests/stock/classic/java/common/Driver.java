@@ -8,13 +8,15 @@ import java.util.concurrent.Executors;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** Obeys the commands of tests/stock/grpc/README.md. Every client has its default settings. */
 final class Driver {
-  private final DefaultMQProducer producer = new DefaultMQProducer("senders");
+  private volatile DefaultMQProducer producer;
 
   public static void obey(Run run) throws Exception {
     var driver = new Driver();
@@ -27,7 +29,10 @@ final class Driver {
   private void reply(JSONObject command) {
     try {
       switch (command.getString("op")) {
-        case "producer" -> producer.start();
+        case "producer" -> {
+          producer = new DefaultMQProducer("senders", signer(command));
+          producer.start();
+        }
         case "push" -> push(command);
         case "send" -> send(command);
         case "answer" -> {}
@@ -49,7 +54,7 @@ final class Driver {
   }
 
   private static void push(JSONObject command) throws Exception {
-    var consumer = new DefaultMQPushConsumer(command.getString("group"));
+    var consumer = new DefaultMQPushConsumer(command.getString("group"), signer(command), new AllocateMessageQueueAveragely());
     consumer.subscribe(command.getString("topic"), "*");
     consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
       for (String body : Run.bodies(messages)) {
@@ -58,6 +63,10 @@ final class Driver {
       return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
     });
     consumer.start();
+  }
+
+  private static RPCHook signer(JSONObject command) {
+    return command.getString("key").isEmpty() ? null : Run.signer(command.getString("key"), command.getString("secret"));
   }
 
   private static void emit(Map<String, Object> line) {
