@@ -62,7 +62,7 @@ EOF
     --service-account-signing-key-file "$keys/accounts" --kubelet-preferred-address-types InternalIP
   await_service kube-apiserver kubectl get --raw /readyz
   local alone=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
-  launch kube-controller-manager "${alone[@]}" --flex-volume-plugin-dir /run/volume-plugins --pvclaimbinder-sync-period 1s
+  launch kube-controller-manager "${alone[@]}" --flex-volume-plugin-dir /run/volume-plugins
   launch kube-scheduler "${alone[@]}"
   await_service kube-controller-manager kubectl get serviceaccount default
 }

@@ -37,10 +37,11 @@ prints() {
   [[ $said == "$1" ]]
 }
 
-# Has the API server know the Prometheus operator's kinds, and refuse pods that are not locked down.
+# Has the API server know the Prometheus operator's kinds and a storage class, and refuse pods that are not locked down.
 prepare_cluster() {
   [[ -n ${PRIVATE_KUBERNETES:-} ]] || die "run this through scripts/with-kubernetes"
   quietly kubectl apply --filename "$ROOT/tests/kubernetes/kinds.yaml"
   quietly kubectl wait --for condition=Established --filename "$ROOT/tests/kubernetes/kinds.yaml"
+  quietly kubectl create --filename "$ROOT/tests/kubernetes/storage-class.yaml"
   quietly kubectl label namespace default pod-security.kubernetes.io/{enforce,warn}=restricted
 }
