@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId};
+use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId, TopicName};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::{Applied, Apply, lease::Ledger, reply, steps::Cause};
 use crate::{
     command::{Consumption, DetachLetters, Reply, Requeue},
     letters::Waiting,
+    read::home_of,
     tables::{
-        Action, Detached, Homes, Leasable, LeaseRow, Letters, Origins, Pending, Replays, Run, Runs,
-        Topics,
+        Action, Detached, Homes, Leasable, LeaseRow, Letters, OriginRow, Origins, Pending, Replays,
+        Run, Runs, Topics,
     },
     trace::Trail,
     unacked::Unacked,
@@ -175,8 +176,13 @@ impl Apply<'_, '_> {
         Ok(Reply::Letters(waiting.count() - left.count()))
     }
 
-    pub(super) fn detach_letters(&mut self, entry: u64, letters: &DetachLetters) -> Applied {
-        let DetachLetters { group, topic, runs, until } = letters;
+    pub(super) fn detach_letters(
+        &mut self,
+        sent_to: Option<&TopicName>,
+        letters: &DetachLetters,
+    ) -> Applied {
+        let (DetachLetters { group, topic, runs, until }, entry) = (letters, self.index);
+        let source = sent_to.map_or(Ok(None), |name| self.txn.get::<Topics>(name))?;
         let exists =
             self.txn.get::<Topics>(&group.dead_letter_topic())?.is_some_and(|it| it.id == *topic);
         for copied in runs {
@@ -189,6 +195,9 @@ impl Apply<'_, '_> {
                 (first_slot..self.next_slot).skip(run.start(copied.end).since(copied.start));
             let slots =
                 slots.map(|slot| u16::try_from(slot).expect("an entry's messages are limited"));
+            for letter in run.messages(copied.end, copied.start) {
+                source.map_or(Ok(()), |source| self.keep_origin(*topic, source.id, letter))?;
+            }
             self.txn.pin(entry)?;
             self.txn.unpin(run.entry)?;
             self.txn.put::<Runs>(&key, &Run { entry, slots: slots.collect(), ..run });
@@ -199,5 +208,24 @@ impl Apply<'_, '_> {
             self.txn.put::<Detached>(topic, until);
         }
         Ok(Reply::Done)
+    }
+
+    /// A letter of format 1 shows where it came from only by the locator that it is about to lose.
+    fn keep_origin(
+        &mut self,
+        topic: TopicId,
+        source: TopicId,
+        (letter, failed): (Offset, Locator),
+    ) -> Result<()> {
+        if self.txn.get::<Origins>(&(topic, letter))?.is_none()
+            && let Some((queue, offset, _)) = home_of(self.txn, source, failed)?
+        {
+            let value = OriginRow { queue, offset, ..OriginRow::default() };
+            self.txn.put::<Origins>(&(topic, letter), &Expiring { written_ms: self.now_ms, value });
+            if self.waiting_letter(topic, failed)?.is_none() {
+                self.note_letter(topic, failed, letter);
+            }
+        }
+        Ok(())
     }
 }

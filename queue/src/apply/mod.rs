@@ -263,7 +263,7 @@ impl Apply<'_, '_> {
             Command::ReportRunningTime { span_ms, ran_ms } => {
                 self.report_running_time(span_ms, ran_ms)
             }
-            Command::DetachLetters(letters) => self.detach_letters(index, &letters),
+            Command::DetachLetters(letters) => self.detach_letters(entry_topic, &letters),
             Command::ShedBlocked { ledger, keys } => self.shed_blocked(ledger, keys),
             Command::Paid(payer, command) => {
                 self.payer = payer;

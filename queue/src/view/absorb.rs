@@ -107,7 +107,7 @@ impl View {
     pub fn update(&mut self, changes: &Changes) -> Result<News> {
         let mut news = News::default();
         for ((topic, queue, end), run) in Source::rows::<Runs>(changes)? {
-            // The others were shortened or deleted by retention.
+            // Any other has been shortened, deleted, or moved to another entry.
             if let Some(run) = run.filter(|_| end > self.queue(topic, queue).max) {
                 news.stored = (news.stored.0 + run.slots.len() as u64, news.stored.1 + run.bytes);
                 let at_ms =
@@ -116,6 +116,8 @@ impl View {
                     self.flows.count(flow, at_ms, run.slots.len() as u64, run.bytes);
                 }
                 self.recent_runs.push((topic, queue, end), run);
+            } else {
+                self.recent_runs.forget((topic, queue, end));
             }
         }
         for (key @ (subscription, _), row) in Source::rows::<Offsets>(changes)? {

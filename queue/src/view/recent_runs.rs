@@ -34,6 +34,10 @@ impl RecentRuns {
         }
     }
 
+    pub(super) fn forget(&mut self, key: RunKey) {
+        self.runs.remove(&key);
+    }
+
     /// Some of a queue's runs that end after `offset`, each with its end.
     pub fn from(&self, topic: TopicId, queue: QueueId, offset: Offset) -> Vec<(Offset, Arc<Run>)> {
         let later =

@@ -6,7 +6,10 @@ use super::{
     leases::{next, rig_with, seen},
     *,
 };
-use crate::command::Requeue;
+use crate::{
+    command::{DetachLetters, Requeue},
+    tables::{Letters, Origins},
+};
 
 pub(super) fn hand_over(offset: u64, attempts: u32) -> Command {
     Command::Retry { of: of(), queue: QueueId(0), offset: Offset(offset), attempts }
@@ -134,4 +137,31 @@ fn a_letter_that_was_dropped_is_not_missed() {
     rig.now_ms += HOUR_MS;
     rig.trim();
     assert_eq!(rig.view().contact(&group(), &topic).unwrap().missed, 2);
+}
+
+#[test]
+fn a_letter_of_format_1_keeps_its_origin_when_it_is_detached() {
+    let mut rig = rig_with(3, GroupChange::default());
+    rig.run(hand_over(2, 99));
+    let letters = rig.view().dead_letters(&group()).unwrap().0;
+    let mut txn = rig.store.txn();
+    let (key, _) = txn.scan::<Letters>(.., 1).unwrap().remove(0);
+    txn.delete::<Letters>(&key);
+    txn.delete::<Origins>(&(letters, Offset(0)));
+    txn.commit().unwrap();
+
+    let (runs, until) = (vec![Offset(0)..Offset(1)], Offset(1));
+    let detach =
+        Command::DetachLetters(DetachLetters { group: group(), topic: letters, runs, until });
+    rig.apply(&Draft {
+        topic: Some(topic()),
+        commands: vec![detach],
+        messages: vec![Message::default()],
+    });
+    let origin = rig.store.read().get::<Origins>(&(letters, Offset(0))).unwrap();
+    assert_eq!(origin.map(|row| row.value.offset), Some(Offset(2)));
+    assert!(rig.view().recent_runs.from(letters, QueueId(0), Offset(0)).is_empty());
+    rig.run(hand_over(2, 99));
+    assert_eq!(rig.letters(), 0..1);
+    rig.assert_no_leak();
 }
