@@ -4,6 +4,7 @@ export CARGO
 # The tests run the binary that was built with them, so that nothing is compiled twice.
 DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
 PLANTED = $(abspath $(or $(CARGO_TARGET_DIR),target))/planted
+OUTAGES = $(or $(CARGO_TARGET_DIR),target)/tmp/upgrade-outages
 SEEDS = 1000
 # Dependencies are optimised already, so this compiles the workspace alone.
 OPTIMISED = CARGO_PROFILE_DEV_OPT_LEVEL=2
@@ -13,7 +14,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients fault-tools jepsen sim compare demo example test quick lint dist bench
+.PHONY: help setup stock-clients fault-tools jepsen sim upgrade compare demo example test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +52,9 @@ test: lint fault-tools ## Run every check and test, as CI does
 	rm -rf $(dir $(DEBUG_BINARY))jepsen-compose
 	$(WITH_DOCKER) $(DEBUG_BINARY)-jepsen run --compose docker-compose.yml --faults kill,pause,partition \
 		--duration 20s --seed 5 --out $(dir $(DEBUG_BINARY))jepsen-compose $(OR_SKIP)
+	tests/kubernetes/chart $(OR_SKIP)
+	scripts/with-kubernetes --no-node tests/kubernetes/api $(OR_SKIP)
+	HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-kubernetes tests/kubernetes/pods $(OR_SKIP)
 
 quick: setup ## Run the format check and the unit tests alone
 	$(CARGO) fmt --all --check
@@ -84,6 +88,15 @@ sim: setup ## Simulate many clusters, and check that the planted bugs are caught
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-sim seeds $(SEEDS)
 	$(OPTIMISED) scripts/plant --bin holdfast-sim
 	$(PLANTED)/debug/holdfast-sim planted
+
+upgrade: stock-clients fault-tools ## Build release 0.1, and upgrade clusters and programs of it (slow)
+	@scripts/need curl
+	@scripts/need jq
+	scripts/previous-release
+	$(CARGO) build --locked --workspace --bin holdfast
+	rm -f $(OUTAGES)
+	HOLDFAST_BIN=$(DEBUG_BINARY) $(CARGO) test --locked --workspace --test upgrade -- --ignored --test-threads 2
+	@cat $(OUTAGES)
 
 compare: setup ## Run the stock clients' programs against a real RocketMQ, and against Holdfast
 	$(CARGO) build --locked --workspace --bin holdfast

@@ -1,4 +1,4 @@
-//! A producer and a consumer of each protocol, which work through an upgrade and are never restarted.
+//! A producer and a consumer of each protocol, which work through an upgrade unaided.
 
 use std::{collections::BTreeSet, ops::Range, process::Stdio, time::Duration};
 
@@ -98,6 +98,9 @@ impl Traffic {
     /// Ends the sends. All that were acknowledged, unless in the time `given_up`, must be stored and consumed.
     pub(crate) async fn finish(&self, api: &Api, given_up: Option<Range<Instant>>) -> Result<()> {
         self.all().iter().for_each(|flow| flow.sender.stop.set(true));
+        // After a restore, nobody can tell what became of the send that was under way.
+        let failed = self.native.sender.failed.borrow().clone();
+        ensure!(failed.len() <= given_up.iter().len(), "native sends failed: {failed:?}");
         for flow in self.all() {
             let mut acked = flow.sender.acked.borrow().clone();
             acked.retain(|(at, _)| !given_up.as_ref().is_some_and(|time| time.contains(at)));
@@ -175,17 +178,23 @@ impl Flow {
         .map(drop)
     }
 
-    /// The command line is the Rust client of release 0.1. It ends at the first send that fails.
+    /// The command line is the Rust client of release 0.1. It ends at a send that fails, and is then started again.
     async fn produce_with_old_cli(&self, cluster: &Cluster) -> Result<()> {
-        let mut command = Release::Old.cli(cluster, &["produce", self.topic, "--json"])?;
-        let mut producer = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let mut input = producer.stdin.take().context("no input")?;
-        let mut results = BufReader::new(producer.stdout.take().context("no output")?).lines();
-        for body in (0..).take_while(|_| !self.sender.stop.get()).map(body) {
-            input.write_all(format!("{body}\n").as_bytes()).await?;
-            results.next_line().await?.context("the native producer gave up")?;
-            self.sender.acked.borrow_mut().push((Instant::now(), body));
-            sleep(SEND_PAUSE).await;
+        let mut bodies = (0..).take_while(|_| !self.sender.stop.get()).map(body);
+        while !self.sender.stop.get() {
+            let mut command = Release::Old.cli(cluster, &["produce", self.topic, "--json"])?;
+            let mut producer = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+            let mut input = producer.stdin.take().context("no input")?;
+            let mut results = BufReader::new(producer.stdout.take().context("no output")?).lines();
+            for body in bodies.by_ref() {
+                input.write_all(format!("{body}\n").as_bytes()).await?;
+                if results.next_line().await?.is_none() {
+                    self.sender.failed.borrow_mut().push(body);
+                    break;
+                }
+                self.sender.acked.borrow_mut().push((Instant::now(), body));
+                sleep(SEND_PAUSE).await;
+            }
         }
         Ok(())
     }
