@@ -64,7 +64,8 @@ impl Sites {
         plan: &Storms,
     ) -> Result<Self> {
         let builder = Client::builder([client_address(other)]).through(control.host.clone());
-        let (cluster, outpost) = (cluster.clone(), builder.connect().await?);
+        // The other site may still be starting, which the first call waits out.
+        let (cluster, outpost) = (cluster.clone(), builder.build()?);
         let pair = match site {
             Site::Source => Pair { source: cluster, copy: outpost },
             Site::Copy => Pair { source: outpost, copy: cluster },
