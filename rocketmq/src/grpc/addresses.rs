@@ -131,6 +131,18 @@ mod tests {
         Resolver(names.iter().map(entry).collect())
     }
 
+    #[tokio::test]
+    async fn a_name_with_a_dot_is_not_resolved_unasked() {
+        let ip = |text: &str| Some((Host::Ip(text.parse().unwrap()), 1));
+        for (advertised, want) in [
+            ("10.0.0.1:1", ip("10.0.0.1")),
+            ("localhost:1", ip("127.0.0.1")),
+            ("mq.example.com:1", Some((Host::Name("mq.example.com".into()), 1))),
+        ] {
+            assert_eq!(Resolver::default().address(advertised, false).await, want, "{advertised}");
+        }
+    }
+
     #[test]
     fn a_client_reaches_nodes_on_its_own_network_or_the_public_one() {
         for (case, client, nodes, want) in [
