@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, Key, Result, error::quoted, limits};
 
-/// The one Raft group that there is.
-pub const SHARD: u8 = 0;
-
 macro_rules! number {
     ($(#[$doc:meta])* $visibility:vis $name:ident($inner_visibility:vis $inner:ty)) => {
         $(#[$doc])*
@@ -31,6 +28,10 @@ macro_rules! number {
 }
 
 number!(
+    /// A Raft group that stores topics. Its log begins at an index of its own, so every index names its shard.
+    pub ShardId(pub u16)
+);
+number!(
     /// A queue of a topic, counted from 0.
     pub QueueId(pub u32)
 );
@@ -39,7 +40,7 @@ number!(
     pub Offset(pub u64)
 );
 number!(
-    /// Where a message's bytes are: its shard (5 bits), log entry (44) and slot in the entry (14). It fits a
+    /// Where a message's bytes are: its log entry (49 bits, 9 of them the shard) and slot there (14). It fits a
     /// positive `i64`, is equal on all nodes, and stays the same when the message is dead-lettered.
     pub Locator(u64)
 );
@@ -81,7 +82,30 @@ impl Offset {
 }
 
 const SLOT_BITS: u32 = limits::REQUEST_MESSAGES.ilog2();
-const ENTRY_BITS: u32 = 44;
+const ENTRY_BITS: u32 = ShardId::LIMIT.ilog2() + ShardId::INDEX_BITS;
+
+impl ShardId {
+    /// The most shards that a cluster can have.
+    pub const LIMIT: u16 = 512;
+    /// The bits of a log index that count within its shard.
+    pub const INDEX_BITS: u32 = 40;
+
+    /// The shard whose log has this index.
+    pub fn of_index(index: u64) -> Self {
+        Self(u16::try_from(index >> Self::INDEX_BITS).unwrap_or(u16::MAX))
+    }
+
+    /// Where its log begins.
+    pub fn first_index(self) -> u64 {
+        u64::from(self.0) << Self::INDEX_BITS
+    }
+}
+
+impl fmt::Display for ShardId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl Locator {
     /// Sorts after every locator, to end a scan.
@@ -93,15 +117,12 @@ impl Locator {
             entry >> ENTRY_BITS == 0 && slot >> SLOT_BITS == 0,
             "entry {entry} slot {slot} has no locator"
         );
-        Self((u64::from(SHARD) << ENTRY_BITS | entry) << SLOT_BITS | u64::from(slot))
+        Self(entry << SLOT_BITS | u64::from(slot))
     }
 
     /// The locator that a client gave back, if it can be one.
     pub fn from_i64(number: i64) -> Option<Self> {
-        u64::try_from(number)
-            .ok()
-            .filter(|bits| bits >> (ENTRY_BITS + SLOT_BITS) == u64::from(SHARD))
-            .map(Self)
+        u64::try_from(number).ok().map(Self)
     }
 
     /// As classic RocketMQ clients carry it.
@@ -112,6 +133,11 @@ impl Locator {
     /// The index of its log entry.
     pub fn entry(self) -> u64 {
         self.0 >> SLOT_BITS & ((1 << ENTRY_BITS) - 1)
+    }
+
+    /// The shard that has its bytes.
+    pub fn shard(self) -> ShardId {
+        ShardId::of_index(self.entry())
     }
 
     /// Its position in that entry.
@@ -153,6 +179,13 @@ pub struct Receipt {
     pub lease: u64,
     /// Tells this delivery from the others.
     pub delivery: u64,
+}
+
+impl Receipt {
+    /// The shard that has its lease: a delivery is named by its entry.
+    pub fn shard(self) -> ShardId {
+        ShardId::of_index(self.delivery)
+    }
 }
 
 /// Writes a handle: a letter for its kind, its numbers in hex, and a checksum, so that a mangled one is
@@ -217,7 +250,7 @@ impl FromStr for RecallHandle {
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_handle(f, 'r', &[SHARD.into(), self.ledger.0, self.lease, self.delivery])
+        write_handle(f, 'r', &[self.shard().0.into(), self.ledger.0, self.lease, self.delivery])
     }
 }
 
@@ -226,7 +259,9 @@ impl FromStr for Receipt {
 
     fn from_str(text: &str) -> Result<Self> {
         match read_handle(text, 'r') {
-            Some([shard, ledger, lease, delivery]) if shard == u64::from(SHARD) => {
+            Some([shard, ledger, lease, delivery])
+                if shard == u64::from(ShardId::of_index(delivery).0) =>
+            {
                 Ok(Self { ledger: LedgerId(ledger), lease, delivery })
             }
             _ => {

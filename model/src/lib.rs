@@ -24,7 +24,7 @@ pub use group::{
     Sought,
 };
 pub use ids::{
-    LedgerId, Locator, Offset, QueueId, RecallHandle, Receipt, SHARD, SubscriptionId, TopicId,
+    LedgerId, Locator, Offset, QueueId, RecallHandle, Receipt, ShardId, SubscriptionId, TopicId,
     TransactionId, UserId, text_hash,
 };
 pub use key::Key;

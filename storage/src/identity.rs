@@ -11,7 +11,8 @@ use crate::{
 
 /// The on-disk format that this release writes.
 pub const FORMAT_VERSION: u32 = 2;
-pub use holdfast_model::SHARD;
+/// The number in the name of the store's folder.
+pub const SHARD: u8 = 0;
 
 const FILE: &str = "identity";
 
