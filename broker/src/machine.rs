@@ -128,7 +128,10 @@ impl Audience {
         }
     }
 
-    fn tell(&self, News { wakeups, stored, missed, spent_us, events, has_lost_its_users }: News) {
+    fn tell(
+        &self,
+        News { wakeups, stored, missed, spent_us, events, has_lost_its_users, .. }: News,
+    ) {
         self.metrics.stored_messages.inc_by(stored.0);
         self.metrics.stored_bytes.inc_by(stored.1);
         self.wake(wakeups);
@@ -149,7 +152,7 @@ impl Audience {
         }
     }
 
-    fn wake(&self, Wakeups { grown, sought, topics, groups, timers, everyone }: Wakeups) {
+    fn wake(&self, Wakeups { grown, sought, topics, groups, timers, everyone, .. }: Wakeups) {
         for (topic, queue, max_offset) in grown {
             self.holds.notify(HoldKey::Queue(topic, queue), max_offset);
         }

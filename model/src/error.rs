@@ -1,5 +1,6 @@
 //! Why a request failed.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The result of a request.
@@ -69,7 +70,7 @@ macro_rules! with_codes {
 macro_rules! define_code {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
         /// What a program should do about an error. After any code but `OutcomeUnknown`, nothing was changed.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Code {
             $($(#[$doc])* $variant,)*
         }
@@ -110,7 +111,7 @@ impl Code {
 }
 
 /// A code for programs and a sentence for people. Text from a client appears in it only quoted and escaped.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     /// What to do about it.

@@ -252,7 +252,7 @@ impl Member {
 }
 
 /// One queue of a native member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assigned {
     /// The queue.
     pub queue: QueueId,
@@ -261,7 +261,7 @@ pub struct Assigned {
 }
 
 /// What a seek does.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sought {
     /// One for each queue.
     pub moves: Vec<Move>,
@@ -273,7 +273,7 @@ pub struct Sought {
 }
 
 /// What a seek does to one queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     /// The queue.
     pub queue: QueueId,

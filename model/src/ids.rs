@@ -69,6 +69,13 @@ impl UserId {
     }
 }
 
+impl QueueId {
+    /// Which of a topic's shards has it: they take turns.
+    pub fn shard_among(self, shards: &[ShardId]) -> Option<ShardId> {
+        Some(shards[(self.0 as usize).checked_rem(shards.len())?])
+    }
+}
+
 impl Offset {
     /// The offset so many messages further on.
     pub fn plus(self, messages: usize) -> Self {

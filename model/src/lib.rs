@@ -29,7 +29,7 @@ pub use ids::{
 };
 pub use key::Key;
 pub use message::{
-    Message, Outcome, Outgoing, Position, Repeats, Sent, Sequence, Stored, Visibility,
+    Message, Outcome, Outgoing, Position, Repeats, Sent, Sequence, Stored, Visibility, with_body,
 };
 pub use name::{AccessKey, GroupName, MemberId, TopicName};
 pub use topic::{Existence, Layout, Pendings, Permission, Purged, Retention, Topic, TopicChange};

@@ -135,6 +135,23 @@ impl Message {
     }
 }
 
+/// Serializes a message together with its body, for another node.
+pub mod with_body {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Message;
+
+    /// For `#[serde(with)]`.
+    pub fn serialize<S: Serializer>(message: &Message, to: S) -> Result<S::Ok, S::Error> {
+        (message, &message.body).serialize(to)
+    }
+
+    /// Likewise.
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Message, D::Error> {
+        Deserialize::deserialize(from).map(|(message, body)| Message { body, ..message })
+    }
+}
+
 /// When a sent message becomes readable.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Visibility {
@@ -192,9 +209,10 @@ pub enum Outcome {
 }
 
 /// A message read from a queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     /// The message, with its id filled in.
+    #[serde(with = "with_body")]
     pub message: Message,
     /// The topic that it was sent to. For a dead letter, that need not be the topic that it was read from.
     pub sent_to: TopicName,

@@ -4,7 +4,7 @@ use std::{fmt, ops::Range, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Error, Offset, Result, TopicId, TopicName, limits, quoted};
+use crate::{Code, Error, Offset, QueueId, Result, ShardId, TopicId, TopicName, limits, quoted};
 
 /// For how long a topic keeps its messages, counting only the time for which the cluster runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ impl FromStr for Permission {
 }
 
 /// Which of a topic's queues are in use, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     /// Groups are given this many of the queues, from the first on.
     pub read_queues: u32,
@@ -141,6 +141,8 @@ pub struct TopicChange {
     pub write_queues: Option<u32>,
     pub permission: Option<Permission>,
     pub priorities: Option<bool>,
+    /// How many shards a new topic is spread over. It cannot change afterwards.
+    pub shards: Option<u32>,
 }
 
 impl TopicChange {
@@ -160,13 +162,17 @@ impl TopicChange {
         if name.holds_dead_letters() && self.least_queues().is_some_and(|queues| queues > 1) {
             return Err(Code::InvalidArgument.because("a dead-letter topic has one queue"));
         }
+        if self.shards == Some(0) || name.owner().is_some() && self.shards > Some(1) {
+            let fault = "a topic has at least one shard, and a group's own topic exactly one";
+            return Err(Code::InvalidArgument.because(fault));
+        }
         let window = Duration::from_millis(self.dedup_window_ms.unwrap_or(0));
         limits::check_duration("the deduplication window", window, limits::DELAY).map(drop)
     }
 }
 
 /// A topic's settings and extent.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     /// Its name.
     pub name: TopicName,
@@ -192,10 +198,21 @@ pub struct Topic {
     pub pending: Pendings,
     /// It takes only the messages of its source, until it is promoted.
     pub is_mirrored: bool,
+    /// Those that have its queues, in turn. Empty for a group's own topic that has not been used yet.
+    pub shards: Vec<ShardId>,
+    /// One of them did not answer a listing, so its queues show as empty.
+    pub unavailable: bool,
+}
+
+impl Topic {
+    /// The shard that has a queue.
+    pub fn shard_of(&self, queue: QueueId) -> Option<ShardId> {
+        queue.shard_among(&self.shards)
+    }
 }
 
 /// What a purge deletes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Purged {
     /// From the queues.
     pub messages: u64,

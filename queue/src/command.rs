@@ -2,18 +2,22 @@
 
 use std::ops::Range;
 
+use holdfast_meta::Decree;
 use holdfast_model::{
     AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, LedgerId, Locator,
     Member, MemberId, Offset, Purged, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result,
-    Secret, Sequence, Settlement, Sought, TopicChange, TopicId, TopicName, UserId,
+    Secret, Sequence, Settlement, ShardId, Sought, TopicChange, TopicId, TopicName, UserId,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Change, format1,
+    Actor, Change,
+    catalog::Edition,
+    crossing::Destination,
+    format1,
     mirroring::{CopyTo, GroupCopy, LeaseCopy, Report, Start},
     source::Source,
-    tables::{Leasable, OriginRow, Placement, RefusalRow, UserRow},
+    tables::{Crossing, Leasable, OriginRow, Placement, RefusalRow, TopicRow, UserRow},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,6 +192,96 @@ pub enum Command {
     Promote {
         topic: TopicName,
     },
+
+    // For the metadata group of a cluster with shards.
+    Govern(Decree),
+    /// As `PutTopic`, with a say in where a new one goes.
+    PlaceTopic {
+        topic: TopicName,
+        change: TopicChange,
+        siting: Siting,
+    },
+    /// Comes before a group's first use of a topic in its shards.
+    Enrol {
+        of: Consumption,
+        /// Not so for a mirror, which the group goes on following.
+        is_use: bool,
+    },
+    /// Has the shards keep, for so long, what they have delivered to each other.
+    HoldCrossings {
+        for_ms: u64,
+    },
+
+    // For a shard.
+    /// Brings its copies up to the metadata, as that was when its last id was `as_of`.
+    Adopt {
+        as_of: u64,
+        updates: Vec<Update>,
+    },
+    /// Changes nothing, and is refused if the change would be.
+    CheckTopic {
+        topic: TopicName,
+        change: TopicChange,
+    },
+    /// As `Copies`, for copies that another shard has stored.
+    NoteCopies {
+        topic: TopicName,
+        copies: Vec<(Failure, Placement)>,
+    },
+    /// Its messages are in the entry around it, which names the topic that they were first sent to.
+    Arrive(Arrival),
+    Delivered {
+        to: Destination,
+        through: u64,
+        /// A backup is being taken.
+        keep: bool,
+    },
+}
+
+/// Where a new topic should go.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Siting {
+    /// Taken only if there are no others.
+    pub avoided: Vec<ShardId>,
+    /// A group's own topic may stay without a shard until it is used.
+    pub may_wait: bool,
+}
+
+/// What the metadata says of a topic or a group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Update {
+    /// With the groups that knew its name, if it is new to the shard.
+    Topic(TopicName, TopicRow, Vec<GroupName>),
+    NoTopic(TopicName),
+    Group(GroupUpdate),
+    NoGroup(GroupName),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupUpdate {
+    pub group: GroupName,
+    /// The copy's edition, from which the members differ.
+    pub from: Edition,
+    pub to: Edition,
+    pub settings: GroupSettings,
+    pub joined: Vec<Member>,
+    pub left: Vec<MemberId>,
+    /// It no longer follows a mirror's source.
+    pub has_arrived: bool,
+}
+
+/// The oldest of a shard's crossings for one destination, with their tickets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    pub from: ShardId,
+    pub to: Destination,
+    pub crossings: Vec<(u64, Crossing)>,
+}
+
+impl Arrival {
+    pub fn messages(&self) -> usize {
+        self.crossings.iter().filter_map(|(_, it)| it.locator()).count()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,6 +297,8 @@ pub enum Mirroring {
     FollowGroup(GroupCopy),
     FollowUsers(Vec<(AccessKey, UserRow)>),
     Report(Report),
+    /// A shard has promoted one of the source's topics.
+    Promoted,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -279,6 +375,17 @@ pub struct Failure {
     pub topic: TopicName,
     pub locator: Locator,
     pub attempts: u32,
+}
+
+impl Failure {
+    /// Pairs the failures of a send with the copies that it has stored.
+    pub fn with_copies(
+        failures: Vec<Option<Self>>,
+        placed: &[(Placement, bool)],
+    ) -> Vec<(Self, Placement)> {
+        let stored = failures.into_iter().zip(placed).filter(|(_, (_, is_repeat))| !is_repeat);
+        stored.filter_map(|(failure, (copy, _))| Some((failure?, *copy))).collect()
+    }
 }
 
 /// Has a group give up one message.
@@ -461,8 +568,8 @@ pub enum UserChange {
     },
 }
 
-/// What apply tells the proposer. Each node hears from its own apply, so replies are never encoded.
-#[derive(Debug, PartialEq)]
+/// What apply tells the proposer. It is no part of the format.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     /// A duty has more to do.
@@ -487,7 +594,7 @@ pub enum Reply {
     Missing(Vec<(TopicName, Vec<LeaseCopy>)>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Granted {
     pub message: Leasable,
     pub receipt: Receipt,

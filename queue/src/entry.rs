@@ -15,7 +15,8 @@ use holdfast_model::{Locator, Message, TopicName};
 use holdfast_storage::{Error, Payload, Result};
 
 use crate::{
-    command::{Command, Mirroring},
+    command::{Arrival, Command, Mirroring},
+    crossing::Destination,
     rules::FORMAT,
 };
 
@@ -106,6 +107,7 @@ impl Entry {
             end += match command.bare() {
                 Command::Send(send) => send.parcels.len(),
                 Command::Mirror(_, Mirroring::Copy(copies)) => copies.parcels.len(),
+                Command::Arrive(arrival) => arrival.messages(),
                 Command::DetachLetters(letters) => {
                     letters.runs.iter().map(|run| run.end.since(run.start)).sum()
                 }
@@ -120,6 +122,9 @@ impl Entry {
         Ok(self.command_of(slot)?.and_then(|command| match command.bare() {
             Command::DetachLetters(letters) => Some(letters.group.dead_letter_topic()),
             Command::Mirror(_, Mirroring::Copy(copies)) => Some(copies.topic.clone()),
+            Command::Arrive(Arrival { to: Destination::Queue(topic, _), .. }) => {
+                Some(topic.clone())
+            }
             _ => self.topic.clone(),
         }))
     }

@@ -17,7 +17,9 @@
 
 mod apply;
 mod audit;
+pub mod catalog;
 pub mod command;
+pub mod crossing;
 pub mod entry;
 mod format1;
 pub mod letters;

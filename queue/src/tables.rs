@@ -4,10 +4,11 @@
 
 use std::{ops::Range, time::Duration};
 
+use holdfast_meta::{NodeRow, Plan, ShardRow};
 use holdfast_model::{
     AccessKey, FilterText, Grant, GroupName, GroupSettings, Layout, LedgerId, Locator, Member,
-    MemberId, Offset, Pendings, Permission, QueueId, Quota, Retention, Secret, SubscriptionId,
-    TopicChange, TopicId, TopicName, UserId,
+    MemberId, Offset, Pendings, Permission, QueueId, Quota, Retention, Secret, ShardId,
+    SubscriptionId, TopicChange, TopicId, TopicName, UserId,
     limits::{self, millis},
     text_hash,
 };
@@ -15,7 +16,9 @@ use holdfast_storage::{Expiring, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AuditEvent,
+    Actor, AuditEvent, Change,
+    catalog::{Edition, Part, Roster},
+    crossing::{Destination, PassageRow},
     mirroring::{HeldRow, LaneRow, MirrorRow, MirroredGroupRow, SourceRow},
     run_clock::RunClock,
     source::Client,
@@ -103,6 +106,24 @@ tables! {
     52 MirroredGroups: GroupName => MirroredGroupRow;
     53 Sources: String => SourceRow;
 
+    // The metadata group's.
+    54 Plans: () => Plan;
+    55 Shards: ShardId => ShardRow;
+    56 Nodes: u32 => NodeRow;
+    /// The topics that shards store.
+    57 Catalog: TopicName => Listing;
+    /// In a shard, which edition of the group it has.
+    58 Rosters: GroupName => Roster;
+
+    /// What is on its way to another shard, by ticket. One with a message has a pin.
+    59 Departures: (Destination, u64) => Crossing;
+    /// Absent while a destination has no departure.
+    60 Passages: Destination => PassageRow;
+    /// The last ticket that was taken from each shard.
+    61 Arrivals: (Destination, ShardId) => u64;
+    /// In the metadata group: how many topics a shard has a part of, if any.
+    62 TopicCounts: ShardId => u64;
+
     /// The runs that an entry's messages went to.
     64 Homes: (TopicId, u64, QueueId, Offset) => Expiring<()>, expiring: true;
     /// Messages by the hashes of their id and content. The latter is mixed with a period of time, or is the
@@ -127,12 +148,15 @@ tables! {
     74 Steps: (TopicId, (SubscriptionId, QueueId), (u8, Offset), (u8, u64)) => Expiring<StepRow>, expiring: true;
     /// The last message of an order key that its source had in another queue than its hash picks here.
     75 KeyQueues: (TopicId, u64) => Expiring<(QueueId, Offset)>, expiring: true;
+    /// The locator that a dead letter from another shard failed with.
+    76 FailedAs: (TopicId, Offset) => Expiring<Locator>, expiring: true;
 }
 
 /// The scope of the expiring rows that belong to no topic. No topic has this id.
 pub const NO_TOPIC: TopicId = TopicId(0);
 /// The kind of the row in [`Charges`] that tells who founded a group.
 pub const GROUP_CHARGE: u8 = 1;
+const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);
 /// How long those rows count.
 pub const MEMORY_MS: u64 = millis(Duration::from_hours(1));
 
@@ -159,6 +183,12 @@ pub struct TotalsRow {
     pub following_groups: u64,
     /// The time of the last entry before the first of format 2.
     pub upgraded_ms: u64,
+    /// It follows the metadata group, which has the last word on its topics and groups.
+    pub is_shard: bool,
+    /// The metadata's age when it last removed one of those. Older metadata may bring none back.
+    pub removed_as_of: u64,
+    /// In the metadata group: until when a backup needs the shards to keep what they have delivered.
+    pub crossings_held_until_ms: u64,
 }
 
 impl TotalsRow {
@@ -170,7 +200,7 @@ impl TotalsRow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicRow {
     pub id: TopicId,
-    pub shard: u8,
+    pub shard: ShardId,
     pub queues: u32,
     /// Order keys hash over the queues that the topic began with, so adding queues moves no key.
     pub keyed_queues: u32,
@@ -198,9 +228,51 @@ pub struct TopicRow {
     pub has_foreign_ids: bool,
     /// One bit for each length of period that its earlier windows had, and when the last of those windows closes.
     pub former_periods: (u64, u64),
+    /// Of its listing. Zero in a topic that the metadata group stores itself.
+    pub edition: Edition,
+    pub part: Part,
 }
 
 impl TopicRow {
+    /// With the default settings.
+    pub fn new(id: TopicId, queues: u32) -> Self {
+        Self {
+            id,
+            shard: ShardId(0),
+            queues,
+            keyed_queues: queues,
+            retention_ms: limits::DEFAULT_RETENTION_MS,
+            retention_bytes: 0,
+            dedup_window_ms: millis(DEFAULT_DEDUP_WINDOW),
+            dedup_classic: false,
+            default_age_by_choice: false,
+            read_queues: 0,
+            write_queues: 0,
+            permission: Permission::default(),
+            priorities: false,
+            purged_by: 0,
+            is_mirrored: false,
+            copied_ms: 0,
+            has_foreign_ids: false,
+            former_periods: (0, 0),
+            edition: Edition::default(),
+            part: Part::default(),
+        }
+    }
+
+    /// The queue of the order key with this hash.
+    pub fn queue_of_key(&self, hash: u64) -> QueueId {
+        QueueId(u32::try_from(hash % u64::from(self.key_queues())).expect("below a u32"))
+    }
+
+    /// Whether becoming `new` could hide messages from groups, and whether it moves order keys.
+    pub fn narrows_to(&self, new: &Self) -> (bool, bool) {
+        (
+            new.layout().read_queues < self.layout().read_queues,
+            new.key_queues() != self.key_queues(),
+        )
+    }
+
     pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> + Clone + use<> {
         (0..self.queues).map(QueueId)
     }
@@ -251,6 +323,48 @@ impl TopicRow {
             dedup_window_ms: change.dedup_window_ms.unwrap_or(self.dedup_window_ms),
             dedup_classic: change.dedup_classic.unwrap_or(self.dedup_classic),
             ..self
+        }
+    }
+}
+
+/// A topic as the metadata group knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// Its settings and edition.
+    pub topic: TopicRow,
+    /// They take its queues in turn. Empty while a group's own topic waits to learn where the group consumes.
+    pub(crate) shards: Vec<ShardId>,
+    /// It has outlived its group.
+    pub is_orphaned: bool,
+}
+
+impl Listing {
+    pub fn shards(&self) -> &[ShardId] {
+        &self.shards
+    }
+
+    pub fn shard_of(&self, queue: QueueId) -> Option<ShardId> {
+        queue.shard_among(&self.shards)
+    }
+}
+
+/// Something that is on its way to another shard.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Crossing {
+    /// For a dead-letter topic.
+    Letter { message: Leasable, origin: OriginRow, owner: UserId },
+    /// A dead letter, for a group's leases. `message` has its place in the topic that it failed in.
+    Replay { group: GroupName, message: Leasable, failed: Locator },
+    /// For the audit trail.
+    Event(Actor, Change),
+}
+
+impl Crossing {
+    /// Where its message is, if it has one.
+    pub fn locator(&self) -> Option<Locator> {
+        match self {
+            Self::Letter { message, .. } | Self::Replay { message, .. } => Some(message.locator),
+            Self::Event(..) => None,
         }
     }
 }

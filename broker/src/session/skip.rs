@@ -50,7 +50,10 @@ impl Session {
         if !dry_run {
             let returns_as_copy = match found {
                 Whereabouts::Copy(..) => true,
-                Whereabouts::Next => self.shard.view().pulls_classically(&group, &topic, id),
+                Whereabouts::Next => {
+                    let view = self.shard.view();
+                    view.pulls_classically(&view, &group, &topic, id)
+                }
                 Whereabouts::Leased(_) | Whereabouts::Blocked(_) => false,
             };
             let of = Consumption { group, topic };

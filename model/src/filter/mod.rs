@@ -13,6 +13,8 @@ mod value;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use self::expression::Expression;
 use crate::{Code, Message, Result, error::quoted, limits};
 
@@ -107,6 +109,24 @@ impl fmt::Display for Filter {
             }
             Some(Rule::Sql(sql)) => f.write_str(&sql.text),
         }
+    }
+}
+
+impl Serialize for Filter {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        // Tags without the spaces of `Display`, which could take the text past its limit.
+        let text = match self.0.as_deref() {
+            Some(Rule::Tags(tags)) => Vec::from_iter(tags.iter().map(String::as_str)).join("||"),
+            _ => self.to_string(),
+        };
+        (self.is_sql(), text).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Filter {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (is_sql, text): (bool, String) = Deserialize::deserialize(from)?;
+        if is_sql { Self::sql(&text) } else { Self::tags(&text) }.map_err(de::Error::custom)
     }
 }
 

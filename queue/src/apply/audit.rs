@@ -12,7 +12,8 @@ use super::{Applied, Apply};
 use crate::{
     Actor, AuditEvent, Change,
     command::{Command, Mirroring, Purge, Reply, Skip, UserChange},
-    tables::{Audit, AuditByUser, Groups, Topics, Users},
+    crossing::Destination,
+    tables::{Audit, AuditByUser, Crossing, Groups, Topics, Users},
 };
 
 /// What a command may change.
@@ -32,9 +33,9 @@ impl Subject {
     fn of(command: &Command, entry_topic: Option<&TopicName>) -> Option<Self> {
         Some(match command.bare() {
             Command::Send(_) => Self::Topic(entry_topic?.clone()),
-            Command::PutTopic { topic, .. } | Command::DeleteTopic { topic } => {
-                Self::Topic(topic.clone())
-            }
+            Command::PutTopic { topic, .. }
+            | Command::PlaceTopic { topic, .. }
+            | Command::DeleteTopic { topic } => Self::Topic(topic.clone()),
             Command::PutGroup { group, .. } | Command::DeleteGroup { group } => {
                 Self::Group(group.clone())
             }
@@ -170,8 +171,7 @@ impl Apply<'_, '_> {
 
     fn values(&self, subject: &Subject) -> Result<Value> {
         Ok(json!(match subject {
-            Subject::Topic(name) => self.txn.get::<Topics>(name)?.map(|topic| {
-                json!({
+            Subject::Topic(name) => self.settings_of(name)?.map(|topic| { json!({
                     "queues": topic.queues,
                     "retention_ms": topic.retention_ms,
                     "retention_default": topic.has_default_retention(),
@@ -200,7 +200,10 @@ impl Apply<'_, '_> {
         }))
     }
 
-    fn record(&mut self, actor: Actor, change: Change) -> Result<()> {
+    pub(super) fn record(&mut self, actor: Actor, change: Change) -> Result<()> {
+        if self.totals.is_shard {
+            return self.depart(Destination::AuditTrail, &Crossing::Event(actor, change));
+        }
         let (user, number) = (id_of(&actor), self.totals.last_event + 1);
         (self.totals.last_event, self.totals.events) = (number, self.totals.events + 1);
         self.usage(user)?.events += 1;

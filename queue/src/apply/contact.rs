@@ -38,7 +38,7 @@ impl Apply<'_, '_> {
         if self.txn.get::<Audiences>(&(of.topic.clone(), of.group.clone()))?.is_some() {
             return Ok(());
         }
-        let queues = self.txn.get::<Topics>(&of.topic)?.map_or(0, |topic| topic.queues);
+        let queues = self.settings_of(&of.topic)?.map_or(0, |topic| topic.queues);
         let rows = CONTACT_ROWS + u64::from(queues);
         self.charge(Item::Contact(&of.group, &of.topic), Footprint { rows, ..Footprint::default() })
     }

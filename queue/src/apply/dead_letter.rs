@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId, TopicName};
+use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId, TopicName, UserId};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::{Applied, Apply, lease::Ledger, reply, steps::Cause};
 use crate::{
     command::{Consumption, DetachLetters, Reply, Requeue},
+    crossing::Destination,
     letters::Waiting,
     read::home_of,
     tables::{
-        Action, Detached, Homes, Leasable, LeaseRow, Letters, OriginRow, Origins, Pending, Replays,
-        Run, Runs, Topics,
+        Action, Crossing, Detached, FailedAs, Homes, Leasable, LeaseRow, Letters, NO_TOPIC,
+        OriginRow, Origins, Pending, Replays, Run, Runs, TopicRow, Topics,
     },
     trace::Trail,
     unacked::Unacked,
@@ -45,26 +46,49 @@ impl Apply<'_, '_> {
             self.note_death(trail, message.offset, attempts, cause);
         }
         let name = group.dead_letter_topic();
-        let known = self.txn.get::<Topics>(&name)?;
-        if known.is_some_and(|topic| topic.is_mirrored) {
-            self.stop_following(group)?;
-        } else if known.is_none() {
-            self.charge_for_letters(group)?;
-        }
-        let topic = known.map_or_else(|| self.create_topic(&name, 1), Ok)?.id;
-        if self.waiting_letter(topic, message.locator)?.is_none() {
-            let pending = Pending { topic, queue: QUEUE, bytes: message.bytes };
-            let owner = self.owner_of_letters(group)?;
-            self.store_bytes(owner, message.bytes)?;
-            let offset = self.append(message.locator, pending, owner, 0)?;
-            if self.rules.tracks_letters {
-                self.note_letter(topic, message.locator, offset);
-                let origin = self.origin((message.queue, message.offset), attempts, cause);
-                self.txn.put::<Origins>(&(topic, offset), &origin);
+        let origin = self.origin((message.queue, message.offset), attempts, cause).value;
+        let owner = self.owner_of_letters(group)?;
+        let topic = match self.txn.get::<Topics>(&name)? {
+            Some(topic) => topic,
+            None if self.is_foreign(&name)? => {
+                let letter = Crossing::Letter { message, origin, owner };
+                return Ok(self.depart(Destination::Queue(name, QUEUE), &letter)?);
             }
-            self.dead_letters += 1;
+            None => {
+                self.charge_for_letters(group)?;
+                self.create_topic(&name, TopicRow::new(NO_TOPIC, 1))?
+            }
+        };
+        self.store_letter((group, topic), message, message.locator, origin, owner).map(drop)
+    }
+
+    /// Returns its offset, unless the message that `failed` has a letter already.
+    pub(super) fn store_letter(
+        &mut self,
+        (group, topic): (&GroupName, TopicRow),
+        Leasable { locator, bytes, .. }: Leasable,
+        failed: Locator,
+        origin: OriginRow,
+        owner: UserId,
+    ) -> Applied<Option<Offset>> {
+        if topic.is_mirrored {
+            self.stop_following(group)?;
         }
-        Ok(())
+        if self.waiting_letter(topic.id, failed)?.is_some() {
+            return Ok(None);
+        }
+        self.store_bytes(owner, bytes)?;
+        let offset =
+            self.append(locator, Pending { topic: topic.id, queue: QUEUE, bytes }, owner, 0)?;
+        if self.rules.tracks_letters {
+            self.note_letter(topic.id, failed, offset);
+            self.txn.put::<Origins>(
+                &(topic.id, offset),
+                &Expiring { written_ms: self.now_ms, value: origin },
+            );
+        }
+        self.dead_letters += 1;
+        Ok(Some(offset))
     }
 
     pub(super) fn note_letter(&mut self, topic: TopicId, failed: Locator, offset: Offset) {
@@ -130,8 +154,21 @@ impl Apply<'_, '_> {
         letter: Leasable,
         origin: Requeue,
     ) -> Applied<()> {
-        let topic = match self.txn.get::<Topics>(&origin.topic)? {
+        let message =
+            Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
+        let topic = match self
+            .txn
+            .get::<Topics>(&origin.topic)?
+            .filter(|it| it.part.has(origin.queue))
+        {
             Some(topic) => topic,
+            // The proposer has seen that the topic exists.
+            None if self.has_neighbours()? => {
+                let failed = self.txn.get::<FailedAs>(&(letters, letter.offset))?;
+                let failed = failed.map_or(letter.locator, |row| row.value);
+                let replay = Crossing::Replay { group: group.clone(), message, failed };
+                return Ok(self.depart(Destination::Queue(origin.topic, origin.queue), &replay)?);
+            }
             None if !self.rules.tracks_letters => return Ok(()),
             None => {
                 let fault = format!(
@@ -142,10 +179,7 @@ impl Apply<'_, '_> {
                 return Err(Code::TopicNotFound.because(fault).into());
             }
         };
-        let mut ledger = self.ledger_of(&Consumption::new(group, &origin.topic), topic.id)?;
-        self.check_room_for_lease(&ledger)?;
-        let message =
-            Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
+
         let is_original = match self.messages(topic.id, origin.queue, origin.offset, 1)?.pop() {
             // A letter that has been detached has a locator of its own.
             Some(queued) => {
@@ -155,9 +189,29 @@ impl Apply<'_, '_> {
             None => false,
         };
         let is_stray = !is_original && self.rules.tracks_letters;
-        self.take(&mut ledger, Unacked { message, is_stray }, 0, self.now_ms)?;
-        if !is_stray {
-            self.note_one(ledger.trail(origin.queue), origin.offset, Action::Replayed, 0);
+        self.lease_letter(
+            &Consumption::new(group, &origin.topic),
+            topic.id,
+            Unacked { message, is_stray },
+        )
+    }
+
+    pub(super) fn lease_letter(
+        &mut self,
+        of: &Consumption,
+        topic: TopicId,
+        letter: Unacked,
+    ) -> Applied<()> {
+        let mut ledger = self.ledger_of(of, topic)?;
+        self.check_room_for_lease(&ledger)?;
+        self.take(&mut ledger, letter, 0, self.now_ms)?;
+        if !letter.is_stray {
+            self.note_one(
+                ledger.trail(letter.message.queue),
+                letter.message.offset,
+                Action::Replayed,
+                0,
+            );
         }
         self.save_ledger(&ledger);
         Ok(())

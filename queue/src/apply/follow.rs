@@ -52,6 +52,7 @@ impl Apply<'_, '_> {
                 &MirroredGroupRow { arrived_ms: Some(self.now_ms), ..row },
             );
             self.totals.following_groups -= 1;
+            self.revise_group(group, &[])?;
         }
         self.open_own_topics(group)
     }
@@ -75,7 +76,10 @@ impl Apply<'_, '_> {
         let known = self.txn.get::<MirroredGroups>(&group)?;
         let is_taken = match &known {
             Some(known) => known.source != source,
-            None => !self.txn.scan_prefix::<Contacts>(&group, 1)?.is_empty(),
+            // For a shard, the metadata group has seen to that, and has the settings.
+            None => {
+                !self.totals.is_shard && !self.txn.scan_prefix::<Contacts>(&group, 1)?.is_empty()
+            }
         };
         if is_taken {
             let fault =
@@ -91,13 +95,12 @@ impl Apply<'_, '_> {
             self.totals.following_groups += 1;
         }
         let has_topics = !self.txn.scan_prefix::<Subscriptions>(&group, 1)?.is_empty();
-        if known.is_none()
-            || self.may_follow(&group)? && (has_topics || !self.is_promoted(source)?)
-        {
-            self.txn.put::<Groups>(
-                &group,
-                &GroupSettings { leased_topics, ..change.applied_to(settings) },
-            );
+        let follows = known.is_none()
+            || self.may_follow(&group)? && (has_topics || !self.is_promoted(source)?);
+        let wanted = GroupSettings { leased_topics, ..change.applied_to(settings.clone()) };
+        if follows && !self.totals.is_shard && wanted != settings {
+            self.txn.put::<Groups>(&group, &wanted);
+            self.revise_group(&group, &[])?;
         }
         let (has_arrived, mut missing) =
             (known.is_some_and(|it| it.arrived_ms.is_some()), Vec::new());

@@ -53,6 +53,7 @@ impl Apply<'_, '_> {
             return Err(Code::Conflict.because(fault).into());
         }
         self.txn.put::<Groups>(name, &settings);
+        self.revise_group(name, &[])?;
         Ok(Reply::Group(settings))
     }
 
@@ -67,6 +68,7 @@ impl Apply<'_, '_> {
         }
         self.forget_contacts(name)?;
         self.forget_source_of(name)?;
+        self.forget_roster(name)?;
         self.txn.delete::<Groups>(name);
         self.refund(Item::Group(name))?;
         self.totals.groups -= 1;

@@ -43,6 +43,7 @@ impl Apply<'_, '_> {
         }
         self.charge_up_to(Item::Member(group, &member.id), rows_of(member))?;
         self.txn.put::<Members>(&key, member);
+        self.revise_group(group, &[])?;
         let topics: BTreeSet<_> = before.iter().chain([member]).flat_map(assigned_topics).collect();
         topics.into_iter().try_for_each(|topic| self.rebalance(group, topic))?;
         Ok(Reply::Done)
@@ -53,6 +54,7 @@ impl Apply<'_, '_> {
         for key in members {
             let Some(member) = self.txn.get::<Members>(&key)? else { continue };
             self.txn.delete::<Members>(&key);
+            self.revise_group(&key.0, &[])?;
             self.refund(Item::Member(&key.0, &key.1))?;
             member.subscriptions.keys().try_for_each(|topic| self.note_consumer(&key.0, topic))?;
             // Classic consumers trust a lock for its whole term, so theirs are left to run out.

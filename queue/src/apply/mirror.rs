@@ -42,6 +42,7 @@ impl Apply<'_, '_> {
             Mirroring::FollowGroup(group) => self.follow_group(source, group),
             Mirroring::FollowUsers(users) => self.follow_users(source, users),
             Mirroring::Report(report) => self.take_report(source, report),
+            Mirroring::Promoted => Ok(self.note_promotion(source.into()).map(|()| Reply::Done)?),
         }
     }
 
@@ -118,7 +119,9 @@ impl Apply<'_, '_> {
                 || self.txn.get::<PendingCounts>(&topic.id)?.is_some();
             let may_add = *is_import || name.owner().is_some();
             let queues = start.lanes.iter().filter(|lane| lane.group.is_none()).count();
-            if topic.is_mirrored {
+            if topic.part.others > 0 {
+                return taken(name, "it is spread over several shards");
+            } else if topic.is_mirrored {
                 return taken(name, "it is being mirrored or imported from another source");
             } else if is_used && !may_add {
                 return taken(name, "it has had messages");
@@ -191,8 +194,7 @@ impl Apply<'_, '_> {
         let mirrors = self.txn.scan_prefix::<Mirrors>(&topic.id, usize::MAX)?;
         for (key, mirror) in mirrors.into_iter().filter(|(_, it)| it.promoted_ms.is_none()) {
             if !mirror.is_import && name.owner().is_none() {
-                let source = self.txn.get::<Sources>(&key.1)?.unwrap_or_default();
-                self.txn.put::<Sources>(&key.1, &SourceRow { is_promoted: true, ..source });
+                self.note_promotion(key.1.clone())?;
             }
             self.txn.put::<Mirrors>(&key, &MirrorRow { promoted_ms: Some(self.now_ms), ..mirror });
             if mirror.held > 0 {
@@ -218,6 +220,12 @@ impl Apply<'_, '_> {
             }
         }
         Ok(has_none)
+    }
+
+    fn note_promotion(&mut self, source: String) -> Result<()> {
+        let row = self.txn.get::<Sources>(&source)?.unwrap_or_default();
+        self.txn.put::<Sources>(&source, &SourceRow { is_promoted: true, ..row });
+        Ok(())
     }
 
     pub(super) fn is_promoted(&self, source: &str) -> Result<bool> {

@@ -5,12 +5,16 @@
 //! a refusal changes nothing, except that it may have created its group, or the group's subscription.
 //! A storage error stops the node.
 
+mod adopt;
 mod audit;
+mod catalog;
 mod contact;
 mod convoy;
 mod copy;
+mod crossing;
 mod dead_letter;
 mod follow;
+mod govern;
 mod grave;
 mod group;
 mod held;
@@ -40,19 +44,19 @@ mod user;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use holdfast_model::{Code, Error, Locator, TopicName, UserId};
+use holdfast_model::{Code, Error, Locator, ShardId, TopicName, UserId};
 use holdfast_storage::{Read, Txn};
 
 pub use self::history::begin_history;
 use self::{queue::Appends, steps::Notes};
 use crate::{
-    command::{Command, Payer, Reply, Trim, TrimTopics},
+    command::{Command, Failure, Payer, Reply, Siting, Trim, TrimTopics},
     entry::Entry,
     format1,
     rules::{FORMAT, Rules},
     run_clock::RunClock,
     sightings::Sightings,
-    tables::{Clock, Totals, TotalsRow, UsageRow},
+    tables::{Clock, NO_TOPIC, Totals, TotalsRow, UsageRow},
 };
 
 /// Applies a log's entries, one after the other. Start a new one after a snapshot has replaced the state.
@@ -221,7 +225,26 @@ impl Apply<'_, '_> {
             Command::Send(send) => {
                 self.send(index, entry_topic.expect("an entry with sends has a topic"), &send)
             }
-            Command::PutTopic { topic, change } => self.put_topic(&topic, change),
+            Command::PutTopic { topic, change } => {
+                self.place_topic(&topic, change, &Siting::default())
+            }
+            Command::PlaceTopic { topic, change, siting } => {
+                self.place_topic(&topic, change, &siting)
+            }
+            Command::CheckTopic { topic, change } => self.check_topic(&topic, change),
+            Command::Govern(decree) => self.govern(decree),
+            Command::Enrol { of, is_use } => self.enrol(&of, is_use),
+            Command::Adopt { as_of, updates } => self.adopt(as_of, updates),
+            Command::Arrive(arrival) => self.arrive(arrival),
+            Command::Delivered { to, through, keep } => self.note_delivered(to, through, keep),
+            Command::HoldCrossings { for_ms } => {
+                self.totals.crossings_held_until_ms = self.now_ms + for_ms;
+                Ok(Reply::Done)
+            }
+            Command::NoteCopies { topic, copies } => {
+                self.note_copies(&topic, NO_TOPIC, copies)?;
+                Ok(Reply::Done)
+            }
             Command::DeleteTopic { topic } => self.delete_topic(&topic),
             Command::Recall { topic, handle, id } => self.recall(&topic, handle, id),
             Command::EndTransaction { locator, commit } => self.end_transaction(locator, commit),
@@ -280,7 +303,9 @@ impl Apply<'_, '_> {
             Command::Copies(failures, send) => {
                 let reply = self.dispatch(index, entry_topic, *send)?;
                 if let (Some(topic), Reply::Placed(placed)) = (entry_topic, &reply) {
-                    self.note_copies(topic, failures, placed)?;
+                    let (own, copies) =
+                        (self.topic(topic)?.id, Failure::with_copies(failures, placed));
+                    self.note_copies(topic, own, copies)?;
                 }
                 Ok(reply)
             }
@@ -309,8 +334,10 @@ impl Apply<'_, '_> {
         }
     }
 
+    /// Those of different shards differ too.
     fn next_id(&mut self) -> u64 {
-        self.totals.last_id += 1;
+        let first = ShardId::of_index(self.index).first_index();
+        self.totals.last_id = self.totals.last_id.max(first) + 1;
         self.totals.last_id
     }
 

@@ -16,7 +16,7 @@ impl Apply<'_, '_> {
         new: TopicRow,
     ) -> Applied<()> {
         let (was_read, is_read) = (old.layout().read_queues, new.layout().read_queues);
-        let (hides, moves_keys) = (is_read < was_read, old.key_queues() != new.key_queues());
+        let (hides, moves_keys) = old.narrows_to(&new);
         if !hides && !moves_keys {
             return Ok(());
         }

@@ -56,12 +56,14 @@ fn queue_of(route: Route, topic: TopicRow, turn: &mut u32) -> QueueId {
     let writable = topic.layout().write_queues;
     QueueId(match route {
         Route::Queue(queue) => queue.0,
-        Route::KeyHash(hash) => {
-            u32::try_from(hash % u64::from(topic.key_queues())).expect("below a u32")
-        }
+        Route::KeyHash(hash) => topic.queue_of_key(hash).0,
         Route::Priority(priority) => priority.min(writable - 1),
         Route::NextInTurn if topic.priorities => 0,
-        Route::NextInTurn => std::mem::replace(turn, (*turn + 1) % writable) % writable,
+        Route::NextInTurn => {
+            let queue;
+            (queue, *turn) = topic.part.in_turn(*turn, writable);
+            queue.0
+        }
     })
 }
 

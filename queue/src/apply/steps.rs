@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use holdfast_model::{Locator, Offset, QueueId, SubscriptionId, TopicName};
+use holdfast_model::{Locator, Offset, QueueId, SubscriptionId, TopicId, TopicName};
 use holdfast_storage::{Expiring, Read, Result, Table};
 
 use super::{Apply, lease::Ledger};
@@ -11,8 +11,8 @@ use crate::{
     read::home_of,
     source::Source,
     tables::{
-        Action, LeaseRow, OriginRow, Origins, Placed, Placement, Retries, RetryRow, StepRow, Steps,
-        Subscriptions, Timers, Topics,
+        Action, LeaseRow, NO_TOPIC, OriginRow, Origins, Placed, Placement, Retries, RetryRow,
+        StepRow, Steps, Subscriptions, Timers, Topics,
     },
     trace::Trail,
 };
@@ -101,27 +101,25 @@ impl Apply<'_, '_> {
         }
     }
 
-    /// Notes each copy that a classic consumer has handed back with the message that it stands for.
+    /// Notes each copy that a classic consumer has handed back with the message that it stands for. `own` is the
+    /// id of the topic that has the copies, or [`NO_TOPIC`] if another shard has that.
     pub(super) fn note_copies(
         &mut self,
         name: &TopicName,
-        failures: Vec<Option<Failure>>,
-        placed: &[(Placement, bool)],
+        own: TopicId,
+        copies: Vec<(Failure, Placement)>,
     ) -> Result<()> {
-        let Some((group, own)) = name.owner().zip(self.txn.get::<Topics>(name)?) else {
-            return Ok(());
-        };
-        for (failure, (copy, is_repeat)) in failures.into_iter().zip(placed) {
-            let Some(Failure { topic, locator, attempts }) = failure.filter(|_| !is_repeat) else {
-                continue;
-            };
+        let Some(group) = name.owner() else { return Ok(()) };
+        for (Failure { topic, locator, attempts }, copy) in copies {
             let Some(topic) = self.txn.get::<Topics>(&topic)? else { continue };
             let Some((queue, offset, stored_ms)) = home_of(self.txn, topic.id, locator)? else {
                 continue;
             };
-            if let (true, Placed::Queued(letter)) = (name.holds_dead_letters(), copy.state) {
+            if let (true, Placed::Queued(letter)) =
+                (name.holds_dead_letters() && own != NO_TOPIC, copy.state)
+            {
                 let origin = self.origin((queue, offset), attempts, Cause::Failed);
-                self.txn.put::<Origins>(&(own.id, letter), &origin);
+                self.txn.put::<Origins>(&(own, letter), &origin);
             }
             let Some(of) = self.txn.get::<Subscriptions>(&(group.clone(), topic.id))? else {
                 continue;
@@ -131,7 +129,7 @@ impl Apply<'_, '_> {
                 self.note_death(trail, offset, attempts, Cause::Failed);
                 continue;
             }
-            self.note_one(trail, offset, Action::Copied(own.id, *copy), attempts);
+            self.note_one(trail, offset, Action::Copied(own, copy), attempts);
             if let Placed::DueAt(due_ms) = copy.state {
                 let retry = RetryRow { topic: topic.id, queue, offset, attempts, due_ms };
                 self.list_retry((of.id, stored_ms, copy.locator), &retry)?;

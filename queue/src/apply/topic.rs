@@ -1,33 +1,40 @@
 //! Creating, changing and deleting topics.
 
-use std::time::Duration;
-
 use holdfast_model::{
-    Code, Existence, GroupName, Locator, Offset, Permission, QueueId, TopicChange, TopicId,
-    TopicName,
-    limits::{self, millis},
+    Code, Existence, GroupName, Locator, Offset, QueueId, TopicChange, TopicId, TopicName, limits,
 };
-use holdfast_storage::{Read, SHARD};
+use holdfast_storage::Read;
 
 use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
     command::Reply,
     missing::{check_queue, no_such_topic},
     tables::{
-        Detached, Footprint, Grave, PendingCounts, Queues, Replays, Subscriptions, TopicRow,
-        Topics, Turns,
+        Detached, Footprint, Grave, NO_TOPIC, PendingCounts, Queues, Replays, Subscriptions,
+        TopicRow, Topics, Turns,
     },
 };
 
-const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(120);
-
 /// Answers a request to create a topic that exists.
-fn same_topic(name: &TopicName, topic: TopicRow, change: TopicChange) -> Applied {
+pub(super) fn same_topic(name: &TopicName, topic: TopicRow, change: TopicChange) -> Applied {
     if topic.changed(change) != topic {
         let fault = format!("topic {name} exists with other settings, and was left as it is");
         return Err(Code::Conflict.because(fault).into());
     }
     Ok(Reply::Done)
+}
+
+pub(super) fn check_growth(name: &TopicName, old: TopicRow, new: TopicRow) -> Applied<()> {
+    if new.queues < old.queues {
+        let fault =
+            format!("topic {name} has {} queues, and cannot shrink to {}", old.queues, new.queues);
+        return Err(Code::Conflict.because(fault).into());
+    }
+    Ok(())
+}
+
+pub(super) fn queues_of_new(name: &TopicName) -> u32 {
+    if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES }
 }
 
 impl Apply<'_, '_> {
@@ -47,38 +54,32 @@ impl Apply<'_, '_> {
 
     /// Creates a topic that a caller has asked for, if there is room for it.
     pub(super) fn found_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
+        if self.is_foreign(name)? {
+            let fault = format!("topic {name} has just been created or deleted; try again");
+            return Err(Code::Unavailable.because(fault).into());
+        }
         check_room("topics", self.totals.topics, limits::NAMED_THINGS)?;
         self.charge_for_queues(name, 1, queues)?;
-        self.create_topic(name, queues)
+        self.create_topic(name, TopicRow::new(NO_TOPIC, queues))
     }
 
     /// A queue costs a row, and one more for each group that has an offset in it.
-    fn charge_for_queues(&mut self, name: &TopicName, topics: u64, queues: u32) -> Applied<()> {
+    pub(super) fn charge_for_queues(
+        &mut self,
+        name: &TopicName,
+        topics: u64,
+        queues: u32,
+    ) -> Applied<()> {
+        if queues == 0 {
+            return Ok(());
+        }
         let rows = u64::from(queues) * (1 + self.audience(name)?.len() as u64);
         self.charge(Item::Topic(name), Footprint { topics, groups: 0, rows })
     }
 
-    pub(super) fn create_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
-        let topic = TopicRow {
-            id: TopicId(self.next_id()),
-            shard: SHARD,
-            queues,
-            keyed_queues: queues,
-            retention_ms: limits::DEFAULT_RETENTION_MS,
-            retention_bytes: 0,
-            dedup_window_ms: millis(DEFAULT_DEDUP_WINDOW),
-            dedup_classic: false,
-            default_age_by_choice: false,
-            read_queues: 0,
-            write_queues: 0,
-            permission: Permission::default(),
-            priorities: false,
-            purged_by: 0,
-            is_mirrored: false,
-            copied_ms: 0,
-            has_foreign_ids: false,
-            former_periods: (0, 0),
-        };
+    /// Gives it its id.
+    pub(super) fn create_topic(&mut self, name: &TopicName, topic: TopicRow) -> Applied<TopicRow> {
+        let topic = TopicRow { id: TopicId(self.next_id()), ..topic };
         self.totals.topics += 1;
         self.txn.put::<Topics>(name, &topic);
         self.txn.put::<Turns>(&topic.id, &0);
@@ -92,25 +93,31 @@ impl Apply<'_, '_> {
             (Some(topic), _) => topic,
             (None, Existence::Present) => return Err(no_such_topic(name).into()),
             (None, _) => {
-                let default_queues =
-                    if name.owner().is_some() { 1 } else { limits::DEFAULT_QUEUES };
-                self.found_topic(name, change.least_queues().unwrap_or(default_queues))?
+                self.found_topic(name, change.least_queues().unwrap_or(queues_of_new(name)))?
             }
         };
-        let topic = self.keeping_windows(old, old.changed(change));
-        if topic.queues < old.queues {
-            let fault = format!(
-                "topic {name} has {} queues, and cannot shrink to {}",
-                old.queues, topic.queues
-            );
-            return Err(Code::Conflict.because(fault).into());
-        }
+        let new = old.changed(change);
+        self.check_topic(name, change)?;
+        self.charge_for_queues(name, 0, new.queues - old.queues)?;
+        self.change_topic(name, old, new).map(|()| Reply::Done)
+    }
+
+    pub(super) fn check_topic(&self, name: &TopicName, change: TopicChange) -> Applied {
+        let old = self.topic(name)?;
+        check_growth(name, old, old.changed(change))?;
         if !old.is_mirrored {
-            self.check_narrowing(name, old, topic)?;
+            self.check_narrowing(name, old, old.changed(change))?;
         }
-        if topic.queues > old.queues {
-            self.charge_for_queues(name, 0, topic.queues - old.queues)?;
-        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn change_topic(
+        &mut self,
+        name: &TopicName,
+        old: TopicRow,
+        new: TopicRow,
+    ) -> Applied<()> {
+        let topic = self.keeping_windows(old, new);
         self.txn.put::<Topics>(name, &topic);
         if topic.queues > old.queues {
             self.start_audience(name, topic, old.queues)?;
@@ -118,11 +125,15 @@ impl Apply<'_, '_> {
         if topic.assigned_queues() != old.assigned_queues() {
             self.groups_of(topic.id)?.iter().try_for_each(|group| self.rebalance(group, name))?;
         }
-        Ok(Reply::Done)
+        Ok(())
     }
 
     pub(super) fn delete_topic(&mut self, name: &TopicName) -> Applied {
+        if self.unlist(name)? {
+            return Ok(Reply::Done);
+        }
         let topic = self.topic(name)?;
+        self.forget_arrivals(name)?;
         self.groups_of(topic.id)?
             .iter()
             .try_for_each(|group| self.delete_subscription(group, topic.id))?;

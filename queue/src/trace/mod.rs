@@ -22,7 +22,7 @@ use crate::{
     command::Whereabouts,
     read::home_of,
     tables::{
-        Action, Blocked, LeaseRow, Leases, Offsets, Placed, Placement, Queues, Steps,
+        Action, Blocked, LeaseRow, Leases, NO_TOPIC, Offsets, Placed, Placement, Queues, Steps,
         Subscriptions, Timers, Topics,
     },
     unacked::each_row,
@@ -134,7 +134,9 @@ pub fn facts(
             (facts.whereabouts, facts.lease) = (Some(*whereabouts), *lease);
         } else if let Some(Action::Copied(retries, copy)) = facts.last_act().map(|it| &it.action) {
             let (retries, copy) = (*retries, *copy);
-            follow_copy(&store.read(), group, (retries, copy), facts)?;
+            if retries != NO_TOPIC {
+                follow_copy(&store.read(), group, (retries, copy), facts)?;
+            }
         }
     }
     Ok(all)
@@ -171,6 +173,24 @@ fn open_among(
         }
     })?;
     Ok(open)
+}
+
+impl Facts {
+    /// The classic consumer's copy that these facts end with, if another shard has it.
+    pub fn foreign_copy(&self) -> Option<Placement> {
+        match self.last_act()?.action {
+            Action::Copied(NO_TOPIC, copy) if self.whereabouts.is_none() => Some(copy),
+            _ => None,
+        }
+    }
+
+    /// Adds what the store of that shard knows.
+    pub fn completed(mut self, store: &Store, group: &GroupName) -> Result<Self> {
+        let (state, copy) = (store.read(), self.foreign_copy());
+        let retries = state.get::<Topics>(&group.retry_topic())?.map_or(NO_TOPIC, |it| it.id);
+        copy.map_or(Ok(()), |copy| follow_copy(&state, group, (retries, copy), &mut self))
+            .map(|()| self)
+    }
 }
 
 /// Adds how a classic consumer's copy has fared in its retry topic.

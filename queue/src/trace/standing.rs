@@ -2,6 +2,7 @@
 
 use holdfast_model::{FilterText, Message, Offset, QueueId};
 use holdfast_storage::Expiring;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     command::Whereabouts,
@@ -10,7 +11,7 @@ use crate::{
 };
 
 /// One thing that a group did with a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub action: Action,
     pub at_ms: u64,
@@ -26,7 +27,7 @@ impl From<Expiring<StepRow>> for Step {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     /// Oldest first.
     pub steps: Vec<Step>,
@@ -39,7 +40,7 @@ pub struct Facts {
     pub queued_copy: Option<(QueueId, Offset)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     #[default]
     Waiting,
@@ -53,7 +54,7 @@ pub enum State {
     Dead,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
     pub state: State,
     pub attempts: u32,

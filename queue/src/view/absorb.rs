@@ -9,9 +9,10 @@ use super::{Flow, View};
 use crate::{
     AuditEvent,
     tables::{
-        Assignments, Audiences, Audit, Charges, Clock, Contacts, Detached, GROUP_CHARGE, Graves,
-        Groups, Leases, Ledgers, Members, MirroredGroups, Mirrors, Offsets, PendingCounts, Queues,
-        Refusals, Replays, Runs, Sources, Subscriptions, Topics, Totals, Usages, Users,
+        Assignments, Audiences, Audit, Catalog, Charges, Clock, Contacts, Detached, GROUP_CHARGE,
+        Graves, Groups, Leases, Ledgers, Members, MirroredGroups, Mirrors, Nodes, Offsets,
+        Passages, PendingCounts, Plans, Queues, Refusals, Replays, Rosters, Runs, Shards, Sources,
+        Subscriptions, Topics, Totals, Usages, UserRow, Users,
     },
 };
 
@@ -60,6 +61,12 @@ pub struct Wakeups {
     pub groups: BTreeSet<GroupName>,
     /// Whoever fires the timers.
     pub timers: bool,
+    /// Whoever keeps the node's replicas.
+    pub placement: bool,
+    /// Whoever has the shards follow the metadata.
+    pub catalog: bool,
+    /// Whoever carries crossings, or waits for them.
+    pub crossings: bool,
     pub everyone: bool,
 }
 
@@ -73,6 +80,8 @@ pub struct News {
     pub missed: Vec<((GroupName, TopicName), u64)>,
     /// The microseconds of their send rates that users spent, and those that they still owe by log time.
     pub spent_us: Vec<(UserId, u64, u64)>,
+    /// The users whose rates have changed, so that they owe nothing.
+    pub rerated: Vec<UserId>,
     pub events: Vec<AuditEvent>,
     pub has_lost_its_users: bool,
 }
@@ -100,7 +109,15 @@ impl View {
         self.flows = stale.flows;
         let members = stale.members.keys().chain(self.members.keys());
         let groups = members.map(|(group, _)| group.clone()).collect();
-        Wakeups { groups, timers: true, everyone: true, ..Wakeups::default() }
+        Wakeups {
+            groups,
+            timers: true,
+            placement: true,
+            catalog: true,
+            crossings: true,
+            everyone: true,
+            ..Wakeups::default()
+        }
     }
 
     /// Takes in a batch that has been committed.
@@ -142,6 +159,12 @@ impl View {
                 news.spent_us.push((user, new.spent_us.saturating_sub(old.spent_us), owed_us));
             }
         }
+        for (name, user) in Source::rows::<Users>(changes)? {
+            let rates = |it: &UserRow| (it.quota.messages_per_second, it.quota.bytes_per_second);
+            if self.users.get(&name).map(rates) != user.as_ref().map(rates) {
+                news.rerated.push(UserId::of(name.as_str()));
+            }
+        }
         news.events =
             Source::rows::<Audit>(changes)?.into_iter().filter_map(|(_, event)| event).collect();
         let had_users = !self.users.is_empty();
@@ -174,6 +197,7 @@ impl View {
             _ = wake.groups.insert(group.clone())
         })?;
         self.absorb_consumption(source, &mut wake)?;
+        self.absorb_sharding(source, &mut wake)?;
         for (name, settings) in source.rows::<Groups>()? {
             let was_paused = self.groups.get(&name).is_some_and(|old| old.paused);
             wake.everyone |= was_paused && settings.is_none_or(|new| !new.paused);
@@ -199,6 +223,17 @@ impl View {
         take_in::<MirroredGroups>(source, &mut self.mirrored_groups, |_, _| {})?;
         take_in::<Sources>(source, &mut self.sources, |_, _| {})?;
         Ok(wake)
+    }
+
+    fn absorb_sharding(&mut self, source: &impl Source, wake: &mut Wakeups) -> Result<()> {
+        if let Some(((), plan)) = source.rows::<Plans>()?.pop() {
+            (self.plan, wake.placement) = (plan, true);
+        }
+        take_in::<Shards>(source, &mut self.shards, |_, _| wake.placement = true)?;
+        take_in::<Nodes>(source, &mut self.nodes, |_, _| wake.placement = true)?;
+        take_in::<Catalog>(source, &mut self.catalog, |_, _| wake.catalog = true)?;
+        take_in::<Rosters>(source, &mut self.rosters, |_, _| wake.catalog = true)?;
+        take_in::<Passages>(source, &mut self.passages, |_, _| wake.crossings = true)
     }
 
     /// Apply writes a subscription's row whenever it is sought or assigned anew, and a ledger's whenever one of

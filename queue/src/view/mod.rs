@@ -3,6 +3,7 @@
 //! It changes only by the rows that apply has committed, a batch of entries at a time.
 
 mod absorb;
+mod copies;
 mod holders;
 mod leases;
 mod reach;
@@ -12,9 +13,10 @@ mod traffic;
 
 use std::{collections::BTreeMap, ops::Range};
 
+use holdfast_meta::{NodeRow, Plan, ShardRow};
 use holdfast_model::{
     AccessKey, GroupName, GroupSettings, LedgerId, Member, MemberId, Offset, Pendings, Protocol,
-    QueueId, Result, SubscriptionId, Topic, TopicId, TopicName, UserId,
+    QueueId, Result, ShardId, SubscriptionId, Topic, TopicId, TopicName, UserId,
 };
 
 pub use self::{
@@ -26,13 +28,15 @@ pub use self::{
 };
 use self::{leases::LeaseIndex, recent_runs::RecentRuns, traffic::Flows};
 use crate::{
+    catalog::Roster,
+    crossing::{Destination, PassageRow},
     letters::Waiting,
     mirroring::{MirrorRow, MirroredGroupRow, SourceRow},
     missing::{check_queue, no_such_group, no_such_topic},
     run_clock::RunClock,
     tables::{
-        AssignmentRow, ContactRow, Grave, LedgerRow, OffsetRow, QueueRow, RefusalRow, ReplayRow,
-        SubscriptionRow, TopicRow, TotalsRow, UsageRow, UserRow,
+        AssignmentRow, ContactRow, Grave, LedgerRow, Listing, OffsetRow, QueueRow, RefusalRow,
+        ReplayRow, SubscriptionRow, TopicRow, TotalsRow, UsageRow, UserRow,
     },
 };
 
@@ -69,11 +73,32 @@ pub struct View {
     usages: BTreeMap<UserId, UsageRow>,
     /// By the group's name. Not those who administer everything.
     founders: BTreeMap<String, UserId>,
+    pub plan: Option<Plan>,
+    pub shards: BTreeMap<ShardId, ShardRow>,
+    pub nodes: BTreeMap<u32, NodeRow>,
+    pub catalog: BTreeMap<TopicName, Listing>,
+    pub rosters: BTreeMap<GroupName, Roster>,
+    pub passages: BTreeMap<Destination, PassageRow>,
 }
 
 impl View {
     pub fn topic(&self, name: &TopicName) -> Result<TopicRow> {
         self.topics.get(name).copied().ok_or_else(|| no_such_topic(name))
+    }
+
+    /// A topic's settings, wherever it is stored.
+    pub fn settings(&self, name: &TopicName) -> Result<TopicRow> {
+        self.catalog.get(name).map_or_else(|| self.topic(name), |listing| Ok(listing.topic))
+    }
+
+    /// Whether this group stores topics: it is a shard, or the metadata group that is shard 0 too.
+    pub fn stores_topics(&self) -> bool {
+        self.plan.is_none_or(|plan| plan.has_own_topics)
+    }
+
+    /// Whether new topics go to shards that are groups of their own.
+    pub fn is_sharded(&self) -> bool {
+        self.plan.is_some_and(|plan| plan.shards > u16::from(plan.has_own_topics))
     }
 
     pub fn topic_with_queue(&self, name: &TopicName, queue: QueueId) -> Result<TopicRow> {
@@ -114,6 +139,8 @@ impl View {
             stored_bytes: queues.map(|queue| queue.bytes).sum::<u64>() + pending.bytes,
             pending,
             is_mirrored: topic.is_mirrored,
+            shards: vec![topic.shard],
+            unavailable: false,
         }
     }
 
@@ -129,6 +156,10 @@ impl View {
 
     pub fn usage(&self, user: UserId) -> UsageRow {
         self.usages.get(&user).copied().unwrap_or_default()
+    }
+
+    pub fn usages(&self) -> impl Iterator<Item = (UserId, &UsageRow)> {
+        self.usages.iter().map(|(user, usage)| (*user, usage))
     }
 
     pub fn contact(&self, group: &GroupName, topic: &TopicName) -> Option<ContactRow> {
@@ -190,7 +221,6 @@ impl View {
         from_first.take_while(move |((of, _), _)| of == group).map(|(_, member)| member)
     }
 
-    /// A group's dead-letter topic, and the letters that wait there.
     /// Whether the cluster can know how far a group has come. It cannot for broadcast consumers, present or gone.
     pub fn knows_progress(&self, group: &GroupName, name: &TopicName, topic: TopicId) -> bool {
         let is_known = |it: &SubscriptionRow| {
@@ -209,16 +239,23 @@ impl View {
     }
 
     /// Whether a group's consumers of a topic are classic ones, which take no leases.
-    pub fn pulls_classically(&self, group: &GroupName, name: &TopicName, topic: TopicId) -> bool {
+    pub fn pulls_classically(
+        &self,
+        metadata: &Self,
+        group: &GroupName,
+        name: &TopicName,
+        topic: TopicId,
+    ) -> bool {
         // Only receives note filters, and only native members are assigned queues.
         let has_had_others =
             |it: &SubscriptionRow| !it.filters.is_empty() || self.assignments.contains_key(&it.id);
-        self.contact(group, &group.retry_topic()).is_some()
+        metadata.contact(group, &group.retry_topic()).is_some()
             && !self.groups.get(group).is_some_and(|it| it.leased_topics.contains(name))
             && self.members_of(group).all(|member| member.protocol == Protocol::Classic)
             && !self.subscription(group, topic).is_some_and(has_had_others)
     }
 
+    /// A group's dead-letter topic, and the letters that wait there.
     pub fn dead_letters(&self, group: &GroupName) -> Option<(TopicId, Waiting)> {
         let topic = self.topics.get(&group.dead_letter_topic())?.id;
         let (queue, taken) = (self.queue(topic, QueueId(0)), self.replays.get(&topic));

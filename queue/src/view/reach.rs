@@ -98,7 +98,9 @@ impl View {
     /// Whether the topic has outlived its group, and still has messages.
     fn is_orphan(&self, topic: &TopicName, owner: &GroupName) -> bool {
         let has_messages = |row: &crate::tables::TopicRow| self.extent(row.id).0.is_some();
-        self.contacts_of(owner).next().is_none() && self.topics.get(topic).is_some_and(has_messages)
+        let may_have_some = || self.catalog.get(topic).is_some_and(|listing| listing.is_orphaned);
+        self.contacts_of(owner).next().is_none()
+            && (self.topics.get(topic).is_some_and(has_messages) || may_have_some())
     }
 }
 

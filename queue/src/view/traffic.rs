@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use holdfast_model::{SubscriptionId, TopicId, UserId};
+use serde::{Deserialize, Serialize};
 
 /// A minute, an hour and a day.
 const SPANS_MS: [u64; 3] = [60_000, 3_600_000, 86_400_000];
@@ -23,7 +24,7 @@ pub enum Flow {
 }
 
 /// What passed in a span of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub messages: u64,
     pub bytes: u64,
