@@ -39,7 +39,7 @@ pub use budget::{
     Account, Arrival, Budget, Full, Lane, OpenTab, Room, STEP_BYTES, STEP_TIME, Tab, TooSlow,
 };
 pub use clients::{ClientId, ClientInfo, Introduction, Listed, Rates};
-pub use config::Config;
+pub use config::{Config, DEFAULT_SHARDS, MAX_REPLICAS};
 pub use credentials::Credentials;
 /// The vocabulary of a session's calls, so that a front end needs this crate alone.
 pub use holdfast_model::*;
@@ -63,5 +63,5 @@ pub use session::{
     SeekRequest, SendRequest, Session, SkipRequest, Start, TopicUsage, TransactionCheck,
     TransactionChecks, Usage, User, UserUsage, Wait, Waiter, Whole,
 };
-pub use shard::{Cluster, Node};
+pub use shard::{Cluster, Node, ShardInfo};
 pub use tenants::Connection;

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use holdfast_client::{Builder, proto::Cluster};
-use holdfast_node::{json, parse};
+use holdfast_node::{config, json, parse};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     connection::Connection,
     output::{self, row},
+    placement,
     shell::Confirmation,
 };
 
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Show the nodes and the leader
+    /// Show the nodes, the shards, and the replicas that are moving
     Status,
     /// Exit with 0 if the cluster is healthy, and else give the reasons
     Health {
@@ -34,7 +35,17 @@ enum Verb {
         #[arg(long, default_value = "0", value_name = "DURATION", value_parser = parse::duration)]
         wait: Duration,
     },
-    /// Add a running node. It gets a vote once it has caught up
+    /// Raise the number of shards, or change that of their copies
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Update {
+        /// How many shards. The number can grow, never shrink
+        #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
+        shards: Option<u32>,
+        /// The copies of each shard. `auto` is 3 below five nodes, and 5 from then on
+        #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true, value_parser = replicas)]
+        replicas: Option<u32>,
+    },
+    /// Add a running node, which then fills by itself. For a node that is draining, call that off
     Add {
         /// The node's id
         id: u32,
@@ -42,18 +53,31 @@ enum Verb {
         #[arg(value_name = "HOST:PORT", value_parser = parse::address)]
         peer_address: String,
     },
-    /// Take a node out of the cluster
+    /// Move a node's replicas to other nodes, and take it out of the cluster
     Remove {
         /// The node's id
         id: u32,
+        /// Do not wait for the replicas to move. The cluster removes the node when they have
+        #[arg(long)]
+        no_wait: bool,
         #[command(flatten)]
         confirmation: Confirmation,
     },
-    /// Hand the leadership to another node
+    /// Hand over all that a node leads. It is given no more for five minutes, or until it has restarted
     TransferLeader {
-        /// The node's id [default: the follower that is furthest ahead]
+        /// The node that gets all that it has a replica of [default: the leaderships are spread]
         id: Option<u32>,
+        /// The node that gives them up [default: the leader of the metadata group]
+        #[arg(long, value_name = "ID")]
+        from: Option<u32>,
     },
+}
+
+fn replicas(text: &str) -> Result<u32, String> {
+    match text.trim().eq_ignore_ascii_case("auto") {
+        true => Ok(0),
+        false => config::replicas(text).map(u32::from).map_err(|fault| fault + ", or auto"),
+    }
 }
 
 impl Args {
@@ -66,22 +90,53 @@ impl Args {
                 describe,
             ),
             Verb::Health { wait } => health(&connection, wait).await,
+            Verb::Update { shards, replicas } => connection.show(
+                connection.connect().await?.update_cluster(shards, replicas).await?,
+                json::Cluster::from,
+                |cluster| {
+                    output::line(format_args!("the cluster has {}", placement::plan(cluster)))
+                },
+            ),
             Verb::Add { id, peer_address } => {
-                connection.connect().await?.add_node(id, &peer_address).await?;
-                connection
-                    .done(format_args!("added node {id}, which gets a vote once it has caught up"))
+                let client = connection.connect().await?;
+                client.add_node(id, &peer_address).await?;
+                // The node is in, whether or not there is advice to give.
+                let advice = client.cluster().await.ok().and_then(|it| placement::advice(&it));
+                advice.into_iter().for_each(output::note);
+                connection.done(format_args!("added node {id}, which now fills by itself"))
             }
-            Verb::Remove { id, confirmation } => {
+            Verb::Remove { id, no_wait, confirmation } => {
                 confirmation.ask(&format!("remove node {id} from the cluster"))?;
-                connection.connect().await?.remove_node(id).await?;
-                connection.done(format_args!("removed node {id}"))
+                remove(&connection, id, no_wait).await
             }
-            Verb::TransferLeader { id } => {
-                connection.connect().await?.transfer_leader(id).await?;
+            Verb::TransferLeader { id, from } => {
+                connection.connect().await?.transfer_leaderships(from, id).await?;
                 connection.done("handed the leadership over")
             }
         }
     }
+}
+
+async fn remove(connection: &Connection, id: u32, no_wait: bool) -> Result<()> {
+    let client = connection.connect().await?;
+    let mut draining = client.drain_node(id).await?;
+    if draining && !no_wait {
+        let mut shown = String::new();
+        let show = |cluster: &Cluster| {
+            let progress = placement::drain(cluster, id) + &labelled("problem", &cluster.problems);
+            if progress != shown {
+                output::note(&progress);
+                shown = progress;
+            }
+        };
+        client.await_removal(id, show).await?;
+        draining = false;
+    }
+    let said = match draining {
+        true => format!("node {id} is draining, and is removed once its replicas have moved"),
+        false => format!("removed node {id}"),
+    };
+    connection.show((), |()| json!({ "draining": draining }), |()| output::line(said))
 }
 
 async fn health(connection: &Connection, wait: Duration) -> Result<()> {
@@ -139,24 +194,38 @@ fn describe(cluster: &Cluster) -> String {
     let leader = cluster.leader.map_or("no leader".into(), |id| format!("node {id} leads"));
     let nodes = cluster.nodes.iter().map(|node| {
         let live = |value: u64| output::optional(node.reachable.then_some(value));
-        let state = if node.reachable { "up" } else { "unreachable" };
+        let state = match (node.reachable, node.draining) {
+            (true, false) => "up",
+            (true, true) => "draining",
+            (false, false) => "unreachable",
+            (false, true) => "unreachable,draining",
+        };
+        let leads = cluster.shards.iter().filter(|shard| shard.leader == Some(node.id));
         row![
             node.id,
             node.role,
             state,
             node.address,
             node.peer_address,
+            node.zone,
+            placement::held_by(cluster, node.id).count(),
+            leads.count(),
             live(node.lag),
             live(node.held_pulls),
             node.version
         ]
     });
-    let nodes = output::table("NODE ROLE STATE ADDRESS PEER_ADDRESS LAG HELD_PULLS VERSION", nodes);
+    let nodes = output::table(
+        "NODE ROLE STATE ADDRESS PEER_ADDRESS ZONE REPLICAS LEADS LAG HELD_PULLS VERSION",
+        nodes,
+    );
     let problems = labelled("problem", &cluster.problems) + &labelled("warning", &cluster.warnings);
     format!(
-        "{leader} in term {}, as node {} sees it\ncluster id {}\n\n{nodes}{problems}",
+        "{leader} in term {}, as node {} sees it\ncluster id {}\n{}\n\n{nodes}\n{}{problems}",
         cluster.term,
         cluster.node,
-        output::printable(&output::optional(cluster.cluster_id.as_ref()))
+        output::printable(&output::optional(cluster.cluster_id.as_ref())),
+        placement::plan(cluster),
+        placement::table(cluster)
     )
 }

@@ -69,6 +69,9 @@ struct Settings {
     /// How many queues. The number can grow, never shrink [at creation: 4]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     queues: Option<u32>,
+    /// How many shards its queues are spread over. The number cannot change [at creation: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    shards: Option<u32>,
     /// How many of the queues groups are given, from the first on. 0 is all [at creation: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     read_queues: Option<u32>,
@@ -109,6 +112,7 @@ impl From<Settings> for PutTopicRequest {
         Self {
             name: settings.topic,
             queues: settings.queues,
+            shards: settings.shards,
             read_queues: settings.read_queues,
             write_queues: settings.write_queues,
             permission: settings.permission.map(|it| it.to_string()),
@@ -181,14 +185,11 @@ async fn update(
 
 fn list(topics: &[Topic]) -> String {
     let rows = topics.iter().map(|topic| {
-        row![
-            topic.name,
-            topic.queues.len(),
-            messages(topic),
-            pending(topic),
-            ByteSize(topic.stored_bytes),
-            retention(topic)
-        ]
+        let extent = match topic.unavailable {
+            true => row!["unavailable", "", ""],
+            false => row![messages(topic), pending(topic), ByteSize(topic.stored_bytes)],
+        };
+        [row![topic.name, topic.queues.len()], extent, row![retention(topic)]].concat()
     });
     output::table("TOPIC QUEUES MESSAGES PENDING SIZE RETENTION", rows)
 }
@@ -214,9 +215,10 @@ fn describe(topic: &Topic) -> String {
         row!["dedup window", dedup],
         row!["dedup classic", topic.dedup_classic],
     ]);
-    let queues =
-        topic.queues.iter().map(|queue| row![queue.queue, queue.min_offset, queue.max_offset]);
-    format!("{settings}\n{}", output::table("QUEUE MIN_OFFSET MAX_OFFSET", queues))
+    let queues = topic.queues.iter().map(|queue| {
+        row![queue.queue, queue.min_offset, queue.max_offset, output::optional(queue.shard)]
+    });
+    format!("{settings}\n{}", output::table("QUEUE MIN_OFFSET MAX_OFFSET SHARD", queues))
 }
 
 fn messages(topic: &Topic) -> u64 {

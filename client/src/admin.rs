@@ -1,14 +1,20 @@
 //! Topics and the cluster.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use crate::{
-    Client, Result,
+    Client, Code, Error, Result,
     call::rpc,
     proto::{
         AddNodeRequest, Cluster, DeleteTopicRequest, GetClusterRequest, GetTopicRequest,
         ListTopicsRequest, PutTopicRequest, RemoveNodeRequest, Topic, TopicLoss,
-        TransferLeaderRequest,
+        TransferLeaderRequest, UpdateClusterRequest,
     },
 };
+
+const DRAIN_POLL: Duration = Duration::from_millis(250);
 
 impl Client {
     /// Creates a topic with this many queues, or grows it to that many.
@@ -56,19 +62,66 @@ impl Client {
         rpc!(self, Read, admin.get_cluster(GetClusterRequest {}))
     }
 
-    /// Adds a running node as a learner. It becomes a voter once it has caught up.
+    /// Raises the number of shards, or changes that of their copies, where 0 leaves it to the number of nodes.
+    pub async fn update_cluster(
+        &self,
+        shards: Option<u32>,
+        replicas: Option<u32>,
+    ) -> Result<Cluster> {
+        rpc!(self, Idempotent, admin.update_cluster(UpdateClusterRequest { shards, replicas }))
+    }
+
+    /// Adds a running node, which then fills by itself. For a node that is draining, calls that off.
     pub async fn add_node(&self, id: u32, peer_address: &str) -> Result<()> {
         rpc!(self, Once, admin.add_node(AddNodeRequest { id, peer_address: peer_address.into() }))
             .map(drop)
     }
 
-    /// Takes a node out of the cluster.
+    /// Moves a node's replicas to other nodes and takes it out of the cluster, however long that takes.
     pub async fn remove_node(&self, id: u32) -> Result<()> {
-        rpc!(self, Once, admin.remove_node(RemoveNodeRequest { id })).map(drop)
+        match self.drain_node(id).await? {
+            true => self.await_removal(id, |_| ()).await,
+            false => Ok(()),
+        }
     }
 
-    /// Hands the leadership to a node, or else to the follower that is furthest ahead.
+    /// Starts what [`Client::remove_node`] does, which the cluster then finishes by itself. Tells whether the node
+    /// is still a member.
+    pub async fn drain_node(&self, id: u32) -> Result<bool> {
+        Ok(rpc!(self, Once, admin.remove_node(RemoveNodeRequest { id }))?.draining)
+    }
+
+    /// Waits until a draining node has been removed, and shows `watch` the cluster meanwhile.
+    pub async fn await_removal(&self, id: u32, mut watch: impl FnMut(&Cluster)) -> Result<()> {
+        let mut has_drained = false;
+        loop {
+            let cluster = self.cluster().await?;
+            // A node need not get the entry that removes it, but its peers tell it.
+            let is_out = |problem: &String| problem.contains(&format!("node {id} is not a member"));
+            let node = cluster.nodes.iter().find(|node| node.id == id);
+            match node.filter(|_| !cluster.problems.iter().any(is_out)) {
+                None if !cluster.nodes.is_empty() => return Ok(()),
+                // A node that lags may not have heard of the drain yet.
+                Some(node) if has_drained && !node.draining && cluster.leader.is_some() => {
+                    return Err(Error::new(
+                        Code::Conflict,
+                        format!("the removal of node {id} was called off"),
+                    ));
+                }
+                node => has_drained |= node.is_some_and(|node| node.draining),
+            }
+            watch(&cluster);
+            sleep(DRAIN_POLL).await;
+        }
+    }
+
+    /// Hands what the metadata group's leader leads to a node, or else spreads it.
     pub async fn transfer_leader(&self, to: Option<u32>) -> Result<()> {
-        rpc!(self, Once, admin.transfer_leader(TransferLeaderRequest { to })).map(drop)
+        self.transfer_leaderships(None, to).await
+    }
+
+    /// Hands over all that a node leads. It is given no more for five minutes, or until it has restarted.
+    pub async fn transfer_leaderships(&self, from: Option<u32>, to: Option<u32>) -> Result<()> {
+        rpc!(self, Once, admin.transfer_leader(TransferLeaderRequest { from, to })).map(drop)
     }
 }

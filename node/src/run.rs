@@ -112,6 +112,10 @@ pub async fn serve(
         max_held_pulls: settings.max_held_pulls.unwrap_or(usize::MAX),
         memory: settings.memory(),
         more_memory_for_holds: settings.more_memory_for_holds(),
+        shards: settings.shards,
+        replicas: settings.replicas,
+        zone: settings.zone.clone().unwrap_or_default(),
+        replace_after: settings.replace_after,
     };
     let failure = match Broker::start(config, store).await {
         Ok(broker) => {

@@ -7,6 +7,7 @@
 mod admin;
 mod audit;
 mod clients;
+mod cluster;
 mod copying;
 mod dead_letters;
 mod find;

@@ -25,7 +25,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::cluster::{Cluster, Node};
+pub use self::cluster::{Cluster, Node, ShardInfo};
 use self::{ageing::Ageing, users::UsersElsewhere};
 use crate::{
     Account, Budget, Config, Tab,

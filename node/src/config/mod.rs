@@ -13,12 +13,12 @@ use clap::{
     ArgAction, ArgMatches, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
     error::ErrorKind, parser::ValueSource,
 };
-use holdfast_broker::Admission;
+use holdfast_broker::{Admission, DEFAULT_SHARDS};
 use holdfast_raft::PeerTls;
 use tracing::level_filters::LevelFilter;
 
 use self::values::{Addresses, Hosts};
-pub use self::values::{Peers, check_peers, node_id, peers};
+pub use self::values::{Peers, check_peers, node_id, peers, replicas};
 pub(crate) use self::values::{host_of, is_wildcard};
 use crate::parse;
 
@@ -138,6 +138,18 @@ pub struct Settings {
     /// Where to listen for peers, if not on this node's entry in --peers
     #[arg(long, help_heading = "Cluster", value_name = "HOST:PORT", value_parser = parse::address)]
     pub(crate) peer_listen: Option<String>,
+    /// The shards of a new cluster; `holdfast cluster update` raises the number later. 0 keeps all topics on every node
+    #[arg(long, help_heading = "Cluster", value_name = "N", default_value_t = DEFAULT_SHARDS, value_parser = values::shards)]
+    pub(crate) shards: u16,
+    /// The copies of each shard of a new cluster [default: 3 below five nodes, and 5 from then on]
+    #[arg(long, help_heading = "Cluster", value_name = "N", value_parser = values::replicas)]
+    pub(crate) replicas: Option<u8>,
+    /// The rack or availability zone of this node; a shard's copies are kept in different ones
+    #[arg(long, help_heading = "Cluster", value_name = "NAME", value_parser = values::zone)]
+    pub(crate) zone: Option<String>,
+    /// How long a node may be down before its replicas are made anew on other nodes
+    #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "10m", value_parser = values::replace_after)]
+    pub(crate) replace_after: Duration,
     /// The Raft heartbeat; election timeouts scale with it
     #[arg(long, help_heading = "Cluster", value_name = "DURATION", default_value = "50ms", value_parser = parse::duration)]
     pub(crate) heartbeat: Duration,
@@ -308,9 +320,12 @@ impl Settings {
         let Self { allow_anonymous, admin_secret_file, .. } = self;
         let admin_secret_file =
             admin_secret_file.as_ref().map_or("none".into(), |file| format!("{file:?}"));
+        let (shards, zone) = (self.shards, self.zone.as_deref().unwrap_or("none"));
+        let replicas = self.replicas.map_or("auto".into(), |copies| copies.to_string());
         format!(
             "The settings are valid.\n\
              id: {id}\ndata-dir: {data_dir:?}\nlisten: {listen:?}\nadvertise: {advertise:?}\npeers: {peers:?}\n\
+             shards: {shards}\nreplicas: {replicas}\nzone: {zone}\n\
              heartbeat: {heartbeat:?}\nmemory: {memory}\nlong-polling: {long_polling}\n\
              auto-create-topics: {auto_create_topics}\nrequire-tls: {require_tls}\n\
              allow-anonymous: {allow_anonymous}\nadmin-secret-file: {admin_secret_file}\n"

@@ -1,6 +1,8 @@
 //! The values that only a node's settings take.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
+
+use holdfast_broker::{MAX_REPLICAS, ShardId};
 
 use crate::parse;
 
@@ -43,6 +45,36 @@ pub fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
         return Err(format!("--peers must include this node, whose --id is {own_id}"));
     }
     Ok(())
+}
+
+pub(super) fn shards(text: &str) -> Result<u16, String> {
+    let shards = text.trim().parse().ok().filter(|shards| *shards <= ShardId::LIMIT);
+    shards.ok_or_else(|| format!("{text:?} is not a number of shards: 0 to {}", ShardId::LIMIT))
+}
+
+/// Reads the number of a shard's copies.
+pub fn replicas(text: &str) -> Result<u8, String> {
+    let copies = text.trim().parse().ok().filter(|copies| (1..=MAX_REPLICAS).contains(copies));
+    copies.ok_or_else(|| format!("{text:?} is not a number of copies: 1 to {MAX_REPLICAS}"))
+}
+
+/// An empty one names no zone, as a variable that is filled from a missing label does.
+pub(super) fn zone(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.len() <= 63 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        Ok(name.to_owned())
+    } else {
+        Err(format!("{text:?} is not a zone: up to 63 of A-Z a-z 0-9 - _ ."))
+    }
+}
+
+pub(super) fn replace_after(text: &str) -> Result<Duration, String> {
+    match parse::duration(text)? {
+        wait if wait < Duration::from_secs(1) => {
+            Err(format!("{text:?} would replace a node that is merely busy: give 1s or more"))
+        }
+        wait => Ok(wait),
+    }
 }
 
 pub(super) fn hosts(text: &str) -> Result<Hosts, String> {

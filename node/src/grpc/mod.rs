@@ -174,6 +174,7 @@ service! {
         disconnect_client(DisconnectClientRequest) -> DisconnectClientResponse;
         get_rights(GetRightsRequest) -> Rights;
         get_cluster(GetClusterRequest) -> Cluster;
+        update_cluster(UpdateClusterRequest) -> Cluster;
         add_node(AddNodeRequest) -> AddNodeResponse;
         remove_node(RemoveNodeRequest) -> RemoveNodeResponse;
         transfer_leader(TransferLeaderRequest) -> TransferLeaderResponse;

@@ -17,6 +17,8 @@ use crate::{json, native::Native};
 pub(super) struct TopicSettings {
     /// Can grow, never shrink.
     queues: Option<u32>,
+    /// How many shards a new topic is spread over. It cannot change afterwards.
+    shards: Option<u32>,
     /// How many of the queues groups are given. 0: all.
     read_queues: Option<u32>,
     /// How many of the queues messages are spread over. 0: all.
@@ -46,6 +48,7 @@ impl TopicSettings {
         proto::PutTopicRequest {
             name,
             queues: self.queues,
+            shards: self.shards,
             read_queues: self.read_queues,
             write_queues: self.write_queues,
             permission: self.permission,
@@ -123,6 +126,22 @@ pub(super) async fn cluster(api: Native) -> Reply<json::Cluster> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub(super) struct ClusterSettings {
+    /// Can grow, never shrink.
+    shards: Option<u32>,
+    /// The copies of each shard. 0: three below five nodes, and five from then on.
+    replicas: Option<u32>,
+}
+
+pub(super) async fn update_cluster(
+    api: Native,
+    Body(ClusterSettings { shards, replicas }): Body<ClusterSettings>,
+) -> Reply<json::Cluster> {
+    reply(api.update_cluster(proto::UpdateClusterRequest { shards, replicas }).await?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct NewNode {
     peer_address: String,
 }
@@ -135,17 +154,28 @@ pub(super) async fn add_node(
     done(api.add_node(proto::AddNodeRequest { id, peer_address }).await?)
 }
 
-pub(super) async fn remove_node(api: Native, Path(id): Path<u32>) -> Reply {
-    done(api.remove_node(proto::RemoveNodeRequest { id }).await?)
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Removal {
+    /// It is still a member, until its replicas have moved.
+    draining: bool,
+}
+
+pub(super) async fn remove_node(api: Native, Path(id): Path<u32>) -> Reply<Removal> {
+    reply(Removal { draining: api.remove_node(proto::RemoveNodeRequest { id }).await?.draining })
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Transfer {
-    /// Absent: the follower that is furthest ahead.
+    /// Absent: the leader of the metadata group.
+    from: Option<u32>,
+    /// It gets all that it has a replica of. Absent: the leaderships are spread.
     to: Option<u32>,
 }
 
-pub(super) async fn transfer_leader(api: Native, Body(Transfer { to }): Body<Transfer>) -> Reply {
-    done(api.transfer_leader(proto::TransferLeaderRequest { to }).await?)
+pub(super) async fn transfer_leader(
+    api: Native,
+    Body(Transfer { from, to }): Body<Transfer>,
+) -> Reply {
+    done(api.transfer_leader(proto::TransferLeaderRequest { from, to }).await?)
 }

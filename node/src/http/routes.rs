@@ -48,13 +48,17 @@ fn cluster() -> Vec<Operation> {
     vec![
         on(Method::GET, "/v1/cluster", admin::cluster)
             .named("getCluster", "The cluster as this node sees it, also without a leader"),
+        on(Method::PATCH, "/v1/cluster", admin::update_cluster)
+            .named("updateCluster", "Raise the number of shards, or change that of their copies")
+            .example(json!({"shards": 16, "replicas": 3})),
         on(Method::PUT, "/v1/cluster/nodes/{node}", admin::add_node)
             .named("addNode", "Add a running node, or give a member a new address")
             .example(json!({"peer_address": "127.0.0.1:9907"})),
         on(Method::DELETE, "/v1/cluster/nodes/{node}", admin::remove_node)
-            .named("removeNode", "Remove a node"),
+            .named("removeNode", "Move a node's replicas to other nodes, and then remove it")
+            .noting("That goes on after the reply, if it takes long. Adding the node again calls it off."),
         on(Method::POST, "/v1/cluster/transfer-leader", admin::transfer_leader)
-            .named("transferLeader", "Hand the leadership over"),
+            .named("transferLeader", "Hand over all that a node leads"),
     ]
 }
 

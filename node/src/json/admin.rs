@@ -28,6 +28,10 @@ pub struct Topic {
     pending: Pending,
     /// It takes only the messages of its source, until it is promoted.
     mirrored: bool,
+    /// How many shards it is spread over.
+    shards: u32,
+    /// In a list of topics: one of its shards did not answer, so its queues show as empty.
+    unavailable: bool,
 }
 
 impl From<proto::Topic> for Topic {
@@ -48,6 +52,8 @@ impl From<proto::Topic> for Topic {
             stored_bytes,
             pending,
             mirrored,
+            shards,
+            unavailable,
         } = value;
         let proto::topic::Pending { delayed, half, bytes } = pending.unwrap_or_default();
         Self {
@@ -66,6 +72,8 @@ impl From<proto::Topic> for Topic {
             stored_bytes,
             pending: Pending { delayed, half, bytes },
             mirrored,
+            shards,
+            unavailable,
         }
     }
 }
@@ -83,12 +91,14 @@ pub struct Queue {
     min_offset: u64,
     /// The next offset to be written.
     max_offset: u64,
+    /// Null for a group's own topic that has not been used yet.
+    shard: Option<u32>,
 }
 
 impl From<proto::topic::Queue> for Queue {
     fn from(value: proto::topic::Queue) -> Self {
-        let proto::topic::Queue { queue, min_offset, max_offset } = value;
-        Self { queue, min_offset, max_offset }
+        let proto::topic::Queue { queue, min_offset, max_offset, shard } = value;
+        Self { queue, min_offset, max_offset, shard }
     }
 }
 
@@ -97,10 +107,16 @@ pub struct Cluster {
     /// 16 hex digits. Null until the node has joined.
     cluster_id: Option<String>,
     node: u32,
+    /// Of the metadata group.
     leader: Option<u32>,
     term: u64,
     held_pulls: u64,
     nodes: Vec<Node>,
+    shards: Vec<Shard>,
+    /// The copies of each shard that were asked for. Null: three below five nodes, and five from then on.
+    replicas: Option<u32>,
+    /// The copies that each shard is to have on the present nodes.
+    copies: u32,
     /// Empty when the cluster is healthy.
     problems: Vec<String>,
     warnings: Vec<String>,
@@ -117,8 +133,49 @@ impl From<proto::Cluster> for Cluster {
             problems,
             warnings,
             cluster_id,
+            shards,
+            replicas,
+            copies,
         } = value;
-        Self { cluster_id, node, leader, term, held_pulls, nodes: each(nodes), problems, warnings }
+        let (nodes, shards) = (each(nodes), each(shards));
+        Self {
+            cluster_id,
+            node,
+            leader,
+            term,
+            held_pulls,
+            nodes,
+            shards,
+            replicas,
+            copies,
+            problems,
+            warnings,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Shard {
+    id: u32,
+    /// Null while it has no majority.
+    leader: Option<u32>,
+    /// The nodes that have a copy, the leaving ones included.
+    replicas: Vec<u32>,
+    /// The nodes that are being given one.
+    joining: Vec<u32>,
+    /// The nodes that give theirs up, once the joining ones are filled.
+    leaving: Vec<u32>,
+    /// The size of one copy.
+    stored_bytes: u64,
+    /// How many topics have queues on it.
+    topics: u32,
+}
+
+impl From<proto::cluster::Shard> for Shard {
+    fn from(value: proto::cluster::Shard) -> Self {
+        let proto::cluster::Shard { id, leader, replicas, joining, leaving, stored_bytes, topics } =
+            value;
+        Self { id, leader, replicas, joining, leaving, stored_bytes, topics }
     }
 }
 
@@ -133,6 +190,10 @@ pub struct Node {
     lag: u64,
     held_pulls: u64,
     version: String,
+    /// Empty if it has named none.
+    zone: String,
+    /// It is removed once its replicas have moved.
+    draining: bool,
 }
 
 impl From<proto::cluster::Node> for Node {
@@ -146,7 +207,20 @@ impl From<proto::cluster::Node> for Node {
             lag,
             held_pulls,
             version,
+            zone,
+            draining,
         } = value;
-        Self { id, role, address, peer_address, reachable, lag, held_pulls, version }
+        Self {
+            id,
+            role,
+            address,
+            peer_address,
+            reachable,
+            lag,
+            held_pulls,
+            version,
+            zone,
+            draining,
+        }
     }
 }

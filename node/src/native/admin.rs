@@ -2,7 +2,8 @@
 
 use futures::{Stream, stream};
 use holdfast_broker::{
-    Code, Loss, Pendings, Result, Retention, Role, Topic, TopicChange, TopicName,
+    Code, Loss, Pendings, QueueId, Result, Retention, Role, ShardInfo, Topic, TopicChange,
+    TopicName,
 };
 use holdfast_proto::v1 as proto;
 use tokio_util::sync::CancellationToken;
@@ -68,6 +69,8 @@ impl Native {
             lag: node.lag,
             held_pulls: node.held_pulls as u64,
             version: node.version,
+            zone: node.zone,
+            draining: node.is_draining,
         });
         Ok(proto::Cluster {
             node: cluster.node,
@@ -78,7 +81,18 @@ impl Native {
             problems: cluster.problems,
             cluster_id: self.cluster_id(),
             warnings: cluster.warnings,
+            shards: cluster.shards.into_iter().map(shard).collect(),
+            replicas: cluster.replicas.map(u32::from),
+            copies: count(cluster.copies),
         })
+    }
+
+    pub(crate) async fn update_cluster(
+        &self,
+        request: proto::UpdateClusterRequest,
+    ) -> Result<proto::Cluster> {
+        self.session.update_cluster(request.shards, request.replicas).await?;
+        self.get_cluster(proto::GetClusterRequest {}).await
     }
 
     pub(crate) async fn add_node(
@@ -96,15 +110,14 @@ impl Native {
         &self,
         request: proto::RemoveNodeRequest,
     ) -> Result<proto::RemoveNodeResponse> {
-        self.session.remove_node(request.id).await?;
-        Ok(proto::RemoveNodeResponse {})
+        Ok(proto::RemoveNodeResponse { draining: self.session.remove_node(request.id).await? })
     }
 
     pub(crate) async fn transfer_leader(
         &self,
         request: proto::TransferLeaderRequest,
     ) -> Result<proto::TransferLeaderResponse> {
-        self.session.transfer_leader(request.to).await?;
+        self.session.transfer_leader(request.from, request.to).await?;
         Ok(proto::TransferLeaderResponse {})
     }
 
@@ -153,6 +166,7 @@ pub(super) fn topic_change(request: proto::PutTopicRequest) -> Result<(TopicName
         dedup_window_ms: request.dedup_window_ms,
         dedup_classic: request.dedup_classic,
         existence: convert::existence(request.must_exist, request.create_only)?,
+        shards: request.shards,
     };
     Ok((TopicName::new(&request.name)?, change))
 }
@@ -161,17 +175,30 @@ fn loss(Loss { messages, unacked, and_more }: Loss) -> proto::TopicLoss {
     proto::TopicLoss { messages, unacked, and_more }
 }
 
+fn count(number: usize) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+fn shard(shard: ShardInfo) -> proto::cluster::Shard {
+    let ShardInfo { id, leader, replicas, joining, leaving, stored_bytes, topics } = shard;
+    let (id, topics) = (id.0.into(), count(topics));
+    proto::cluster::Shard { id, leader, replicas, joining, leaving, stored_bytes, topics }
+}
+
 fn topic(topic: Topic) -> proto::Topic {
-    let queues = (0..).zip(topic.queues).map(|(queue, offsets)| proto::topic::Queue {
+    let queues = (0..).zip(&topic.queues).map(|(queue, offsets)| proto::topic::Queue {
         queue,
         min_offset: offsets.start.0,
         max_offset: offsets.end.0,
+        shard: topic.shard_of(QueueId(queue)).map(|shard| shard.0.into()),
     });
     let Pendings { delayed, half, bytes } = topic.pending;
     proto::Topic {
         name: topic.name.to_string(),
         id: topic.id.0,
         mirrored: topic.is_mirrored,
+        shards: count(topic.shards.len().max(1)),
+        unavailable: topic.unavailable,
         queues: queues.collect(),
         read_queues: topic.layout.read_queues,
         write_queues: topic.layout.write_queues,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use holdfast_meta::Decree;
 use holdfast_model::{
     AccessKey, GroupName, Move, Offset, Purged, Sought, TopicName, UserId, abridged, limits,
 };
@@ -13,7 +14,7 @@ use crate::{
     Actor, AuditEvent, Change,
     command::{Command, Mirroring, Purge, Reply, Skip, UserChange},
     crossing::Destination,
-    tables::{Audit, AuditByUser, Crossing, Groups, Topics, Users},
+    tables::{Audit, AuditByUser, Crossing, Groups, Plans, Topics, Users},
 };
 
 /// What a command may change.
@@ -25,6 +26,7 @@ enum Subject {
     Letters(GroupName, &'static str, Value),
     Purge(TopicName, Option<u64>),
     User(AccessKey, &'static str),
+    Plan,
     /// One that the command describes in full.
     Outside(Change),
 }
@@ -63,6 +65,7 @@ impl Subject {
             Command::Promote { topic } => {
                 Self::Outside(Change::new("topic.promote", topic, &Value::Null, &Value::Null))
             }
+            Command::Govern(Decree::Amend { .. }) => Self::Plan,
             Command::Note(change) => Self::Outside(change.clone()),
             _ => return None,
         })
@@ -111,6 +114,7 @@ impl Subject {
                 Some(Change::new(action, group, old, &new))
             }
             (Self::User(user, action), _) => Some(Change::new(action, user, old, new)),
+            (Self::Plan, _) => Some(Change::new("cluster.update", "", old, new)),
             (Self::Offsets(..) | Self::Purge(..), _) => None,
         }
     }
@@ -195,6 +199,10 @@ impl Apply<'_, '_> {
                 });
                 let until_ms = user.previous.map(|(_, until_ms)| until_ms);
                 json!({"grants": grants.collect::<Value>(), "quota": user.quota, "old_secret_until_ms": until_ms})
+            }),
+            Subject::Plan => Some(match self.txn.get::<Plans>(&())? {
+                Some(plan) => json!({"shards": plan.shards, "replicas": plan.replicas}),
+                None => json!({"shards": 1, "replicas": null}),
             }),
             Subject::Offsets(..) | Subject::Purge(..) | Subject::Outside(_) => None,
         }))

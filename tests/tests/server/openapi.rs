@@ -178,6 +178,7 @@ async fn every_operation_answers_as_described() -> Result<()> {
     tour.messages().await?;
     tour.groups().await?;
     tour.users().await?;
+    assert_eq!(tour.example("updateCluster").await?["replicas"], 3);
     tour.call("transferLeader", json!({"to": 1})).await?;
     tour.call(
         "addNode",

@@ -76,7 +76,7 @@ const GRPC: Table = &[
     ),
     (
         "user cluster",
-        "AddNode RemoveNode TransferLeader Backup ListUsers CreateUser GrantRight RevokeRight RotateSecret \
+        "UpdateCluster AddNode RemoveNode TransferLeader Backup ListUsers CreateUser GrantRight RevokeRight RotateSecret \
          SetQuota DeleteUser ListAuditEvents DisconnectClient ListGroupCopies ReadUsers StartMirror DropHeld \
          FollowGroup FollowUsers ReportMirror",
     ),
