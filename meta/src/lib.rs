@@ -6,6 +6,7 @@
 //! Left out: clocks, threads and storage. The metadata group stores these rows, and its leader acts on the decisions.
 
 mod founding;
+mod health;
 mod leaders;
 mod load;
 mod moves;
@@ -16,9 +17,10 @@ mod shares;
 mod voters;
 
 pub use founding::found;
+pub use health::{listed, problems, warnings};
 pub use leaders::{Transfer, evacuate, transfers};
 pub use load::{Load, avoided};
 pub use moves::moves;
 pub use picture::{Liveness, Node, Picture, Shard, Willingness};
-pub use rows::{Decree, NodeRow, Plan, Seat, ShardRow, Standing};
+pub use rows::{Decree, NodeChange, NodeRow, Plan, Rest, Seat, ShardRow, Standing};
 pub use voters::{ROOT_VOTERS, root_voters};

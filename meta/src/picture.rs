@@ -1,10 +1,14 @@
 //! What decisions are made from.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use holdfast_model::ShardId;
+use serde::{Deserialize, Serialize};
 
 use crate::rows::{Plan, Seat, ShardRow};
+
+/// How long a restart may take.
+const RESTART: Duration = Duration::from_secs(30);
 
 /// The cluster at one moment.
 #[derive(Clone, Debug)]
@@ -34,6 +38,8 @@ pub struct Node {
     pub is_full: bool,
     /// It votes in the metadata group.
     pub votes: bool,
+    /// The shards that it has yet to catch up on.
+    pub behind: Vec<ShardId>,
 }
 
 /// Whether a node answers, or for how long it has not.
@@ -51,7 +57,7 @@ pub enum Liveness {
 }
 
 /// A node's attitude to leading shards.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Willingness {
     /// It takes its share.
     #[default]
@@ -71,6 +77,17 @@ pub struct Shard {
     pub leader: Option<u32>,
     /// The size of one copy.
     pub bytes: u64,
+}
+
+impl Liveness {
+    /// Of a node that does not answer.
+    pub fn after(silence: Duration, replace_after: Duration) -> Self {
+        match silence {
+            _ if silence >= replace_after => Self::Lost,
+            _ if silence >= RESTART => Self::Down,
+            _ => Self::Silent,
+        }
+    }
 }
 
 impl Node {

@@ -56,8 +56,32 @@ pub struct NodeRow {
     pub zone: String,
     /// It is to be removed, once its replicas have moved.
     pub is_draining: bool,
-    /// It is given no leadership before this log time.
-    pub rests_until_ms: u64,
+    /// It has been told to lead nothing.
+    pub rest: Option<Rest>,
+}
+
+/// A time without leaderships, which an operator has given a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rest {
+    /// The log time at which it began. Apply sets it.
+    pub since_ms: u64,
+    /// The node's run. A restart ends the rest.
+    pub run: u64,
+    /// The node that is to get what it leads.
+    pub heir: Option<u32>,
+}
+
+/// A change to one part of a [`NodeRow`], so that the operator's and the governor's never undo each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeChange {
+    /// Sets the zone.
+    Zone(String),
+    /// Starts a drain, or calls it off.
+    Draining(bool),
+    /// Starts a rest, or ends it.
+    Rest(Option<Rest>),
+    /// Deletes the row.
+    Forget,
 }
 
 /// A change to these rows.
@@ -79,6 +103,6 @@ pub enum Decree {
     },
     /// Replaces a shard's row, if the stored one still has its version. That is 0 for a new shard.
     Seat(ShardId, ShardRow),
-    /// Replaces or deletes a node's row.
-    Node(u32, Option<NodeRow>),
+    /// Changes a node's row.
+    Node(u32, NodeChange),
 }

@@ -2,7 +2,7 @@
 
 use holdfast_model::ShardId;
 
-use crate::rows::{Plan, Seat, ShardRow, Standing};
+use crate::rows::{NodeChange, NodeRow, Plan, Rest, Seat, ShardRow, Standing};
 
 impl Plan {
     /// The shards that have a row, or are to get one.
@@ -16,7 +16,26 @@ impl Plan {
     }
 }
 
+impl NodeRow {
+    /// The row to store after a change at this log time, if any.
+    pub fn changed(self, change: NodeChange, now_ms: u64) -> Option<Self> {
+        match change {
+            NodeChange::Zone(zone) => Some(Self { zone, ..self }),
+            NodeChange::Draining(is_draining) => Some(Self { is_draining, ..self }),
+            NodeChange::Rest(rest) => {
+                Some(Self { rest: rest.map(|rest| Rest { since_ms: now_ms, ..rest }), ..self })
+            }
+            NodeChange::Forget => None,
+        }
+    }
+}
+
 impl ShardRow {
+    /// The seat of a node's present disk.
+    pub fn seat_of(&self, node: u32, disk: u64) -> Option<&Seat> {
+        self.seats.iter().find(|seat| (seat.node, seat.disk) == (node, disk))
+    }
+
     /// The seats that are to vote once the shard has settled.
     pub fn staying(&self) -> impl Iterator<Item = &Seat> {
         self.seats.iter().filter(|seat| seat.standing != Standing::Leaving)

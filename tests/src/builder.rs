@@ -56,6 +56,11 @@ impl ClusterBuilder {
         self.each(move |_, spec| spec.env.push(variable.clone()))
     }
 
+    /// Founds the cluster with this many shards, whatever the caller's `HOLDFAST_SHARDS`.
+    pub fn shards(self, shards: u16) -> Self {
+        self.env("HOLDFAST_SHARDS", shards.to_string())
+    }
+
     /// Changes anything about each node, given its id.
     pub fn each(mut self, change: impl Fn(u32, &mut NodeSpec) + Send + Sync + 'static) -> Self {
         self.changes.push(Box::new(change));

@@ -161,6 +161,21 @@ impl Cluster {
         anyhow::bail!("no leader with a majority: [{}]", seen.collect::<Vec<_>>().join(", "))
     }
 
+    /// Waits until a node that runs knows who leads the shard of a topic's queue, and returns that leader.
+    pub async fn leader_of(&self, topic: &str, queue: usize) -> Result<&Node> {
+        eventually(&format!("queue {queue} of {topic} has a leader"), || async {
+            let asked = self.current_leader().await?;
+            let topic = asked.http().get(&format!("/v1/topics/{topic}")).await?.ok()?;
+            let (shard, status) = (&topic["queues"][queue]["shard"], asked.status().await?);
+            let mut shards = status["shards"].as_array().into_iter().flatten();
+            let leader =
+                &shards.find(|it| it["id"] == *shard).context("it has no shard")?["leader"];
+            let leader = self.nodes.iter().find(|node| *leader == node.id() && is_awake(node));
+            leader.with_context(|| format!("{status}"))
+        })
+        .await
+    }
+
     /// For a cluster with users, whose status needs credentials.
     async fn leader_by_metrics(&self) -> Result<&Node> {
         for node in self.nodes.iter().filter(|node| is_awake(node)) {

@@ -1,6 +1,7 @@
 //! One `holdfast serve` process, across its restarts.
 
 use std::{
+    env,
     ffi::OsString,
     fs,
     net::SocketAddr,
@@ -24,6 +25,9 @@ use crate::{
 
 /// A frozen node accepts connections and never answers, so questions about its state give up early.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The one setting that nodes inherit, so that every test can be run with any number of shards. A test's own wins.
+const SHARDS: &str = "HOLDFAST_SHARDS";
 
 /// How a node is run.
 #[derive(Clone, Debug)]
@@ -125,6 +129,7 @@ impl Node {
             command.args(["--peer-listen", &spec.peer.to_string()]);
         }
         remove_variables(&mut command, &["HOLDFAST_"]);
+        command.envs(env::var_os(SHARDS).map(|shards| (SHARDS, shards)));
         command.args(spec.args).envs(spec.env);
         command
     }

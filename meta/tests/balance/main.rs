@@ -4,7 +4,8 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_meta::{Liveness, Standing, Willingness, evacuate, moves};
+use holdfast_meta::{Liveness, Standing, Willingness, evacuate, moves, problems, warnings};
+use holdfast_model::ShardId;
 use rand::{RngExt, seq::IteratorRandom};
 use world::{LARGE, World};
 
@@ -153,6 +154,41 @@ fn the_largest_cluster_is_balanced_in_a_few_rounds() {
     // The founders give up their votes in the root one in each round.
     assert!((0..50).any(|_| !world.round(1.0)));
     assert_even(&world);
+}
+
+#[test]
+fn a_move_is_healthy_and_a_copy_that_lags_or_is_lost_is_not() {
+    let mut world = World::new(0, 3, 1, 12, None);
+    world.settle();
+    world.grow(1);
+    world.round(0.0);
+    world.node(4).behind = (0..12).map(ShardId).collect();
+    assert_eq!(problems(&world.picture), [""; 0]);
+
+    world.node(4).behind.clear();
+    world.settle();
+    let held = world.picture.shards.iter().find(|(_, it)| it.row.seat_of(4, 0).is_some());
+    let shard = *held.unwrap().0;
+    world.node(4).behind = vec![shard];
+    assert_eq!(problems(&world.picture), [format!("node 4 is catching up on shard {shard}")]);
+
+    let mut world = World::new(0, 3, 1, 12, None);
+    world.node(2).disk = 7;
+    let lost =
+        "a lost copy of shards 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 2 more has yet to be made anew";
+    assert_eq!(problems(&world.picture), [lost]);
+}
+
+#[test]
+fn too_few_nodes_or_zones_are_warned_of() {
+    for (nodes, zones, replicas, want) in [
+        (3, 1, 3, &[][..]),
+        (6, 3, 3, &[]),
+        (3, 2, 3, &["shard 0 would have no majority without zone 1"]),
+        (2, 1, 3, &["3 copies of each shard were asked for, and there are nodes for 2"]),
+    ] {
+        assert_eq!(warnings(&World::new(0, nodes, zones, 1, Some(replicas)).picture), want);
+    }
 }
 
 fn disturb(world: &mut World) {

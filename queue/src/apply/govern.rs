@@ -38,8 +38,13 @@ impl Apply<'_, '_> {
                 }
                 self.txn.put::<Shards>(&shard, &ShardRow { version: self.index, ..row });
             }
-            Decree::Node(node, Some(row)) => self.txn.put::<Nodes>(&node, &row),
-            Decree::Node(node, None) => self.txn.delete::<Nodes>(&node),
+            Decree::Node(node, change) => {
+                let row = self.txn.get::<Nodes>(&node)?.unwrap_or_default();
+                match row.changed(change, self.now_ms) {
+                    Some(row) => self.txn.put::<Nodes>(&node, &row),
+                    None => self.txn.delete::<Nodes>(&node),
+                }
+            }
         }
         Ok(Reply::Done)
     }
