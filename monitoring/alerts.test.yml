@@ -35,6 +35,11 @@ tests:
       - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+1x30 }
       - { series: 'holdfast_mirror_lag_seconds{job="holdfast", instance="a", source="s"}', values: 1x30 }
       - { series: 'holdfast_mirror_problems{job="holdfast", instance="a", source="s"}', values: 0x30 }
+      - { series: 'holdfast_shards_leaderless{job="holdfast", instance="a"}', values: 0x30 }
+      - { series: 'holdfast_shards_leaderless{job="holdfast", instance="b"}', values: 12x30 }
+      - { series: 'holdfast_shards_degraded{job="holdfast", instance="a"}', values: 0x15 4x15 }
+      - { series: 'holdfast_node_draining{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_node_replicas{job="holdfast", instance="a"}', values: 40-1x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
@@ -73,7 +78,11 @@ tests:
       - { series: 'holdfast_failed_logins_total{job="holdfast", instance="a"}', values: 0+60x30 }
       - { series: 'holdfast_mirror_lag_seconds{job="holdfast", instance="a", source="s"}', values: 0+60x30 }
       - { series: 'holdfast_mirror_problems{job="holdfast", instance="a", source="s"}', values: 1x30 }
+      - { series: 'holdfast_shards_leaderless{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_shards_degraded{job="holdfast", instance="a"}', values: 4x30 }
+      - { series: 'holdfast_node_draining{job="holdfast", instance="a"}', values: 1x30 }
+      - { series: 'holdfast_node_replicas{job="holdfast", instance="a"}', values: 4x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 26 }]
+        exp_samples: [{ labels: '{}', value: 29 }]

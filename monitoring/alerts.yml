@@ -14,6 +14,24 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has no leader, and serves no client."
+      - alert: HoldfastShardWithoutLeader
+        expr: min by (job) (holdfast_shards_leaderless) > 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} shards have no majority; `holdfast cluster health` names them and their topics."
+      - alert: HoldfastShardsDegraded
+        expr: min by (job) (holdfast_shards_degraded) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} shards still lack a copy; bring the node back, or add one to take its place."
+      - alert: HoldfastDrainStuck
+        expr: holdfast_node_draining == 1 and changes(holdfast_node_replicas[15m]) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No replica has left the draining {{ $labels.instance }} for 15 minutes; see `holdfast cluster status`."
       - alert: HoldfastReplicaUnreachable
         expr: holdfast_raft_replica_reachable == 0 and on (job, instance) holdfast_raft_is_leader == 1
         for: 2m

@@ -2,7 +2,9 @@
 
 use std::{cmp::Reverse, fmt, sync::atomic::AtomicU64};
 
-use holdfast_broker::{Backlog, Broker, Mirrors, Role, TopicUsage, Usage, UserUsage};
+use holdfast_broker::{
+    Backlog, Broker, Cluster, Mirrors, Role, ShardInfo, TopicUsage, Usage, UserUsage,
+};
 use holdfast_proto::v1::ERROR_CODE_KEY;
 use http::Response;
 use prometheus_client::{
@@ -169,12 +171,64 @@ pub(crate) fn encode(
         missed,
     );
 
+    register_shards(&mut present, &cluster);
     register_usage(&mut present, usage);
 
     let mut scrape = String::new();
     text::encode_registry(&mut scrape, lasting)?;
     text::encode(&mut scrape, &present)?;
     Ok(scrape)
+}
+
+/// Only a shard's leader has a series for it, or a large cluster would have one for each shard and node.
+fn register_shards(registry: &mut Registry, Cluster { node, nodes, shards, copies, .. }: &Cluster) {
+    let count = |test: &dyn Fn(&ShardInfo) -> bool| shards.iter().filter(|it| test(it)).count();
+    let answers = |id: &&u32| nodes.iter().any(|it| it.id == **id && it.reachable);
+    let leads = |shard: &ShardInfo| shard.leader == Some(*node);
+    for (name, help, value) in [
+        ("shards", "The cluster's shards", shards.len()),
+        ("shard_copies", "The copies that each shard is to have", *copies),
+        (
+            "shards_leaderless",
+            "Shards that have no leader with a majority",
+            count(&|it| it.leader.is_none()),
+        ),
+        (
+            "shards_degraded",
+            "Shards with fewer copies on nodes that answer than they are to have",
+            count(&|it| it.replicas.iter().filter(answers).count() < *copies),
+        ),
+        (
+            "shards_moving",
+            "Shards of which a replica is coming or going",
+            count(&|it| !it.joining.is_empty() || !it.leaving.is_empty()),
+        ),
+        (
+            "node_replicas",
+            "Shards of which this node has a copy",
+            count(&|it| it.replicas.contains(node)),
+        ),
+        ("node_leaderships", "Shards that this node leads", count(&leads)),
+        (
+            "node_draining",
+            "1 while this node's replicas move away for its removal",
+            nodes.iter().filter(|it| it.id == *node && it.is_draining).count(),
+        ),
+    ] {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(value.try_into().unwrap_or(i64::MAX));
+        registry.register(name, help, gauge);
+    }
+    let sizes = Family::<[(&str, String); 1], Gauge>::default();
+    for shard in shards.iter().filter(|it| leads(it)) {
+        let bytes = shard.stored_bytes.try_into().unwrap_or(i64::MAX);
+        sizes.get_or_create(&[("shard", shard.id.to_string())]).set(bytes);
+    }
+    registry.register(
+        "shard_stored_bytes",
+        "The size of one copy of a shard that this node leads",
+        sizes,
+    );
 }
 
 fn register_usage(registry: &mut Registry, Usage { topics, users }: &Usage) {

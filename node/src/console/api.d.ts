@@ -10,6 +10,17 @@ declare namespace Api {
     lag: number;
     held_pulls: number;
     version: string;
+    zone: string;
+    draining: boolean;
+  };
+  type Shard = {
+    id: number;
+    leader: number | null;
+    replicas: number[];
+    joining: number[];
+    leaving: number[];
+    stored_bytes: number;
+    topics: number;
   };
   type Cluster = {
     cluster_id: string | null;
@@ -17,12 +28,14 @@ declare namespace Api {
     leader: number | null;
     term: number;
     nodes: Node[];
+    shards: Shard[];
+    copies: number;
     problems: string[];
     warnings: string[];
   };
   type Rights = { user: string | null; produce: boolean; consume: boolean; administer: boolean };
 
-  type Queue = { queue: number; min_offset: number; max_offset: number };
+  type Queue = { queue: number; min_offset: number; max_offset: number; shard: number | null };
   type Topic = {
     name: string;
     id: number;
@@ -38,6 +51,7 @@ declare namespace Api {
     dedup_classic: boolean;
     stored_bytes: number;
     pending: { delayed: number; half: number };
+    unavailable: boolean;
   };
   type Loss = { messages: number; unacked?: number; and_more: boolean };
   type Purged = { messages: number; delayed: number; unacked: number; unfinished: Record<string, number> };

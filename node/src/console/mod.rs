@@ -27,7 +27,7 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
             "ui/table.js", "ui/widgets.js",
             "reading/lane.js", "reading/queue.js", "reading/search.js", "reading/tail.js",
             "pages/audit.js", "pages/clients.js", "pages/cluster.js", "pages/frame.js", "pages/groups.js",
-            "pages/login.js", "pages/topics.js", "pages/usage.js",
+            "pages/login.js", "pages/shards.js", "pages/topics.js", "pages/usage.js",
             "pages/message/detail.js", "pages/message/standing.js", "pages/message/trace.js",
             "pages/topic/actions.js", "pages/topic/lookup.js", "pages/topic/messages.js", "pages/topic/page.js",
             "pages/topic/pending.js", "pages/topic/queues.js", "pages/topic/results.js",

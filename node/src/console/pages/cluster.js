@@ -4,8 +4,9 @@ import { bytes, count, duration, rounded, sentence, sum } from "../core/format.j
 import { chart } from "../ui/chart.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { column, table } from "../ui/table.js";
+import { column, Sheet, table } from "../ui/table.js";
 import { badge, bold, card, code, figures, heading, muted, none, note, warning } from "../ui/widgets.js";
+import { shardsCard } from "./shards.js";
 
 /** @import { Sample } from "../core/history.js" */
 /** @import { Watch } from "../core/watch.js" */
@@ -14,11 +15,12 @@ import { badge, bold, card, code, figures, heading, muted, none, note, warning }
 
 /** @param {AbortSignal} signal @param {Watch} watch */
 export function clusterPage(signal, watch) {
-  return [heading("Cluster"), live(signal, watch.cluster, (cluster) => view(cluster, watch))];
+  const shards = new Sheet("Shard");
+  return [heading("Cluster"), live(signal, watch.cluster, (cluster) => view(cluster, watch, shards))];
 }
 
-/** @param {Api.Cluster} cluster @param {Watch} watch */
-function view(cluster, { trouble, history }) {
+/** @param {Api.Cluster} cluster @param {Watch} watch @param {Sheet} shards */
+function view(cluster, { trouble, history }, shards) {
   const { leader, nodes, problems, warnings } = cluster;
   const [status, tone] = trouble
     ? [trouble.status, "bad"]
@@ -40,6 +42,7 @@ function view(cluster, { trouble, history }) {
     ),
     card(null, nodes.length > 0 ? nodeTable(cluster, !trouble) : note("This node has not joined a cluster yet.")),
     h("div", { class: "charts" }, charts(history.samples, cluster.node)),
+    !trouble && cluster.shards.length > 0 && shardsCard(cluster, shards),
   ];
 }
 
@@ -52,16 +55,27 @@ function nodeTable(cluster, isKnown) {
     if (!isKnown) return badge("unknown");
     return node.reachable ? badge(node.role, node.role === "leader" ? "accent" : "") : badge("unreachable", "bad");
   };
+  /** @type {Column<Api.Node>} */
+  const zone = column("Zone", (node) => node.zone || null, "minor");
+  /** @param {(shard: Api.Shard) => boolean} test */
+  const shards = (test) => count(cluster.shards.filter(test).length);
   /** @type {Column<Api.Node>[]} */
   const columns = [
     column("Node", (node) => [bold(`Node ${node.id}`), node.id === cluster.node && muted(" · this one")]),
-    column("Role", role),
+    column("Role", (node) => [role(node), node.draining && [" ", badge("draining", "warn")]]),
+    ...(cluster.nodes.some((node) => node.zone) ? [zone] : []),
     column("Client address", (node) => node.address || null, "mono minor"),
     column("Peer address", (node) => node.peer_address || null, "mono minor"),
     column(
       "Version",
       ifHeard((node) => node.version),
       "minor",
+    ),
+    column("Replicas", ({ id }) => shards((shard) => shard.replicas.includes(id)), "number minor"),
+    column(
+      "Leads",
+      ifHeard(({ id }) => shards((shard) => shard.leader === id)),
+      "number minor",
     ),
     column(
       "Replica lag",
@@ -79,13 +93,13 @@ function nodeTable(cluster, isKnown) {
 
 /** @param {Sample[]} samples @param {number} node */
 function charts(samples, node) {
-  const read = `read from node ${node}`;
+  const [stored, read] = [`stored on node ${node}`, `read from node ${node}`];
   return [
-    chart("Messages a second", samples, { stored: (it) => it.stored, [read]: (it) => it.delivered }, rounded),
+    chart("Messages a second", samples, { [stored]: (it) => it.stored, [read]: (it) => it.delivered }, rounded),
     chart(
       "Bytes a second",
       samples,
-      { stored: (it) => it.storedBytes, [read]: (it) => it.deliveredBytes },
+      { [stored]: (it) => it.storedBytes, [read]: (it) => it.deliveredBytes },
       bytes,
       1024,
     ),

@@ -27,16 +27,32 @@ export function retention({ retention_ms, retention_default, retention_bytes }) 
   return [age, retention_bytes && bytes(retention_bytes)].filter(Boolean).join(" or ") || "forever";
 }
 
+/** @param {(topic: Api.Topic) => number} value @returns {(topic: Api.Topic) => number | null} */
+const ifAvailable = (value) => (topic) => (topic.unavailable ? null : value(topic));
+
 /** @type {Column<Api.Topic>[]} */
 const COLUMNS = [
   textColumn("Topic", (topic) => topic.name, {
-    cell: (topic) => [link("topics", topic.name), " ", permissionMark(topic)],
+    cell: (topic) => [
+      link("topics", topic.name),
+      " ",
+      permissionMark(topic),
+      topic.unavailable && badge("unavailable", "bad"),
+    ],
     style: "name",
   }),
   numberColumn("Queues", (topic) => topic.queues.length, { style: "minor" }),
-  numberColumn("Messages", messagesIn),
-  numberColumn("Pending", ({ pending }) => pending.delayed + pending.half, { style: "minor" }),
-  numberColumn("Size", (topic) => topic.stored_bytes, { format: bytes }),
+  numberColumn("Messages", ifAvailable(messagesIn)),
+  numberColumn(
+    "Pending",
+    ifAvailable(({ pending }) => pending.delayed + pending.half),
+    { style: "minor" },
+  ),
+  numberColumn(
+    "Size",
+    ifAvailable((topic) => topic.stored_bytes),
+    { format: bytes },
+  ),
   column("Retention", retention, "number minor"),
 ];
 
@@ -80,8 +96,13 @@ export function createTopic(suggestion = "") {
         input("queues", { value: 4, inputmode: "numeric" }),
         "Queues can be added later, but not removed.",
       ),
+      field(
+        "Shards",
+        input("shards", { value: 1, inputmode: "numeric" }),
+        "How many the queues are spread over, for good.",
+      ),
     ],
-    async act({ name, queues }) {
+    async act({ name, queues, shards }) {
       if (name === "") throw new Error("give a name");
       /** @type {{topics: Api.Topic[]}} */
       const { topics } = await get("v1/topics");
@@ -89,6 +110,7 @@ export function createTopic(suggestion = "") {
       if (topics.some((topic) => topic.name === name)) throw new Error(`topic ${name} already exists`);
       await change("PUT", path`v1/topics/${name}`, {
         queues: parseWhole(queues, "a number of queues"),
+        shards: parseWhole(shards, "a number of shards"),
         create_only: true,
       });
       location.hash = address("topics", name);

@@ -5,6 +5,7 @@ mod messages;
 mod outages;
 mod rights;
 mod search;
+mod shards;
 mod stock;
 mod tail;
 mod topics;

@@ -56,11 +56,12 @@ async fn a_freeze_leaves_a_gap_and_no_spike(console: &Console) -> Result<()> {
     );
     lead(console, 1).await?;
     console.reload().await?;
-    console.shows(&["stored0"], &[]).await?;
+    console.shows(&["stored on node 10"], &[]).await?;
     console.eval::<()>(HOLD_METRICS).await?;
     console.node().pause();
     console.eval::<()>("release()").await?;
-    let told = ["Status Unknown Leader –", "Out of date", "The node does not answer", "stored–"];
+    let told =
+        ["Status Unknown Leader –", "Out of date", "The node does not answer", "stored on node 1–"];
     console.shows_within(SOON, &told, &["Healthy", "leader"]).await?;
     console.lists(LINKS, &["node 2", "node 3"]).await?;
     let other = console.cluster.node(2).http();
@@ -68,7 +69,7 @@ async fn a_freeze_leaves_a_gap_and_no_spike(console: &Console) -> Result<()> {
         .await?;
 
     console.node().resume();
-    console.shows(&["Healthy", "stored0"], &["Out of date"]).await?;
+    console.shows(&["Healthy", "stored on node 10"], &["Out of date"]).await?;
     assert!(console.eval::<u32>(gaps).await? >= 4, "each chart has a gap");
     let line: String = console.eval(line).await?;
     assert!(line.matches('M').count() >= 2, "the line is broken: {line}");

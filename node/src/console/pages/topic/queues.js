@@ -25,6 +25,7 @@ export function queuesTab({ signal, name, subject }) {
     numberColumn("Oldest offset", (queue) => queue.min_offset),
     numberColumn("Next offset", (queue) => queue.max_offset),
     numberColumn("Messages", (queue) => queue.max_offset - queue.min_offset),
+    numberColumn("Shard", (queue) => queue.shard, { format: String, style: "minor" }),
   ];
   return [live(signal, subject, ({ topic }) => card(null, sheet.draw(columns, topic.queues, null)), { quiet: true })];
 }
