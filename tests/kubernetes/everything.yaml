@@ -3,6 +3,8 @@ image: registry.example.com/holdfast:1
 imagePullPolicy: Always
 imagePullSecrets: [registry]
 replicas: 5
+scaleDownSeconds: 7200
+zoneLabel: example.com/rack
 storage: { size: 1Ti, class: fast }
 memory: 2Gi
 resources: { limits: { cpu: 4 } }

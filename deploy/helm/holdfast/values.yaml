@@ -4,8 +4,11 @@ imagePullPolicy: IfNotPresent
 # Names of Secrets.
 imagePullSecrets: []
 
-# 1, 3, 5, 7 or 9. Change it with `helm upgrade`, never with `kubectl scale`.
+# The pods: 1, or 3 to 128. Change it with `helm upgrade`, never with `kubectl scale`.
+# `config.shards` and `config.replicas` set the shards of a new cluster, and the copies of each.
 replicas: 3
+# How long a scale-down may take to move the shards off the pods that go. Give Helm a longer --timeout.
+scaleDownSeconds: 840
 
 # Each pod's volume. Kubernetes lets neither be changed afterwards.
 storage:
@@ -34,6 +37,8 @@ spread:
   hosts: required
   # As many pods in one zone as in another, give or take one. If required, machines must have a zone label.
   zones: preferred
+# The pod's label that names its zone. A shard's copies are kept in different zones.
+zoneLabel: topology.kubernetes.io/zone
 
 # Names of your own Secrets. For each that is empty, the chart makes one at the first install, and keeps it.
 # Tools that only render the chart, such as Argo CD, cannot keep one, and need your own.

@@ -5,6 +5,9 @@
 {{- fail (printf "the release's name makes %q, which must begin with a letter, have no dot, and be at most 40 characters long" $name) }}
 {{- end }}
 
+{{- if eq (int .Values.replicas) 2 }}
+{{- fail "two pods stop when either does: give 1, or 3 or more" }}
+{{- end }}
 {{- if lt (include "holdfast.memoryMi" . | int) 256 }}
 {{- fail "memory must be at least 256Mi" }}
 {{- end }}
@@ -12,7 +15,7 @@
 {{- fail "set `memory` instead of a memory in `resources`: it sizes the node's budget too" }}
 {{- end }}
 
-{{- $instead := dict "advertise" "external.addresses" "memory" "memory" "drain" "drainSeconds" "require-tls" "tls.required"
+{{- $instead := dict "advertise" "external.addresses" "memory" "memory" "drain" "drainSeconds" "zone" "zoneLabel" "require-tls" "tls.required"
   "tls-cert" "tls.secret" "tls-key" "tls.secret" "cluster-key-file" "secrets.clusterKey" "admin-secret-file" "secrets.admin" }}
 {{- $taken := list "config" "check" "id" "peers" "join" "listen" "peer-listen" "data-dir" "allow-anonymous" "insecure-peers"
   "peer-tls-ca" "peer-tls-cert" "peer-tls-key" }}

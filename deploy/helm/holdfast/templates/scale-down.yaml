@@ -16,7 +16,7 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 0
-  activeDeadlineSeconds: 240
+  activeDeadlineSeconds: {{ int .Values.scaleDownSeconds }}
   ttlSecondsAfterFinished: 86400
   template:
     {{- include "holdfast.scriptPod" (list . "scale-down" (include "holdfast.scaleDownEnv" .)) | nindent 4 }}

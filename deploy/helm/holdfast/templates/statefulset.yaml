@@ -79,6 +79,9 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            - name: HOLDFAST_ZONE
+              valueFrom:
+                fieldRef: { fieldPath: "metadata.labels['{{ .Values.zoneLabel }}']" }
             # The rest is for `kubectl exec POD -- holdfast ...`.
             - name: HOLDFAST_SERVERS
               value: 127.0.0.1:9876
