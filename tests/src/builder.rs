@@ -3,6 +3,7 @@
 use std::{ffi::OsString, fs, net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 
 use crate::{Cluster, Node, NodeSpec, Port, binary, relay::Link};
 
@@ -13,6 +14,7 @@ type Change = Box<dyn Fn(u32, &mut NodeSpec) + Send + Sync>;
 pub struct ClusterBuilder {
     size: u32,
     first_id: u32,
+    founders: u32,
     binary: Option<PathBuf>,
     dir: Option<PathBuf>,
     relayed: bool,
@@ -21,12 +23,25 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     pub(crate) fn new(size: u32) -> Self {
-        Self { size, first_id: 1, binary: None, dir: None, relayed: false, changes: Vec::new() }
+        Self {
+            size,
+            first_id: 1,
+            founders: size,
+            binary: None,
+            dir: None,
+            relayed: false,
+            changes: Vec::new(),
+        }
     }
 
     /// Numbers the nodes from 0, as a StatefulSet does.
     pub fn counted_from_0(self) -> Self {
         Self { first_id: 0, ..self }
+    }
+
+    /// Has only the first `count` nodes start and found the cluster. [`Cluster::add`] brings the others in.
+    pub fn founders(self, count: u32) -> Self {
+        Self { founders: count, ..self }
     }
 
     /// Runs this binary rather than the one that [`binary()`] finds.
@@ -67,10 +82,13 @@ impl ClusterBuilder {
         self
     }
 
-    /// Starts every node, and waits until all are ready.
+    /// Starts every [founder](Self::founders), and waits until all are ready.
     pub async fn start(self) -> Result<Cluster> {
+        let count = self.founders as usize;
         let cluster = self.build()?;
-        cluster.start_all().await?;
+        let founders = &cluster.nodes()[..count];
+        founders.iter().try_for_each(Node::start)?;
+        try_join_all(founders.iter().map(Node::ready)).await?;
         Ok(cluster)
     }
 
@@ -115,7 +133,9 @@ impl ClusterBuilder {
             plans.push(Plan { id, spec, own_entry, inbound });
         }
 
-        let peer_lists: Vec<String> = ids.map(|id| peer_list(id, &plans)).collect();
+        let founders = &plans[..self.founders as usize];
+        let known_to = |id| if id < self.first_id + self.founders { founders } else { &plans[..] };
+        let peer_lists: Vec<String> = ids.map(|id| peer_list(id, known_to(id))).collect();
         let nodes =
             plans.into_iter().zip(peer_lists).map(|(Plan { id, spec, inbound, .. }, peers)| {
                 Node::new(id, spec, dir.join(format!("node-{id}.log")), peers, inbound)

@@ -1,6 +1,7 @@
 //! A set of nodes, and the links between them.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -8,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use rustix::process::Signal;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
@@ -93,6 +95,45 @@ impl Cluster {
     pub async fn start_all(&self) -> Result<()> {
         self.nodes.iter().filter(|node| !node.is_running()).try_for_each(Node::start)?;
         self.ready().await
+    }
+
+    /// Starts a node that is no [founder](ClusterBuilder::founders), adds it, and waits until it is ready.
+    pub async fn add(&self, node: &Node) -> Result<()> {
+        node.start()?;
+        node.logs("is not a member").await?;
+        let path = format!("/v1/cluster/nodes/{}", node.id());
+        let address = json!({"peer_address": node.spec().peer.to_string()});
+        self.leader().await?.http().put(&path, &address).await?.ok()?;
+        node.ready().await
+    }
+
+    /// Waits until every shard has a leader and none is moving, and `members` alone hold and lead them, in numbers
+    /// that differ by one at most.
+    pub async fn balanced(&self, members: &[u32]) -> Result<()> {
+        eventually(&format!("the shards are balanced over {members:?}"), || async {
+            let status = self.current_leader().await?.status().await?;
+            let shards = status["shards"].as_array().context("it lists no shards")?;
+            let (mut held, mut led) = (BTreeMap::<u64, u32>::new(), BTreeMap::<u64, u32>::new());
+            for shard in shards {
+                let replicas = shard["replicas"].as_array().context("it lists no replicas")?;
+                let is_still = shard["joining"] == json!([]) && shard["leaving"] == json!([]);
+                ensure!(is_still && status["copies"] == replicas.len(), "{shard}");
+                replicas
+                    .iter()
+                    .filter_map(Value::as_u64)
+                    .for_each(|id| *held.entry(id).or_default() += 1);
+                *led.entry(shard["leader"].as_u64().with_context(|| shard.to_string())?)
+                    .or_default() += 1;
+            }
+            for mut counts in [held.clone(), led.clone()] {
+                let own: Vec<u32> =
+                    members.iter().map(|id| counts.remove(&u64::from(*id)).unwrap_or(0)).collect();
+                let is_even = own.iter().all(|one| own.iter().all(|other| *one <= other + 1));
+                ensure!(is_even && counts.is_empty(), "they hold {held:?}, and lead {led:?}");
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Waits until every node is ready.

@@ -33,3 +33,21 @@ fn the_leader_is_stopped() -> Result<()> {
         program.passes().await
     })
 }
+
+#[test]
+fn the_cluster_grows_and_a_founder_is_drained() -> Result<()> {
+    with_clients(module_path!(), "the_cluster_grows_and_a_founder_is_drained", async {
+        let cluster =
+            Cluster::builder(5).founders(3).shards(6).args(["--replicas", "3"]).start().await?;
+        let program =
+            Program::start_on(&cluster, &cluster.servers()[..2], "java5 Failover", &[]).await?;
+        program.prints("under load").await?;
+        for node in &cluster.nodes()[3..] {
+            cluster.add(node).await?;
+        }
+        cluster.balanced(&[1, 2, 3, 4, 5]).await?;
+        cluster.node(1).http().delete("/v1/cluster/nodes/3").await?.ok()?;
+        cluster.balanced(&[1, 2, 4, 5]).await?;
+        program.passes().await
+    })
+}

@@ -38,12 +38,22 @@ pub(crate) struct Program {
 impl Program {
     /// `line` is what `tests/stock/classic/run` takes.
     pub(crate) async fn start(cluster: &Cluster, line: &str, env: &[(&str, &str)]) -> Result<Self> {
+        Self::start_on(cluster, &cluster.servers(), line, env).await
+    }
+
+    /// With only these name servers.
+    pub(crate) async fn start_on(
+        cluster: &Cluster,
+        servers: &[String],
+        line: &str,
+        env: &[(&str, &str)],
+    ) -> Result<Self> {
         let client = line.split(' ').next().context("no client is named")?;
         let home = cluster.dir().join(client);
         fs::create_dir_all(&home)?;
         let log = home.join("output");
         let (output, (stdin, input)) = (File::create(&log)?, io::pipe()?);
-        let mut command = classic::program(line, &cluster.servers(), &home);
+        let mut command = classic::program(line, servers, &home);
         command.stdin(stdin).stdout(output.try_clone()?).stderr(output).envs(env.iter().copied());
         Ok(Self { process: Process::spawn(command)?, log, input })
     }

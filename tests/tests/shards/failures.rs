@@ -1,0 +1,67 @@
+//! Nodes and disks are lost.
+
+use anyhow::{Context, Result};
+
+use super::*;
+
+#[tokio::test]
+async fn a_node_that_stays_down_is_replaced_and_fills_again_when_it_returns() -> Result<()> {
+    let cluster = cluster_of(4, 4).args(["--replace-after", "3s"]).start().await?;
+    let load = Load::start(client(&cluster.nodes()[..3])?).await?;
+    cluster.node(4).kill();
+    cluster.balanced(&[1, 2, 3]).await?;
+    assert_eq!(cluster.leader().await?.metric("holdfast_shards_degraded").await?, 0.0);
+
+    cluster.start_all().await?;
+    cluster.node(4).logs("deleted a replica").await?;
+    cluster.balanced(&[1, 2, 3, 4]).await?;
+    load.finish(cluster.nodes()).await
+}
+
+#[tokio::test]
+async fn each_disk_in_turn_is_lost_and_refilled() -> Result<()> {
+    let cluster = cluster_of(3, 3).start().await?;
+    let load = Load::start(client(cluster.nodes())?).await?;
+    for node in cluster.nodes() {
+        node.wipe()?;
+        cluster.start_all().await?;
+        healthy(node).await?;
+    }
+    load.finish(cluster.nodes()).await
+}
+
+#[tokio::test]
+async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> {
+    let cluster = cluster_of(5, 5).start().await?;
+    let all = client(cluster.nodes())?;
+    let topics = topic_on_each_shard(&all).await?;
+    let shards = healthy(cluster.node(1)).await?.shards;
+    let victims = &shards[0].replicas[..2];
+    let is_dead =
+        |shard: &proto::cluster::Shard| victims.iter().all(|id| shard.replicas.contains(id));
+    let live = shards.iter().find(|it| !is_dead(it)).context("all shards are on the same nodes")?;
+    let survivor = cluster.node(shards[0].replicas[2]);
+    all.producer(&topics[0]).send(Message::new("0")).await?;
+    victims.iter().for_each(|id| cluster.node(*id).kill());
+
+    let names = |it: &String| {
+        it.starts_with("shard 0 has no leader") && it.ends_with(&format!("topic {}", topics[0]))
+    };
+    sees(survivor, "health names the shard", |it| it.problems.iter().any(names)).await?;
+    // Not even a node that holds the dead shard is kept from starting.
+    survivor.kill();
+    survivor.start()?;
+    survivor.ready().await?;
+    let client = client([survivor])?;
+    client.producer(&topics[live.id as usize]).send(Message::new("0")).await?;
+    assert_numbers(&client, &topics[live.id as usize], 1).await?;
+    let placed = client.create_topic("new", 1).await?.queues[0].shard.context("it has no shard")?;
+    assert!(!is_dead(&shards[placed as usize]), "a new topic went to shard {placed}");
+    let listed = client.topics().await?;
+    assert!(listed.iter().any(|it| it.name == topics[0] && it.unavailable), "{listed:?}");
+    assert!(survivor.metric("holdfast_shards_leaderless").await? >= 1.0);
+
+    cluster.start_all().await?;
+    healthy(survivor).await?;
+    assert_numbers(&client, &topics[0], 1).await
+}
