@@ -1,72 +1,128 @@
-//! An open engine, and the fault that stops it.
+//! An open engine as the root or one shard sees it, and the fault that stops them all.
 
 use std::{
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
 };
 
+use holdfast_model::ShardId;
 use parking_lot::Mutex;
 
 use crate::{
-    engine::{Engine, Family, Rows, Span, Visit},
+    engine::{Engine, Family, Rows, Scope, Span, Visit},
     error::{Error, Result},
     files::{Files, Lock},
 };
 
-/// Written into a shard's folder when a running node finds damage, so that the next start knows too.
+/// Written into the store's folder when a running node finds damage, so that the next start knows too.
 pub(crate) const DAMAGE_NOTE: &str = "damaged";
+/// Where in the store's folder each shard has its own.
+pub(crate) const SHARDS_FOLDER: &str = "shards";
 
 type FaultHandler = Box<dyn FnOnce(Error) + Send>;
 
+/// Tells the root and the replicas apart, also two of one shard that follow each other, until the node stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Tenant(u64);
+
 pub(crate) struct Db {
-    pub(crate) engine: Box<dyn Engine>,
+    /// It has the rows of every scope.
+    pub(crate) engine: Arc<dyn Engine>,
     pub(crate) files: Arc<dyn Files>,
     pub(crate) shard_dir: PathBuf,
-    fault: OnceLock<Error>,
-    fault_handlers: Mutex<Vec<FaultHandler>>,
+    pub(crate) scope: Scope,
+    pub(crate) tenant: Tenant,
+    is_removed: AtomicBool,
     /// Last, so that the directory stays locked until the engine has closed.
+    common: Arc<Common>,
+}
+
+struct Common {
+    folder: PathBuf,
+    tenants: AtomicU64,
+    fault: OnceLock<Error>,
+    fault_handlers: Mutex<Vec<(Tenant, FaultHandler)>>,
     _lock: Arc<Lock>,
 }
 
 impl Db {
+    /// The root's.
     pub(crate) fn new(
         engine: Box<dyn Engine>,
         files: Arc<dyn Files>,
         shard_dir: PathBuf,
         lock: Arc<Lock>,
     ) -> Self {
-        let (fault, fault_handlers) = Default::default();
-        Self { engine, files, shard_dir, fault, fault_handlers, _lock: lock }
+        let (tenants, fault, fault_handlers, is_removed) = Default::default();
+        let folder = shard_dir.clone();
+        let common = Arc::new(Common { folder, tenants, fault, fault_handlers, _lock: lock });
+        let (scope, tenant) = (Scope::ROOT, Tenant(0));
+        Self { engine: engine.into(), files, shard_dir, scope, tenant, is_removed, common }
+    }
+
+    pub(crate) fn of_shard(&self, shard: ShardId) -> Self {
+        Self {
+            engine: Arc::clone(&self.engine),
+            files: Arc::clone(&self.files),
+            shard_dir: self.common.folder.join(SHARDS_FOLDER).join(shard.to_string()),
+            scope: Scope(Some(shard)),
+            tenant: Tenant(self.common.tenants.fetch_add(1, SeqCst) + 1),
+            is_removed: AtomicBool::new(false),
+            common: Arc::clone(&self.common),
+        }
+    }
+
+    /// From now on it fails, and faults nothing else.
+    pub(crate) fn retire(&self) {
+        self.is_removed.store(true, SeqCst);
+        let mut handlers = self.common.fault_handlers.lock();
+        let own: Vec<_> = handlers.extract_if(.., |(tenant, _)| *tenant == self.tenant).collect();
+        // What they hold may call the store as it goes.
+        drop(handlers);
+        drop(own);
+    }
+
+    pub(crate) fn present(&self) -> Result<()> {
+        if self.is_removed.load(SeqCst) { Err(Error::Removed) } else { Ok(()) }
     }
 
     /// Fails if the store has ever failed.
     pub(crate) fn healthy(&self) -> Result<()> {
-        self.fault.get().cloned().map_or(Ok(()), Err)
+        self.present()?;
+        self.common.fault.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Passes a result on, and faults the store if it is an error.
+    /// Passes a result on, and faults the store if it is an error. What was read during a removal is void.
     pub(crate) fn check<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+        self.present()?;
         result.map_err(|error| self.fail(error.into()))
     }
 
     pub(crate) fn fail(&self, error: Error) -> Error {
-        if self.fault.set(error.clone()).is_ok() {
+        if self.present().is_err() || error == Error::Removed {
+            return Error::Removed;
+        }
+        let Common { folder, fault, fault_handlers, .. } = &*self.common;
+        if fault.set(error.clone()).is_ok() {
             if let Error::Damaged(reason) = &error
-                && let Err(cause) =
-                    self.files.replace(&self.shard_dir.join(DAMAGE_NOTE), reason.as_bytes())
+                && let Err(cause) = self.files.replace(&folder.join(DAMAGE_NOTE), reason.as_bytes())
             {
                 tracing::warn!(%cause, "cannot leave a note of the damage");
             }
-            let handlers = std::mem::take(&mut *self.fault_handlers.lock());
-            handlers.into_iter().for_each(|handler| handler(error.clone()));
+            let handlers = std::mem::take(&mut *fault_handlers.lock());
+            handlers.into_iter().for_each(|(_, handler)| handler(error.clone()));
         }
         error
     }
 
     pub(crate) fn on_fault(&self, handler: FaultHandler) {
-        let mut handlers = self.fault_handlers.lock();
+        let mut handlers = self.common.fault_handlers.lock();
         match self.healthy() {
-            Ok(()) => handlers.push(handler),
+            Ok(()) => handlers.push((self.tenant, handler)),
+            Err(Error::Removed) => {}
             Err(error) => handler(error),
         }
     }
@@ -75,10 +131,10 @@ impl Db {
 /// A read that fails faults the store.
 impl Rows for Db {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.check(self.engine.get(family, key))
+        self.check(self.scope.of(&*self.engine).get(family, key))
     }
 
     fn visit(&self, family: Family, span: Span, visit: &mut Visit<'_>) -> Result<()> {
-        self.check(self.engine.visit(family, span, visit))
+        self.check(self.scope.of(&*self.engine).visit(family, span, visit))
     }
 }

@@ -53,6 +53,7 @@ impl OpenError {
             Error::Damaged(reason) => Self::Damaged { path, reason },
             Error::Bug(reason) => Self::Bug { path, reason },
             Error::Io(reason) => Self::Io { path, reason },
+            error @ Error::Removed => Self::Bug { path, reason: error.to_string() },
         }
     }
 }

@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 
 use crate::{
     bodies::{Filling, pages::Pages},
-    engine::index_of,
+    engine::{Scope, index_of},
     error::{Error, Result},
 };
 
@@ -55,10 +55,15 @@ impl From<LogEntry> for LogRow {
 
 impl LogRow {
     /// Moves a payload of `least` bytes or more to a body file.
-    pub(crate) fn slimmed(self, least: usize, filling: &mut Filling) -> io::Result<Self> {
+    pub(crate) fn slimmed(
+        self,
+        least: usize,
+        scope: Scope,
+        filling: &mut Filling,
+    ) -> io::Result<Self> {
         match &self.content {
             Content::Payload(payload) if payload.len() >= least => {
-                filling.add(self.index, payload)?;
+                filling.add(scope, self.index, payload)?;
                 Ok(Self { content: Content::Stub(Pages::of(payload)), ..self })
             }
             _ => Ok(self),

@@ -18,6 +18,9 @@ pub enum Error {
     /// The disk refused a read, write or fsync.
     #[error("disk failure: {0}")]
     Io(String),
+    /// The store is that of a replica which has been removed. This alone is no fault.
+    #[error("this node no longer holds the shard")]
+    Removed,
 }
 
 impl From<rocksdb::Error> for Error {
@@ -50,6 +53,9 @@ impl From<Error> for io::Error {
 /// A failed read. The store has faulted and the node is about to stop, so the client should move on.
 impl From<Error> for holdfast_model::Error {
     fn from(error: Error) -> Self {
+        if error == Error::Removed {
+            return holdfast_model::Code::Unavailable.because(format!("{error}; try again"));
+        }
         tracing::error!(%error, "a read failed");
         holdfast_model::Code::Unavailable
             .because("this node cannot read its disk; try another node")

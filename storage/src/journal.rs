@@ -20,7 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     db::Db,
-    engine::{self, Batch, Driver},
+    engine::{self, Batch, Driver, Scope},
     error::Result,
     files::{Files, Lock},
     format1,
@@ -35,10 +35,11 @@ use crate::{
 const CONFIRMED_NOTE: &str = "confirmed";
 
 pub(crate) struct Journal {
+    /// The root's.
     pub(crate) db: Arc<Db>,
     pub(crate) fsyncs: Latency,
     identity: Mutex<Identity>,
-    /// The end of the last write to the state. Held across each write, or RocksDB would merge two into one record.
+    /// The end of the last write to any state. Held across each write, or RocksDB would merge two into one record.
     state: Mutex<u64>,
     synced: AtomicU64,
     confirmed: Note,
@@ -48,6 +49,8 @@ pub(crate) struct Journal {
 /// The right to write next.
 pub(crate) struct Turn<'a> {
     journal: &'a Journal,
+    /// Whose rows are written.
+    writer: &'a Db,
     state: MutexGuard<'a, u64>,
 }
 
@@ -100,8 +103,12 @@ impl Journal {
         Ok(identity)
     }
 
-    pub(crate) fn turn(&self) -> Turn<'_> {
-        Turn { journal: self, state: self.state.lock() }
+    pub(crate) fn turn<'a>(&'a self, writer: &'a Db) -> Turn<'a> {
+        Turn { journal: self, writer, state: self.state.lock() }
+    }
+
+    pub(crate) fn synced(&self) -> u64 {
+        self.synced.load(Relaxed)
     }
 
     /// Makes every write so far durable.
@@ -144,10 +151,13 @@ impl Turn<'_> {
         mut fill: impl FnMut(&mut dyn Batch),
     ) -> Result<()> {
         let Journal { db, synced, .. } = self.journal;
-        db.healthy()?;
+        self.writer.healthy()?;
         drop(self.journal.writable()?);
         let stamp = Stamp { synced: synced.load(Relaxed), state: *self.state };
-        db.check(db.engine.write(stamp, bytes, &mut fill))
+        db.check(db.engine.write(stamp, bytes, &mut |batch| match self.writer.scope {
+            Scope::ROOT => fill(batch),
+            scope => fill(&mut scope.of(batch)),
+        }))
     }
 
     /// [`write`](Self::write), for rows of the state.

@@ -8,7 +8,10 @@
 //! Message bodies stay in their entries. A row that points into an entry *pins* it, and only entries with no
 //! pin are ever reclaimed. The payload of a large entry lies in a file beside RocksDB, and can be read in parts.
 //!
-//! The first I/O error or bad checksum faults the store for good: it confirms no further write.
+//! The store that a [`DataDir`] opens is the node's *root*. It holds a store for each replica of a shard, with a log
+//! and a state of its own. All share the write-ahead log, the body files, the caches and every fsync.
+//!
+//! The first I/O error or bad checksum faults all of them for good: none confirms a further write.
 //!
 //! A store takes its files, its RocksDB and its one thread from a [`Disk`]. The simulator gives it one in memory.
 //!
@@ -39,12 +42,15 @@ mod payload;
 mod pins;
 mod reader;
 mod reclaim;
+mod roster;
 mod scrub;
 mod shelf;
 mod snapshot;
+mod spool;
 mod state;
 mod store;
 mod table;
+mod tails;
 #[cfg(test)]
 mod tests;
 mod txn;

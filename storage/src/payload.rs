@@ -7,6 +7,7 @@ use quick_cache::{Weighter, sync::Cache};
 
 use crate::{
     bodies::{pages::Pages, register::Place},
+    db::Tenant,
     error::{Error, Result},
     files::File,
 };
@@ -25,14 +26,17 @@ pub(crate) struct Body {
 }
 
 pub(crate) struct OpenBody {
-    pub(crate) index: u64,
+    pub(crate) entry: EntryKey,
     pub(crate) body: Arc<Body>,
     pub(crate) file: Arc<dyn File>,
     pub(crate) excerpts: Arc<Excerpts>,
 }
 
+/// Names an entry in the caches that all logs share.
+pub(crate) type EntryKey = (Tenant, u64);
+
 /// By entry and part.
-pub(crate) type Excerpts = Cache<(u64, Range<usize>), Bytes, ByLength>;
+pub(crate) type Excerpts = Cache<(EntryKey, Range<usize>), Bytes, ByLength>;
 
 #[derive(Clone)]
 pub(crate) struct ByLength;
@@ -43,8 +47,8 @@ impl<K> Weighter<K, Bytes> for ByLength {
     }
 }
 
-impl Weighter<u64, Arc<Body>> for ByLength {
-    fn weight(&self, _: &u64, body: &Arc<Body>) -> u64 {
+impl Weighter<EntryKey, Arc<Body>> for ByLength {
+    fn weight(&self, _: &EntryKey, body: &Arc<Body>) -> u64 {
         body.pages.weight() as u64 + 128
     }
 }
@@ -102,10 +106,10 @@ impl Payload {
 
     /// [`read`](Self::read), for a small part that the next reader will want too.
     pub fn excerpt(&self, part: Range<usize>) -> Result<Bytes> {
-        let Source::File(OpenBody { index, excerpts, .. }) = &self.0 else {
+        let Source::File(OpenBody { entry, excerpts, .. }) = &self.0 else {
             return self.read(part);
         };
-        let key = (*index, part.clone());
+        let key = (*entry, part.clone());
         excerpts.get_or_insert_with(&key, || Ok(Bytes::copy_from_slice(&self.read(part)?)))
     }
 }

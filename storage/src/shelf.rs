@@ -13,37 +13,48 @@ use crate::{
     entry::{Content, LogEntry, LogRow},
     error::Result,
     options::Options,
-    payload::{Body, ByLength, Excerpts, OpenBody, Payload},
+    payload::{Body, ByLength, EntryKey, Excerpts, OpenBody, Payload},
 };
 
-pub(crate) struct Shelf {
-    db: Arc<Db>,
-    pub(crate) bodies: Bodies,
-    /// A reader holds it from the row until the file is open, so that the row, the place and the file agree.
-    steady: RwLock<()>,
-    /// The caches are of committed entries, which never change.
-    payloads: Cache<u64, Bytes, ByLength>,
-    located: Cache<u64, Arc<Body>, ByLength>,
+/// Of the committed entries of all logs, which never change.
+pub(crate) struct Caches {
+    payloads: Cache<EntryKey, Bytes, ByLength>,
+    located: Cache<EntryKey, Arc<Body>, ByLength>,
     excerpts: Arc<Excerpts>,
 }
 
-impl Shelf {
-    pub(crate) fn new(db: Arc<Db>, bodies: Bodies, options: &Options) -> Self {
+impl Caches {
+    pub(crate) fn new(options: &Options) -> Self {
         let share = |divisor| options.share(divisor) as u64;
         Self {
-            db,
-            bodies,
-            steady: RwLock::default(),
             payloads: Cache::with_weighter(64, share(32), ByLength),
             located: Cache::with_weighter(64, share(64), ByLength),
             excerpts: Arc::new(Cache::with_weighter(64, share(64), ByLength)),
         }
     }
+}
+
+pub(crate) struct Shelf {
+    db: Arc<Db>,
+    pub(crate) bodies: Arc<Bodies>,
+    /// A reader holds it from the row until the file is open, so that the row, the place and the file agree.
+    steady: RwLock<()>,
+    caches: Arc<Caches>,
+}
+
+impl Shelf {
+    pub(crate) fn new(db: Arc<Db>, bodies: Arc<Bodies>, caches: Arc<Caches>) -> Self {
+        Self { db, bodies, steady: RwLock::default(), caches }
+    }
+
+    fn key(&self, index: u64) -> EntryKey {
+        (self.db.tenant, index)
+    }
 
     /// Keeps readers out, while entries are replaced or body files go.
     pub(crate) fn rearrange(&self) -> RwLockWriteGuard<'_, ()> {
         let no_reader = self.steady.write();
-        self.located.clear();
+        self.caches.located.clear();
         no_reader
     }
 
@@ -82,24 +93,24 @@ impl Shelf {
     }
 
     pub(crate) fn cached_payload(&self, index: u64) -> Option<Bytes> {
-        self.payloads.get(&index)
+        self.db.present().ok().and_then(|()| self.caches.payloads.get(&self.key(index)))
     }
 
     /// That of a committed entry.
     pub(crate) fn payload(&self, index: u64) -> Result<Option<Payload>> {
         let _steady = self.steady.read();
-        if let Some(body) = self.located.get(&index) {
+        if let Some(body) = self.caches.located.get(&self.key(index)) {
             return self.db.check(self.open(index, body)).map(Some);
         }
         let found = self.row(index).and_then(|row| match row.map(|row| row.content) {
             None => Ok(None),
             Some(Content::Payload(payload)) => {
-                self.payloads.insert(index, payload.clone());
+                self.caches.payloads.insert(self.key(index), payload.clone());
                 Ok(Some(Payload::fetched(payload)))
             }
             Some(Content::Stub(stub)) => {
                 let Some(body) = self.locate(index, stub)? else { return Ok(None) };
-                self.located.insert(index, Arc::clone(&body));
+                self.caches.located.insert(self.key(index), Arc::clone(&body));
                 self.open(index, body).map(Some)
             }
         });
@@ -140,7 +151,8 @@ impl Shelf {
     }
 
     fn open(&self, index: u64, body: Arc<Body>) -> Result<Payload> {
-        let (file, excerpts) = (self.bodies.file(body.place.file)?, Arc::clone(&self.excerpts));
-        Ok(Payload::in_file(OpenBody { index, body, file, excerpts }))
+        let (file, excerpts) =
+            (self.bodies.file(body.place.file)?, Arc::clone(&self.caches.excerpts));
+        Ok(Payload::in_file(OpenBody { entry: self.key(index), body, file, excerpts }))
     }
 }

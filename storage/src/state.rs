@@ -10,7 +10,10 @@ use std::{
     collections::BTreeSet,
     mem,
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -62,16 +65,19 @@ pub(crate) struct State {
     /// Entries that have lost their last pin, until reclaiming takes note.
     pub(crate) unpinned: Mutex<BTreeSet<u64>>,
     unwritten: Mutex<Unwritten>,
+    /// The sequence number at which it was last written.
+    written_at: AtomicU64,
 }
 
 impl State {
     pub(crate) fn new(log: Arc<Log>) -> Self {
-        let (install_gate, unpinned, unwritten) = Default::default();
-        Self { db: Arc::clone(&log.journal.db), log, install_gate, unpinned, unwritten }
+        let (install_gate, unpinned, unwritten, written_at) = Default::default();
+        Self { db: Arc::clone(&log.db), log, install_gate, unpinned, unwritten, written_at }
     }
 
     /// A row as last committed.
     pub(crate) fn get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
+        self.db.present()?;
         let (mut unwritten, raw) = (self.unwritten.lock(), RawKey::from(key));
         if let Some(known) =
             unwritten.changes.get(family, &raw).or_else(|| unwritten.fetched.get(&raw))
@@ -81,6 +87,7 @@ impl State {
         let stored = self.db.get(family, key)?.map(RawValue::from_vec);
         // An expiring row that is missing is as a rule asked for once.
         if family == Family::State || stored.is_some() {
+            unwritten.fetched.make_room(|| self.log.spool.tails().len());
             unwritten.fetched.insert(raw, stored.as_deref());
         }
         Ok(stored)
@@ -131,10 +138,16 @@ impl State {
         self.log.sync()
     }
 
+    /// Whether what RocksDB has of it is durable.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.written_at.load(Relaxed) <= self.log.spool.journal.synced()
+    }
+
     fn write_out(&self, unwritten: &mut Unwritten) -> Result<()> {
         if unwritten.since.is_some() {
             self.log.write_through(unwritten.rests_on)?;
-            self.log.journal.turn().write_state(|batch| unwritten.changes.fill(batch))?;
+            self.log.turn().write_state(|batch| unwritten.changes.fill(batch))?;
+            self.written_at.store(self.db.engine.sequence(), Relaxed);
             let Unwritten { changes, mut fetched, .. } = mem::take(unwritten);
             changes.all().for_each(|(key, value)| fetched.update(key, value));
             unwritten.fetched = fetched;

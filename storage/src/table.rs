@@ -16,7 +16,7 @@ const ADDED_FIELDS: usize = 32;
 
 /// A sorted map in the replicated state.
 pub trait Table {
-    /// The first byte of its keys. Ids 1 to 15 are for this crate and the Raft layer.
+    /// The first byte of its keys. Ids 1 to 15 are for this crate and the Raft layer, and none is above 239.
     const ID: u8;
     /// Whether rows are dropped by [`Expiry`](crate::Expiry). If so, the key starts with a `u64` scope and
     /// the value is an [`Expiring`]. Replicas drop rows at different times, so apply must never depend on

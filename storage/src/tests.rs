@@ -78,7 +78,7 @@ fn the_files_of_a_sparse_topic_beside_a_busy_one_are_merged() {
         write_file(kept);
         store.reclaim(kept + 1).unwrap();
         want.push(entry(kept, 100));
-        let files = store.state.db.engine.log_files().unwrap().len();
+        let files = store.state.db.engine.log_files(store.state.db.scope).unwrap().len();
         assert!(files <= 10, "{files} files after entry {kept}");
     }
     assert_eq!(stored(), want);

@@ -1,6 +1,7 @@
 //! Appends bodies to new files.
 
 use std::{
+    collections::BTreeMap,
     io, mem,
     path::PathBuf,
     sync::{
@@ -13,7 +14,10 @@ use super::{
     label,
     register::{Extent, Place, Update, file_path},
 };
-use crate::files::{File, Files};
+use crate::{
+    engine::Scope,
+    files::{File, Files},
+};
 
 /// No more than about this waits for an fsync, or that of the write-ahead log would queue behind it.
 const UNSYNCED_BYTES: usize = 4 << 20;
@@ -25,13 +29,14 @@ pub(crate) struct Filling {
     pub(super) next_number: Arc<AtomicU64>,
     pub(super) file_bytes: u64,
     pub(super) open: Option<Open>,
-    pub(super) update: Update,
+    pub(super) updates: BTreeMap<Scope, Update>,
 }
 
 pub(super) struct Open {
     number: u64,
     file: Box<dyn File>,
-    extent: Extent,
+    end: u64,
+    extents: BTreeMap<Scope, Extent>,
     unsynced_bytes: usize,
 }
 
@@ -43,20 +48,21 @@ impl Open {
 
 impl Filling {
     /// The body can be found once what [`settle`](Self::settle) returns has been written.
-    pub(crate) fn add(&mut self, index: u64, body: &[u8]) -> io::Result<()> {
-        let mut open = self.open.take().map_or_else(|| self.begin_file(index), Ok)?;
-        let Extent { indexes, bytes: end } = &open.extent;
-        let place = Place { file: open.number, offset: end + label::BYTES };
-        open.file.write_at(&label::of(index, body), *end)?;
+    pub(crate) fn add(&mut self, scope: Scope, index: u64, body: &[u8]) -> io::Result<()> {
+        let mut open = self.open.take().map_or_else(|| self.begin_file(), Ok)?;
+        let place = Place { file: open.number, offset: open.end + label::BYTES };
+        open.file.write_at(&label::of(index, body), open.end)?;
         open.file.write_at(body, place.offset)?;
         open.unsynced_bytes += body.len();
-        open.extent = Extent {
-            indexes: index.min(*indexes.start())..=index.max(*indexes.end()),
-            bytes: place.offset + body.len() as u64,
-        };
-        self.update.places.insert(index, Some(place));
-        self.update.extents.insert(open.number, Some(open.extent.clone()));
-        let is_full = open.extent.bytes >= self.file_bytes;
+        open.end = place.offset + body.len() as u64;
+        let extent =
+            open.extents.entry(scope).or_insert(Extent { indexes: index..=index, bytes: 0 });
+        extent.indexes = index.min(*extent.indexes.start())..=index.max(*extent.indexes.end());
+        extent.bytes += label::BYTES + body.len() as u64;
+        let update = self.updates.entry(scope).or_default();
+        update.places.insert(index, Some(place));
+        update.extents.insert(open.number, Some(extent.clone()));
+        let is_full = open.end >= self.file_bytes;
         if is_full || open.unsynced_bytes >= UNSYNCED_BYTES {
             open.sync()?;
         }
@@ -64,29 +70,29 @@ impl Filling {
         Ok(())
     }
 
-    fn begin_file(&self, index: u64) -> io::Result<Open> {
+    fn begin_file(&self) -> io::Result<Open> {
         let number = self.next_number.fetch_add(1, Relaxed);
         self.files.create_dirs_durably(&self.folder)?;
         let file = self.files.open(&file_path(&self.folder, number))?;
         self.files.sync_dir(&self.folder)?;
-        let extent = Extent { indexes: index..=index, bytes: 0 };
-        Ok(Open { number, file, extent, unsynced_bytes: 0 })
+        Ok(Open { number, file, end: 0, extents: BTreeMap::new(), unsynced_bytes: 0 })
     }
 
     /// How many bodies have been added since it was last settled.
     pub(crate) fn unsettled(&self) -> usize {
-        self.update.places.len()
+        self.updates.values().map(|update| update.places.len()).sum()
     }
 
     /// The file of the last of those.
     pub(crate) fn latest_file(&self) -> Option<PathBuf> {
-        self.update.extents.keys().next_back().map(|number| file_path(&self.folder, *number))
+        let numbers = self.updates.values().filter_map(|update| update.extents.keys().next_back());
+        numbers.max().map(|number| file_path(&self.folder, *number))
     }
 
-    /// Makes what was added durable, and returns the rows that tell of it.
-    pub(crate) fn settle(&mut self) -> io::Result<Update> {
+    /// Makes what was added durable, and returns the rows that tell of one scope's part.
+    pub(crate) fn settle(&mut self, scope: Scope) -> io::Result<Update> {
         self.open.as_mut().map_or(Ok(()), Open::sync)?;
-        Ok(mem::take(&mut self.update))
+        Ok(self.updates.remove(&scope).unwrap_or_default())
     }
 
     /// Adds no more to a file. It must be settled.

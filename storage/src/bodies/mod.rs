@@ -2,6 +2,9 @@
 //!
 //! A body is synced before any row that tells of it is written. So no row points at what a crash has torn, and a
 //! body that fails its checksum is damaged. Bytes and files that no row tells of are litter.
+//!
+//! All logs of a node append to the same file, so that one fsync serves them. Each has a register of its own, and a
+//! file goes when the last has released it.
 
 mod filling;
 pub(crate) mod label;
@@ -25,11 +28,12 @@ pub(crate) use self::filling::Filling;
 use self::register::{Extent, Update, file_name, file_number, file_path};
 use crate::{
     db::Db,
+    engine::Scope,
     error::{Error, Result},
-    files::File,
+    files::{File, Files},
 };
 
-/// Where in a shard's folder they are.
+/// Where in the store's folder they are.
 pub(crate) const FOLDER: &str = "bodies";
 const OPEN_FILES: usize = 64;
 
@@ -42,83 +46,158 @@ pub(crate) struct Sizes {
 }
 
 pub(crate) struct Bodies {
-    db: Arc<Db>,
+    files: Arc<dyn Files>,
     folder: PathBuf,
     pub(crate) sizes: Sizes,
     next_number: Arc<AtomicU64>,
-    /// As in the register.
-    extents: Mutex<BTreeMap<u64, Extent>>,
+    stock: Mutex<Stock>,
     open: Cache<u64, Arc<dyn File>>,
 }
 
-impl Bodies {
-    /// It knows of no file until [`take_stock`](Self::take_stock).
-    pub(crate) fn new(db: Arc<Db>, sizes: Sizes) -> Self {
-        let (folder, open) = (db.shard_dir.join(FOLDER), Cache::new(OPEN_FILES));
-        Self { db, folder, sizes, next_number: Arc::default(), extents: Mutex::default(), open }
+#[derive(Default)]
+struct Stock {
+    /// As in the registers.
+    extents: BTreeMap<Scope, BTreeMap<u64, Extent>>,
+    usages: BTreeMap<u64, Usage>,
+    /// How often a file has been released that others still hold.
+    releases: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    /// The file's.
+    pub(crate) size: u64,
+    /// How much of it is in some register.
+    claimed: u64,
+}
+
+/// A file, as one log has it.
+pub(crate) struct Share {
+    pub(crate) number: u64,
+    pub(crate) extent: Extent,
+    pub(crate) usage: Usage,
+}
+
+impl Share {
+    /// Its own bytes, and its part of those that others have released and that it keeps on the disk.
+    pub(crate) fn burden(&self) -> u64 {
+        let Usage { size, claimed } = self.usage;
+        let burden = u128::from(self.extent.bytes) * u128::from(size) / u128::from(claimed.max(1));
+        u64::try_from(burden).unwrap_or(size)
+    }
+}
+
+impl Stock {
+    fn claim(&mut self, scope: Scope, number: u64, extent: Extent) {
+        let usage = self.usages.entry(number).or_default();
+        usage.claimed += extent.bytes;
+        let earlier = self.extents.entry(scope).or_default().insert(number, extent);
+        usage.claimed -= earlier.map_or(0, |earlier| earlier.bytes);
+        usage.size = usage.size.max(usage.claimed);
     }
 
-    /// Fails if a file is missing, and else clears away the litter.
+    /// Tells whether it was the last to hold the file.
+    fn release(&mut self, scope: Scope, number: u64) -> bool {
+        let extent = self.extents.get_mut(&scope).and_then(|extents| extents.remove(&number));
+        let Some((extent, usage)) = extent.zip(self.usages.get_mut(&number)) else { return false };
+        usage.claimed -= extent.bytes;
+        self.releases += u64::from(usage.claimed > 0);
+        usage.claimed == 0 && self.usages.remove(&number).is_some()
+    }
+}
+
+impl Bodies {
+    pub(crate) fn new(root: &Db, sizes: Sizes) -> Self {
+        let (files, folder) = (Arc::clone(&root.files), root.shard_dir.join(FOLDER));
+        let (next_number, stock) = Default::default();
+        Self { files, folder, sizes, next_number, stock, open: Cache::new(OPEN_FILES) }
+    }
+
+    pub(crate) fn read_register(&self, db: &Db) -> Result<()> {
+        let (extents, mut stock) = (register::extents(db)?, self.stock.lock());
+        extents.into_iter().for_each(|(number, extent)| stock.claim(db.scope, number, extent));
+        Ok(())
+    }
+
+    /// Once every register is read. Fails if a file is missing, and else clears away the litter.
     pub(crate) fn take_stock(&self) -> Result<()> {
-        let (files, extents) = (&self.db.files, register::extents(&*self.db)?);
+        let (files, mut stock) = (&self.files, self.stock.lock());
         let names = if files.exists(&self.folder) { files.list(&self.folder)? } else { Vec::new() };
         let mut litter: BTreeSet<_> = names.iter().filter_map(|name| file_number(name)).collect();
-        if let Some((lost, _)) = extents.iter().find(|(number, _)| !litter.remove(number)) {
-            return Err(missing(*lost));
+        for (number, usage) in &mut stock.usages {
+            if !litter.remove(number) {
+                return Err(missing(*number));
+            }
+            usage.size = usage.size.max(files.size(&file_path(&self.folder, *number))?);
         }
-        self.next_number.store(extents.last().map_or(0, |(number, _)| *number) + 1, Relaxed);
-        *self.extents.lock() = extents.into_iter().collect();
+        self.next_number.store(stock.usages.keys().next_back().map_or(1, |last| last + 1), Relaxed);
         litter.into_iter().try_for_each(|number| self.remove(number))
     }
 
     pub(crate) fn filling(&self) -> Filling {
         Filling {
-            files: Arc::clone(&self.db.files),
+            files: Arc::clone(&self.files),
             folder: self.folder.clone(),
             next_number: Arc::clone(&self.next_number),
             file_bytes: self.sizes.file,
             open: None,
-            update: Update::default(),
+            updates: BTreeMap::new(),
         }
     }
 
-    /// Takes note of an update that has been written.
-    pub(crate) fn note(&self, update: &Update) {
-        let mut extents = self.extents.lock();
+    /// Takes note of what an update that has been written adds.
+    pub(crate) fn note(&self, scope: Scope, update: &Update) {
         for (number, extent) in &update.extents {
-            match extent {
-                Some(extent) => extents.insert(*number, extent.clone()),
-                None => extents.remove(number),
-            };
+            extent.iter().for_each(|it| self.stock.lock().claim(scope, *number, it.clone()));
         }
     }
 
-    pub(crate) fn extents(&self) -> BTreeMap<u64, Extent> {
-        self.extents.lock().clone()
+    /// Lets go of a closed file that no synced row of `scope` tells of.
+    pub(crate) fn release(&self, scope: Scope, number: u64) -> Result<()> {
+        let was_last = self.stock.lock().release(scope, number);
+        if was_last { self.remove(number) } else { Ok(()) }
     }
 
-    pub(crate) fn extent(&self, number: u64) -> Option<Extent> {
-        self.extents.lock().get(&number).cloned()
+    /// Changes whenever a [`burden`](Share::burden) has grown by another log's doing.
+    pub(crate) fn version(&self) -> u64 {
+        self.stock.lock().releases
     }
 
-    pub(crate) fn bytes(&self) -> u64 {
-        self.extents.lock().values().map(|extent| extent.bytes).sum()
+    pub(crate) fn files_of(&self, scope: Scope) -> Vec<Share> {
+        let stock = self.stock.lock();
+        let share = |(&number, extent): (&u64, &Extent)| Share {
+            number,
+            extent: extent.clone(),
+            usage: stock.usages[&number],
+        };
+        stock.extents.get(&scope).into_iter().flatten().map(share).collect()
+    }
+
+    pub(crate) fn extent(&self, scope: Scope, number: u64) -> Option<Extent> {
+        self.stock.lock().extents.get(&scope)?.get(&number).cloned()
+    }
+
+    /// A shard's own, or for the root those of all files.
+    pub(crate) fn bytes(&self, scope: Scope) -> u64 {
+        match scope {
+            Scope::ROOT => self.stock.lock().usages.values().map(|usage| usage.size).sum(),
+            shard => self.files_of(shard).iter().map(|share| share.extent.bytes).sum(),
+        }
     }
 
     /// It can be read for as long as it is held, also if it is removed.
     pub(crate) fn file(&self, number: u64) -> Result<Arc<dyn File>> {
         self.open.get_or_insert_with(&number, || {
-            match self.db.files.open_to_read(&file_path(&self.folder, number)) {
+            match self.files.open_to_read(&file_path(&self.folder, number)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Err(missing(number)),
                 opened => Ok(opened?.into()),
             }
         })
     }
 
-    /// Deletes a file that no synced row tells of.
-    pub(crate) fn remove(&self, number: u64) -> Result<()> {
+    fn remove(&self, number: u64) -> Result<()> {
         self.open.remove(&number);
-        match self.db.files.remove_file(&file_path(&self.folder, number)) {
+        match self.files.remove_file(&file_path(&self.folder, number)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
         }

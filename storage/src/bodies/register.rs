@@ -27,7 +27,7 @@ pub(crate) struct Place {
     pub(crate) offset: u64,
 }
 
-/// What a file holds.
+/// What a file holds of one log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(crate) indexes: RangeInclusive<u64>,

@@ -3,18 +3,23 @@
 //! [`rocks`] is the real thing. [`twin`] stands in for it in the simulator, and `suite` holds the two alike.
 
 pub(crate) mod rocks;
+mod scope;
 #[cfg(test)]
 mod suite;
 mod tuning;
 pub(crate) mod twin;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fmt::Debug,
     ops::{Range, RangeInclusive},
     path::Path,
+    sync::LazyLock,
 };
 
+use holdfast_model::ShardId;
+
+pub(crate) use self::scope::{Scope, Scoped};
 use crate::{
     error::Result,
     options::Options,
@@ -25,7 +30,9 @@ use crate::{
 pub(crate) const FOLDER: &str = "db";
 
 /// A RocksDB column family. The discriminants appear in snapshots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Family {
     /// What is this node's alone, such as its vote.
     Meta,
@@ -33,18 +40,35 @@ pub enum Family {
     State,
     /// State that is dropped by age during compaction, since deleting it row by row would double its cost.
     Expiring,
+    /// What a shard sees as `Log`. Only a [`Scope`] names it.
+    ShardLog(ShardId),
 }
 
 impl Family {
+    /// Those that hold the rows of every scope.
+    pub(crate) const SHARED: [Self; 3] = [Self::Meta, Self::State, Self::Expiring];
+    /// Those that a scope sees, in the order of RocksDB's numbers for the root's.
     pub(crate) const ALL: [Self; 4] = [Self::Meta, Self::Log, Self::State, Self::Expiring];
 
     pub(crate) fn name(self) -> &'static str {
+        static SHARD_LOGS: LazyLock<Vec<String>> =
+            LazyLock::new(|| (0..ShardId::LIMIT).map(|shard| format!("log-{shard}")).collect());
         match self {
             Self::Meta => "default",
             Self::Log => "log",
             Self::State => "state",
             Self::Expiring => "expiring",
+            Self::ShardLog(shard) => &SHARD_LOGS[usize::from(shard.0)],
         }
+    }
+
+    /// The shard whose log has this name.
+    pub(crate) fn shard_named(name: &str) -> Option<ShardId> {
+        name.strip_prefix("log-")?.parse().ok().filter(|it| *it < ShardId::LIMIT).map(ShardId)
+    }
+
+    fn is_log(self) -> bool {
+        matches!(self, Self::Log | Self::ShardLog(_))
     }
 }
 
@@ -67,6 +91,17 @@ impl Expiry {
             }
             None => scope < self.next_scope,
         }
+    }
+}
+
+/// That of each scope.
+#[derive(Default)]
+struct Expiries(BTreeMap<Scope, Expiry>);
+
+impl Expiries {
+    fn cover(&self, key: &[u8], value: &[u8]) -> bool {
+        let (scope, key) = Scope::of_key(key);
+        self.0.get(&scope).is_some_and(|expiry| expiry.covers(key, value))
     }
 }
 
@@ -139,7 +174,8 @@ pub(crate) trait TableWriter: Send {
     fn finish(self: Box<Self>) -> Result<()>;
 }
 
-/// A table file of the log.
+/// A table file of a log.
+#[derive(Clone)]
 pub(crate) struct LogFile {
     pub(crate) name: String,
     pub(crate) bytes: u64,
@@ -172,23 +208,29 @@ pub(crate) trait Engine: Rows {
     /// The rows as they are now. [`rewrite`](Self::rewrite) and expiry may still take some away.
     fn freeze(&self) -> Box<dyn Rows>;
 
-    fn log_files(&self) -> Result<Vec<LogFile>>;
+    /// The shards that have a family for their log.
+    fn shard_logs(&self) -> Vec<ShardId>;
+    /// Durably gives a shard one, unless it has it.
+    fn add_log(&self, shard: ShardId) -> Result<()>;
+
+    fn log_files(&self, scope: Scope) -> Result<Vec<LogFile>>;
     /// Changes whenever they may have, and costs less than listing them.
-    fn log_version(&self) -> u64;
+    fn log_version(&self, scope: Scope) -> u64;
     /// How much of the log is in no table file yet.
-    fn unflushed_log_bytes(&self) -> u64;
+    fn unflushed_log_bytes(&self, scope: Scope) -> u64;
     /// Puts all that is written into table files.
     fn flush(&self) -> Result<()>;
     /// Replaces the log's files in a range with one that lacks the doomed entries.
-    fn rewrite(&self, doomed: Doomed) -> Result<()>;
+    fn rewrite(&self, scope: Scope, doomed: Doomed) -> Result<()>;
     /// Lets these rows go, whenever it suits.
-    fn set_expiry(&self, expiry: Expiry);
+    fn set_expiry(&self, scope: Scope, expiry: Expiry);
 
     fn table_writer(&self, folder: &Path) -> Box<dyn TableWriter>;
     /// Durably adds the rows that a [`TableWriter`] has left in `folder`. Nothing else may write meanwhile.
-    fn ingest(&self, folder: &Path) -> Result<()>;
+    fn ingest(&self, scope: Scope, folder: &Path) -> Result<()>;
 
-    fn stats(&self) -> DiskStats;
+    /// Of a shard's log, or for the root of everything.
+    fn stats(&self, scope: Scope) -> DiskStats;
 }
 
 /// Makes and opens engines of one kind, each in a `folder` of its own.

@@ -1,21 +1,26 @@
 //! The engine on RocksDB.
 
 use std::{
+    collections::BTreeMap,
+    ffi::CStr,
     ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
 };
 
-use parking_lot::RwLock;
+use holdfast_model::ShardId;
+use parking_lot::{Mutex, RwLock};
 use rocksdb::{
-    BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor, CompactOptions,
-    CompactionDecision, DB, IngestExternalFileOptions, ReadOptions, Snapshot, SstFileWriter,
-    WriteBatch,
+    BottommostLevelCompaction, BoundColumnFamily, Cache, ColumnFamilyDescriptor, CompactOptions,
+    CompactionDecision, DBWithThreadMode, IngestExternalFileOptions, MultiThreaded, ReadOptions,
+    SnapshotWithThreadMode, SstFileWriter, WriteBatch,
+    compaction_filter::CompactionFilter,
+    compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory},
 };
 
 use super::{
-    Batch, DiskStats, Doomed, Driver, Engine, Expiry, Family, LogFile, Rows, Span, TableWriter,
-    Visit, index_of,
+    Batch, DiskStats, Doomed, Driver, Engine, Expiries, Expiry, Family, LogFile, Rows, Scope, Span,
+    TableWriter, Visit, index_of,
     tuning::{db_options, family_options},
 };
 use crate::{
@@ -24,6 +29,11 @@ use crate::{
     options::Options,
     wal::{Survey, writes::Stamp},
 };
+
+/// In this mode families can be added while it is in use.
+pub(crate) type Database = DBWithThreadMode<MultiThreaded>;
+type Handle<'a> = Arc<BoundColumnFamily<'a>>;
+type Snapshot<'a> = SnapshotWithThreadMode<'a, Database>;
 
 const TABLE_BYTES: u64 = 32 << 20;
 
@@ -45,40 +55,112 @@ impl Driver for RocksDriver {
 }
 
 pub(super) struct Rocks {
-    pub(super) db: Arc<DB>,
+    pub(super) db: Arc<Database>,
     disk: u64,
+    tuner: Tuner,
+    shards: Mutex<Vec<ShardId>>,
+    /// Each log's files, and its version before they were listed. RocksDB lists only those of all families at once.
+    listed: Mutex<BTreeMap<Family, (u64, Vec<LogFile>)>>,
+}
+
+/// Gives each family its options.
+struct Tuner {
+    options: Options,
+    cache: Cache,
     /// What the compaction filters drop right now.
-    doomed: Arc<RwLock<Option<Doomed>>>,
-    expiry: Arc<RwLock<Expiry>>,
+    doomed: Arc<RwLock<BTreeMap<Family, Doomed>>>,
+    expiries: Arc<RwLock<Expiries>>,
+}
+
+impl Tuner {
+    fn tune(&self, family: Family) -> rocksdb::Options {
+        let mut tuning = family_options(family, &self.options, &self.cache);
+        if family.is_log() {
+            // RocksDB owns a factory. The bindings would free a plain filter of a family that is added later.
+            let doomed = Arc::clone(&self.doomed);
+            tuning.set_compaction_filter_factory(Reclaiming { log: family, doomed });
+        } else if family == Family::Expiring {
+            let expiries = Arc::clone(&self.expiries);
+            tuning.set_compaction_filter("expire", move |_, key: &[u8], value: &[u8]| {
+                drop_if(expiries.read().cover(key, value))
+            });
+        }
+        tuning
+    }
+}
+
+#[derive(Clone)]
+struct Reclaiming {
+    log: Family,
+    doomed: Arc<RwLock<BTreeMap<Family, Doomed>>>,
+}
+
+impl CompactionFilter for Reclaiming {
+    fn filter(&mut self, _: u32, key: &[u8], _: &[u8]) -> CompactionDecision {
+        drop_if(self.doomed.read().get(&self.log).is_some_and(|doomed| doomed.covers(key)))
+    }
+
+    fn name(&self) -> &CStr {
+        c"reclaim"
+    }
+}
+
+impl CompactionFilterFactory for Reclaiming {
+    type Filter = Self;
+
+    fn create(&mut self, _: CompactionFilterContext) -> Self {
+        self.clone()
+    }
+
+    fn name(&self) -> &CStr {
+        c"reclaim"
+    }
+}
+
+/// The shards whose logs the manifest in `folder` has.
+pub(crate) fn shard_logs_in(folder: &Path) -> Result<Vec<ShardId>> {
+    let names = Database::list_cf(&rocksdb::Options::default(), folder);
+    Ok(names
+        .map_err(classify_open_error)?
+        .iter()
+        .filter_map(|it| Family::shard_named(it))
+        .collect())
+}
+
+pub(crate) fn families(shards: &[ShardId]) -> Vec<Family> {
+    Family::ALL.into_iter().chain(shards.iter().copied().map(Family::ShardLog)).collect()
 }
 
 impl Rocks {
     pub(super) fn open(folder: &Path, disk: u64, options: &Options, create: bool) -> Result<Self> {
-        let doomed = Arc::<RwLock<Option<Doomed>>>::default();
-        let expiry = Arc::<RwLock<Expiry>>::default();
-        let cache = Cache::new_lru_cache(options.share(16));
-        let families = Family::ALL.map(|family| {
-            let mut tuning = family_options(family, options, &cache);
-            if family == Family::Log {
-                let doomed = Arc::clone(&doomed);
-                tuning.set_compaction_filter("reclaim", move |_, key: &[u8], _: &[u8]| {
-                    drop_if(doomed.read().as_ref().is_some_and(|doomed| doomed.covers(key)))
-                });
-            } else if family == Family::Expiring {
-                let expiry = Arc::clone(&expiry);
-                tuning.set_compaction_filter("expire", move |_, key: &[u8], value: &[u8]| {
-                    drop_if(expiry.read().covers(key, value))
-                });
-            }
-            ColumnFamilyDescriptor::new(family.name(), tuning)
-        });
-        let db = DB::open_cf_descriptors(&db_options(options, create), folder, families)
+        let (cache, (doomed, expiries)) =
+            (Cache::new_lru_cache(options.share(16)), Default::default());
+        let tuner = Tuner { options: options.clone(), cache, doomed, expiries };
+        let shards = if create { Vec::new() } else { shard_logs_in(folder)? };
+        let describe =
+            |family: Family| ColumnFamilyDescriptor::new(family.name(), tuner.tune(family));
+        let families = families(&shards).into_iter().map(describe);
+        let db = Database::open_cf_descriptors(&db_options(options, create), folder, families)
             .map_err(classify_open_error)?;
-        Ok(Self { db: Arc::new(db), disk, doomed, expiry })
+        Ok(Self {
+            db: Arc::new(db),
+            disk,
+            tuner,
+            shards: Mutex::new(shards),
+            listed: Mutex::default(),
+        })
+    }
+
+    fn families(&self) -> Vec<Family> {
+        families(&self.shards.lock())
+    }
+
+    fn version(&self, log: Family) -> u64 {
+        self.property(log, "rocksdb.current-super-version-number")
     }
 
     fn property(&self, family: Family, name: &str) -> u64 {
-        self.db.property_int_value_cf(handle(&self.db, family), name).ok().flatten().unwrap_or(0)
+        self.db.property_int_value_cf(&handle(&self.db, family), name).ok().flatten().unwrap_or(0)
     }
 }
 
@@ -95,12 +177,12 @@ fn classify_open_error(error: rocksdb::Error) -> Error {
     if lost { Error::Damaged(error.into_string()) } else { error.into() }
 }
 
-pub(super) fn handle(db: &DB, family: Family) -> &ColumnFamily {
+pub(crate) fn handle(db: &Database, family: Family) -> Handle<'_> {
     db.cf_handle(family.name()).expect("every family is opened")
 }
 
 fn visit_with(
-    db: &DB,
+    db: &Database,
     mut options: ReadOptions,
     family: Family,
     span: Span,
@@ -111,7 +193,7 @@ fn visit_with(
     }
     span.end.into_iter().for_each(|end| options.set_iterate_upper_bound(end));
     options.fill_cache(!span.once);
-    let mut rows = db.raw_iterator_cf_opt(handle(db, family), options);
+    let mut rows = db.raw_iterator_cf_opt(&handle(db, family), options);
     if span.backwards {
         rows.seek_to_last()
     } else {
@@ -123,15 +205,15 @@ fn visit_with(
     Ok(rows.status()?)
 }
 
-impl Rows for DB {
+impl Rows for Database {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        if family != Family::Log {
-            return Ok(self.get_cf(handle(self, family), key)?);
+        if !family.is_log() {
+            return Ok(self.get_cf(&handle(self, family), key)?);
         }
         // The log has caches of its own.
         let mut options = ReadOptions::default();
         options.fill_cache(false);
-        Ok(self.get_cf_opt(handle(self, family), key, &options)?)
+        Ok(self.get_cf_opt(&handle(self, family), key, &options)?)
     }
 
     fn visit(&self, family: Family, span: Span, visit: &mut Visit<'_>) -> Result<()> {
@@ -156,8 +238,8 @@ impl Engine for Rocks {
         bytes: usize,
         fill: &mut dyn FnMut(&mut dyn Batch),
     ) -> Result<()> {
-        let families = Family::ALL.map(|family| handle(&self.db, family));
-        let mut filling = Filling { batch: WriteBatch::with_capacity_bytes(bytes), families };
+        let mut filling =
+            Filling { batch: WriteBatch::with_capacity_bytes(bytes), db: &self.db, last: None };
         fill(&mut filling);
         let mut batch = filling.batch;
         batch.put_log_data(stamp.comment_on(batch.data(), self.disk));
@@ -176,71 +258,92 @@ impl Engine for Rocks {
         Box::new(Frozen::new(Arc::clone(&self.db), |db| db.snapshot()))
     }
 
-    fn log_files(&self) -> Result<Vec<LogFile>> {
-        let files = self.db.live_files()?;
-        let of_log = files.into_iter().filter(|file| file.column_family_name == Family::Log.name());
-        let described = of_log.filter_map(|file| {
-            let indexes = index_of(file.start_key.as_ref()?)?..=index_of(file.end_key.as_ref()?)?;
-            Some(LogFile { name: file.name, bytes: file.size as u64, indexes })
-        });
-        Ok(described.collect())
+    fn shard_logs(&self) -> Vec<ShardId> {
+        self.shards.lock().clone()
     }
 
-    fn log_version(&self) -> u64 {
-        self.property(Family::Log, "rocksdb.current-super-version-number")
+    fn add_log(&self, shard: ShardId) -> Result<()> {
+        let family = Family::ShardLog(shard);
+        if self.db.cf_handle(family.name()).is_none() {
+            self.db.create_cf(family.name(), &self.tuner.tune(family))?;
+            self.shards.lock().push(shard);
+        }
+        Ok(())
     }
 
-    fn unflushed_log_bytes(&self) -> u64 {
-        self.property(Family::Log, "rocksdb.cur-size-active-mem-table")
+    fn log_files(&self, scope: Scope) -> Result<Vec<LogFile>> {
+        let (log, mut listed) = (scope.log(), self.listed.lock());
+        if listed.get(&log).is_none_or(|(version, _)| *version != self.version(log)) {
+            let logs = self.families().into_iter().filter(|family| family.is_log());
+            let mut fresh: BTreeMap<_, _> =
+                logs.map(|it| (it, (self.version(it), Vec::new()))).collect();
+            for (family, file) in self.db.live_files()?.into_iter().filter_map(log_file) {
+                fresh.entry(family).and_modify(|(_, files)| files.push(file));
+            }
+            *listed = fresh;
+        }
+        Ok(listed.get(&log).map(|(_, files)| files.clone()).unwrap_or_default())
+    }
+
+    fn log_version(&self, scope: Scope) -> u64 {
+        self.version(scope.log())
+    }
+
+    fn unflushed_log_bytes(&self, scope: Scope) -> u64 {
+        self.property(scope.log(), "rocksdb.cur-size-active-mem-table")
     }
 
     fn flush(&self) -> Result<()> {
-        Ok(Family::ALL.into_iter().try_for_each(|it| self.db.flush_cf(handle(&self.db, it)))?)
+        Ok(self
+            .families()
+            .into_iter()
+            .try_for_each(|it| self.db.flush_cf(&handle(&self.db, it)))?)
     }
 
-    fn rewrite(&self, doomed: Doomed) -> Result<()> {
-        let family = handle(&self.db, Family::Log);
+    fn rewrite(&self, scope: Scope, doomed: Doomed) -> Result<()> {
+        let family = &handle(&self.db, scope.log());
         let [first, last] =
             [doomed.indexes.start(), doomed.indexes.end()].map(|it| it.to_be_bytes());
         if doomed.pinned.is_empty() {
             self.db.delete_file_in_range_cf(family, first, last)?;
         }
         // Unlinking passes over level 0, so the compaction runs in either case.
-        *self.doomed.write() = Some(doomed);
+        self.tuner.doomed.write().insert(scope.log(), doomed);
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
         self.db.compact_range_cf_opt(family, Some(first), Some(last), &options);
-        *self.doomed.write() = None;
+        self.tuner.doomed.write().remove(&scope.log());
         Ok(())
     }
 
-    fn set_expiry(&self, expiry: Expiry) {
-        *self.expiry.write() = expiry;
+    fn set_expiry(&self, scope: Scope, expiry: Expiry) {
+        self.tuner.expiries.write().0.insert(scope, expiry);
     }
 
     fn table_writer(&self, folder: &Path) -> Box<dyn TableWriter> {
         Box::new(Tables { folder: folder.into(), current: None, count: 0 })
     }
 
-    fn ingest(&self, folder: &Path) -> Result<()> {
+    fn ingest(&self, scope: Scope, folder: &Path) -> Result<()> {
         // Ingesting takes sequence numbers. The WAL that is open meanwhile must hold no lower ones, which would pass
         // for stale blocks. So the flush begins a new one.
-        self.db.flush_cf(handle(&self.db, Family::State))?;
-        for family in [Family::Log, Family::State, Family::Expiring] {
+        self.db.flush_cf(&handle(&self.db, Family::State))?;
+        for family in [scope.log(), Family::State, Family::Expiring] {
             let files = <dyn Files>::starting_with(&Os, folder, family.name())?;
             let mut options = IngestExternalFileOptions::default();
             // A repeat clears the state again, so only the entries can be given away.
-            options.set_move_files(family == Family::Log);
+            options.set_move_files(family.is_log());
             if !files.is_empty() {
-                self.db.ingest_external_file_cf_opts(handle(&self.db, family), &options, files)?;
+                self.db.ingest_external_file_cf_opts(&handle(&self.db, family), &options, files)?;
             }
         }
         Ok(())
     }
 
-    fn stats(&self) -> DiskStats {
-        let total = |name| Family::ALL.into_iter().map(|family| self.property(family, name)).sum();
+    fn stats(&self, scope: Scope) -> DiskStats {
+        let families = if scope == Scope::ROOT { self.families() } else { vec![scope.log()] };
+        let total = |name| families.iter().map(|family| self.property(*family, name)).sum();
         DiskStats {
             table_bytes: total("rocksdb.total-sst-files-size"),
             memtable_bytes: total("rocksdb.cur-size-all-mem-tables"),
@@ -251,28 +354,49 @@ impl Engine for Rocks {
     }
 }
 
+fn log_file(file: rocksdb::LiveFile) -> Option<(Family, LogFile)> {
+    let family = match Family::shard_named(&file.column_family_name) {
+        Some(shard) => Family::ShardLog(shard),
+        None => Some(Family::Log).filter(|log| log.name() == file.column_family_name)?,
+    };
+    let indexes = index_of(&file.start_key?)?..=index_of(&file.end_key?)?;
+    Some((family, LogFile { name: file.name, bytes: file.size as u64, indexes }))
+}
+
 struct Filling<'a> {
     batch: WriteBatch,
-    families: [&'a ColumnFamily; 4],
+    db: &'a Database,
+    /// Rows come in runs of one family, and finding one takes a lock.
+    last: Option<(Family, Handle<'a>)>,
+}
+
+impl<'a> Filling<'a> {
+    fn of(&mut self, family: Family) -> (&mut WriteBatch, &Handle<'a>) {
+        self.last.take_if(|(last, _)| *last != family);
+        (&mut self.batch, &self.last.get_or_insert_with(|| (family, handle(self.db, family))).1)
+    }
 }
 
 impl Batch for Filling<'_> {
     fn put(&mut self, family: Family, key: &[u8], value: &[u8]) {
-        self.batch.put_cf(self.families[family as usize], key, value);
+        let (batch, family) = self.of(family);
+        batch.put_cf(family, key, value);
     }
 
     fn delete(&mut self, family: Family, key: &[u8]) {
-        self.batch.delete_cf(self.families[family as usize], key);
+        let (batch, family) = self.of(family);
+        batch.delete_cf(family, key);
     }
 
     fn delete_range(&mut self, family: Family, keys: Range<&[u8]>) {
-        self.batch.delete_range_cf(self.families[family as usize], keys.start, keys.end);
+        let (batch, family) = self.of(family);
+        batch.delete_range_cf(family, keys.start, keys.end);
     }
 }
 
 self_cell::self_cell!(
     struct Frozen {
-        owner: Arc<DB>,
+        owner: Arc<Database>,
         #[covariant]
         dependent: Snapshot,
     }
@@ -290,7 +414,7 @@ impl Frozen {
 impl Rows for Frozen {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let db = self.borrow_owner();
-        Ok(db.get_cf_opt(handle(db, family), key, &self.options())?)
+        Ok(db.get_cf_opt(&handle(db, family), key, &self.options())?)
     }
 
     fn visit(&self, family: Family, span: Span, visit: &mut Visit<'_>) -> Result<()> {
@@ -317,7 +441,10 @@ impl TableWriter for Tables {
         let (_, file) = match &mut self.current {
             Some(open) => open,
             None => {
-                let file = SstFileWriter::create(&TUNING[family as usize]);
+                let alike = Family::ALL
+                    .iter()
+                    .position(|it| *it == family || it.is_log() && family.is_log());
+                let file = SstFileWriter::create(&TUNING[alike.expect("each kind is tuned")]);
                 self.count += 1;
                 file.open(self.folder.join(format!("{}-{:06}.sst", family.name(), self.count)))?;
                 self.current.insert((family, file))

@@ -135,13 +135,18 @@ impl Subject {
             9 => {
                 self.sync();
                 self.engine().flush().unwrap();
-                assert!(self.engine().stats().table_bytes > 0 || self.entries().is_empty());
-                let files = self.engine().log_files().unwrap();
+                assert!(
+                    self.engine().stats(Scope::ROOT).table_bytes > 0 || self.entries().is_empty()
+                );
+                let files = self.engine().log_files(Scope::ROOT).unwrap();
                 let is_filed = |index| files.iter().any(|file| file.indexes.contains(&index));
                 assert!(self.entries().into_iter().all(is_filed));
                 let pinned = (0..16).filter(|_| random.random_bool(0.3)).collect();
                 self.engine()
-                    .rewrite(Doomed { indexes: 0..=random.random_range(0..16), pinned })
+                    .rewrite(
+                        Scope::ROOT,
+                        Doomed { indexes: 0..=random.random_range(0..16), pinned },
+                    )
                     .unwrap();
                 self.sync();
             }
@@ -158,7 +163,7 @@ impl Subject {
                     |batch: &mut dyn Batch| batch.delete_range(Family::State, &[0]..&[1]);
                 self.engine().write(Stamp::default(), 0, &mut clear).unwrap();
                 self.sync();
-                self.engine().ingest(&folder).unwrap();
+                self.engine().ingest(Scope::ROOT, &folder).unwrap();
                 self.sync();
             }
             _ => self.write(random),
@@ -235,10 +240,10 @@ fn both_drop_expired_rows_and_no_others() {
             (1..=2).for_each(|scope| batch.put(Family::Expiring, &key(scope), &[5]));
         };
         engine.write(Stamp::default(), 0, &mut fill).unwrap();
-        engine.set_expiry(Expiry { horizons: [(1, 6), (2, 5)].into(), next_scope: 3 });
+        engine.set_expiry(Scope::ROOT, Expiry { horizons: [(1, 6), (2, 5)].into(), next_scope: 3 });
         engine.flush().unwrap();
         let family = rocks::handle(&real.db, Family::Expiring);
-        real.db.compact_range_cf(family, None::<&[u8]>, None::<&[u8]>);
+        real.db.compact_range_cf(&family, None::<&[u8]>, None::<&[u8]>);
         assert_eq!(
             engine.first(Family::Expiring, Span::default(), 9).unwrap(),
             [(key(2), vec![5])]

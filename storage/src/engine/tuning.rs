@@ -1,5 +1,6 @@
 //! How Holdfast configures RocksDB.
 
+use holdfast_model::ShardId;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel,
 };
@@ -10,6 +11,8 @@ use crate::options::Options;
 /// Tables go to the disk in steps of this size, each waiting for the last, so that the WAL's fsync never queues
 /// behind a whole memtable.
 const WRITE_STEP: u64 = 128 << 10;
+/// The step in which a shard's memtable grows, and so what a single entry costs.
+const SHARD_ARENA: usize = 64 << 10;
 
 pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
     let strict = rocksdb::Options::default().get_options_from_string("strict_bytes_per_sync=true");
@@ -21,7 +24,9 @@ pub(super) fn db_options(options: &Options, create: bool) -> rocksdb::Options {
     db.set_track_and_verify_wals_in_manifest(true);
     // WALs wait for the state's flush and are then deleted together, which stalls fsyncs where ext4 discards.
     db.set_max_total_wal_size(options.share(16) as u64 * 2);
-    // That and these keep the start time independent of the size of the log.
+    // While a flush lags, nothing else would bound the memtables of many busy logs.
+    db.set_db_write_buffer_size(options.share(16) * 3 + usize::from(ShardId::LIMIT) * SHARD_ARENA);
+    // The limit on the WALs and these keep the start time independent of the size of the log.
     db.set_max_open_files(256);
     db.set_skip_stats_update_on_db_open(true);
     db.set_max_file_opening_threads(1);
@@ -45,7 +50,7 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
     if family == Family::Expiring {
         // A write has each table's rows in order, so the place of one is sought from that of the last.
         let hinted =
-            tuning.get_options_from_string("memtable_insert_with_hint_prefix_extractor=fixed:1");
+            tuning.get_options_from_string("memtable_insert_with_hint_prefix_extractor=fixed:3");
         tuning = hinted.expect("RocksDB has this option, and its bindings no setter for it");
         // Hashes spread over all of the next level, which each compaction therefore rewrites.
         tuning.set_level_zero_file_num_compaction_trigger(8);
@@ -55,7 +60,7 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
     table.set_cache_index_and_filter_blocks(true);
     tuning.set_compression_type(DBCompressionType::None);
     match family {
-        Family::Log => {
+        Family::Log | Family::ShardLog(_) => {
             // Keys only grow, so files never overlap and move to the last level without being rewritten.
             tuning.set_num_levels(2);
             tuning.set_periodic_compaction_seconds(0);
@@ -63,6 +68,9 @@ pub(super) fn family_options(family: Family, options: &Options, cache: &Cache) -
             tuning.set_write_buffer_size(options.share(16));
             tuning.set_max_write_buffer_number(3);
             table.set_block_size(8 << 10);
+            if family != Family::Log {
+                tuning.set_arena_block_size(SHARD_ARENA);
+            }
         }
         Family::State | Family::Expiring => {
             tuning.set_write_buffer_size(options.share(32));

@@ -11,12 +11,13 @@ use std::{
 };
 
 use bytes::Bytes;
+use holdfast_model::ShardId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Batch, DiskStats, Doomed, Driver, Engine, Expiry, Family, LogFile, Rows, Span, TableWriter,
-    Visit, index_of,
+    Batch, DiskStats, Doomed, Driver, Engine, Expiries, Expiry, Family, LogFile, Rows, Scope, Span,
+    TableWriter, Visit, index_of,
 };
 use crate::{
     error::{Error, Result},
@@ -72,6 +73,7 @@ enum Change {
     Put(Family, Bytes, Bytes),
     Delete(Family, Bytes),
     DeleteRange(Family, Bytes, Bytes),
+    AddFamily(Family),
 }
 
 impl Batch for Vec<Change> {
@@ -90,17 +92,28 @@ impl Batch for Vec<Change> {
 }
 
 #[derive(Clone, Default)]
-struct Maps([BTreeMap<Bytes, Bytes>; 4]);
+struct Maps(BTreeMap<Family, BTreeMap<Bytes, Bytes>>);
+
+impl Maps {
+    fn of(&self, family: Family) -> &BTreeMap<Bytes, Bytes> {
+        static EMPTY: BTreeMap<Bytes, Bytes> = BTreeMap::new();
+        self.0.get(&family).unwrap_or(&EMPTY)
+    }
+
+    fn of_mut(&mut self, family: Family) -> &mut BTreeMap<Bytes, Bytes> {
+        self.0.entry(family).or_default()
+    }
+}
 
 impl Rows for Maps {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.0[family as usize].get(key).map(|value| value.to_vec()))
+        Ok(self.of(family).get(key).map(|value| value.to_vec()))
     }
 
     fn visit(&self, family: Family, span: Span, visit: &mut Visit<'_>) -> Result<()> {
         let (start, end) = (&span.start[..], span.end.as_deref());
         let end = end.map_or(Bound::Unbounded, |end| Bound::Excluded(end.max(start)));
-        let mut rows = self.0[family as usize].range::<[u8], _>((Bound::Included(start), end));
+        let mut rows = self.of(family).range::<[u8], _>((Bound::Included(start), end));
         let show = |(key, value): (&Bytes, &Bytes)| visit(key, value);
         _ = if span.backwards { rows.rev().all(show) } else { rows.all(show) };
         Ok(())
@@ -114,11 +127,28 @@ struct Held {
     /// Of the write-ahead log, and its last block, which decides where a record is split.
     length: u64,
     block: Vec<u8>,
-    /// The range and size of each table file, by number.
+    logs: BTreeMap<Family, Filed>,
+    expiries: Expiries,
+}
+
+/// The table files of one log.
+#[derive(Default)]
+struct Filed {
+    /// The range and size of each, by number.
     tables: BTreeMap<u64, (RangeInclusive<u64>, u64)>,
     tables_made: u64,
     unflushed: Option<(RangeInclusive<u64>, u64)>,
-    expiry: Expiry,
+}
+
+impl Filed {
+    fn add(&mut self, table: Option<(RangeInclusive<u64>, u64)>) {
+        self.tables_made += u64::from(table.is_some());
+        self.tables.extend(table.map(|table| (self.tables_made, table)));
+    }
+
+    fn unflushed_bytes(&self) -> u64 {
+        self.unflushed.as_ref().map_or(0, |(_, bytes)| *bytes)
+    }
 }
 
 impl Held {
@@ -127,33 +157,45 @@ impl Held {
         for change in changes {
             match change {
                 Change::Put(family, key, value) => {
-                    if let Some(index) = index_of(&key).filter(|_| family == Family::Log) {
-                        let (range, bytes) = self.unflushed.take().unwrap_or((index..=index, 0));
+                    if let Some(index) = index_of(&key).filter(|_| family.is_log()) {
+                        let unflushed = &mut self.logs.entry(family).or_default().unflushed;
+                        let (range, bytes) = unflushed.take().unwrap_or((index..=index, 0));
                         let range = index.min(*range.start())..=index.max(*range.end());
-                        self.unflushed = Some((range, bytes + value.len() as u64));
+                        *unflushed = Some((range, bytes + value.len() as u64));
                     }
-                    self.maps.0[family as usize].insert(key, value);
+                    self.maps.of_mut(family).insert(key, value);
                 }
-                Change::Delete(family, key) => _ = self.maps.0[family as usize].remove(&key),
+                Change::Delete(family, key) => _ = self.maps.of_mut(family).remove(&key),
                 Change::DeleteRange(family, start, end) => {
-                    self.maps.0[family as usize].extract_if(start..end, |_, _| true).for_each(drop);
+                    self.maps.of_mut(family).extract_if(start..end, |_, _| true).for_each(drop);
                 }
+                Change::AddFamily(family) => _ = self.maps.of_mut(family),
             }
         }
-        if self.unflushed.as_ref().is_some_and(|(_, bytes)| *bytes >= table_bytes) {
+        if self.logs.values().map(Filed::unflushed_bytes).sum::<u64>() >= table_bytes {
             self.flush();
         }
     }
 
     fn flush(&mut self) {
-        self.tables_made += 1;
-        self.tables.extend(self.unflushed.take().map(|table| (self.tables_made, table)));
-        self.maps.0[Family::Expiring as usize].retain(|key, value| !self.expiry.covers(key, value));
+        for log in self.logs.values_mut() {
+            let table = log.unflushed.take();
+            log.add(table);
+        }
+        self.maps.of_mut(Family::Expiring).retain(|key, value| !self.expiries.cover(key, value));
     }
 
-    fn entries(&self, indexes: &RangeInclusive<u64>) -> impl Iterator<Item = (&Bytes, &Bytes)> {
+    fn log(&mut self, scope: Scope) -> &mut Filed {
+        self.logs.entry(scope.log()).or_default()
+    }
+
+    fn entries(
+        &self,
+        scope: Scope,
+        indexes: &RangeInclusive<u64>,
+    ) -> impl Iterator<Item = (&Bytes, &Bytes)> {
         let key = |index: &u64| Bytes::copy_from_slice(&index.to_be_bytes());
-        self.maps.0[Family::Log as usize].range(key(indexes.start())..=key(indexes.end()))
+        self.maps.of(scope.log()).range(key(indexes.start())..=key(indexes.end()))
     }
 }
 
@@ -210,32 +252,41 @@ impl Engine for Twin {
         Box::new(self.held.lock().maps.clone())
     }
 
-    fn log_files(&self) -> Result<Vec<LogFile>> {
+    fn shard_logs(&self) -> Vec<ShardId> {
+        self.held.lock().maps.0.keys().filter_map(|it| Family::shard_named(it.name())).collect()
+    }
+
+    fn add_log(&self, shard: ShardId) -> Result<()> {
+        self.log(Stamp::default(), vec![Change::AddFamily(Family::ShardLog(shard))])?;
+        self.sync()
+    }
+
+    fn log_files(&self, scope: Scope) -> Result<Vec<LogFile>> {
         let describe = |(number, (indexes, bytes)): (u64, _)| LogFile {
             name: number.to_string(),
             bytes,
             indexes,
         };
-        Ok(self.held.lock().tables.clone().into_iter().map(describe).collect())
+        Ok(self.held.lock().log(scope).tables.clone().into_iter().map(describe).collect())
     }
 
-    fn log_version(&self) -> u64 {
-        self.held.lock().tables_made
+    fn log_version(&self, scope: Scope) -> u64 {
+        self.held.lock().log(scope).tables_made
     }
 
-    fn unflushed_log_bytes(&self) -> u64 {
-        self.held.lock().unflushed.as_ref().map_or(0, |(_, bytes)| *bytes)
+    fn unflushed_log_bytes(&self, scope: Scope) -> u64 {
+        self.held.lock().log(scope).unflushed_bytes()
     }
 
     fn flush(&self) -> Result<()> {
         self.sync().map(|()| self.held.lock().flush())
     }
 
-    fn rewrite(&self, doomed: Doomed) -> Result<()> {
+    fn rewrite(&self, scope: Scope, doomed: Doomed) -> Result<()> {
         let (mut changes, mut kept) = (Vec::new(), Vec::new());
-        for (key, value) in self.held.lock().entries(&doomed.indexes) {
+        for (key, value) in self.held.lock().entries(scope, &doomed.indexes) {
             if doomed.covers(key) {
-                changes.delete(Family::Log, key);
+                changes.delete(scope.log(), key);
             } else {
                 kept.extend(index_of(key).zip(Some(value.len() as u64)));
             }
@@ -244,17 +295,15 @@ impl Engine for Twin {
         self.sync()?;
         let mut held = self.held.lock();
         let within = |index| doomed.indexes.contains(&index);
-        held.tables.retain(|_, (range, _)| !within(*range.start()) || !within(*range.end()));
-        if let Some(((first, _), (last, _))) = kept.first().zip(kept.last()) {
-            held.tables_made += 1;
-            let (number, bytes) = (held.tables_made, kept.iter().map(|(_, bytes)| bytes).sum());
-            held.tables.insert(number, (*first..=*last, bytes));
-        }
+        let log = held.log(scope);
+        log.tables.retain(|_, (range, _)| !within(*range.start()) || !within(*range.end()));
+        let (ends, bytes) = (kept.first().zip(kept.last()), kept.iter().map(|(_, it)| it).sum());
+        log.add(ends.map(|((first, _), (last, _))| (*first..=*last, bytes)));
         Ok(())
     }
 
-    fn set_expiry(&self, expiry: Expiry) {
-        self.held.lock().expiry = expiry;
+    fn set_expiry(&self, scope: Scope, expiry: Expiry) {
+        self.held.lock().expiries.0.insert(scope, expiry);
     }
 
     fn table_writer(&self, folder: &Path) -> Box<dyn TableWriter> {
@@ -262,19 +311,21 @@ impl Engine for Twin {
         Box::new(Table { files, path: folder.join(TABLE_FILE), rows: Vec::new() })
     }
 
-    fn ingest(&self, folder: &Path) -> Result<()> {
+    fn ingest(&self, _: Scope, folder: &Path) -> Result<()> {
         let rows = self.driver.files.read(&folder.join(TABLE_FILE))?;
         self.log(Stamp::default(), postcard::from_bytes(&rows)?)?;
         self.flush()
     }
 
-    fn stats(&self) -> DiskStats {
-        let table_bytes = self.held.lock().tables.values().map(|(_, bytes)| bytes).sum();
-        DiskStats {
-            table_bytes,
-            memtable_bytes: self.unflushed_log_bytes(),
-            ..DiskStats::default()
+    fn stats(&self, scope: Scope) -> DiskStats {
+        let (held, mut stats) = (self.held.lock(), DiskStats::default());
+        for (_, log) in
+            held.logs.iter().filter(|(it, _)| scope == Scope::ROOT || **it == scope.log())
+        {
+            stats.table_bytes += log.tables.values().map(|(_, bytes)| bytes).sum::<u64>();
+            stats.memtable_bytes += log.unflushed_bytes();
         }
+        stats
     }
 }
 

@@ -270,6 +270,12 @@ impl Files for MemoryFiles {
         Ok(volume.content(inode)?.bytes.clone())
     }
 
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        let mut volume = self.reading()?;
+        let inode = volume.find(path)?;
+        Ok(volume.content(inode)?.bytes.len() as u64)
+    }
+
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
         let mut volume = self.changing()?;
         let found = volume.find(path);

@@ -34,6 +34,7 @@ pub(crate) trait Files: Debug + Send + Sync {
     /// The names in a folder, in order.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
+    fn size(&self, path: &Path) -> io::Result<u64>;
     /// Opens a file for writing, and creates it if it is missing.
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
     fn open_to_read(&self, path: &Path) -> io::Result<Box<dyn File>>;

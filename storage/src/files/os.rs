@@ -33,6 +33,10 @@ impl Files for Os {
         fs::read(path)
     }
 
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        Ok(fs::metadata(path)?.len())
+    }
+
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
         Ok(Box::new(open(path)?))
     }

@@ -26,37 +26,40 @@ pub(super) fn pinned_bytes(state: &State, file: u64, indexes: &RangeInclusive<u6
     Ok(contents(state, file, indexes)?.into_iter().filter_map(|(_, bytes)| bytes).sum())
 }
 
-/// Replaces files with one that holds only their pinned bodies. It leaves a file that has grown beyond `purged`.
+/// Replaces its part of some files with a file that holds only their pinned bodies. It leaves a file that has grown beyond `purged`.
 pub(super) fn rewrite(state: &State, files: &[u64], purged: u64) -> Result<()> {
     let State { db, log, .. } = state;
     let bodies = &log.shelf.bodies;
     let (mut filling, mut gone, mut spent) = (bodies.filling(), Vec::new(), Vec::new());
     for &file in files {
-        log.close_file(file);
-        let Some(extent) = bodies.extent(file).filter(|it| *it.indexes.end() <= purged) else {
+        log.spool.close_file(file);
+        let Some(extent) = bodies.extent(db.scope, file).filter(|it| *it.indexes.end() <= purged)
+        else {
             continue;
         };
         for (index, pinned) in contents(state, file, &extent.indexes)? {
             match pinned {
                 Some(_) => {
                     let missing = || Error::Bug(format!("pinned entry {index} is missing"));
-                    db.check(
-                        filling.add(index, &log.shelf.entry(index)?.ok_or_else(missing)?.payload),
-                    )?;
+                    db.check(filling.add(
+                        db.scope,
+                        index,
+                        &log.shelf.entry(index)?.ok_or_else(missing)?.payload,
+                    ))?;
                 }
                 None => gone.push((index, None)),
             }
         }
         spent.push(file);
     }
-    let mut update: Update = db.check(filling.settle())?;
+    let mut update: Update = db.check(filling.settle(db.scope))?;
     update.places.extend(gone);
     update.extents.extend(spent.iter().map(|file| (*file, None)));
     // Behind the state, so that a crash brings back none that still pins what goes now.
     state.write()?;
     log.write_synced(|batch| update.fill(batch))?;
-    bodies.note(&update);
+    bodies.note(db.scope, &update);
     // Whoever reads from here on finds the new places.
     drop(log.shelf.rearrange());
-    db.check(spent.into_iter().try_for_each(|file| bodies.remove(file)))
+    db.check(spent.into_iter().try_for_each(|file| bodies.release(db.scope, file)))
 }

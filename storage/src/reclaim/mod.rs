@@ -4,7 +4,8 @@
 //! the others, and RocksDB would rewrite the whole log. Instead, a file with no pinned entry is unlinked, and
 //! one that is mostly garbage is compacted through a filter. A short-lived topic thus frees its space even
 //! when it shares files with a long-lived one, and a kept byte is rewritten only when as many are freed,
-//! or to [`merge`] the small files that this leaves. Body files go by the same rules.
+//! or to [`merge`] the small files that this leaves. Body files go by the same rules. Where logs share one,
+//! what some have released counts as garbage of those that still hold it.
 
 mod bodies;
 mod merge;
@@ -19,7 +20,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
-    bodies::register,
+    bodies::{Share, register},
     engine::{Doomed, Expiry, LogFile},
     error::Result,
     pins::{Pin, Pins},
@@ -47,8 +48,8 @@ pub(crate) struct Reclaimer {
 pub(crate) struct Surveyed {
     /// By name and size, since a body file grows.
     pinned_bytes: HashMap<(Name, u64), u64>,
-    /// How far it went, and the version of the tables, if it found nothing to do.
-    in_vain: Option<(u64, u64)>,
+    /// How far it went, and the versions of the tables and body files, if it found nothing to do.
+    in_vain: Option<[u64; 3]>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -61,7 +62,10 @@ enum Name {
 #[derive(Clone)]
 struct Holder {
     name: Name,
+    /// Of the whole file, of this log's entries in it, and of what stays on the disk for their sake.
+    size: u64,
     bytes: u64,
+    burden: u64,
     indexes: RangeInclusive<u64>,
 }
 
@@ -83,7 +87,7 @@ fn worth_reclaiming(file_bytes: u64, pinned_bytes: u64) -> bool {
 fn mergeable(mut files: Vec<Holder>, through: u64) -> Vec<Vec<Holder>> {
     files.retain(|file| *file.indexes.end() <= through);
     files.sort_unstable_by_key(|file| *file.indexes.start());
-    let sizes: Vec<u64> = files.iter().map(|file| file.bytes).collect();
+    let sizes: Vec<u64> = files.iter().map(|file| file.size).collect();
     merge::runs(&sizes).into_iter().map(|run| files[run].to_vec()).collect()
 }
 
@@ -98,7 +102,8 @@ impl Reclaimer {
     }
 
     fn leave_to_remove(&self) -> Option<MutexGuard<'_, usize>> {
-        self.reprieves.try_lock().filter(|reprieves| **reprieves == 0)
+        let leave = self.reprieves.try_lock().filter(|reprieves| **reprieves == 0);
+        leave.filter(|_| self.state.db.present().is_ok())
     }
 
     /// Forgets the surveys, since a snapshot has replaced the pins.
@@ -107,10 +112,14 @@ impl Reclaimer {
     }
 
     pub(crate) fn set_expiry(&self, expiry: Expiry) -> Result<()> {
+        self.state.db.healthy()?;
         // A crash must not bring back a state that still needs the rows.
-        self.state.sync()?;
+        self.state.write()?;
+        if !self.state.is_synced() {
+            self.state.sync()?;
+        }
         if let Some(_leave) = self.leave_to_remove() {
-            self.state.db.engine.set_expiry(expiry);
+            self.state.db.engine.set_expiry(self.state.db.scope, expiry);
         }
         Ok(())
     }
@@ -144,23 +153,25 @@ impl Reclaimer {
         let pinned = self.pins(&(first..=last))?.into_iter().map(|(index, _)| index).collect();
         // A crash must not bring back a state that still pins what goes now, nor harm to it pass for a tear.
         self.state.sync()?;
-        log.journal.mark()?;
-        db.check(db.engine.rewrite(Doomed { indexes: first..=last, pinned }))
+        log.spool.journal.mark()?;
+        db.check(db.engine.rewrite(db.scope, Doomed { indexes: first..=last, pinned }))
     }
 
     /// The files that are worth reclaiming, among those that end by `through`.
     fn survey(&self, through: u64) -> Result<Vec<Holder>> {
+        self.state.db.present()?;
         // No commit may follow to push the last ones out.
         self.state.write()?;
         let (db, mut surveyed) = (&self.state.db, self.surveyed.lock());
         let unpinned = mem::take(&mut *self.state.unpinned.lock());
-        let now = (through, db.engine.log_version());
+        let now = [through, db.engine.log_version(db.scope), self.state.log.shelf.bodies.version()];
         if unpinned.is_empty() && surveyed.in_vain == Some(now) {
             return Ok(Vec::new());
         }
         let mut tables = self.tables()?;
         let in_tables = tables.iter().map(|file| *file.indexes.end()).max();
-        if unpinned.last().copied() > in_tables && db.engine.unflushed_log_bytes() > MIN_FLUSH_BYTES
+        if unpinned.last().copied() > in_tables
+            && db.engine.unflushed_log_bytes(db.scope) > MIN_FLUSH_BYTES
         {
             // Garbage that is still in the WAL would stay there for as long as the node is quiet.
             db.check(db.engine.flush())?;
@@ -179,7 +190,7 @@ impl Reclaimer {
                 None => continue,
             };
             surveyed.pinned_bytes.insert(key, pinned_bytes);
-            if in_scope && worth_reclaiming(file.bytes, pinned_bytes) {
+            if in_scope && worth_reclaiming(file.burden, pinned_bytes) {
                 worthwhile.push(file);
             }
         }
@@ -202,21 +213,27 @@ impl Reclaimer {
     }
 
     fn tables(&self) -> Result<Vec<Holder>> {
-        let files = self.state.db.check(self.state.db.engine.log_files())?.into_iter();
-        let holder =
-            |LogFile { name, bytes, indexes }| Holder { name: Name::Table(name), bytes, indexes };
+        let files =
+            self.state.db.check(self.state.db.engine.log_files(self.state.db.scope))?.into_iter();
+        let holder = |LogFile { name, bytes, indexes }| Holder {
+            name: Name::Table(name),
+            size: bytes,
+            bytes,
+            burden: bytes,
+            indexes,
+        };
         Ok(files.map(holder).collect())
     }
 
     fn body_files(&self) -> Vec<Holder> {
-        let extents = self.state.log.shelf.bodies.extents().into_iter();
-        extents
-            .map(|(number, it)| Holder {
-                name: Name::Bodies(number),
-                bytes: it.bytes,
-                indexes: it.indexes,
-            })
-            .collect()
+        let holder = |share: Share| Holder {
+            name: Name::Bodies(share.number),
+            size: share.usage.size,
+            bytes: share.extent.bytes,
+            burden: share.burden(),
+            indexes: share.extent.indexes,
+        };
+        self.state.log.shelf.bodies.files_of(self.state.db.scope).into_iter().map(holder).collect()
     }
 
     fn pins(&self, indexes: &RangeInclusive<u64>) -> Result<Vec<(u64, Pin)>> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::Row;
 use crate::{
     db::Db,
-    engine::{Family, Rows, Span},
+    engine::{Family, Rows, Scoped, Span},
     entry::LogRow,
     error::{Error, Result},
     log::Log,
@@ -21,7 +21,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// The state, frozen, as tables to read and as chunks to send. Nothing is reclaimed while it lives.
 pub struct Export {
-    rows: Box<dyn Rows>,
+    rows: Scoped<Box<dyn Rows>>,
     /// The family and key at which the next chunk begins, while any of the state is left.
     next_row: Option<(Family, Vec<u8>)>,
     next_entry: u64,
@@ -35,7 +35,7 @@ impl Export {
         let _no_install = state.install_gate.read();
         state.write()?;
         Ok(Self {
-            rows: state.db.engine.freeze(),
+            rows: state.db.scope.of(state.db.engine.freeze()),
             next_row: Some((Family::State, Vec::new())),
             next_entry: first_entry,
             _no_reclaim: no_reclaim,

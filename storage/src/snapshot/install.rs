@@ -10,7 +10,7 @@ use super::Row;
 use crate::{
     bodies::{Bodies, Filling, register::Update},
     db::Db,
-    engine::{Family, TableWriter},
+    engine::{Family, Scope, TableWriter},
     entry::LogRow,
     error::Result,
     files::{Files, SHARED},
@@ -28,6 +28,7 @@ const BODIES_IN_AN_UPDATE: usize = 4096;
 /// A snapshot that is being written beside the store. A failure here does not fault the store.
 pub struct Staging {
     tables: Box<dyn TableWriter>,
+    scope: Scope,
     bodies: Filling,
     least_body: usize,
     updates: u64,
@@ -36,10 +37,12 @@ pub struct Staging {
 
 impl Staging {
     pub(crate) fn begin(db: &Db, bodies: &Bodies) -> io::Result<Self> {
+        db.present()?;
         let staged = Staged::named(db, &format!("{:x}", rand::random::<u64>()));
         db.files.create_dir(&staged.folder, SHARED)?;
         Ok(Self {
             tables: db.engine.table_writer(&staged.folder),
+            scope: db.scope,
             bodies: bodies.filling(),
             least_body: bodies.sizes.least_body,
             updates: 0,
@@ -54,22 +57,30 @@ impl Staging {
             (row, chunk) = postcard::take_from_bytes(chunk).map_err(io::Error::other)?;
             match row.family {
                 Family::Log => self.write_entry(LogRow::decode(row.key, row.value.into())?)?,
-                family => self.tables.put(family, row.key, row.value)?,
+                Family::State | Family::Expiring => self.put(row.family, row.key, row.value)?,
+                other => return Err(io::Error::other(format!("a snapshot has rows of {other:?}"))),
             }
         }
         Ok(())
     }
 
+    fn put(&mut self, family: Family, key: &[u8], value: &[u8]) -> io::Result<()> {
+        let (family, key) = self.scope.place(family, key);
+        Ok(self.tables.put(family, &key, value)?)
+    }
+
     fn write_entry(&mut self, entry: LogRow) -> io::Result<()> {
-        let (row, mut value) = (entry.slimmed(self.least_body, &mut self.bodies)?, Vec::new());
+        let (row, mut value) =
+            (entry.slimmed(self.least_body, self.scope, &mut self.bodies)?, Vec::new());
         self.staged.body_files.extend(self.bodies.latest_file());
         row.encode(&mut value);
-        self.tables.put(Family::Log, &row.index.to_be_bytes(), &value)?;
+        self.put(Family::Log, &row.index.to_be_bytes(), &value)?;
         if self.bodies.unsettled() >= BODIES_IN_AN_UPDATE { self.write_update() } else { Ok(()) }
     }
 
     fn write_update(&mut self) -> io::Result<()> {
-        let update = postcard::to_stdvec(&self.bodies.settle()?).expect("rows are plain data");
+        let update =
+            postcard::to_stdvec(&self.bodies.settle(self.scope)?).expect("rows are plain data");
         self.updates += 1;
         let path = self.staged.folder.join(format!("{UPDATE_PREFIX}{:09}", self.updates));
         self.staged.files.write(&path, &update)
@@ -107,6 +118,7 @@ impl Drop for Staged {
 
 pub(crate) fn install(state: &State, mut staged: Staged, meta: &[(&str, &[u8])]) -> Result<()> {
     let (db, _no_reader) = (&state.db, state.install_gate.write());
+    db.present()?;
     // If what follows fails, the next start can tell whether they are litter.
     staged.body_files.clear();
     state.sync()?;
@@ -128,19 +140,20 @@ fn finish(db: &Db, log: &Log) -> Result<()> {
     let folder = db.shard_dir.join(INSTALL_FOLDER);
     log.write_queued()?;
     let _no_reader = log.shelf.rearrange();
-    let mut turn = log.journal.turn();
+    let journal = &log.spool.journal;
+    let mut turn = journal.turn(&journal.db);
     turn.write_state(|batch| {
         for family in [Family::State, Family::Expiring] {
-            batch.delete_range(family, &[u8::MIN]..&[u8::MAX]);
+            db.scope.clear(family, batch);
         }
     })?;
-    log.journal.sync()?;
-    db.engine.ingest(&folder)?;
+    journal.sync()?;
+    db.engine.ingest(db.scope, &folder)?;
     drop(turn);
     for path in db.files.starting_with(&folder, UPDATE_PREFIX)? {
         let update: Update = postcard::from_bytes(&db.files.read(&path)?)?;
-        log.journal.turn().write(0, |batch| update.fill(batch))?;
-        log.shelf.bodies.note(&update);
+        log.turn().write(0, |batch| update.fill(batch))?;
+        log.shelf.bodies.note(db.scope, &update);
     }
     let meta = db.files.read(&folder.join(META_FILE))?;
     let meta: Vec<(&str, &[u8])> = postcard::from_bytes(&meta)?;

@@ -11,12 +11,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use rocksdb::ColumnFamily;
 
 use self::{bodies::Remains, scratch::Scratch};
 use crate::{
     bodies::register,
-    engine::{self, Batch, Family, Rows, Span, index_of},
+    engine::{self, Batch, Family, Rows, Span, index_of, rocks::handle},
     entry::{Content, LogEntry, LogRow},
     error::Result,
     files::Os,
@@ -122,7 +121,8 @@ impl Wreck {
 
     /// `None` if a bad block is in the way.
     fn first_index_from(&self, from: u64) -> Option<u64> {
-        let mut rows = self.scratch.rocks.raw_iterator_cf(self.family(Family::Log));
+        let mut rows =
+            self.scratch.rocks.raw_iterator_cf(&handle(&self.scratch.rocks, Family::Log));
         rows.seek(from.to_be_bytes());
         rows.status().ok().map(|()| rows.key().and_then(index_of).unwrap_or(u64::MAX))
     }
@@ -141,7 +141,8 @@ impl Wreck {
 
     /// The index after the last entry, whole or not.
     pub fn end_of_log(&self) -> Result<u64> {
-        let mut rows = self.scratch.rocks.raw_iterator_cf(self.family(Family::Log));
+        let mut rows =
+            self.scratch.rocks.raw_iterator_cf(&handle(&self.scratch.rocks, Family::Log));
         rows.seek_to_last();
         if rows.status().is_ok() {
             return Ok(rows.key().and_then(index_of).map_or(0, |last| last + 1));
@@ -167,7 +168,7 @@ impl Wreck {
             rows.push((family, key.into(), value.into()));
             bytes += key.len() + value.len();
             if bytes >= BATCH_BYTES {
-                log.journal.turn().write(bytes, |batch| drain(&mut rows, batch))?;
+                log.turn().write(bytes, |batch| drain(&mut rows, batch))?;
                 bytes = 0;
             }
             Ok(true)
@@ -216,10 +217,6 @@ impl Wreck {
             }
         };
         Ok(Some(LogEntry { index, header, payload }))
-    }
-
-    fn family(&self, family: Family) -> &ColumnFamily {
-        self.scratch.rocks.cf_handle(family.name()).expect("every family is opened")
     }
 
     fn visit(

@@ -2,11 +2,14 @@
 
 use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
 
-use rocksdb::{DB, WriteBatch, WriteBatchIteratorCf};
+use rocksdb::{WriteBatch, WriteBatchIteratorCf};
 
 use super::sift::Sieve;
 use crate::{
-    engine::{Family, index_of},
+    engine::{
+        index_of,
+        rocks::{self, Database},
+    },
     error::Result,
     wal::{files, manifest::Manifest, records, writes},
 };
@@ -15,7 +18,7 @@ use crate::{
 const WALS_AFTER_REPAIR: u64 = 1 << 40;
 
 pub(super) struct Scratch {
-    pub(super) rocks: DB,
+    pub(super) rocks: Database,
     pub(super) sieve: Sieve,
     /// The highest index that a write in the WALs has.
     pub(super) last_in_wals: Option<u64>,
@@ -49,11 +52,11 @@ impl Scratch {
         link_tables(source, folder)?;
         let mut options = options();
         if !files::numbered(folder, "sst")?.is_empty() {
-            DB::repair(&options, folder)?;
+            Database::repair(&options, folder)?;
         }
         options.create_if_missing(true);
         options.create_missing_column_families(true);
-        drop(DB::open_cf_with_opts(&options, folder, families())?);
+        drop(Database::open_cf_with_opts(&options, folder, families(folder))?);
         let flushed = Manifest::read(&files::manifest(folder)?.1).flushed;
         let manifest = Manifest { flushed, ..Manifest::default() };
         Self::with_wals(source, folder, disk, &manifest, WALS_AFTER_REPAIR)
@@ -75,7 +78,8 @@ impl Scratch {
             }
             fs::write(files::wal_path(folder, number + renumber_by), sifted)?;
         }
-        let rocks = DB::open_cf_with_opts_for_read_only(&options(), folder, families(), false)?;
+        let rocks =
+            Database::open_cf_with_opts_for_read_only(&options(), folder, families(folder), false)?;
         Ok(Self { rocks, sieve, last_in_wals: last.0 })
     }
 }
@@ -102,15 +106,16 @@ fn options() -> rocksdb::Options {
     options
 }
 
-fn families() -> [(&'static str, rocksdb::Options); 4] {
-    Family::ALL.map(|family| (family.name(), options()))
+fn families(folder: &Path) -> Vec<(&'static str, rocksdb::Options)> {
+    let families = rocks::families(&rocks::shard_logs_in(folder).unwrap_or_default());
+    families.into_iter().map(|family| (family.name(), options())).collect()
 }
 
 struct LastIndex(Option<u64>);
 
 impl WriteBatchIteratorCf for LastIndex {
     fn put_cf(&mut self, family: u32, key: &[u8], _: &[u8]) {
-        if family == Family::Log as u32 {
+        if family == 1 {
             self.0 = self.0.max(index_of(key));
         }
     }

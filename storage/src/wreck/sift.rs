@@ -3,7 +3,11 @@
 //! A write to the log stands alone, so each whole one is kept. A write to the state builds on the one before, so
 //! none is kept after one is lost.
 
-use crate::{engine::Family, wal::writes::Write};
+use crate::wal::writes::Write;
+
+/// RocksDB's numbers for the two families of the state.
+const STATE: u8 = 2;
+const EXPIRING: u8 = 3;
 
 /// Follows the writes of a store's WALs in order.
 #[derive(Debug, Default)]
@@ -51,7 +55,7 @@ impl Sieve {
 
 /// An operation on any family but the default one has a tag above 3, and then the family's number.
 fn is_to_state(write: &[u8]) -> bool {
-    matches!(write.get(12..14), Some(&[tag, family]) if tag > 3 && family >= Family::State as u8)
+    matches!(write.get(12..14), Some(&[tag, family]) if tag > 3 && (STATE..=EXPIRING).contains(&family))
 }
 
 #[cfg(test)]
@@ -64,10 +68,10 @@ mod tests {
         let (mut sieve, mut state) = (Sieve::new(0), 0);
         let writes = sketch.chars().zip(1..).filter(|(kind, first)| {
             let stamp = Some(Stamp { synced: first - 1, state });
-            let family = if kind.eq_ignore_ascii_case(&'s') { Family::State } else { Family::Log };
-            state = if family == Family::State { *first } else { state };
+            let family = if kind.eq_ignore_ascii_case(&'s') { STATE } else { 1 };
+            state = if family == STATE { *first } else { state };
             let write = Write { first: *first, next: first + 1, stamp, adjoins: true, end: 0 };
-            kind.is_lowercase() && sieve.keeps(&write, &[&[0; 12][..], &[5, family as u8]].concat())
+            kind.is_lowercase() && sieve.keeps(&write, &[&[0; 12][..], &[5, family]].concat())
         });
         writes.map(|(kind, _)| kind).collect()
     }

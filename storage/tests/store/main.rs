@@ -6,6 +6,7 @@ mod damage;
 mod format1;
 mod model;
 mod power;
+mod shards;
 mod space;
 mod wreck;
 

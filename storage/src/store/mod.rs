@@ -1,16 +1,20 @@
 //! The open store: the one type through which the log and the state are reached.
 
+mod shards;
+
 use std::{
     io,
     ops::Range,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
 };
 
 use bytes::Bytes;
 use prometheus_client::registry::Registry;
 
+use self::shards::Held;
 use crate::{
+    db::Db,
     disk::Disk,
     engine::{DiskStats, Expiry, Family, Rows},
     entry::LogEntry,
@@ -27,17 +31,30 @@ use crate::{
     reader::Reader,
     reclaim::Reclaimer,
     scrub::{self, ScrubCursor},
+    shelf::Caches,
     snapshot::{self, Export, Staged, Staging},
+    spool::Spool,
     state::State,
     txn::Txn,
 };
 
-/// One shard's log and state. See the [crate documentation](crate).
+/// The log and the state of the root, or of one shard. See the [crate documentation](crate).
 pub struct Store {
     pub(crate) state: Arc<State>,
     pub(crate) reclaimer: Reclaimer,
+    /// Its id, if it is a shard's.
+    replica: Option<u64>,
+    held: Held,
+    commons: Arc<Commons>,
+}
+
+/// What the stores of a node share. The last of them to go ends the flusher.
+struct Commons {
+    spool: Arc<Spool>,
+    caches: Arc<Caches>,
     replaces_damaged: bool,
-    flusher: Option<JoinHandle<()>>,
+    sequence_at_open: u64,
+    flusher: OnceLock<JoinHandle<()>>,
 }
 
 impl Store {
@@ -47,35 +64,62 @@ impl Store {
         replaces_damaged: bool,
         options: &Options,
     ) -> Result<Self> {
-        let state = Arc::new(State::new(Arc::new(Log::new(journal, disk.body_sizes, options))));
-        snapshot::recover(&state.db, &state.log)?;
-        state.log.shelf.bodies.take_stock()?;
-        Ok(Self {
-            flusher: (disk.start_flusher)(Flusher::new(Arc::clone(&state.log)))?,
-            reclaimer: Reclaimer::new(Arc::clone(&state)),
-            state,
+        let (db, sequence_at_open) = (Arc::clone(&journal.db), journal.synced());
+        let spool = Arc::new(Spool::new(journal, disk.body_sizes, options));
+        let commons = Commons {
+            spool: Arc::clone(&spool),
+            caches: Arc::new(Caches::new(options)),
             replaces_damaged,
-        })
+            sequence_at_open,
+            flusher: OnceLock::new(),
+        };
+        let root = Self::on(db, Arc::new(commons), None)?;
+        root.take_stock_of_shards()?;
+        spool.bodies.take_stock()?;
+        if let Some(thread) = (disk.start_flusher)(Flusher::new(spool))? {
+            root.commons.flusher.get_or_init(|| thread);
+        }
+        Ok(root)
     }
 
-    /// Whose data this is. Does not block.
+    fn on(db: Arc<Db>, commons: Arc<Commons>, replica: Option<u64>) -> Result<Self> {
+        let log = Log::new(db, Arc::clone(&commons.spool), Arc::clone(&commons.caches));
+        let state = Arc::new(State::new(Arc::new(log)));
+        snapshot::recover(&state.db, &state.log)?;
+        commons.spool.bodies.read_register(&state.db)?;
+        let reclaimer = Reclaimer::new(Arc::clone(&state));
+        Ok(Self { state, reclaimer, replica, held: Held::default(), commons })
+    }
+
+    /// Whose data this is. A shard's has the id of its replica for a disk. Does not block.
     pub fn identity(&self) -> Identity {
-        self.state.log.journal.identity()
+        let node = self.commons.spool.journal.identity();
+        Identity { disk: self.replica.unwrap_or(node.disk), ..node }
+    }
+
+    /// How far the writes of the whole node are synced. It never shrinks, also across restarts. Does not block.
+    pub fn synced_sequence(&self) -> u64 {
+        self.commons.spool.journal.synced()
+    }
+
+    /// What the node held when it was opened. Below an earlier [`synced_sequence`](Self::synced_sequence), data is lost.
+    pub fn sequence_at_open(&self) -> u64 {
+        self.commons.sequence_at_open
     }
 
     /// Records, durably, the cluster that this node belongs to.
     pub fn set_cluster(&self, cluster: u64) -> Result<()> {
-        self.state.log.journal.set_cluster(cluster)
+        self.commons.spool.journal.set_cluster(cluster)
     }
 
     /// The room on its file system.
     pub fn space(&self) -> io::Result<Space> {
-        self.state.db.files.space(&self.state.db.shard_dir)
+        self.state.db.files.space(&self.commons.spool.journal.db.shard_dir)
     }
 
     /// Whether a damaged store was lying aside in this directory when this one was opened.
     pub fn replaces_damaged(&self) -> bool {
-        self.replaces_damaged
+        self.commons.replaces_damaged
     }
 
     /// Appends entries without blocking. They can be read at once; `on_synced` runs, on the flusher thread
@@ -147,15 +191,12 @@ impl Store {
 
     /// Sets a [`meta`](Self::meta) value without an fsync. A power cut may leave an earlier one.
     pub fn put_meta_unsynced(&self, name: &str, value: &[u8]) -> Result<()> {
-        self.state
-            .log
-            .journal
-            .turn()
-            .write(0, |batch| batch.put(Family::Meta, name.as_bytes(), value))
+        self.state.log.turn().write(0, |batch| batch.put(Family::Meta, name.as_bytes(), value))
     }
 
     /// Opens the note with this name, which is this node's alone.
     pub fn note(&self, name: &str) -> Result<Note> {
+        self.state.db.healthy()?;
         Ok(Note::open(&*self.state.db.files, &self.state.db.shard_dir.join(name))?)
     }
 
@@ -188,7 +229,7 @@ impl Store {
         self.reclaimer.reclaim(purged)
     }
 
-    /// Verifies the checksums of about `max_bytes`. Returns where to go on, or `None` at the end.
+    /// Verifies the checksums of about `max_bytes` of its own, not its shards'. Returns where to go on, or `None` at the end.
     pub fn scrub(&self, from: ScrubCursor, max_bytes: usize) -> Result<Option<ScrubCursor>> {
         scrub::scrub(&self.state.db, &self.state.log.shelf, from, max_bytes)
     }
@@ -223,14 +264,14 @@ impl Store {
         self.state.db.on_fault(Box::new(handler));
     }
 
-    /// Figures for an operator.
+    /// Figures for an operator: the whole node's on the root, and on a shard those of its log.
     pub fn stats(&self) -> DiskStats {
         self.state.log.stats()
     }
 
-    /// Adds the store's metrics. Gathering them may block.
+    /// Adds the metrics of the root's store, which are the whole node's. Gathering them may block.
     pub fn register_metrics(&self, registry: &mut Registry) {
-        self.state.log.journal.fsyncs.register(
+        self.commons.spool.journal.fsyncs.register(
             registry,
             "fsync",
             "How long each fsync of the log took",
@@ -243,7 +284,12 @@ impl Drop for Store {
     fn drop(&mut self) {
         // After a failure the log replays what this would have written.
         _ = self.state.write();
-        self.state.log.close();
+    }
+}
+
+impl Drop for Commons {
+    fn drop(&mut self) {
+        self.spool.close();
         // A callback on the flusher thread may itself have held the last reference.
         if let Some(flusher) =
             self.flusher.take().filter(|flusher| flusher.thread().id() != thread::current().id())
