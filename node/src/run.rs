@@ -142,7 +142,7 @@ pub async fn serve(
             store::repair(settings, &damage).map(|()| End::NeedsRestart)
         }
         Ok(bug @ Fault::Bug(_)) => Err(store::halted(&bug)),
-        Ok(Fault::Io(_)) | Err(_) => Err(failure),
+        Ok(Fault::Io(_) | Fault::Removed) | Err(_) => Err(failure),
     }
 }
 
