@@ -62,11 +62,19 @@ impl Barrier {
                 continue;
             }
             let leader = views.borrow_and_update().leader;
+            let answered = async {
+                let index = self.read_index(leader).await;
+                if index.is_none() {
+                    // Many shards may be without a leader at once, and for long.
+                    let is_hopeless = self.consensus.is_quiet() && !self.consensus.in_contact();
+                    sleep(if is_hopeless { self.consensus.config.heartbeat } else { RETRY }).await;
+                }
+                index
+            };
             tokio::select! {
                 _ = views.changed() => {}
-                index = self.read_index(leader) => match index {
-                    Some(index) => round.drain(..).for_each(|reader| _ = reader.send(index)),
-                    None => sleep(RETRY).await,
+                index = answered => if let Some(index) = index {
+                    round.drain(..).for_each(|reader| _ = reader.send(index));
                 },
             }
         }

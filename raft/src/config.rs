@@ -150,6 +150,20 @@ impl Config {
         };
         config.validate().map_err(|error| StartError::Config(error.to_string()))
     }
+
+    /// For a shard: no timer runs, and no lease lapses. See [`crate::quiet`].
+    pub(crate) fn for_quiet_openraft(&self) -> Result<openraft::Config, StartError> {
+        const TWENTY_YEARS_MS: u64 = 20 * 365 * 86_400_000;
+        Ok(openraft::Config {
+            enable_tick: false,
+            enable_heartbeat: false,
+            enable_elect: false,
+            election_timeout_min: TWENTY_YEARS_MS,
+            election_timeout_max: TWENTY_YEARS_MS + 1,
+            quorum_loss_probe_interval: None,
+            ..self.for_openraft()?
+        })
+    }
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

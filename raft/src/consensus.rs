@@ -6,16 +6,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::raft::VoteRequest;
 use openraft::{Instant as _, RaftMetrics, ReadPolicy};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::clock::{Clocks, wall_ms};
 use crate::config::Config;
 use crate::memory::{Marks, Memory};
 use crate::store::{Applied, StateMachine, StoreHandle};
-use crate::types::{ClusterId, LogId, Member, MemberId, Types, Vote};
+use crate::types::{ClusterId, Group, LogId, Member, MemberId, Types, Vote};
 use crate::view::View;
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
@@ -23,6 +24,9 @@ pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) struct Consensus {
     pub(crate) config: Config,
     pub(crate) me: MemberId,
+    pub(crate) group: Group,
+    /// On a shard's replica: the root's, which knows the cluster and its addresses.
+    root: Option<Arc<Self>>,
     pub(crate) store: StoreHandle,
     pub(crate) memory: Arc<Memory>,
     /// Set before any task runs. openraft's network needs all else first.
@@ -45,10 +49,13 @@ impl Consensus {
         store: StoreHandle,
         memory: Arc<Memory>,
         applied: watch::Receiver<Applied>,
+        root: Option<Arc<Self>>,
     ) -> Self {
         let me = memory.me;
         Self {
             me,
+            group: store.shard().map_or(Group::ROOT, Group::of),
+            root,
             store,
             memory,
             raft: OnceLock::new(),
@@ -85,17 +92,22 @@ impl Consensus {
         self.inspect(|metrics| metrics.replication.clone()).unwrap_or_default()
     }
 
-    pub(crate) fn shard(&self) -> u32 {
-        self.store.identity().shard.into()
+    pub(crate) fn root(&self) -> &Self {
+        self.root.as_deref().unwrap_or(self)
+    }
+
+    /// Whether this is a shard's replica: see [`crate::quiet`].
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.root.is_some()
     }
 
     pub(crate) fn cluster(&self) -> Option<ClusterId> {
-        self.store.identity().cluster
+        self.root().store.identity().cluster
     }
 
     /// The cluster whose log this node has. Until it has one, it may yet join another.
     pub(crate) fn formed_cluster(&self) -> Option<ClusterId> {
-        let is_formed = self.view.borrow().is_formed();
+        let is_formed = self.root().view.borrow().is_formed();
         self.cluster().filter(|_| is_formed)
     }
 
@@ -182,11 +194,34 @@ impl Consensus {
     /// Waits for the index to be applied here too. A new leader's first entry could otherwise be lost with it,
     /// and leave the reader waiting for an index that an idle cluster never reaches.
     pub(crate) async fn read_index_as_leader(&self) -> Option<u64> {
-        let confirmed = timeout(
-            self.config.call_timeout(),
-            self.raft().ensure_linearizable(ReadPolicy::ReadIndex),
-        );
-        Some(confirmed.await.ok()?.ok()?.index())
+        // Nothing else would make up for a quiet leader's heartbeat that is lost.
+        let repeat = async {
+            loop {
+                sleep(self.config.heartbeat).await;
+                _ = self.raft().trigger().heartbeat().await;
+            }
+        };
+        let confirmed = async {
+            tokio::select! {
+                biased;
+                read = self.raft().ensure_linearizable(ReadPolicy::ReadIndex) => read.ok(),
+                never = repeat, if self.is_quiet() => never,
+            }
+        };
+        Some(timeout(self.config.call_timeout(), confirmed).await.ok()??.index())
+    }
+
+    /// Ends this node's leadership under `vote`, if it still has that. openraft steps down only for a higher vote, so
+    /// it is given one for nobody, which any candidate of the next term outbids.
+    pub(crate) async fn abdicate(&self, vote: Vote) {
+        let request = VoteRequest {
+            vote: Vote::new(vote.leader_id.term + 1, MemberId::NOBODY),
+            last_log_id: Some(LogId::new(vote.leader_id, u64::MAX - 1)),
+            leadership_transfer_from: Some(vote),
+        };
+        if self.view.borrow().vote == vote {
+            _ = self.raft().vote(request).await;
+        }
     }
 
     /// Stands for no further election.
@@ -196,7 +231,8 @@ impl Consensus {
     }
 
     pub(crate) fn may_lead(&self) -> bool {
-        !self.retiring.load(Ordering::Relaxed) && self.memory.check().is_ok()
+        ![self, self.root()].iter().any(|it| it.retiring.load(Ordering::Relaxed))
+            && self.memory.check().is_ok()
     }
 
     pub(crate) fn cluster_time_ms(&self) -> u64 {

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ pub(crate) struct Disk {
     /// How long a follower's answer counts.
     patience: Duration,
     fixed_reserve: Option<u64>,
-    free: AtomicU64,
-    reserve: AtomicU64,
+    free: Arc<AtomicU64>,
+    reserve: Arc<AtomicU64>,
     /// The leader's verdict.
     cluster_full: AtomicBool,
     /// When each follower last answered this node as leader, and whether it was low.
@@ -36,6 +37,11 @@ impl Disk {
         let (free, reserve, cluster_full, followers) = Default::default();
         let (patience, fixed_reserve) = (config.call_timeout(), config.disk_reserve);
         Self { me, patience, fixed_reserve, free, reserve, cluster_full, followers }
+    }
+
+    /// The same disk, as a shard's replica and its followers see it.
+    pub(crate) fn for_shard(&self, me: MemberId, config: &Config) -> Self {
+        Self { free: self.free.clone(), reserve: self.reserve.clone(), ..Self::new(me, config) }
     }
 
     pub(crate) fn free(&self) -> u64 {
@@ -89,6 +95,14 @@ impl Disk {
     /// Whether the members are too short of space for sends, as their leader sees it.
     pub(crate) fn is_full(&self, membership: &Membership) -> bool {
         is_full(membership, |member| self.is_low_at(member))
+    }
+
+    /// Gives the leader's verdict, and tells whether the members are [full](Self::is_full).
+    pub(crate) fn judge(&self, membership: &Membership) -> bool {
+        let full = self.is_full(membership);
+        // A leader cannot pause as a follower does, so it must not be the one to fill up.
+        self.set_cluster_full(full || self.check_room().is_err());
+        full
     }
 
     pub(crate) async fn measure(&self, store: &StoreHandle) {

@@ -76,6 +76,17 @@ pub enum MembershipError {
     Unavailable,
 }
 
+/// Why a call to a node has no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// It never left this node, and never will.
+    #[error("the node is out of reach")]
+    NotSent,
+    /// It may have been carried out, or may yet be.
+    #[error("the node did not reply")]
+    Lost,
+}
+
 /// Why a backup did not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BackupError {

@@ -1,7 +1,7 @@
 //! Carries the outbox to the leader, which may be this node.
 //!
 //! A follower keeps its link to the leader open even when idle, because that is how it learns at once that
-//! the leader's process has died.
+//! the leader's process has died. A shard's has the node's failure detector for that.
 
 use std::io;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::consensus::Consensus;
 use crate::error::invalid;
-use crate::peer::{Callee, Link, Purpose, connect, within};
+use crate::peer::{Callee, Calls, Link, Purpose, within};
 use crate::propose::Outbox;
 use crate::takeover::Takeover;
 use crate::types::{Callback, Command, MemberId, Proposal, Types, Vote};
@@ -23,6 +23,7 @@ const RETRY: Duration = Duration::from_millis(5);
 
 pub(crate) struct Forwarding {
     pub(crate) consensus: Arc<Consensus>,
+    pub(crate) calls: Arc<Calls>,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) takeover: Arc<Takeover>,
 }
@@ -36,8 +37,11 @@ impl Forwarding {
             let to_this_leader = async {
                 match view.leader {
                     Some(leader) if leader == self.consensus.me => self.deliver_locally().await,
+                    Some(leader) if self.consensus.is_quiet() => {
+                        self.deliver_remotely(leader, view.vote).await
+                    }
                     Some(leader) => {
-                        let watch = self.takeover.watch(leader, view.vote);
+                        let watch = self.takeover.watch(view.vote);
                         futures::join!(self.deliver_remotely(leader, view.vote), watch);
                     }
                     None => std::future::pending().await,
@@ -86,7 +90,7 @@ impl Forwarding {
     async fn deliver_remotely(&self, leader: MemberId, vote: Vote) {
         let mut failed_dials = 0;
         loop {
-            match connect(&self.consensus, Callee::Member(leader), Purpose::Forwarding).await {
+            match self.calls.connect(Callee::Member(leader), Purpose::Forwarding).await {
                 Ok(link) => {
                     failed_dials = 0;
                     self.outbox.rewind();
@@ -94,19 +98,28 @@ impl Forwarding {
                     tracing::debug!(%error, "the link to the leader ended");
                     sleep(RETRY).await;
                 }
+                Err(_) if self.consensus.is_quiet() => self.await_need().await,
                 Err(error) => {
                     tracing::debug!(%error, "cannot reach the leader");
                     failed_dials += 1;
-                    self.takeover.after_failed_dial(leader, vote, failed_dials).await;
+                    self.takeover.after_failed_dial(vote, failed_dials).await;
                 }
             }
         }
     }
 
-    async fn forward(
-        &self,
-        Link { mut reader, mut writer }: Link,
-    ) -> io::Result<std::convert::Infallible> {
+    /// Pauses until there is something to send.
+    async fn await_need(&self) {
+        // What was given up on the last link would otherwise keep its room, and nothing new might fit.
+        self.outbox.rewind();
+        sleep(RETRY).await;
+        while self.outbox.bytes() == 0 {
+            self.outbox.ready.notified().await;
+        }
+    }
+
+    async fn forward(&self, link: Link) -> io::Result<std::convert::Infallible> {
+        let (is_on_trunk, Link { mut reader, mut writer }) = (link.is_on_trunk(), link);
         let send = async {
             loop {
                 let mut batch = self.next_batch().await;
@@ -120,7 +133,12 @@ impl Forwarding {
         };
         let listen = async {
             loop {
-                within(self.consensus.config.stall_timeout(), reader.message::<()>()).await?;
+                let sign_of_life = reader.message::<()>();
+                if is_on_trunk {
+                    sign_of_life.await?;
+                } else {
+                    within(self.consensus.config.stall_timeout(), sign_of_life).await?;
+                }
             }
         };
         tokio::select! {
@@ -138,7 +156,7 @@ impl Forwarding {
             tokio::select! {
                 biased;
                 () = refused.notified() => return Ok(()),
-                _ = signs_of_life.tick() => link.writer.send(&()).await?,
+                _ = signs_of_life.tick(), if !link.is_on_trunk() => link.writer.send(&()).await?,
                 frame = link.reader.frame::<Vec<Proposal>>() => {
                     let (mut batch, payloads) = frame?;
                     if batch.len() != payloads.len() {

@@ -8,19 +8,24 @@
 //! that comes back empty cannot vote until it has been refilled, from the log or from a snapshot. Nor can
 //! one whose store its peers know to be an old copy.
 //!
+//! That group is the *root*, of which every node is a member. On it a node [starts](Replica::start_shard) its replicas
+//! of *shards*: further groups made of the same parts, which share the node's trunks and its failure detector.
+//!
 //! The parts, from the bottom up. Each is handed those that it uses, in `start`:
 //!
 //! | Modules | Job |
 //! |---|---|
 //! | `propose`, `memory`, `store` | numbering proposals, remembering promises, and openraft's log and state |
-//! | `consensus`, `disk` | what this node knows: its leader, its contact, the time, and who has room |
-//! | `peer` | connections and single calls |
+//! | `consensus`, `disk`, `detector` | what this node knows: its leader, its contact, the time, who has room, and who is alive |
+//! | `peer` | connections, trunks and single calls |
+//! | `pulses`, `exchange` | what nodes say to each other, whatever shards they hold |
 //! | `takeover` | replacing a leader that has died or fallen silent |
 //! | `survey`, `barrier`, `forward` | asking peers how they are, and taking reads and writes to the leader |
 //! | `replication`, `members` | votes, appends and snapshots; who belongs |
-//! | `server`, `monitor`, `maintenance` | the peer port, and the tasks in the background |
+//! | `server`, `monitor`, `maintenance` | a replica's answers, and its tasks in the background |
+//! | `quiet`, `shards`, `port` | a shard's replica without heartbeats, what all of them share, and the peer port |
 //!
-//! Left out: payloads are opaque here, and there is one Raft group, although the peer protocol names it.
+//! Left out: payloads are opaque here, and where a shard belongs is decided above.
 
 mod backup;
 mod barrier;
@@ -28,8 +33,10 @@ mod clock;
 mod config;
 mod consensus;
 mod counters;
+mod detector;
 mod disk;
 mod error;
+mod exchange;
 mod forward;
 mod life;
 mod machine;
@@ -39,10 +46,14 @@ mod memory;
 mod metrics;
 mod monitor;
 mod peer;
+mod port;
 mod propose;
+mod pulses;
+mod quiet;
 mod replica;
 mod replication;
 mod server;
+mod shards;
 mod start;
 mod status;
 mod store;
@@ -53,8 +64,12 @@ mod view;
 
 pub use backup::Backup;
 pub use config::{Config, NEWEST_FORMAT, PeerTls};
-pub use error::{BackupError, MembershipError, ProposeError, StartError, TooOld, Unavailable};
+pub use error::{
+    BackupError, CallError, MembershipError, ProposeError, StartError, TooOld, Unavailable,
+};
+pub use exchange::Call;
 pub use machine::{Committed, Machine};
+pub use members::Seating;
 pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;

@@ -18,6 +18,17 @@ impl Life {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
+    /// [`spawn`](Self::spawn), within the caller's task.
+    pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.tasks.track_future(self.stop.run_until_cancelled(work)).await
+    }
+
+    /// The life of a shard's replica. It ends with this one, and either's failure is that of both.
+    pub(crate) fn child(&self) -> Self {
+        let (stop, failure) = (self.stop.child_token(), self.failure.clone());
+        Self { stop, tasks: TaskTracker::new(), failure }
+    }
+
     /// Stops taking part, for good. The first reason given is kept.
     pub(crate) fn fail(&self, reason: impl ToString) {
         if self.failure.borrow().is_none() && !self.stop.is_cancelled() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_storage::ScrubCursor;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::consensus::Consensus;
@@ -14,7 +15,7 @@ use crate::disk::Disk;
 use crate::life::Life;
 use crate::types::LogId;
 
-const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
 const REST_PER_SURVEY: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 /// How long followers that are catching up, by log or by snapshot, may keep expired data on the disk.
@@ -22,45 +23,43 @@ const MAX_HOLD: Duration = Duration::from_secs(600);
 const REMEMBER_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_STEP_PAUSE: Duration = Duration::from_millis(250);
-const SCRUB_PASS_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const SCRUB_PASS_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Maintenance {
     pub(crate) consensus: Arc<Consensus>,
     pub(crate) disk: Arc<Disk>,
     pub(crate) life: Life,
     pub(crate) counters: Counters,
+    /// Since when followers have kept space from being freed.
+    pub(crate) held_since: Mutex<Option<Instant>>,
 }
 
 impl Maintenance {
     pub(crate) async fn reclaim(self: Arc<Self>) {
-        let (mut held_since, mut pause) = (None, RECLAIM_INTERVAL);
-        let error = loop {
-            sleep(pause).await;
-            let Some(applied) = self.consensus.inspect(|metrics| metrics.last_applied) else {
-                continue;
-            };
-            let began = Instant::now();
-            let wanted = self
-                .consensus
-                .store
-                .run(move |store| store.reclaimable_through(applied.index))
-                .await;
-            // A survey takes as much longer as there are more files.
-            pause = (began.elapsed() * REST_PER_SURVEY).clamp(RECLAIM_INTERVAL, LONGEST_REST);
-            if let Err(error) = async { self.free(wanted?, &mut held_since).await }.await {
-                break error;
-            }
-        };
-        self.life.fail(self.consensus.store.fail(error));
+        sleep(RECLAIM_INTERVAL).await;
+        while let Some(rest) = self.reclaim_once().await {
+            sleep(rest.max(RECLAIM_INTERVAL)).await;
+        }
     }
 
-    async fn free(
-        &self,
-        wanted: Option<u64>,
-        held_since: &mut Option<Instant>,
-    ) -> holdfast_storage::Result<()> {
+    /// Returns how long to rest, unless it has failed the replica.
+    pub(crate) async fn reclaim_once(&self) -> Option<Duration> {
+        let Some(applied) = self.consensus.inspect(|metrics| metrics.last_applied) else {
+            return Some(Duration::ZERO);
+        };
+        let (began, store) = (Instant::now(), &self.consensus.store);
+        let wanted = store.run(move |store| store.reclaimable_through(applied.index)).await;
+        // A survey takes as much longer as there are more files.
+        let rest = (began.elapsed() * REST_PER_SURVEY).min(LONGEST_REST);
+        let freed = async { self.free(wanted?).await }.await;
+        freed.map(|()| rest).map_err(|error| self.life.fail(store.fail(error))).ok()
+    }
+
+    async fn free(&self, wanted: Option<u64>) -> holdfast_storage::Result<()> {
         let spared = wanted.min(self.needed_by_no_follower());
-        *held_since = (spared < wanted).then(|| held_since.unwrap_or_else(Instant::now));
+        let held_since = *self.held_since.lock();
+        let held_since = (spared < wanted).then(|| held_since.unwrap_or_else(Instant::now));
+        *self.held_since.lock() = held_since;
         let out_of_patience =
             held_since.is_some_and(|since| since.elapsed() > MAX_HOLD || self.disk.is_low());
         let Some(target) = (if out_of_patience { wanted } else { spared }) else { return Ok(()) };
@@ -97,24 +96,24 @@ impl Maintenance {
     }
 
     pub(crate) async fn scrub(self: Arc<Self>) {
-        let mut cursor = ScrubCursor::default();
-        loop {
-            sleep(SCRUB_STEP_PAUSE).await;
-            cursor = match self
-                .consensus
-                .store
-                .run(move |store| store.scrub(cursor, SCRUB_STEP_BYTES))
-                .await
-            {
-                Ok(Some(next)) => next,
-                Ok(None) => {
-                    self.counters.scrubs.inc();
-                    sleep(SCRUB_PASS_PAUSE).await;
-                    ScrubCursor::default()
-                }
-                Err(error) => return self.life.fail(error),
-            };
+        while self.scrub_once().await {
+            self.counters.scrubs.inc();
+            sleep(SCRUB_PASS_PAUSE).await;
         }
+    }
+
+    /// Makes one pass, and tells whether all is well.
+    pub(crate) async fn scrub_once(&self) -> bool {
+        let mut next = Some(ScrubCursor::default());
+        while let Some(cursor) = next {
+            sleep(SCRUB_STEP_PAUSE).await;
+            let step = self.consensus.store.run(move |store| store.scrub(cursor, SCRUB_STEP_BYTES));
+            let Ok(further) = step.await.map_err(|error| self.life.fail(error)) else {
+                return false;
+            };
+            next = further;
+        }
+        true
     }
 
     pub(crate) async fn remember(self: Arc<Self>) {

@@ -49,7 +49,11 @@ impl Monitor {
         if let Some(leader) = leader.filter(|_| (before.vote, before.leader) != (now.vote, leader))
         {
             self.counters.elections.inc();
-            tracing::info!(leader = leader.node, term = now.vote.leader_id.term, "leader changed");
+            let (leader, term) = (leader.node, now.vote.leader_id.term);
+            match self.consensus.group.shard() {
+                None => tracing::info!(leader, term, "leader changed"),
+                Some(shard) => tracing::debug!(%shard, leader, term, "a shard's leader changed"),
+            }
         }
     }
 
@@ -71,18 +75,14 @@ impl Monitor {
     pub(crate) async fn follow_contact(self: Arc<Self>) {
         let lost = self.consensus.config.lost_contact();
         let pause = self.consensus.config.heartbeat.min(Duration::from_millis(50));
-        let fit = || {
-            self.consensus.contact_within(lost)
-                && (self.disk.check_room().is_ok() || self.consensus.is_leader())
-        };
         loop {
             // The barrier comes first because it makes an idle leader send a heartbeat, which renews contact.
-            while self.barrier.pass(Instant::now() + lost).await.is_err() || !fit() {
+            while self.barrier.pass(Instant::now() + lost).await.is_err() || !self.is_fit() {
                 sleep(pause).await;
             }
             self.consensus.memory.caught_up();
             self.set_serving(true);
-            while fit() {
+            while self.is_fit() {
                 sleep(pause).await;
             }
             if self.consensus.memory.check().is_err() {
@@ -95,7 +95,12 @@ impl Monitor {
         }
     }
 
-    fn set_serving(&self, serving: bool) {
+    pub(crate) fn is_fit(&self) -> bool {
+        self.consensus.contact_within(self.consensus.config.lost_contact())
+            && (self.disk.check_room().is_ok() || self.consensus.is_leader())
+    }
+
+    pub(crate) fn set_serving(&self, serving: bool) {
         // Deciding under the channel's lock keeps this from undoing what a shutdown has just set.
         self.consensus.serving.send_modify(|value| *value = serving && !self.outbox.is_closed());
     }
@@ -103,6 +108,8 @@ impl Monitor {
     /// A node that has withdrawn keeps its store and answers questions, until `members` has it refilled.
     pub(crate) async fn follow_withdrawal(self: Arc<Self>) {
         self.consensus.memory.withdrawn.cancelled().await;
+        // It may have been a shard's replica that found it out.
+        self.consensus.memory.changed.notify_one();
         self.consensus.raft().runtime_config().elect(false);
         self.outbox.close();
         self.consensus.serving.send_replace(false);
@@ -115,9 +122,7 @@ impl Monitor {
     pub(crate) async fn follow_disk(self: Arc<Self>) {
         loop {
             if self.consensus.is_leader() {
-                let full = self.disk.is_full(self.consensus.view().membership());
-                // A leader cannot pause as a follower does, so it must not be the one to fill up.
-                self.disk.set_cluster_full(full || self.disk.check_room().is_err());
+                let full = self.disk.judge(self.consensus.view().membership());
                 if self.disk.is_low() && !full {
                     let _ = self.members.transfer(None).await;
                 }
@@ -141,6 +146,17 @@ impl Monitor {
         let failed = async { failure.wait_for(Option::is_some).await.is_ok() };
         if self.life.stop.run_until_cancelled(failed).await == Some(true) {
             self.halt().await;
+        }
+    }
+
+    /// Gives the leadership away, if this node has it, and stands for no further election.
+    pub(crate) async fn hand_over(&self) {
+        self.consensus.retire();
+        if self.consensus.is_leader()
+            && !self.life.stop.is_cancelled()
+            && let Err(error) = self.members.transfer(None).await
+        {
+            tracing::debug!(group = %self.consensus.group, %error, "did not hand the leadership over");
         }
     }
 

@@ -1,11 +1,14 @@
 //! The handle on a running replica.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::join_all;
+use holdfast_model::ShardId;
 use prometheus_client::registry::Registry;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::backup::Backup;
@@ -13,21 +16,23 @@ use crate::barrier::Barrier;
 use crate::consensus::Consensus;
 use crate::counters::Counters;
 use crate::disk::Disk;
-use crate::error::{BackupError, MembershipError, Unavailable};
+use crate::error::{BackupError, CallError, MembershipError, Unavailable};
+use crate::exchange::{Call, Exchange};
 use crate::life::Life;
 use crate::maintenance::Maintenance;
-use crate::members::Members;
+use crate::members::{Members, Seating, Steward};
 use crate::metrics::Gauges;
 use crate::monitor::Monitor;
-use crate::peer::Change;
+use crate::peer::{Change, Trunks};
 use crate::propose::Outbox;
+use crate::shards::Shards;
 use crate::status::{self, Status};
 use crate::survey::Survey;
 
 /// How long a shutdown waits for proposals that are under way.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// This node's part in the cluster. It runs until [`shutdown`](Self::shutdown), and its store stays open
+/// This node's part in the root, or in a shard. It runs until [`shutdown`](Self::shutdown), and its store stays open
 /// until every clone is dropped.
 #[derive(Clone)]
 pub struct Replica(pub(crate) Arc<Parts>);
@@ -45,6 +50,84 @@ pub(crate) struct Parts {
     pub(crate) maintenance: Arc<Maintenance>,
     /// One permit, held by the backup being taken.
     pub(crate) backups: Arc<Semaphore>,
+    pub(crate) node: Node,
+    /// Only on a shard's replica.
+    pub(crate) steward: Option<Arc<Steward>>,
+}
+
+/// What all replicas of a node share.
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) trunks: Arc<Trunks>,
+    pub(crate) exchange: Arc<Exchange>,
+    pub(crate) shards: Arc<Shards>,
+}
+
+/// What concerns shards.
+impl Replica {
+    /// A shard's leader, if the pulses tell of one that is alive and has a quorum. This node need not hold the shard.
+    pub fn shard_leader(&self, shard: ShardId) -> Option<u32> {
+        self.0.node.shards.detector.peers().leader(shard).map(|leader| leader.node_id.node)
+    }
+
+    /// How long ago a node's last pulse came, or else this node started. Zero for this node.
+    pub fn silence_of(&self, node: u32) -> Duration {
+        self.0.node.shards.detector.silence_of(node)
+    }
+
+    /// Whether a node is connected, and pulsing.
+    pub fn is_alive(&self, node: u32) -> bool {
+        self.0.node.shards.detector.is_alive(node)
+    }
+
+    /// Calls a node, which may be this one. The request is queued before this returns, so calls to one node arrive in
+    /// order, and it is never repeated. There is no timeout: a call fails when the node is taken for dead. Dropping the
+    /// future cancels it there.
+    pub fn call(
+        &self,
+        node: u32,
+        request: Bytes,
+    ) -> impl Future<Output = Result<Bytes, CallError>> + Send + 'static + use<> {
+        self.0.node.exchange.call(node, request)
+    }
+
+    /// The calls to this node.
+    ///
+    /// # Panics
+    /// If they have been taken before.
+    pub fn take_calls(&self) -> mpsc::UnboundedReceiver<Call> {
+        self.0.node.exchange.take_calls()
+    }
+
+    /// On the root: learners are promoted only until there are so many voters, and the cluster may have 128 nodes.
+    /// Every node must be told, each time that it starts.
+    pub fn limit_voters(&self, most: usize) {
+        *self.0.members.most_voters.lock() = Some(most);
+    }
+
+    /// On the root: makes these nodes the voters, and the others learners. If they are fewer than the
+    /// [limit](Self::limit_voters), learners are promoted again.
+    pub async fn set_voters(&self, nodes: BTreeSet<u32>) -> Result<(), MembershipError> {
+        self.0.members.request(Change::Voters(nodes)).await
+    }
+
+    /// On a shard: has its leader move the membership there. Every replica should be told. An older version never
+    /// undoes a newer one, on any leader.
+    pub fn reseat(&self, seating: Seating) {
+        if let Some(steward) = &self.0.steward {
+            steward.reseat(seating);
+        }
+    }
+
+    /// On a shard's leader: the version of its seating, once those voters are committed and there is no other member.
+    pub fn settled(&self) -> Option<u64> {
+        self.0.steward.as_ref()?.settled()
+    }
+
+    /// The last entry that this replica has applied.
+    pub fn applied(&self) -> u64 {
+        self.0.consensus.applied.borrow().index.unwrap_or(0)
+    }
 }
 
 impl Replica {
@@ -75,7 +158,7 @@ impl Replica {
     }
 
     /// True once the node has caught up. False after 60 heartbeats without contact, while its disk is too
-    /// full to follow the leader, and from the start of a shutdown.
+    /// full to follow the leader, and from the start of a shutdown. A shard's replica serves only while it votes.
     pub fn serving(&self) -> watch::Receiver<bool> {
         self.0.consensus.serving.subscribe()
     }
@@ -92,9 +175,16 @@ impl Replica {
 
     /// The cluster as this node sees it.
     pub fn status(&self) -> Status {
-        let Parts { consensus, survey, disk, life, counters, .. } = &*self.0;
+        let Parts { consensus, survey, disk, life, counters, members, .. } = &*self.0;
         let failure = life.failure.borrow().clone();
-        status::gather(consensus, survey, disk, failure, counters.elections.get())
+        status::gather(
+            consensus,
+            survey,
+            disk,
+            failure,
+            counters.elections.get(),
+            members.has_enough_voters(),
+        )
     }
 
     /// Sets what this node adds when it describes itself, which each peer asks for about once a second.
@@ -174,18 +264,17 @@ impl Replica {
         reason.clone().unwrap_or_default()
     }
 
-    /// Gives the leadership away, if this node has it, and stands for no further election.
+    /// Gives the leadership away, if this node has it, and stands for no further election. The root's does so for all
+    /// the node's shards too.
     pub async fn hand_over(&self) {
-        self.0.consensus.retire();
-        if self.is_leader()
-            && !self.0.life.stop.is_cancelled()
-            && let Err(error) = self.0.members.transfer(None).await
-        {
-            tracing::debug!(%error, "did not hand the leadership over");
-        }
+        let Parts { monitor, node, steward, .. } = &*self.0;
+        let shards = if steward.is_none() { node.shards.all() } else { Vec::new() };
+        let monitors = shards.iter().map(|held| &held.quiet.monitor);
+        join_all([monitor].into_iter().chain(monitors).map(|it| it.hand_over())).await;
     }
 
-    /// Stops the replica, after a moment for the proposals that are under way.
+    /// Stops the replica, after a moment for the proposals that are under way. With the root's, those of shards that
+    /// still run stop too, without that moment.
     pub async fn shutdown(&self) {
         let Parts { consensus, outbox, life, .. } = &*self.0;
         outbox.close();
@@ -197,8 +286,10 @@ impl Replica {
         self.0.monitor.halt().await;
         life.tasks.close();
         life.tasks.wait().await;
-        self.0.maintenance.save_memory().await;
-        // The reporter may well hold a clone of this replica.
-        self.0.survey.reporter.lock().take();
+        if self.0.steward.is_none() {
+            self.0.maintenance.save_memory().await;
+            // The reporter may well hold a clone of this replica.
+            self.0.survey.reporter.lock().take();
+        }
     }
 }

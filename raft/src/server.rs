@@ -1,12 +1,10 @@
-//! The peer port.
+//! What a replica answers to its peers.
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use holdfast_host::{Listener, Socket};
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::clock::wall_ms;
 use crate::consensus::Consensus;
@@ -17,19 +15,16 @@ use crate::life::Life;
 use crate::members::Members;
 use crate::peer::{
     Ballot, Callee, Greeting, Hello, Host, Link, Purpose, Request, Welcome, greet,
-    is_lasting_refusal, second_claimant, socket, within,
+    is_lasting_refusal, second_claimant,
 };
 use crate::replication::Replication;
 use crate::survey::Survey;
 use crate::takeover::Takeover;
-
-/// Many times what the largest cluster needs.
-const MAX_CONNECTIONS: usize = 512;
-/// A misdirected peer calls many times a second, and one line now and then says enough.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+use crate::types::Group;
 
 pub(crate) struct Server {
     pub(crate) consensus: Arc<Consensus>,
+    /// The root's.
     pub(crate) survey: Arc<Survey>,
     pub(crate) members: Arc<Members>,
     pub(crate) replication: Arc<Replication>,
@@ -40,80 +35,68 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) async fn serve(self: Arc<Self>, listener: Box<dyn Listener>) {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let next_complaint = Arc::new(parking_lot::Mutex::new(Instant::now()));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let (stream, from) = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    // Most likely out of file descriptors, which passes.
-                    tracing::debug!(%error, "cannot accept a peer connection");
-                    sleep(Duration::from_millis(20)).await;
-                    continue;
-                }
-            };
-            let (server, next_complaint) = (self.clone(), next_complaint.clone());
-            self.life.spawn(async move {
-                let Err(error) = server.converse(stream).await else { return };
-                let mut next_complaint = next_complaint.lock();
-                if error.kind() == io::ErrorKind::InvalidData && *next_complaint <= Instant::now() {
-                    *next_complaint = Instant::now() + COMPLAINT_INTERVAL;
-                    tracing::warn!(%from, %error, "refused a connection to the peer port");
-                } else {
-                    tracing::debug!(%from, %error, "a peer connection ended");
-                }
-                drop(slot);
-            });
-        }
-    }
-
-    async fn converse(&self, stream: Box<dyn Socket>) -> io::Result<()> {
-        let ((hello, payloads), mut link) = within(self.consensus.config.stall_timeout(), async {
-            let mut link = Link::new(socket::accept(&self.consensus.config, stream).await?);
-            Ok((link.reader.frame::<Hello>().await?, link))
-        })
-        .await?;
-        let admitted = self.admit(&hello, payloads.first().map_or(&[], |greeting| greeting)).await;
+    /// Answers a hello, and fails if that is with a refusal.
+    pub(crate) async fn welcome(
+        &self,
+        hello: &Hello,
+        payloads: Vec<Bytes>,
+        link: &mut Link,
+    ) -> io::Result<()> {
+        let admitted = self.admit(hello, payloads.first().map_or(&[], |greeting| greeting)).await;
         let welcome: Welcome = admitted.as_ref().cloned().map_err(ToString::to_string);
         link.writer.send(&welcome).await?;
-        admitted?;
+        admitted.map(drop)
+    }
+
+    pub(crate) async fn converse(
+        &self,
+        hello: &Hello,
+        payloads: Vec<Bytes>,
+        mut link: Link,
+    ) -> io::Result<()> {
+        // Boxed, as are the others, since an idle stream keeps the room for its largest step.
+        Box::pin(self.welcome(hello, payloads, &mut link)).await?;
         tokio::select! {
             biased;
             () = self.consensus.memory.withdrawn.cancelled(), if hello.to == Callee::Member(self.consensus.me) => self.consensus.memory.check(),
-            ended = self.carry(&hello, link) => ended,
+            ended = self.carry(hello, link) => ended,
         }
     }
 
     async fn carry(&self, hello: &Hello, link: Link) -> io::Result<()> {
         match hello.purpose {
             Purpose::Calls => {
-                let ended = self.answer(hello.to, link).await;
-                self.survey.doubt.notify_one();
+                let ended = Box::pin(self.answer(hello.to, link)).await;
+                if hello.group == Group::ROOT {
+                    self.survey.doubt.notify_one();
+                }
                 ended
             }
-            Purpose::Heartbeats | Purpose::Appends => self.replication.follow(link).await,
-            Purpose::Forwarding => self.forwarding.receive(link).await,
-            Purpose::Snapshot => self.replication.receive_snapshot(link).await,
+            Purpose::Heartbeats | Purpose::Appends => Box::pin(self.replication.follow(link)).await,
+            Purpose::Forwarding => Box::pin(self.forwarding.receive(link)).await,
+            Purpose::Snapshot => Box::pin(self.replication.receive_snapshot(link)).await,
+            Purpose::Trunk => Err(invalid("a trunk cannot be a stream")),
         }
     }
 
     async fn admit(&self, hello: &Hello, greeting: &[u8]) -> io::Result<Greeting> {
-        if matches!(hello.to, Callee::Member(to) if to.node == self.consensus.me.node && to != self.consensus.me)
+        let is_for_root = hello.group == Group::ROOT;
+        if is_for_root
+            && matches!(hello.to, Callee::Member(to) if to.node == self.consensus.me.node && to != self.consensus.me)
         {
             *self.survey.missed.lock() = Some(Instant::now());
         }
         let (cluster, pinned) = (self.consensus.formed_cluster(), self.consensus.config.cluster);
-        let host = Host { me: self.consensus.me, shard: self.consensus.shard(), cluster, pinned };
+        let host = Host { me: self.consensus.me, group: self.consensus.group, cluster, pinned };
         let joins = host.admit(hello).map_err(|refusal| {
             if is_lasting_refusal(&refusal) { invalid(refusal) } else { io::Error::other(refusal) }
         })?;
         let caller: Greeting = postcard::from_bytes(greeting).map_err(invalid)?;
-        if let Some(address) = self.survey.rival(hello.from, caller.boot).await {
+        if is_for_root && let Some(address) = self.survey.rival(hello.from, caller.boot).await {
             return Err(invalid(second_claimant(hello.from.node, &address)));
         }
         let answer = greet::answer(&self.consensus, hello, &caller).await?;
-        if let Some(cluster) = joins {
+        if let Some(cluster) = joins.filter(|_| is_for_root) {
             self.consensus.join(cluster).await.map_err(io::Error::other)?;
         }
         self.check_purpose(hello).await.map(|()| answer)
@@ -121,7 +104,7 @@ impl Server {
 
     async fn check_purpose(&self, hello: &Hello) -> io::Result<()> {
         match hello.purpose {
-            Purpose::Calls | Purpose::Heartbeats => Ok(()),
+            Purpose::Calls | Purpose::Heartbeats | Purpose::Trunk => Ok(()),
             Purpose::Appends | Purpose::Snapshot => self.disk.check_room(),
             Purpose::Forwarding => {
                 // A follower can hear of our election before our own view shows it.
@@ -150,6 +133,7 @@ impl Server {
                 }
                 Request::Vote(vote) => {
                     self.survey.may_vote().await?;
+                    self.takeover.make_way(vote.vote).await;
                     let promise = self.consensus.memory.mark(vote.vote.leader_id, None);
                     let response = raft.vote(vote).await.map_err(io::Error::other)?;
                     let mark = response.vote_granted.then_some(promise);
@@ -157,6 +141,7 @@ impl Server {
                 }
                 Request::PreVote(vote) => {
                     self.survey.may_vote().await?;
+                    self.takeover.make_way(vote.vote).await;
                     let mut response = raft.pre_vote(vote).await.map_err(io::Error::other)?;
                     response.vote_granted &= !self.takeover.hears_leader();
                     writer.send(&Ballot { response, wall_ms: wall_ms(), mark: None }).await
@@ -175,6 +160,12 @@ impl Server {
                                 .await
                                 .map_err(io::Error::other)?,
                         )
+                        .await
+                }
+                Request::MayLead => {
+                    let serving = *self.consensus.serving.borrow();
+                    writer
+                        .send(&(serving && self.consensus.may_lead() && !self.disk.is_low()))
                         .await
                 }
                 Request::ReadIndex => {

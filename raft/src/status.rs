@@ -38,6 +38,8 @@ pub struct NodeStatus {
     pub id: u32,
     /// Its part in Raft.
     pub role: Role,
+    /// The id of its disk, which is new whenever it starts empty.
+    pub disk: u64,
     /// Where its peers reach it.
     pub peer_address: String,
     /// Where clients reach it, one address for each listener.
@@ -48,6 +50,8 @@ pub struct NodeStatus {
     pub applied: u64,
     /// How many entries it was behind this node when last asked. For this node, behind the furthest other.
     pub lag: u64,
+    /// Whether it has less than its reserve free.
+    pub disk_low: bool,
     /// Its release.
     pub version: String,
     /// What its reporter returned.
@@ -61,7 +65,7 @@ pub enum Role {
     Leader,
     /// Votes.
     Follower,
-    /// Is being filled, and does not vote yet.
+    /// Does not vote: it is being filled, or there are enough voters.
     Learner,
 }
 
@@ -71,6 +75,7 @@ pub(crate) fn gather(
     disk: &Disk,
     failure: Option<String>,
     elections: u64,
+    has_enough_voters: bool,
 ) -> Status {
     let (view, leader, own) = (consensus.view(), consensus.live_leader(), survey.describe());
     let mut problems: Vec<String> = failure.into_iter().chain(survey.standing()).collect();
@@ -95,7 +100,7 @@ pub(crate) fn gather(
             if id.node == consensus.me.node { Ok(own.clone()) } else { survey.sighting(id.node) };
         let parted = seen.iter().flat_map(|seen| &seen.parted).filter(|it| view.is_current(it));
         problems.extend(parted.map(|other| parted_histories(id.node, other.node)));
-        problems.extend(problem_of(id, role, &seen));
+        problems.extend(problem_of(id, role == Role::Learner && !has_enough_voters, &seen));
         nodes.push(node_status(id, role, member, seen.ok()));
     }
     let mut said = HashSet::new();
@@ -116,7 +121,11 @@ pub(crate) fn gather(
     }
 }
 
-fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> Option<String> {
+fn problem_of(
+    id: MemberId,
+    is_to_vote: bool,
+    seen: &Result<Description, String>,
+) -> Option<String> {
     let what = match seen {
         Err(cause) => &format!("is unreachable: {cause}"),
         Ok(seen) if seen.id != id => "has lost its data, and is waiting to rejoin",
@@ -124,7 +133,7 @@ fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> O
             &format!("has forgotten what it confirmed, and does not vote: {reason}")
         }
         Ok(seen) if seen.disk_low => "is nearly out of disk space",
-        Ok(_) if role == Role::Learner => "is catching up, and does not vote yet",
+        Ok(_) if is_to_vote => "is catching up, and does not vote yet",
         Ok(seen) if !seen.serving => "is not serving",
         Ok(_) => return None,
     };
@@ -133,11 +142,13 @@ fn problem_of(id: MemberId, role: Role, seen: &Result<Description, String>) -> O
 
 fn node_status(id: MemberId, role: Role, member: &Member, seen: Option<Description>) -> NodeStatus {
     let reachable = seen.is_some();
-    let Description { applied, lag, version, report, .. } = seen.unwrap_or_default();
+    let Description { applied, lag, disk_low, version, report, .. } = seen.unwrap_or_default();
     let Member { peer_address, client_addresses, .. } = member.clone();
     NodeStatus {
         id: id.node,
         role,
+        disk: id.disk,
+        disk_low,
         peer_address,
         client_addresses,
         reachable,

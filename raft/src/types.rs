@@ -4,6 +4,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use holdfast_model::ShardId;
 use openraft::raft::responder::Responder;
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
 use openraft::{EntryPayload, RaftTypeConfig, impls};
@@ -43,13 +44,18 @@ pub(crate) type StoredMembership = StoredMembershipOf<Types>;
 pub(crate) type ClusterId = u64;
 
 /// Who votes: a node together with its disk. A node that lost its disk has forgotten its promises, so it
-/// comes back as somebody else.
+/// comes back as somebody else. In a shard, `disk` is the id of the replica.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub(crate) struct MemberId {
     pub(crate) node: u32,
     pub(crate) disk: u64,
+}
+
+impl MemberId {
+    /// Below every member.
+    pub(crate) const NOBODY: Self = Self { node: 0, disk: 0 };
 }
 
 impl fmt::Display for MemberId {
@@ -65,6 +71,42 @@ pub(crate) struct Member {
     pub(crate) client_addresses: Vec<String>,
     /// The newest cluster format that it can apply.
     pub(crate) newest_format: u32,
+}
+
+/// A shard's members have their addresses in the root. In the place of one, their records hold the version of a seating.
+impl Member {
+    pub(crate) fn seated(version: u64) -> Self {
+        Self { peer_address: version.to_string(), ..Self::default() }
+    }
+
+    pub(crate) fn seating(&self) -> u64 {
+        self.peer_address.parse().unwrap_or(0)
+    }
+}
+
+/// Names a Raft group to a peer: 0 is the root, and the shards follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Group(u32);
+
+impl Group {
+    pub(crate) const ROOT: Self = Self(0);
+
+    pub(crate) fn of(shard: ShardId) -> Self {
+        Self(u32::from(shard.0) + 1)
+    }
+
+    pub(crate) fn shard(self) -> Option<ShardId> {
+        self.0.checked_sub(1)?.try_into().ok().map(ShardId)
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.checked_sub(1) {
+            Some(shard) => write!(f, "shard {shard}"),
+            None => f.write_str("root"),
+        }
+    }
 }
 
 /// A log entry of our own, beside openraft's blank and membership entries.

@@ -9,18 +9,20 @@ use openraft::{ChangeMembers, Precondition};
 use tokio::time::{sleep, timeout};
 
 use super::Members;
-use super::plan::{next_voters, voters_without};
+use super::plan::{former_disks, next_voters, voters_without};
 use crate::error::MembershipError::{self, Refused, Unavailable};
 use crate::error::TooOld;
 use crate::memory::Tip;
 use crate::peer::greet::check_history;
-use crate::peer::{Change, Description, introduce, second_claimant};
+use crate::peer::{Callee, Change, Description, Request, introduce, second_claimant};
 use crate::types::{Command, Member, MemberId};
-use crate::view::{View, by_node};
+use crate::view::{View, Voters, by_node, has_quorum};
 
 const STEWARD_INTERVAL: Duration = Duration::from_millis(200);
 /// More would only slow commits down, and each costs the leader connections and buffers.
 const MAX_NODES: usize = 9;
+/// When only a few vote.
+const MAX_NODES_WITH_SHARDS: usize = 128;
 
 type Outcome = Result<(), MembershipError>;
 
@@ -28,6 +30,10 @@ impl Members {
     pub(super) async fn carry_out(&self, change: Change) -> Outcome {
         let _one_at_a_time = self.changing.lock().await;
         match change {
+            Change::Transfer(to) => self.transfer(to).await,
+            _ if self.consensus.is_quiet() => {
+                Err(Refused("a shard's members follow from its seating".into()))
+            }
             Change::Announce { id, record, joins: true, .. } if !self.is_member(id.node) => {
                 self.add(id.node, record.peer_address).await
             }
@@ -37,7 +43,7 @@ impl Members {
             Change::Refill { id, boot, tip } => self.allow_refill(id, boot, tip).await,
             Change::Add { node, address } => self.add(node, address).await,
             Change::Remove(node) => self.remove(node).await,
-            Change::Transfer(to) => self.transfer(to).await,
+            Change::Voters(nodes) => self.set_voters(&nodes).await,
         }
     }
 
@@ -47,10 +53,20 @@ impl Members {
 
     /// Applies a change that was decided on `view`, unless the membership has moved on since.
     async fn commit(&self, view: &View, change: ChangeMembers<MemberId, Member>) -> Outcome {
+        self.commit_retaining(view, change, false).await
+    }
+
+    /// With `retain`, those who no longer vote stay as learners.
+    pub(super) async fn commit_retaining(
+        &self,
+        view: &View,
+        change: ChangeMembers<MemberId, Member>,
+        retain: bool,
+    ) -> Outcome {
         let unchanged =
             Precondition::LastMembershipLogId { last_membership_log_id: *view.stored.log_id() };
         let committed =
-            self.consensus.raft().change_membership_if(change, false, [unchanged]).await;
+            self.consensus.raft().change_membership_if(change, retain, [unchanged]).await;
         committed.map(drop).map_err(|error| {
             tracing::debug!(%error, "a membership change did not go through");
             Unavailable
@@ -131,9 +147,10 @@ impl Members {
         if let Some(first) = first {
             return Err(Refused(second_claimant(node, &first)));
         }
+        let most = self.most_voters.lock().map_or(MAX_NODES, |_| MAX_NODES_WITH_SHARDS);
         match members.get(&node) {
-            None if members.len() >= MAX_NODES => {
-                Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")))
+            None if members.len() >= most => {
+                Err(Refused(format!("a cluster has at most {most} nodes")))
             }
             Some((listed, at)) if *listed != id && self.disk.is_low_at(*listed).is_some() => {
                 Err(Refused(format!(
@@ -198,49 +215,106 @@ impl Members {
         Ok(())
     }
 
+    async fn set_voters(&self, nodes: &BTreeSet<u32>) -> Outcome {
+        let (view, me) = (self.consensus.view(), self.consensus.me);
+        let members = by_node(view.membership());
+        let id_of = |node| {
+            let id = members.get(node).map(|(id, _)| *id);
+            id.ok_or_else(|| Refused(format!("node {node} is not a member")))
+        };
+        let mut wanted = nodes.iter().map(id_of).collect::<Result<Voters, _>>()?;
+        // Asked now: a node that died a moment ago would still pass for alive.
+        let others = nodes.iter().filter(|node| **node != me.node);
+        let answers = join_all(others.map(|node| self.survey.ask(*node))).await;
+        let serving: Voters = answers
+            .iter()
+            .flatten()
+            .filter(|seen| seen.serving)
+            .map(|seen| seen.id)
+            .chain([me])
+            .collect();
+        let voters: Voters = view.membership().voter_ids().collect();
+        if let Some(unfit) = wanted.iter().find(|id| !voters.contains(id) && !serving.contains(id))
+        {
+            return Err(Refused(format!("node {} cannot vote: it is not serving", unfit.node)));
+        }
+        if !has_quorum(std::slice::from_ref(&wanted), |id| serving.contains(&id)) {
+            return Err(Refused("too few of those voters are serving".into()));
+        }
+        let former = former_disks(view.membership());
+        if !former.is_empty() {
+            // These must not stay as learners. The caller asks again for the rest.
+            let rest = ChangeMembers::ReplaceAllVoters(&voters - &former);
+            return self.commit(&view, rest).await.and(Err(Unavailable));
+        }
+        let is_leaving = wanted.insert(me);
+        if view.membership().get_joint_config()[..] != [wanted.clone()] {
+            self.commit_retaining(&view, ChangeMembers::ReplaceAllVoters(wanted), true).await?;
+            tracing::info!(?nodes, "the voters changed");
+        }
+        if is_leaving {
+            // The caller asks again, and finds the next leader.
+            _ = self.transfer_among(|voter| nodes.contains(&voter.node)).await;
+            return Err(Unavailable);
+        }
+        Ok(())
+    }
+
     /// Hands the leadership to `to`, or else to the sound voter that is furthest along.
     pub(crate) async fn transfer(&self, to: Option<u32>) -> Outcome {
         if to == Some(self.consensus.me.node) {
             return Ok(());
         }
-        let target = self.successor(to).await.ok_or_else(|| {
-            Refused(match to {
-                Some(node) => format!(
-                    "node {node} cannot lead: it must be a voter that is serving and has disk space"
-                ),
-                None => "no other voter can lead".into(),
-            })
-        })?;
+        let is_wanted = |voter: MemberId| to.is_none_or(|node| voter.node == node);
+        match (self.transfer_among(is_wanted).await, to) {
+            (Ok(leader), _) if is_wanted(leader) => Ok(()),
+            (Ok(_), _) => Err(Unavailable),
+            (Err(Refused(_)), Some(node)) => Err(Refused(format!(
+                "node {node} cannot lead: it must be a voter that is serving and has disk space"
+            ))),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// Returns the next leader, who may after all be another.
+    pub(super) async fn transfer_among(
+        &self,
+        is_wanted: impl Fn(MemberId) -> bool,
+    ) -> Result<MemberId, MembershipError> {
+        let vote = self.consensus.view().vote;
+        let target = self.successor(is_wanted).await;
+        let target = target.ok_or_else(|| Refused("no other voter can lead".into()))?;
+        if self.consensus.is_quiet() && vote.leader_id.node_id == self.consensus.me {
+            // A quiet leader would wait for ever for a successor that fails to stand.
+            let consensus = self.consensus.clone();
+            self.life.spawn(async move {
+                sleep(consensus.config.recent_contact()).await;
+                consensus.abdicate(vote).await;
+            });
+        }
+        if self.consensus.view().vote != vote {
+            return Err(Unavailable);
+        }
         self.consensus.raft().trigger().transfer_leader(target).await.map_err(|_| Unavailable)?;
         let mut views = self.consensus.view.subscribe();
         let succeeded =
             views.wait_for(|view| view.leader.is_some_and(|leader| leader != self.consensus.me));
-        let leader = timeout(self.consensus.config.call_timeout(), succeeded)
-            .await
-            .ok()
-            .and_then(|view| view.ok()?.leader);
-        if leader.is_some_and(|leader| to.is_none() || leader == target) {
-            Ok(())
-        } else {
-            Err(Unavailable)
-        }
+        let succeeded = timeout(self.consensus.config.call_timeout(), succeeded).await;
+        succeeded.ok().and_then(|view| view.ok()?.leader).ok_or(Unavailable)
     }
 
     /// A transfer cannot be called off, and one to a dead node costs an election timeout, so each is asked first.
-    async fn successor(&self, to: Option<u32>) -> Option<MemberId> {
-        let matched = self.consensus.matched();
-        let eligible = |voter: &MemberId| {
-            *voter != self.consensus.me && to.is_none_or(|node| voter.node == node)
-        };
+    async fn successor(&self, is_wanted: impl Fn(MemberId) -> bool) -> Option<MemberId> {
+        let (matched, patience) =
+            (self.consensus.matched(), self.consensus.config.recent_contact());
+        let eligible = |voter: &MemberId| *voter != self.consensus.me && is_wanted(*voter);
         let mut voters: Vec<_> =
             self.consensus.view().membership().voter_ids().filter(eligible).collect();
         voters.sort_by_key(|voter| std::cmp::Reverse(matched.get(voter).copied().flatten()));
         for voter in voters {
             if self.disk.is_low_at(voter) != Some(true)
-                && let Ok(Ok(seen)) =
-                    timeout(self.consensus.config.recent_contact(), self.survey.ask(voter.node))
-                        .await
-                && (seen.id == voter && seen.serving && seen.may_lead && !seen.disk_low)
+                && let Ok(true) =
+                    self.calls.call(Callee::Member(voter), &Request::MayLead, patience).await
             {
                 return Some(voter);
             }
@@ -266,25 +340,29 @@ impl Members {
         let matched = self.consensus.matched();
         let caught_up =
             |id| matched.get(&id).copied().flatten().is_some_and(|last| Some(last.index) >= goal);
+        let (most, answers) = (*self.most_voters.lock(), |id| self.disk.is_low_at(id).is_some());
         if let Some(voters) =
-            next_voters(view.membership(), caught_up, |id| self.disk.is_low_at(id).is_some())
+            next_voters(view.membership(), most.unwrap_or(usize::MAX), caught_up, answers)
         {
             let nodes: Vec<u32> = voters.iter().map(|voter| voter.node).collect();
-            self.commit(&view, ChangeMembers::ReplaceAllVoters(voters)).await?;
+            // What was left half done may have been meant to make a learner of a node, and not to remove it.
+            let retain = most.is_some() && former_disks(view.membership()).is_subset(&voters);
+            self.commit_retaining(&view, ChangeMembers::ReplaceAllVoters(voters), retain).await?;
             tracing::info!(?nodes, "the voters changed");
         }
         let common = view.stored.nodes().map(|(_, member)| member.newest_format).min().unwrap_or(0);
         if common > self.consensus.applied.borrow().format {
-            self.consensus
-                .raft()
-                .client_write(Command::UseFormat(common))
-                .await
-                .map_err(|_| Unavailable)?;
+            self.use_format(common).await?;
             tracing::info!(
                 format = common,
                 "every member knows a newer format, which is now in use"
             );
         }
         Ok(())
+    }
+
+    pub(super) async fn use_format(&self, format: u32) -> Outcome {
+        let written = self.consensus.raft().client_write(Command::UseFormat(format)).await;
+        written.map(drop).map_err(|_| Unavailable)
     }
 }

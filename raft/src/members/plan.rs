@@ -1,12 +1,14 @@
 //! The rules for changing the membership.
 
 use crate::types::{MemberId, Membership};
-use crate::view::{Voters, has_quorum};
+use crate::view::{Voters, by_node, has_quorum};
 
 /// The voters to move to next, if any: a change that was left half done is finished, and then a learner that
-/// has caught up becomes a voter, in the place of its node's former disk if there was one.
+/// has caught up becomes a voter, in the place of its node's former disk if there was one. There will be no
+/// more than `most`, unless there are already.
 pub(super) fn next_voters(
     membership: &Membership,
+    most: usize,
     caught_up: impl Fn(MemberId) -> bool,
     answers: impl Fn(MemberId) -> bool,
 ) -> Option<Voters> {
@@ -19,7 +21,19 @@ pub(super) fn next_voters(
     };
     let ready =
         membership.non_write_voter_ids().filter(|learner| caught_up(*learner) && answers(*learner));
-    ready.map(promoted).find(|next| has_quorum(std::slice::from_ref(next), &answers))
+    ready
+        .map(promoted)
+        .filter(|next| next.len() <= most.max(voters.len()))
+        .find(|next| has_quorum(std::slice::from_ref(next), &answers))
+}
+
+/// The disks that still vote although their node has come back with another.
+pub(super) fn former_disks(membership: &Membership) -> Voters {
+    let current = by_node(membership);
+    membership
+        .voter_ids()
+        .filter(|id| current.get(&id.node).is_some_and(|(it, _)| it != id))
+        .collect()
 }
 
 /// The voters that remain without `node`, if they can carry on.
@@ -72,6 +86,15 @@ mod tests {
             ("a learner caught up", three, vec![4], vec![], vec![], Some(vec![1, 2, 3, 4])),
             ("one at a time", three, vec![4, 5], vec![4], vec![], Some(vec![1, 2, 3, 5])),
             ("a new disk replaces the old", three, vec![13], vec![], vec![3], Some(vec![1, 2, 13])),
+            ("enough voters", &[&[1, 2, 3, 4]], vec![5], vec![], vec![], None),
+            (
+                "a new disk among too many",
+                &[&[1, 2, 3, 4, 5]],
+                vec![15],
+                vec![],
+                vec![5],
+                Some(vec![1, 2, 3, 4, 15]),
+            ),
             ("no quorum afterwards", three, vec![4], vec![], vec![2, 3], None),
             (
                 "half done",
@@ -85,6 +108,7 @@ mod tests {
             let (behind, silent) = (ids(&behind), ids(&silent));
             let next = next_voters(
                 &membership(configs, &learners),
+                4,
                 |id| !behind.contains(&id),
                 |id| !silent.contains(&id),
             );

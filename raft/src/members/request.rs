@@ -18,8 +18,17 @@ impl Members {
         self.consensus.config.call_timeout() * 5
     }
 
+    /// Whether a learner is meant to stay one.
+    pub(crate) fn has_enough_voters(&self) -> bool {
+        let voters = self.consensus.view().membership().voter_ids().count();
+        self.most_voters.lock().is_some_and(|most| voters >= most)
+    }
+
     pub(crate) async fn add_node(&self, node: u32, address: String) -> Result<(), MembershipError> {
         self.request(Change::Add { node, address }).await?;
+        if self.has_enough_voters() {
+            return Ok(());
+        }
         let mut views = self.consensus.view.subscribe();
         let votes = views.wait_for(|view| {
         let membership = view.membership();

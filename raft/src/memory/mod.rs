@@ -4,13 +4,16 @@
 //! says so before anything else on each connection. A node that hears of a promise that its store lacks
 //! *withdraws*: it neither votes nor replicates again with that store. Where nobody could tell in time, a leader
 //! finds that it lacks a committed entry (`history`), and leaves its holder alone.
+//!
+//! A shard's replicas keep their marks in memory only. What is stored for them all is how far each node had synced its
+//! journal. Whichever replica finds its store old, the whole node withdraws.
 
 mod history;
 mod marks;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use holdfast_storage::{Note, Result, Store, Wreck};
 use parking_lot::Mutex;
@@ -19,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::history::{Era, Eras, Logged, Tip, includes};
 use self::marks::Found;
-pub(crate) use self::marks::{Mark, Marks};
+pub(crate) use self::marks::{Mark, Marks, Synced};
 use crate::types::{ClusterId, LeaderId, LogId, MemberId};
 
 const BOOTS: &str = "boots";
@@ -38,7 +41,7 @@ pub(crate) struct Memory {
     marks: Mutex<Marks>,
     /// Signalled when there is something to [`save`](Self::save).
     pub(crate) changed: Notify,
-    forgotten: OnceLock<String>,
+    forgotten: Arc<OnceLock<String>>,
     pub(crate) withdrawn: CancellationToken,
     tip: Mutex<Option<Tip>>,
     /// The state is written late, and a kill must not hide what was acknowledged meanwhile.
@@ -63,18 +66,18 @@ impl Memory {
         store.put_meta(BOOTS, &encode_boots(&boots))?;
 
         // All of it is about one cluster, and a recovery starts another.
-        let marks = store.meta(MARKS)?.map(|it| postcard::from_bytes::<Marks>(&it)).transpose()?;
+        let marks = store.meta(MARKS)?.map(|it| Marks::decode(&it)).transpose()?;
         let forgotten = store.meta(FORGOTTEN)?.map(|it| postcard::from_bytes(&it)).transpose()?;
         let tip_note = store.note(TIP_NOTE)?;
         let memory = Self {
             me: MemberId { node: identity.node, disk: identity.disk },
             boot,
-            found: Mutex::new(Found { boots, vote, last }),
+            found: Mutex::new(Found { boots, vote, last, sequence: store.sequence_at_open() }),
             marks: Mutex::new(
                 marks.filter(|it| it.cluster == identity.cluster).unwrap_or_default(),
             ),
             changed: Notify::new(),
-            forgotten: OnceLock::new(),
+            forgotten: Arc::default(),
             withdrawn: CancellationToken::new(),
             tip: Mutex::new(of_cluster(identity.cluster, tip_note.found())),
             tip_note,
@@ -86,9 +89,20 @@ impl Memory {
         Ok(memory)
     }
 
+    /// Makes this the memory of a shard's replica, which withdraws together with the root's.
+    pub(crate) fn beside(self, root: &Self) -> Self {
+        Self { forgotten: root.forgotten.clone(), withdrawn: root.withdrawn.clone(), ..self }
+    }
+
+    pub(crate) fn keep_marks(&self, is_member: impl Fn(&MemberId) -> bool) {
+        let mut marks = self.marks.lock();
+        marks.of.retain(|member, _| is_member(member));
+        marks.synced.retain(|member, _| is_member(member));
+    }
+
     /// Writes what it has learnt, and drops the marks of those that are no members. Blocks.
     pub(crate) fn save(&self, store: &Store, is_member: impl Fn(&MemberId) -> bool) -> Result<()> {
-        self.marks.lock().of.retain(|member, _| is_member(member));
+        self.keep_marks(is_member);
         store.put_meta_unsynced(MARKS, &encode(&self.marks()))?;
         let boots = encode_boots(&self.found.lock().boots);
         store.put_meta_unsynced(BOOTS, &boots)?;
@@ -111,17 +125,30 @@ impl Memory {
         }
     }
 
+    pub(crate) fn note_synced(&self, cluster: Option<ClusterId>, member: MemberId, synced: Synced) {
+        if cluster.is_some_and(|cluster| self.marks.lock().note_synced(cluster, member, synced)) {
+            self.changed.notify_one();
+        }
+    }
+
     /// Takes over what a leader, or a node that follows one, has heard.
     pub(crate) fn learn(&self, cluster: Option<ClusterId>, heard: &Marks) {
         for (member, mark) in heard.of.iter().filter(|_| heard.cluster == cluster) {
             self.note(cluster, *member, *mark);
         }
+        for (member, synced) in heard.synced.iter().filter(|_| heard.cluster == cluster) {
+            self.note_synced(cluster, *member, *synced);
+        }
     }
 
     /// Tests this node's store against what node `from` has heard, and withdraws if it falls short.
     pub(crate) fn answer_to(&self, cluster: Option<ClusterId>, from: u32, heard: &Marks) {
-        let mark = heard.of.get(&self.me).filter(|_| cluster.is_none() || cluster == heard.cluster);
-        let lack = mark.and_then(|mark| self.found.lock().lacks(mark));
+        if cluster.is_some() && cluster != heard.cluster {
+            return;
+        }
+        let found = self.found.lock().clone();
+        let lack = heard.of.get(&self.me).and_then(|mark| found.lacks(mark));
+        let lack = lack.or_else(|| found.lacks_synced(heard.synced.get(&self.me)?));
         if let Some(lack) = lack {
             self.withdraw(format!("node {from} knows that {lack}"));
         }

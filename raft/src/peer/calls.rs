@@ -1,29 +1,67 @@
-//! Single questions to a peer, over pooled connections. Every one of them is safe to repeat.
+//! How a replica reaches its peers: links, and single questions over pooled ones. Every question is safe to repeat.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_model::ShardId;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::connect::{connect, connect_at, within};
+use super::connect::{await_welcome, connect, connect_at, greeting, hello, within};
 use super::frame::Link;
 use super::hello::{Callee, Purpose};
 use super::messages::{Description, Request};
+use super::trunk::Opening;
+use super::trunks::Trunks;
 use crate::consensus::Consensus;
+use crate::detector::Detector;
+use crate::types::MemberId;
 
 const IDLE_PER_PEER: usize = 3;
 
+/// What a shard's replica goes by.
+pub(crate) struct Route {
+    pub(crate) shard: ShardId,
+    pub(crate) trunks: Arc<Trunks>,
+    pub(crate) detector: Arc<Detector>,
+}
+
 pub(crate) struct Calls {
     consensus: Arc<Consensus>,
+    route: Option<Route>,
     idle: Mutex<HashMap<Callee, Vec<Link>>>,
 }
 
 impl Calls {
-    pub(crate) fn new(consensus: Arc<Consensus>) -> Self {
-        Self { consensus, idle: Mutex::default() }
+    pub(crate) fn new(consensus: Arc<Consensus>, route: Option<Route>) -> Self {
+        Self { consensus, route, idle: Mutex::default() }
+    }
+
+    pub(crate) async fn connect(&self, to: Callee, purpose: Purpose) -> io::Result<Link> {
+        // A snapshot is large and rare, and needs the back pressure of a connection.
+        let Some(route) = self.route.as_ref().filter(|_| purpose != Purpose::Snapshot) else {
+            return Box::pin(connect(&self.consensus, to, purpose)).await;
+        };
+        if !route.detector.is_alive(to.node()) {
+            return Err(io::ErrorKind::HostUnreachable.into());
+        }
+        let hello = hello(&self.consensus, to, purpose);
+        let opening = Opening::Shard(hello.clone());
+        let (link, _) = route.trunks.open(to.node(), &opening, greeting(&self.consensus)?)?;
+        await_welcome(&self.consensus, &hello, link).await
+    }
+
+    /// On a shard: waits a good while for the pulses to show `member`, so that its leader neither keeps dialling a node
+    /// that is down, nor is late when it returns.
+    pub(crate) async fn await_member(&self, member: MemberId) -> io::Result<()> {
+        let Some(Route { shard, detector, .. }) = &self.route else { return Ok(()) };
+        within(self.consensus.config.lost_contact(), async {
+            detector.await_replica(*shard, member).await;
+            Ok(())
+        })
+        .await
     }
 
     fn take(&self, to: Callee) -> Option<Link> {
@@ -58,7 +96,7 @@ impl Calls {
             {
                 return Ok((link, answer));
             }
-            let mut link = connect(&self.consensus, to, Purpose::Calls).await?;
+            let mut link = self.connect(to, Purpose::Calls).await?;
             let answer = link.ask(request).await?;
             Ok((link, answer))
         });

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -18,12 +19,12 @@ use crate::error::invalid;
 
 /// Connects to a peer. The membership and the settings may each know a newer address than the other, so both are
 /// tried. The membership's has a head start, since a copy of the node may answer at the other.
-pub(crate) async fn connect(
+pub(super) async fn connect(
     consensus: &Consensus,
     to: Callee,
     purpose: Purpose,
 ) -> io::Result<Link> {
-    let addresses = consensus.addresses_of(to.node());
+    let addresses = consensus.root().addresses_of(to.node());
     let mut untried = addresses.iter();
     let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other(format!("no address is known for node {}", to.node()));
@@ -54,24 +55,34 @@ pub(super) async fn connect_at(
     to: Callee,
     purpose: Purpose,
 ) -> io::Result<Link> {
-    let hello = Hello {
-        protocol: PROTOCOL,
-        shard: consensus.shard(),
-        cluster: consensus.config.cluster.or(consensus.cluster()),
-        from: consensus.me,
-        to,
-        purpose,
-    };
+    let hello = hello(consensus, to, purpose);
     let attempt = within(consensus.config.call_timeout(), async {
         let mut link = Link::new(socket::dial(&consensus.config, address).await?);
-        let greeting = postcard::to_stdvec(&greet::own(consensus)).map_err(invalid)?;
-        link.writer.push(&hello, vec![greeting.into()])?;
+        link.writer.push(&hello, greeting(consensus)?)?;
         link.writer.flush().await?;
-        let callee = link.reader.message::<Welcome>().await?.map_err(io::Error::other)?;
-        greet::take(consensus, &hello, &callee).await?;
-        Ok(link)
+        await_welcome(consensus, &hello, link).await
     });
     attempt.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
+}
+
+pub(super) fn hello(consensus: &Consensus, to: Callee, purpose: Purpose) -> Hello {
+    let cluster = consensus.config.cluster.or(consensus.cluster());
+    Hello { protocol: PROTOCOL, group: consensus.group, cluster, from: consensus.me, to, purpose }
+}
+
+/// The payloads of a hello.
+pub(super) fn greeting(consensus: &Consensus) -> io::Result<Vec<Bytes>> {
+    Ok(vec![postcard::to_stdvec(&greet::own(consensus)).map_err(invalid)?.into()])
+}
+
+pub(super) async fn await_welcome(
+    consensus: &Consensus,
+    hello: &Hello,
+    mut link: Link,
+) -> io::Result<Link> {
+    let callee = link.reader.message::<Welcome>().await?.map_err(io::Error::other)?;
+    greet::take(consensus, hello, &callee).await?;
+    Ok(link)
 }
 
 pub(crate) async fn within<T>(

@@ -6,9 +6,13 @@
 //!
 //! Payloads are written from their own buffers and read as slices of the frame. They are found from the
 //! frame's end, so a newer release may add fields to the end of a message.
+//!
+//! A [`Link`] is either a connection of its own, or a stream whose frames travel inside those of a trunk.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::StreamExt;
@@ -16,13 +20,17 @@ use futures::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, WriteHalf};
+use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::stream::{Parts, Stream, Streams};
 use crate::error::invalid;
 
 /// Room for the largest entry on top of a full batch.
 const MAX_FRAME: usize = 40 << 20;
-/// A connection's first frame is read before anything is known about its sender.
-const MAX_FIRST_FRAME: usize = 4096;
+/// A connection's first frame is read before anything is known about its sender. It has marks for every node.
+const MAX_FIRST_FRAME: usize = 32 << 10;
+/// Leaves room for what the trunk adds.
+const MAX_STREAM_FRAME: usize = MAX_FRAME - (1 << 20);
 const PREFIX: usize = 8;
 const MAX_SLICES: usize = 256;
 
@@ -39,13 +47,33 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) fn new(socket: Box<dyn Socket>) -> Self {
         let (read, write) = tokio::io::split(socket);
-        let start = (BufReader::with_capacity(16 << 10, read), MAX_FIRST_FRAME);
-        let frames = futures::stream::try_unfold(start, |(mut read, limit)| async move {
-            let frame = read_frame(&mut read, limit).await?;
-            Ok(Some((frame, (read, MAX_FRAME))))
+        let activity = Arc::new(AtomicBool::new(false));
+        let start = (BufReader::with_capacity(16 << 10, read), MAX_FIRST_FRAME, activity.clone());
+        let frames = futures::stream::try_unfold(start, |(mut read, limit, activity)| async move {
+            let frame = read_frame(&mut read, limit, &activity).await?;
+            Ok(Some((frame, (read, MAX_FRAME, activity))))
         });
-        let writer = Writer { socket: write, queue: VecDeque::new(), unflushed: false };
-        Self { reader: Reader { frames: parking_lot::Mutex::new(frames.boxed()) }, writer }
+        let frames = parking_lot::Mutex::new(frames.boxed());
+        let queue = Queue { socket: write, queue: VecDeque::new(), unflushed: false };
+        Self {
+            reader: Reader(Source::Socket { frames, activity }),
+            writer: Writer(Sink::Socket(queue)),
+        }
+    }
+
+    pub(super) fn on_trunk(streams: &Arc<Streams>, id: u64) -> Self {
+        let (stream, incoming) = streams.add(id);
+        Self { reader: Reader(Source::Stream(incoming)), writer: Writer(Sink::Stream(stream)) }
+    }
+
+    /// Whether it is a stream, which needs no timeouts or signs of life of its own.
+    pub(crate) fn is_on_trunk(&self) -> bool {
+        matches!(self.reader.0, Source::Stream(_))
+    }
+
+    /// Whether it is known to be of no further use.
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(&self.reader.0, Source::Stream(incoming) if incoming.is_closed())
     }
 
     /// Sends a message and reads the answer.
@@ -58,15 +86,32 @@ impl Link {
     }
 }
 
-pub(crate) struct Reader {
-    /// Never locked: openraft wants its network clients `Sync`.
-    frames: parking_lot::Mutex<BoxStream<'static, io::Result<Bytes>>>,
+pub(crate) struct Reader(Source);
+
+enum Source {
+    Socket {
+        /// Never locked: openraft wants its network clients `Sync`.
+        frames: parking_lot::Mutex<BoxStream<'static, io::Result<Bytes>>>,
+        activity: Arc<AtomicBool>,
+    },
+    Stream(UnboundedReceiver<Parts>),
 }
 
 impl Reader {
+    /// Is set whenever bytes arrive on a socket, be it a part of a frame.
+    pub(super) fn activity(&self) -> Arc<AtomicBool> {
+        match &self.0 {
+            Source::Socket { activity, .. } => activity.clone(),
+            Source::Stream(_) => Arc::default(),
+        }
+    }
+
     pub(crate) async fn frame<M: DeserializeOwned>(&mut self) -> io::Result<(M, Vec<Bytes>)> {
-        let mut frame =
-            self.frames.get_mut().next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        let end = io::ErrorKind::UnexpectedEof;
+        let mut frame = match &mut self.0 {
+            Source::Socket { frames, .. } => frames.get_mut().next().await.ok_or(end)??,
+            Source::Stream(incoming) => return from_parts(incoming.recv().await.ok_or(end)?),
+        };
         let (lengths, message): (Vec<usize>, M) = postcard::from_bytes(&frame).map_err(invalid)?;
         let total = lengths.iter().try_fold(0_usize, |sum, length| sum.checked_add(*length));
         let start = total.and_then(|total| frame.len().checked_sub(total));
@@ -80,7 +125,28 @@ impl Reader {
     }
 }
 
-async fn read_frame(read: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Bytes> {
+pub(super) fn into_parts(message: &impl Serialize, mut payloads: Vec<Bytes>) -> io::Result<Parts> {
+    payloads.push(postcard::to_extend(message, Vec::with_capacity(256)).map_err(invalid)?.into());
+    match size_of_all(&payloads) {
+        ..=MAX_STREAM_FRAME => Ok(payloads),
+        size => Err(invalid(format!("a frame of {size} bytes is above {MAX_STREAM_FRAME}"))),
+    }
+}
+
+pub(super) fn from_parts<M: DeserializeOwned>(mut parts: Parts) -> io::Result<(M, Vec<Bytes>)> {
+    let message = parts.pop().ok_or_else(|| invalid("a stream's frame has no message"))?;
+    Ok((postcard::from_bytes(&message).map_err(invalid)?, parts))
+}
+
+fn size_of_all(parts: &[Bytes]) -> usize {
+    parts.iter().map(Bytes::len).sum()
+}
+
+async fn read_frame(
+    read: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+    activity: &AtomicBool,
+) -> io::Result<Bytes> {
     let length = read.read_u32().await? as usize;
     if length > limit {
         return Err(invalid(format!(
@@ -93,6 +159,7 @@ async fn read_frame(read: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Re
         if read.read_buf(&mut frame).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        activity.store(true, Relaxed);
     }
     let frame = frame.into_inner();
     if crc32fast::hash(&frame) != checksum {
@@ -101,10 +168,12 @@ async fn read_frame(read: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Re
     Ok(frame.into())
 }
 
-pub(crate) struct Writer {
-    socket: WriteHalf<Box<dyn Socket>>,
-    queue: VecDeque<Bytes>,
-    unflushed: bool,
+pub(crate) struct Writer(Sink);
+
+enum Sink {
+    Socket(Queue),
+    /// Its trunk does the writing.
+    Stream(Stream),
 }
 
 impl Writer {
@@ -114,6 +183,57 @@ impl Writer {
         message: &impl Serialize,
         payloads: Vec<Bytes>,
     ) -> io::Result<usize> {
+        match &mut self.0 {
+            Sink::Socket(queue) => queue.push(message, payloads),
+            Sink::Stream(stream) => {
+                let parts = into_parts(message, payloads)?;
+                let size = size_of_all(&parts);
+                stream.send(parts).map(|()| size)
+            }
+        }
+    }
+
+    /// Given the bytes that await an answer on this link, returns those of its whole connection.
+    pub(crate) fn share_window(&mut self, unanswered: usize) -> usize {
+        match &mut self.0 {
+            Sink::Socket(_) => unanswered,
+            Sink::Stream(stream) => stream.set_unanswered(unanswered),
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        !matches!(&self.0, Sink::Socket(queue) if queue.unflushed)
+    }
+
+    /// Writes as much of the queue as the socket takes at once.
+    pub(crate) async fn write_some(&mut self) -> io::Result<()> {
+        match &mut self.0 {
+            Sink::Socket(queue) => queue.write_some().await,
+            Sink::Stream(_) => Ok(()),
+        }
+    }
+
+    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+        while !self.is_idle() {
+            self.write_some().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.push(message, Vec::new())?;
+        self.flush().await
+    }
+}
+
+struct Queue {
+    socket: WriteHalf<Box<dyn Socket>>,
+    queue: VecDeque<Bytes>,
+    unflushed: bool,
+}
+
+impl Queue {
+    fn push(&mut self, message: &impl Serialize, payloads: Vec<Bytes>) -> io::Result<usize> {
         let lengths: Vec<usize> = payloads.iter().map(Bytes::len).collect();
         let mut head =
             postcard::to_extend(&(&lengths, message), vec![0; PREFIX]).map_err(invalid)?;
@@ -134,12 +254,7 @@ impl Writer {
         Ok(size)
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        !self.unflushed
-    }
-
-    /// Writes as much of the queue as the socket takes at once.
-    pub(crate) async fn write_some(&mut self) -> io::Result<()> {
+    async fn write_some(&mut self) -> io::Result<()> {
         if !self.queue.is_empty() {
             let slices: Vec<_> =
                 self.queue.iter().take(MAX_SLICES).map(|bytes| IoSlice::new(bytes)).collect();
@@ -159,18 +274,6 @@ impl Writer {
             self.unflushed = false;
         }
         Ok(())
-    }
-
-    pub(crate) async fn flush(&mut self) -> io::Result<()> {
-        while !self.is_idle() {
-            self.write_some().await?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.push(message, Vec::new())?;
-        self.flush().await
     }
 }
 

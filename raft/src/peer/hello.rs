@@ -3,16 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{Marks, Tip};
-use crate::types::{ClusterId, LeaderId, MemberId};
+use crate::types::{ClusterId, Group, LeaderId, MemberId};
 
 /// Changes only when older releases could no longer follow.
-pub(crate) const PROTOCOL: u32 = 2;
+pub(crate) const PROTOCOL: u32 = 3;
 
 /// Never changes, so that every release can name the protocol that it refuses. Its payload is a [`Greeting`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub(crate) protocol: u32,
-    pub(crate) shard: u32,
+    pub(crate) group: Group,
     pub(crate) cluster: Option<ClusterId>,
     pub(crate) from: MemberId,
     pub(crate) to: Callee,
@@ -22,7 +22,7 @@ pub(crate) struct Hello {
 /// Whom a connection is meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Callee {
-    /// A node, whatever its disk. Such a connection carries introductions, and nothing of Raft.
+    /// A node, whatever its disk. Such a connection carries introductions or is a trunk, and has nothing of the root's Raft.
     Node(u32),
     Member(MemberId),
 }
@@ -43,6 +43,8 @@ pub(crate) enum Purpose {
     Appends,
     Forwarding,
     Snapshot,
+    /// Carries pulses, calls between nodes, and all of the above for shards, but their snapshots.
+    Trunk,
 }
 
 impl Purpose {
@@ -67,7 +69,7 @@ pub(crate) type Welcome = Result<Greeting, String>;
 /// The side that was called.
 pub(crate) struct Host {
     pub(crate) me: MemberId,
-    pub(crate) shard: u32,
+    pub(crate) group: Group,
     /// `None` until it has a log: till then it has nothing to lose by joining another cluster.
     pub(crate) cluster: Option<ClusterId>,
     /// The only cluster that it may join.
@@ -100,8 +102,8 @@ impl Host {
         if hello.to.node() != node {
             return Err(format!("this is node {node}, not node {}", hello.to.node()));
         }
-        if hello.shard != self.shard {
-            return Err(format!("node {node} has no shard {}", hello.shard));
+        if hello.group != self.group {
+            return Err(format!("node {node} has no {}", hello.group));
         }
         if let (Some(ours), Some(theirs)) = (self.cluster.or(self.pinned), hello.cluster)
             && ours != theirs
@@ -110,6 +112,11 @@ impl Host {
         }
         match hello.to {
             Callee::Node(_) if hello.purpose == Purpose::Calls => Ok(None),
+            Callee::Node(_)
+                if hello.purpose == Purpose::Trunk && hello.cluster.and(self.cluster).is_some() =>
+            {
+                Ok(None)
+            }
             Callee::Member(member) if member != self.me => {
                 Err(format!("node {node} has a new disk"))
             }
@@ -123,6 +130,8 @@ impl Host {
 
 #[cfg(test)]
 mod tests {
+    use holdfast_model::ShardId;
+
     use super::*;
 
     #[test]
@@ -131,7 +140,7 @@ mod tests {
         let to = Callee::Member(me);
         let good = || Hello {
             protocol: PROTOCOL,
-            shard: 0,
+            group: Group::ROOT,
             cluster: Some(5),
             from: 1.into(),
             to,
@@ -143,8 +152,20 @@ mod tests {
             ("named before it has a log", None, good(), Ok(Some(5))),
             ("an introduction binds nobody", None, stranger(), Ok(None)),
             ("a newcomer asks", Some(5), Hello { cluster: None, ..stranger() }, Ok(None)),
+            ("a trunk", Some(5), Hello { purpose: Purpose::Trunk, ..stranger() }, Ok(None)),
+            (
+                "a trunk too soon",
+                None,
+                Hello { purpose: Purpose::Trunk, ..stranger() },
+                Err("only members"),
+            ),
             ("another protocol", Some(5), Hello { protocol: 9, ..good() }, Err("protocol")),
-            ("another shard", Some(5), Hello { shard: 1, ..good() }, Err("shard")),
+            (
+                "another shard",
+                Some(5),
+                Hello { group: Group::of(ShardId(0)), ..good() },
+                Err("shard"),
+            ),
             ("another cluster", Some(6), good(), Err("another cluster")),
             ("another cluster asks", Some(6), stranger(), Err("another cluster")),
             (
@@ -172,13 +193,14 @@ mod tests {
                 Err("only members"),
             ),
         ] {
-            match (Host { me, shard: 0, cluster, pinned: None }.admit(&hello), want) {
+            match (Host { me, group: Group::ROOT, cluster, pinned: None }.admit(&hello), want) {
                 (Ok(got), Ok(want)) => assert_eq!(got, want, "{case}"),
                 (Err(got), Err(want)) => assert!(got.contains(want), "{case}: {got}"),
                 (got, _) => panic!("{case}: {got:?}"),
             }
         }
-        let pinned = |to| Host { me, shard: 0, cluster: None, pinned: Some(to) }.admit(&good());
+        let pinned =
+            |to| Host { me, group: Group::ROOT, cluster: None, pinned: Some(to) }.admit(&good());
         assert_eq!(pinned(5), Ok(Some(5)));
         assert!(pinned(6).is_err());
     }

@@ -1,5 +1,7 @@
 //! The questions that peers ask each other, and the answers that have a type of their own.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use openraft::raft::{TransferLeaderRequest, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,8 @@ pub(crate) enum Request {
     ReadIndex,
     /// `Option<Bytes>`. A question that only the layer above understands.
     Ask(Bytes),
+    /// `bool`: whether it would make a good leader.
+    MayLead,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +60,8 @@ pub(crate) enum Change {
     },
     Remove(u32),
     Transfer(Option<u32>),
+    /// These nodes vote, and the others learn.
+    Voters(BTreeSet<u32>),
 }
 
 /// What a node says of itself.

@@ -20,10 +20,11 @@ use crate::consensus::Consensus;
 use crate::disk::Disk;
 use crate::error::invalid;
 use crate::memory::{Mark, Marks};
-use crate::peer::{Callee, Link, Purpose, connect};
+use crate::peer::{Callee, Calls, Link, Purpose};
 use crate::types::{LeaderId, MemberId, Types, take_payload, with_payload};
 
-/// The most that may be sent and unanswered, which bounds the follower's memory too.
+/// The most that may be sent and unanswered, which bounds the follower's memory too. The streams of a trunk share the
+/// bytes, and each may always have one append on its way.
 const WINDOW_BYTES: usize = 8 << 20;
 const WINDOW_APPENDS: usize = 256;
 
@@ -51,6 +52,7 @@ struct Appended {
 /// The leader's end.
 pub(super) struct Appender {
     consensus: Arc<Consensus>,
+    calls: Arc<Calls>,
     disk: Arc<Disk>,
     target: MemberId,
     purpose: Purpose,
@@ -71,6 +73,7 @@ impl Appender {
     pub(super) fn new(replication: &Replication, target: MemberId, purpose: Purpose) -> Self {
         Self {
             consensus: replication.consensus.clone(),
+            calls: replication.calls.clone(),
             disk: replication.disk.clone(),
             target,
             purpose,
@@ -105,13 +108,15 @@ impl Appender {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
     {
+        self.pipe.take_if(|pipe| pipe.link.has_ended());
         if let Some(pipe) = &mut self.pipe {
             pipe.orphans = pipe.unanswered.len();
             return Ok(());
         }
+        self.calls.await_member(self.target).await?;
         // openraft backs off inside the request stream, so dialling before polling it would spin.
         let Some(first) = next_request(requests).await else { return Ok(()) };
-        let link = connect(&self.consensus, Callee::Member(self.target), self.purpose).await?;
+        let link = self.calls.connect(Callee::Member(self.target), self.purpose).await?;
         let progress = Instant::now();
         let mut pipe =
             Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
@@ -129,8 +134,10 @@ impl Appender {
     {
         let Some(pipe) = &mut self.pipe else { return Ok(None) };
         while requests.is_some() || pipe.unanswered.len() > pipe.orphans {
-            let has_room =
-                pipe.unanswered.len() < WINDOW_APPENDS && pipe.unanswered_bytes < WINDOW_BYTES;
+            let in_window = pipe.link.writer.share_window(pipe.unanswered_bytes);
+            let has_room = pipe.unanswered.is_empty()
+                || pipe.unanswered.len() < WINDOW_APPENDS && in_window < WINDOW_BYTES;
+            let may_stall = !pipe.unanswered.is_empty() && !pipe.link.is_on_trunk();
             tokio::select! {
                 biased;
                 written = pipe.link.writer.write_some(), if !pipe.link.writer.is_idle() => {
@@ -147,6 +154,7 @@ impl Appender {
                     }
                     let (sent, size) = pipe.unanswered.pop_front().ok_or_else(|| invalid("a reply to no append"))?;
                     pipe.unanswered_bytes -= size;
+                    pipe.link.writer.share_window(pipe.unanswered_bytes);
                     pipe.progress = Instant::now();
                     self.consensus.clocks.lock().record(self.target, wall_ms, sent, pipe.progress);
                     self.disk.heard_from_follower(self.target, disk_low);
@@ -160,7 +168,7 @@ impl Appender {
                         pipe.push(request, &self.consensus, &self.disk, self.purpose)?;
                     }
                 }
-                () = sleep_until(pipe.progress + self.consensus.config.stall_timeout()), if !pipe.unanswered.is_empty() => {
+                () = sleep_until(pipe.progress + self.consensus.config.stall_timeout()), if may_stall => {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
             }

@@ -131,7 +131,7 @@ impl NetStreamAppend<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let results = match self.purpose {
-            Purpose::Heartbeats => {
+            Purpose::Heartbeats if !self.replication.consensus.is_quiet() => {
                 let beats = repeated(self.replication.consensus.clone(), requests).boxed();
                 self.appender.stream(beats).take(1).left_stream()
             }
@@ -168,9 +168,10 @@ impl NetTransferLeader<Types> for Peer {
         option: RPCOption,
     ) -> Rpc<TransferLeaderResponse<Types>> {
         let request = Request::TransferLeader(request);
+        let limit = option.hard_ttl().min(self.replication.consensus.config.call_timeout());
         self.replication
             .calls
-            .call(Callee::Member(self.target), &request, option.hard_ttl())
+            .call(Callee::Member(self.target), &request, limit)
             .await
             .map_err(unreachable)
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Replication;
 use crate::error::{TooOld, invalid};
-use crate::peer::{Callee, Link, Purpose, connect, within};
+use crate::peer::{Callee, Link, Purpose, within};
 use crate::store::{Exporting, Snapshot, SnapshotMeta};
 use crate::types::{MemberId, Types, Vote};
 
@@ -38,13 +38,14 @@ impl Replication {
         target: MemberId,
         vote: Vote,
     ) -> io::Result<SnapshotResponse<Types>> {
-        let link = connect(&self.consensus, Callee::Member(target), Purpose::Snapshot).await?;
-        tracing::info!(to = target.node, "sending a snapshot");
+        self.calls.await_member(target).await?;
+        let link = self.calls.connect(Callee::Member(target), Purpose::Snapshot).await?;
+        tracing::info!(group = %self.consensus.group, to = target.node, "sending a snapshot");
         let sent = self.stream(link, vote).await;
         match &sent {
             Ok(_) => _ = self.counters.snapshots_sent.inc(),
             Err(error) => {
-                tracing::warn!(to = target.node, %error, "a snapshot did not get through");
+                tracing::warn!(group = %self.consensus.group, to = target.node, %error, "a snapshot did not get through");
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
@@ -103,7 +104,7 @@ impl Replication {
             .install_full_snapshot(vote, Snapshot { meta, snapshot: Some(staged) })
             .await;
         let response = installed.map_err(io::Error::other)?;
-        tracing::info!(index, "received a snapshot");
+        tracing::info!(group = %self.consensus.group, index, "received a snapshot");
         link.writer.send(&response).await
     }
 }

@@ -3,6 +3,7 @@
 mod applying;
 mod backup_file;
 mod export;
+mod founding;
 mod handle;
 mod leap;
 mod log;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::backup_file::BackupWriter;
 pub use self::backup_file::{BackupHeader, BackupReader};
 pub(crate) use self::export::Exporting;
+pub(crate) use self::founding::found;
 pub(crate) use self::handle::StoreHandle;
 pub(crate) use self::log::LogStore;
 pub(crate) use self::state::{
