@@ -1,6 +1,9 @@
 //! Whole clusters of replicas, through the crate's public interface.
 
+mod calls;
+mod fleet;
 mod rig;
+mod shards;
 
 use futures::future::join_all;
 use holdfast_raft::{

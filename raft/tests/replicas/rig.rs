@@ -3,6 +3,8 @@
 #![expect(clippy::disallowed_methods, reason = "the sockets are real on purpose")]
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,10 +97,22 @@ pub(crate) async fn slow_to_connect(target: String, silence: Duration) -> String
     address
 }
 
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(|entry| entry.unwrap()) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() {
+            copy_folder(&from, &to);
+        } else {
+            fs::copy(from, to).unwrap();
+        }
+    }
+}
+
 pub(crate) struct Node {
     pub(crate) replica: Replica,
-    proposer: Proposer<u64>,
-    store: Arc<Store>,
+    pub(crate) proposer: Proposer<u64>,
+    pub(crate) store: Arc<Store>,
 }
 
 impl Node {
@@ -205,6 +219,17 @@ impl Rig {
     /// Stops a node without handing over.
     pub(crate) async fn stop(&mut self, id: u32) {
         self.nodes.remove(&id).unwrap().replica.shutdown().await;
+    }
+
+    /// A copy of the data directory of a node that is writing nothing.
+    pub(crate) fn copy_of(&self, id: u32) -> TempDir {
+        let copy = TempDir::new().unwrap();
+        copy_folder(self.dirs[&id].path(), copy.path());
+        copy
+    }
+
+    pub(crate) fn put_back(&mut self, id: u32, copy: TempDir) {
+        self.dirs.insert(id, copy);
     }
 
     pub(crate) async fn wipe(&mut self, id: u32) {
