@@ -67,7 +67,11 @@ impl Family {
         name.strip_prefix("log-")?.parse().ok().filter(|it| *it < ShardId::LIMIT).map(ShardId)
     }
 
-    fn is_log(self) -> bool {
+    pub(crate) fn shard(self) -> Option<ShardId> {
+        if let Self::ShardLog(shard) = self { Some(shard) } else { None }
+    }
+
+    pub(crate) fn is_log(self) -> bool {
         matches!(self, Self::Log | Self::ShardLog(_))
     }
 }

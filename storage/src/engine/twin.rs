@@ -253,7 +253,7 @@ impl Engine for Twin {
     }
 
     fn shard_logs(&self) -> Vec<ShardId> {
-        self.held.lock().maps.0.keys().filter_map(|it| Family::shard_named(it.name())).collect()
+        self.held.lock().maps.0.keys().filter_map(|it| it.shard()).collect()
     }
 
     fn add_log(&self, shard: ShardId) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Finds the bodies of a damaged store.
 
 use std::{
-    cell::OnceCell,
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use bytes::Bytes;
@@ -23,7 +23,7 @@ pub(super) struct Remains {
     folder: PathBuf,
     files: Vec<u64>,
     /// By entry. Reading the labels takes long, and most salvages need not.
-    labelled: OnceCell<BTreeMap<u64, Vec<Place>>>,
+    labelled: OnceLock<BTreeMap<u64, Vec<Place>>>,
 }
 
 impl Remains {
@@ -35,7 +35,7 @@ impl Remains {
         for number in &files {
             fs::hard_link(file_path(&source, *number), file_path(folder, *number))?;
         }
-        Ok(Self { folder: folder.into(), files, labelled: OnceCell::new() })
+        Ok(Self { folder: folder.into(), files, labelled: OnceLock::new() })
     }
 
     /// The register may have lost the place, or have one from before the body was moved.

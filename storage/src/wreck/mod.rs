@@ -1,21 +1,26 @@
 //! Reads what is whole in a damaged store, and changes none of its files.
 
 mod bodies;
+mod operations;
 mod scratch;
 mod sift;
 
 use std::{
+    collections::BTreeMap,
     fs,
     ops::Range,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use bytes::Bytes;
+use holdfast_model::ShardId;
 
 use self::{bodies::Remains, scratch::Scratch};
 use crate::{
     bodies::register,
-    engine::{self, Batch, Family, Rows, Span, index_of, rocks::handle},
+    db::SHARDS_FOLDER,
+    engine::{self, Batch, Family, Rows, Scope, Span, index_of, rocks::handle},
     entry::{Content, LogEntry, LogRow},
     error::Result,
     files::Os,
@@ -32,8 +37,13 @@ const BATCH_BYTES: usize = 1 << 20;
 /// About. Harm that seems to cover more spans indexes that the log never had.
 const ENTRIES_IN_A_FILE: u64 = 1 << 17;
 
-/// A damaged store, open for reading. Its tables are those of some earlier commit.
+/// The root of a damaged store, or one of its shards, open for reading. Its tables are those of some earlier commit.
 pub struct Wreck {
+    site: Arc<Site>,
+    scope: Scope,
+}
+
+struct Site {
     scratch: Scratch,
     bodies: Remains,
     shard_dir: PathBuf,
@@ -68,12 +78,30 @@ impl Wreck {
         let scratch = Scratch::build(&shard_dir.join(engine::FOLDER), &folder.0, disk)?;
         let bodies = Remains::link(shard_dir, &folder.0)?;
         let marked = identity.map_or(0, |identity| journal::marked(&Os, shard_dir, &identity));
-        Ok(Self { scratch, bodies, shard_dir: shard_dir.into(), marked, _folder: folder })
+        let site = Site { scratch, bodies, shard_dir: shard_dir.into(), marked, _folder: folder };
+        Ok(Self { site: Arc::new(site), scope: Scope::ROOT })
+    }
+
+    /// The shard that this is of. `None` for the root.
+    pub fn shard(&self) -> Option<ShardId> {
+        self.scope.0
+    }
+
+    /// Each shard that the node has ever held. One that was removed is empty.
+    pub fn shards(&self) -> BTreeMap<ShardId, Self> {
+        let of =
+            |shard: &ShardId| Self { site: Arc::clone(&self.site), scope: Scope(Some(*shard)) };
+        self.site.scratch.shards.iter().map(|shard| (*shard, of(shard))).collect()
+    }
+
+    /// Whether synced writes are lost amid whole ones. They may have been the last of a log.
+    pub fn has_gap(&self) -> bool {
+        self.site.scratch.sieve.has_gap(self.site.marked)
     }
 
     /// Whether synced writes are lost after the last one that is whole.
     pub fn ends_early(&self) -> bool {
-        self.scratch.sieve.ends_early(self.marked)
+        self.site.scratch.sieve.ends_early(self.site.marked)
     }
 
     /// Whether every row of the state can be read, leaving the expiring tables aside.
@@ -83,12 +111,14 @@ impl Wreck {
 
     /// A [`Store::meta`] value.
     pub fn meta(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.scratch.rocks.get(name)?)
+        self.rows().get(Family::Meta, name.as_bytes())
     }
 
     /// The value of a [`Store::note`], if it can be read.
     pub fn noted<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
-        Note::open(&Os, &self.shard_dir.join(name)).ok()?.found()
+        let folder = &self.site.shard_dir;
+        let own = self.shard().map(|shard| folder.join(SHARDS_FOLDER).join(shard.to_string()));
+        Note::open(&Os, &own.as_ref().unwrap_or(folder).join(name)).ok()?.found()
     }
 
     /// The entry with this index, if it is there and whole.
@@ -121,8 +151,11 @@ impl Wreck {
 
     /// `None` if a bad block is in the way.
     fn first_index_from(&self, from: u64) -> Option<u64> {
-        let mut rows =
-            self.scratch.rocks.raw_iterator_cf(&handle(&self.scratch.rocks, Family::Log));
+        let mut rows = self
+            .site
+            .scratch
+            .rocks
+            .raw_iterator_cf(&handle(&self.site.scratch.rocks, self.scope.log()));
         rows.seek(from.to_be_bytes());
         rows.status().ok().map(|()| rows.key().and_then(index_of).unwrap_or(u64::MAX))
     }
@@ -139,21 +172,29 @@ impl Wreck {
         within.start
     }
 
-    /// The index after the last entry, whole or not.
+    /// The index after the last entry, whole or not. 0 if there is none.
     pub fn end_of_log(&self) -> Result<u64> {
-        let mut rows =
-            self.scratch.rocks.raw_iterator_cf(&handle(&self.scratch.rocks, Family::Log));
+        let mut rows = self
+            .site
+            .scratch
+            .rocks
+            .raw_iterator_cf(&handle(&self.site.scratch.rocks, self.scope.log()));
         rows.seek_to_last();
         if rows.status().is_ok() {
             return Ok(rows.key().and_then(index_of).map_or(0, |last| last + 1));
         }
-        let files = self.scratch.rocks.live_files()?.into_iter();
+        let files = self.site.scratch.rocks.live_files()?.into_iter();
         let in_files = files
-            .filter(|file| file.column_family_name == Family::Log.name())
+            .filter(|file| file.column_family_name == self.scope.log().name())
             .filter_map(|file| index_of(&file.end_key?));
-        let beyond = in_files.chain(self.scratch.last_in_wals).max().map_or(0, |last| last + 1);
+        let beyond = in_files
+            .chain(self.site.scratch.last_in_wals.get(&self.scope.log()).copied())
+            .max()
+            .map_or(0, |last| last + 1);
         // A file's range takes in entries that have since been cut off the log.
-        let last = (0..beyond).rev().find(|index| !matches!(self.stored_entry(*index), Ok(None)));
+        let first = self.shard().map_or(0, ShardId::first_index);
+        let last =
+            (first..beyond).rev().find(|index| !matches!(self.stored_entry(*index), Ok(None)));
         Ok(last.map_or(0, |last| last + 1))
     }
 
@@ -212,11 +253,15 @@ impl Wreck {
         let payload = match content {
             Content::Payload(payload) => payload,
             Content::Stub(pages) => {
-                let place = register::place(&self.scratch.rocks, index).ok().flatten();
-                self.bodies.read(index, &pages, place)?
+                let place = register::place(&self.rows(), index).ok().flatten();
+                self.site.bodies.read(index, &pages, place)?
             }
         };
         Ok(Some(LogEntry { index, header, payload }))
+    }
+
+    fn rows(&self) -> impl Rows {
+        self.scope.of(&self.site.scratch.rocks)
     }
 
     fn visit(
@@ -226,7 +271,7 @@ impl Wreck {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
     ) -> Result<()> {
         let mut goes_on = Ok(true);
-        self.scratch.rocks.visit(family, span, &mut |key, value| {
+        self.rows().visit(family, span, &mut |key, value| {
             goes_on = visit(key, value);
             goes_on == Ok(true)
         })?;
@@ -236,10 +281,10 @@ impl Wreck {
 
 impl Raw for Wreck {
     fn raw_get(&self, family: Family, key: &[u8]) -> Result<Option<RawValue>> {
-        Ok(Rows::get(&self.scratch.rocks, family, key)?.map(RawValue::from_vec))
+        Ok(self.rows().get(family, key)?.map(RawValue::from_vec))
     }
 
     fn raw_scan(&self, family: Family, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<RawRow>> {
-        self.scratch.rocks.first(family, keys.into(), limit)
+        self.rows().first(family, keys.into(), limit)
     }
 }

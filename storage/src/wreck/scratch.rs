@@ -1,16 +1,22 @@
 //! Makes a RocksDB that opens out of one that does not, in a folder of its own.
 
-use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
 
-use rocksdb::{WriteBatch, WriteBatchIteratorCf};
+use holdfast_model::ShardId;
+use rocksdb::WriteBatch;
 
-use super::sift::Sieve;
+use super::{operations, sift::Sieve};
 use crate::{
     engine::{
-        index_of,
+        Family,
         rocks::{self, Database},
     },
-    error::Result,
+    error::{Error, Result},
     wal::{files, manifest::Manifest, records, writes},
 };
 
@@ -20,8 +26,10 @@ const WALS_AFTER_REPAIR: u64 = 1 << 40;
 pub(super) struct Scratch {
     pub(super) rocks: Database,
     pub(super) sieve: Sieve,
-    /// The highest index that a write in the WALs has.
-    pub(super) last_in_wals: Option<u64>,
+    /// Those that have a family.
+    pub(super) shards: Vec<ShardId>,
+    /// The highest index that a write in the WALs has, for each log.
+    pub(super) last_in_wals: BTreeMap<Family, u64>,
 }
 
 impl Scratch {
@@ -45,6 +53,7 @@ impl Scratch {
         link_tables(source, folder).ok()?;
         fs::copy(source.join("CURRENT"), folder.join("CURRENT")).ok()?;
         fs::write(folder.join(path.file_name()?), &edits[..manifest.whole]).ok()?;
+        // It fails if the manifest has lost the edit that added a family.
         Self::with_wals(source, folder, disk, &manifest, 0).ok()
     }
 
@@ -56,7 +65,13 @@ impl Scratch {
         }
         options.create_if_missing(true);
         options.create_missing_column_families(true);
-        drop(Database::open_cf_with_opts(&options, folder, families(folder))?);
+        let mut shards = BTreeSet::from_iter(rocks::shard_logs_in(folder).unwrap_or_default());
+        for path in files::numbered(source, "log")?.into_values() {
+            for (_, write) in writes::read(&fs::read(path)?, disk) {
+                shards.extend(operations::all_in(&write).filter_map(|it| it.family()?.shard()));
+            }
+        }
+        drop(Database::open_cf_with_opts(&options, folder, families(&Vec::from_iter(shards)))?);
         let flushed = Manifest::read(&files::manifest(folder)?.1).flushed;
         let manifest = Manifest { flushed, ..Manifest::default() };
         Self::with_wals(source, folder, disk, &manifest, WALS_AFTER_REPAIR)
@@ -69,19 +84,43 @@ impl Scratch {
         manifest: &Manifest,
         renumber_by: u64,
     ) -> Result<Self> {
-        let (mut sieve, mut last) = (Sieve::new(manifest.flushed), LastIndex(None));
-        for (number, path) in files::numbered(source, "log")?.split_off(&manifest.oldest_wal) {
+        let shards = rocks::shard_logs_in(folder)?;
+        let open = || {
+            Database::open_cf_with_opts_for_read_only(&options(), folder, families(&shards), false)
+        };
+        let wals = files::numbered(source, "log")?.split_off(&manifest.oldest_wal);
+        let numbers = numbers(&open()?, &shards);
+        let (mut sieve, mut last_in_wals) = (Sieve::new(manifest.flushed), BTreeMap::new());
+        for (number, path) in wals {
             let (wal, mut sifted) = (fs::read(path)?, Vec::new());
             for (_, bytes) in writes::read(&wal, disk).filter(|it| sieve.keeps(&it.0, &it.1)) {
-                WriteBatch::from_data(&bytes).iterate_cf(&mut last);
-                records::append(&mut sifted, &bytes);
+                let puts =
+                    operations::all_in(&bytes).filter_map(|it| it.family().zip(it.index_put()));
+                for (log, index) in puts.filter(|(family, _)| family.is_log()) {
+                    last_in_wals
+                        .entry(log)
+                        .and_modify(|last| *last = index.max(*last))
+                        .or_insert(index);
+                }
+                let write = operations::renumbered(&bytes, |family| numbers.get(&family).copied());
+                let unknown = || Error::Damaged("a write is to a family that is lost".into());
+                records::append(&mut sifted, &write.ok_or_else(unknown)?);
             }
             fs::write(files::wal_path(folder, number + renumber_by), sifted)?;
         }
-        let rocks =
-            Database::open_cf_with_opts_for_read_only(&options(), folder, families(folder), false)?;
-        Ok(Self { rocks, sieve, last_in_wals: last.0 })
+        let rocks = open()?;
+        Ok(Self { rocks, sieve, shards, last_in_wals })
     }
+}
+
+/// The bindings tell a family's number only by what they write.
+fn numbers(db: &Database, shards: &[ShardId]) -> BTreeMap<Family, u32> {
+    let numbered = rocks::families(shards).into_iter().filter_map(|family| {
+        let mut batch = WriteBatch::default();
+        batch.delete_cf(&rocks::handle(db, family), []);
+        Some((family, operations::all_in(batch.data()).next()?.number?))
+    });
+    numbered.collect()
 }
 
 /// Starts `folder` anew with the tables of `source`. RocksDB never writes to a table, so links do.
@@ -106,21 +145,6 @@ fn options() -> rocksdb::Options {
     options
 }
 
-fn families(folder: &Path) -> Vec<(&'static str, rocksdb::Options)> {
-    let families = rocks::families(&rocks::shard_logs_in(folder).unwrap_or_default());
-    families.into_iter().map(|family| (family.name(), options())).collect()
-}
-
-struct LastIndex(Option<u64>);
-
-impl WriteBatchIteratorCf for LastIndex {
-    fn put_cf(&mut self, family: u32, key: &[u8], _: &[u8]) {
-        if family == 1 {
-            self.0 = self.0.max(index_of(key));
-        }
-    }
-
-    fn delete_cf(&mut self, _: u32, _: &[u8]) {}
-
-    fn merge_cf(&mut self, _: u32, _: &[u8], _: &[u8]) {}
+fn families(shards: &[ShardId]) -> Vec<(&'static str, rocksdb::Options)> {
+    rocks::families(shards).into_iter().map(|family| (family.name(), options())).collect()
 }

@@ -3,11 +3,8 @@
 //! A write to the log stands alone, so each whole one is kept. A write to the state builds on the one before, so
 //! none is kept after one is lost.
 
-use crate::wal::writes::Write;
-
-/// RocksDB's numbers for the two families of the state.
-const STATE: u8 = 2;
-const EXPIRING: u8 = 3;
+use super::operations;
+use crate::{engine::Family, wal::writes::Write};
 
 /// Follows the writes of a store's WALs in order.
 #[derive(Debug, Default)]
@@ -16,6 +13,8 @@ pub(super) struct Sieve {
     /// The sequence number after the last write seen.
     next: Option<u64>,
     has_hole: bool,
+    /// The first write that is lost, of those with a whole one behind them.
+    first_lost: Option<u64>,
     /// Whether a write to the state is lost.
     pub(super) state_is_cut: bool,
     /// The highest sequence number that a stamp shows to be synced.
@@ -40,10 +39,19 @@ impl Sieve {
         if self.has_hole && write.stamp.is_none() {
             return false;
         }
+        // An installed snapshot takes sequence numbers that no WAL has.
+        if !follows && (!write.adjoins || write.first > self.flushed + 1) {
+            self.first_lost.get_or_insert(next);
+        }
         let stamp = write.stamp.unwrap_or_default();
         self.state_is_cut |= !follows && stamp.state >= next.max(1);
         (self.next, self.synced) = (Some(write.next), self.synced.max(stamp.synced));
         !(self.state_is_cut && is_to_state(bytes))
+    }
+
+    /// Whether writes that were synced are missing before the last one seen.
+    pub(super) fn has_gap(&self, marked: u64) -> bool {
+        self.first_lost.is_some_and(|lost| lost <= marked.max(self.synced))
     }
 
     /// Whether writes that were synced are missing after the last one seen.
@@ -53,9 +61,9 @@ impl Sieve {
     }
 }
 
-/// An operation on any family but the default one has a tag above 3, and then the family's number.
 fn is_to_state(write: &[u8]) -> bool {
-    matches!(write.get(12..14), Some(&[tag, family]) if tag > 3 && (STATE..=EXPIRING).contains(&family))
+    let first = operations::all_in(write).next().and_then(|first| first.family());
+    matches!(first, Some(Family::State | Family::Expiring))
 }
 
 #[cfg(test)]
@@ -68,10 +76,10 @@ mod tests {
         let (mut sieve, mut state) = (Sieve::new(0), 0);
         let writes = sketch.chars().zip(1..).filter(|(kind, first)| {
             let stamp = Some(Stamp { synced: first - 1, state });
-            let family = if kind.eq_ignore_ascii_case(&'s') { STATE } else { 1 };
-            state = if family == STATE { *first } else { state };
+            let family = if kind.eq_ignore_ascii_case(&'s') { 2 } else { 1 };
+            state = if family == 2 { *first } else { state };
             let write = Write { first: *first, next: first + 1, stamp, adjoins: true, end: 0 };
-            kind.is_lowercase() && sieve.keeps(&write, &[&[0; 12][..], &[5, family]].concat())
+            kind.is_lowercase() && sieve.keeps(&write, &[&[0; 12][..], &[5, family, 0, 0]].concat())
         });
         writes.map(|(kind, _)| kind).collect()
     }

@@ -404,6 +404,55 @@ fn damage_to_one_shard_is_a_fault_of_all() {
 }
 
 #[test]
+fn a_wreck_gives_each_shard_its_own_whatever_became_of_the_manifest() {
+    let dir = tempfile::tempdir().unwrap();
+    // Only this one gets table files, so a repair finds no other's family.
+    furnish(&open(dir.path()).open_shard(SHARDS[3], 7 + 511).unwrap(), 5, 4);
+    let root = open(dir.path());
+    let early = newest(dir.path(), "MANIFEST").metadata().unwrap().len();
+    for (fill, store) in (1..5).zip(with_shards(&root)) {
+        store.append(entries_of(&store, fill, 4..6), drop);
+        store.truncate_from(first(&store) + 4).unwrap();
+        furnish(&store, fill, 4);
+        store.note("tip").unwrap().set(&fill);
+    }
+    for kept in [None, Some(early), Some(0)] {
+        let (left, to) = (copy_of(dir.path()), tempfile::tempdir().unwrap());
+        let cut = |bytes: &mut Vec<u8>| {
+            bytes.truncate(kept.map_or(usize::MAX, |it| it.try_into().unwrap()))
+        };
+        edit(&newest(left.path(), "MANIFEST"), cut);
+        let wreck = DataDir::lock(left.path()).unwrap().wreck().unwrap();
+        assert!(!wreck.has_gap() && !wreck.ends_early(), "{kept:?}");
+        let shards = wreck.shards();
+        let wrecks = [&wreck].into_iter().chain(shards.values());
+        for ((fill, store), wreck) in (1..).zip(with_shards(&open(to.path()))).zip(wrecks) {
+            assert_eq!((wreck.shard(), wreck.end_of_log()), (store.shard(), Ok(first(&store) + 4)));
+            assert_eq!(wreck.copy_state(&store).unwrap().lost_entries, [0; 0], "{kept:?}");
+            store.put_meta("vote", &wreck.meta("vote").unwrap().unwrap()).unwrap();
+            assert_furnished(&store, fill, 4);
+        }
+        assert_eq!(shards.len(), SHARDS.len());
+    }
+    drop(root);
+    let shards = DataDir::lock(dir.path()).unwrap().wreck().unwrap().shards();
+    assert_eq!(shards[&SHARDS[1]].noted("tip"), Some(3_u8));
+}
+
+#[test]
+fn a_wreck_tells_of_a_gap_that_no_log_shows() {
+    let dir = tempfile::tempdir().unwrap();
+    let stores = with_shards(&open(dir.path()));
+    append_synced(&stores[2], vec![entry(first(&stores[2]), 1, SMALL)]);
+    append_synced(&stores[3], vec![entry(first(&stores[3]), 1, 9)]);
+    drop(stores);
+    edit(&largest(dir.path(), ".log"), |bytes| bytes[SMALL / 2] ^= 1);
+    let wreck = DataDir::lock(dir.path()).unwrap().wreck().unwrap();
+    assert_eq!((wreck.has_gap(), wreck.ends_early()), (true, false));
+    assert_eq!(wreck.shards()[&SHARDS[1]].end_of_log(), Ok(0));
+}
+
+#[test]
 fn idle_shards_keep_no_write_ahead_log_and_make_no_files() {
     let dir = tempfile::tempdir().unwrap();
     let root = open(dir.path());
