@@ -3,22 +3,27 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use holdfast_model::{AccessKey, GroupName, Result, Secret};
+use holdfast_model::{AccessKey, GroupName, QueueId, Result, Secret, TopicName};
 use holdfast_queue::command::UserChange;
 use holdfast_raft::{Replica, StartError};
 use holdfast_storage::Store;
 use prometheus_client::registry::Registry;
-use tokio::{sync::broadcast, time::Instant};
+use tokio::sync::broadcast;
 
 use crate::{
-    Budget, Cluster, Config, Connection, Credentials, Listed, Session, Tab, duties, session::Desk,
+    Budget, Cluster, Config, Connection, Credentials, Listed, Session, Tab,
+    commons::Commons,
+    duties,
+    metrics::{BudgetMetrics, LimitMetrics},
+    session::Desk,
     shard::Shard,
+    shards::Shards,
 };
 
 /// A running broker. Cheap to clone.
 #[derive(Clone)]
 pub struct Broker {
-    pub(crate) shard: Arc<Shard>,
+    pub(crate) shards: Arc<Shards>,
     desk: Arc<Desk>,
 }
 
@@ -26,9 +31,10 @@ impl Broker {
     /// Starts the node's replica and its background work. Does not wait for a leader.
     pub async fn start(config: Config, store: Arc<Store>) -> Result<Self, StartError> {
         let desk = Arc::<Desk>::default();
-        let shard = Arc::new(Shard::start(config, store).await?);
-        duties::start(&shard, &desk);
-        Ok(Self { shard, desk })
+        let (shards, started) =
+            Shards::new(Shard::start_root(Arc::new(Commons::new(config)), store).await?);
+        duties::start(&shards, &desk, started);
+        Ok(Self { shards, desk })
     }
 
     /// A handle for one request, which takes its memory on `tab`. The credentials are checked by each operation.
@@ -39,7 +45,7 @@ impl Broker {
         credentials: Credentials,
     ) -> Session {
         Session::new(
-            Arc::clone(&self.shard),
+            Arc::clone(&self.shards),
             Arc::clone(&self.desk),
             connection.clone(),
             credentials,
@@ -50,7 +56,7 @@ impl Broker {
     /// A handle for a caller in this process.
     pub fn session(&self, credentials: Credentials) -> Session {
         self.session_on(
-            &self.shard.own_tab(),
+            &self.shards.root.commons.own_tab(),
             &Connection::new(0, ([127, 0, 0, 1], 0).into()),
             credentials,
         )
@@ -58,71 +64,86 @@ impl Broker {
 
     /// Lists a connection among the clients.
     pub fn list(&self, connection: &Connection) -> Listed {
-        self.shard.clients.enter(connection.peer, Arc::clone(&connection.activity))
+        self.shards.root.commons.clients.enter(connection.peer, Arc::clone(&connection.activity))
     }
 
     /// The memory that front ends share out among their connections.
     pub fn budget(&self) -> &Budget {
-        &self.shard.budget
+        &self.shards.root.commons.budget
     }
 
     /// The node's Raft replica: for whether it is serving, how fresh it is, and handing over.
     pub fn replica(&self) -> &Replica {
-        &self.shard.replica
+        &self.shards.root.replica
     }
 
     /// The settings that it was started with.
     pub fn config(&self) -> &Config {
-        &self.shard.config
+        &self.shards.root.commons.config
     }
 
     /// Whether any user exists, as far as this node knows.
     pub fn access_control_is_on(&self) -> bool {
-        !self.shard.view().users.is_empty()
+        !self.shards.root.view().users.is_empty()
     }
 
     /// Makes `user` an administrator of everything, with this secret. Only for whoever has the node's files.
     pub async fn recover_user(&self, user: AccessKey, secret: Secret) -> Result<()> {
         secret.check()?;
-        self.shard.change_user_by_files(user, UserChange::Recover(secret)).await
+        self.shards.root.change_user_by_files(user, UserChange::Recover(secret)).await
     }
 
-    /// Names each group whose members or assignment may have changed, as this node applies the change.
+    /// Names each group whose members may have changed, as this node applies the change.
     pub fn group_changes(&self) -> broadcast::Receiver<GroupName> {
-        self.shard.group_changes.subscribe()
+        self.shards.root.audience.group_changes.subscribe()
     }
 
     /// What any node [relays](Session::relay) from now on.
     pub fn relayed(&self) -> broadcast::Receiver<Bytes> {
-        self.shard.relayed.subscribe()
+        self.shards.root.commons.relayed.subscribe()
     }
 
     /// The cluster as this node sees it. Needs no leader.
     pub fn cluster(&self) -> Cluster {
-        self.shard.cluster()
+        self.shards.root.cluster()
+    }
+
+    /// The live nodes that have a replica of a queue, its leader first. Empty if every node has, or the topic is unknown.
+    pub fn holders(&self, topic: &TopicName, queue: QueueId) -> Vec<u32> {
+        let metadata = self.shards.root.view();
+        let shard = metadata.catalog.get(topic).and_then(|listing| listing.shard_of(queue));
+        shard.map(|shard| self.shards.holders(&metadata, shard)).unwrap_or_default()
     }
 
     /// Adds the metrics of the broker and its replica, with names that the registry is to prefix.
     pub fn register_metrics(&self, registry: &mut Registry) {
-        self.shard.register_metrics(registry);
+        let (root, shards) = (&self.shards.root, Arc::downgrade(&self.shards));
+        root.replica.register_metrics(registry);
+        root.store.register_metrics(registry);
+        root.commons.metrics.register(registry);
+        root.commons.holds.register_metrics(registry);
+        registry.register_collector(Box::new(BudgetMetrics(root.commons.budget.clone())));
+        let limits = move || {
+            let Some(shards) = shards.upgrade() else { return Default::default() };
+            let leases = shards.with_root().iter().map(|shard| shard.view().leases.size()).sum();
+            (shards.limits_reached(&shards.all_digests()), leases)
+        };
+        registry.register_collector(Box::new(LimitMetrics(Box::new(limits))));
     }
 
     /// Tells every node, within about a second, to send no more clients here. This node goes on serving.
     pub fn start_draining(&self) {
-        self.shard.draining.cancel();
+        self.shards.root.commons.draining.cancel();
     }
 
     /// Whether [`start_draining`](Self::start_draining) has been called.
     pub fn is_draining(&self) -> bool {
-        self.shard.draining.is_cancelled()
+        self.shards.root.commons.draining.is_cancelled()
     }
 
     /// Releases held pulls, finishes the writes under way, and stops the background work and the replica.
     pub async fn shutdown(&self) {
-        self.shard.stopping.cancel();
-        self.shard.holds.wake_all();
         self.desk.checkers.close();
-        self.shard.writer.close(Instant::now() + self.shard.write_timeout()).await;
-        self.shard.replica.shutdown().await;
+        self.shards.stop_all().await;
     }
 }

@@ -147,7 +147,8 @@ async fn write_groups(broker: &Broker, session: &Session) {
             session.receive(ReceiveRequest::new(billing.clone(), orders.clone())).await.unwrap()[0]
                 .receipt;
         broker
-            .shard
+            .shards
+            .root
             .write(Command::Renew { receipts: vec![receipt], lease_ms: 60_000 })
             .await
             .unwrap();
@@ -211,7 +212,7 @@ async fn write_groups(broker: &Broker, session: &Session) {
         Command::DeleteGroup { group: group("gone") },
         Command::DeleteTopic { topic: topic("gone") },
     ] {
-        broker.shard.write(command).await.unwrap();
+        broker.shards.root.write(command).await.unwrap();
     }
 }
 
@@ -263,9 +264,9 @@ fn format_1_decodes_whole_and_serves() {
         assert_eq!(messages(letters.into_iter().map(|it| it.stored).collect()), [order(1)]);
         // The tables of format 2 are built by its first entry, which this is at the latest.
         session.put_group(&billing, GroupChange::default()).await.unwrap();
-        assert!(broker.shard.view().contact(&billing, &orders).is_some());
+        assert!(broker.shards.root.view().contact(&billing, &orders).is_some());
         let later = session.topic(&topic("later")).await.unwrap();
-        let state = broker.shard.store.read();
+        let state = broker.shards.root.store.read();
         let rows = [
             state.scan::<tables::Timers>(.., 9).unwrap().len(),
             state.scan::<tables::Halves>(.., 9).unwrap().len(),

@@ -13,6 +13,7 @@ mod admission;
 mod broker;
 mod budget;
 mod clients;
+mod commons;
 mod config;
 mod credentials;
 mod duties;
@@ -29,8 +30,10 @@ mod pace;
 mod presence;
 mod session;
 mod shard;
+mod shards;
 mod stragglers;
 mod tenants;
+mod view_lock;
 mod writer;
 
 pub use admission::Admission;

@@ -1,54 +1,46 @@
 //! Where Raft meets the queue's state machine: applies each committed entry, brings the view up to date, and then
 //! wakes whoever waits on what changed.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use holdfast_model::{AccessKey, GroupName, TopicName, limits::millis};
+use holdfast_model::{AccessKey, GroupName, limits::millis};
 use holdfast_queue::{
     AuditEvent, Change, Stamp, StateMachine,
     view::{News, View, Wakeups},
 };
 use holdfast_raft::Committed;
 use holdfast_storage::{Changes, Result, Store, Txn};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, broadcast},
     time::Instant,
 };
 
-use crate::{
-    hold::{HoldKey, PullRequestHoldService},
-    metrics::Metrics,
-    tenants::Tenants,
-    writer::Replies,
-};
+use crate::{Config, commons::Commons, hold::HoldKey, view_lock::ViewLock, writer::Replies};
 
 pub(crate) struct Machine {
     store: Arc<Store>,
     state: StateMachine,
     /// What that may use.
     memory: usize,
-    audience: Audience,
+    audience: Arc<Audience>,
     /// The index and time of the last entry that is applied and not yet published.
     last_entry: Option<(u64, u64)>,
 }
 
 /// All that hears of what is applied.
-#[derive(Clone)]
 pub(crate) struct Audience {
+    pub(crate) commons: Arc<Commons>,
     /// Under one lock, so that a reader sees the state between two batches of entries.
-    pub(crate) view: Arc<RwLock<View>>,
-    pub(crate) log_clock: Arc<LogClock>,
-    pub(crate) holds: Arc<PullRequestHoldService>,
+    pub(crate) view: ViewLock,
+    pub(crate) log_clock: LogClock,
     pub(crate) group_changes: broadcast::Sender<GroupName>,
-    pub(crate) relayed: broadcast::Sender<Bytes>,
     /// Signalled when the next timer's due time changes.
-    pub(crate) timers_changed: Arc<Notify>,
-    pub(crate) metrics: Metrics,
-    pub(crate) tenants: Arc<Tenants>,
-    /// What retention has taken unread since that was last logged.
-    pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
+    pub(crate) timers_changed: Notify,
+    /// Each of these wakes all who wait, and keeps no signal for later.
+    pub(crate) placement_changed: Notify,
+    pub(crate) catalog_changed: Notify,
+    pub(crate) crossings_changed: Notify,
 }
 
 /// Log time, had it run on since the last entry. It corrects a node whose own clock is behind.
@@ -62,7 +54,7 @@ impl LogClock {
 }
 
 impl Machine {
-    pub(crate) fn new(store: Arc<Store>, audience: Audience, memory: usize) -> Self {
+    pub(crate) fn new(store: Arc<Store>, audience: Arc<Audience>, memory: usize) -> Self {
         Self { store, state: StateMachine::new(memory), memory, audience, last_entry: None }
     }
 }
@@ -73,10 +65,10 @@ impl holdfast_raft::Machine for Machine {
     fn apply(&mut self, txn: &mut Txn<'_>, committed: Committed) -> Result<Replies> {
         let Committed { index, time_ms, previous_time_ms, payload } = committed;
         self.last_entry = Some((index, time_ms));
-        self.audience.holds.set_applying(true);
+        self.audience.commons.holds.set_applying(true);
         let effects = self.state.apply(txn, Stamp { index, time_ms, previous_time_ms }, payload)?;
-        self.audience.metrics.dead_letters.inc_by(effects.dead_letters);
-        effects.relayed.into_iter().for_each(|note| _ = self.audience.relayed.send(note));
+        self.audience.commons.metrics.dead_letters.inc_by(effects.dead_letters);
+        effects.relayed.into_iter().for_each(|note| _ = self.audience.commons.relayed.send(note));
         Ok(effects.replies)
     }
 
@@ -89,7 +81,7 @@ impl holdfast_raft::Machine for Machine {
         let news = view.update(&changes)?;
         drop(view);
         self.audience.tell(news);
-        self.audience.holds.set_applying(false);
+        self.audience.commons.holds.set_applying(false);
         Ok(())
     }
 
@@ -108,41 +100,48 @@ impl holdfast_raft::Machine for Machine {
 
 /// The state machine, for work on the store of a node that is not running.
 pub fn offline_machine(store: &Arc<Store>) -> impl holdfast_raft::Machine + use<> {
-    Machine::new(Arc::clone(store), Audience::new(1), 0)
+    let commons = Arc::new(Commons::new(Config::default()));
+    Machine::new(Arc::clone(store), Arc::new(Audience::new(commons)), 0)
 }
 
 impl Audience {
-    pub(crate) fn new(max_held_pulls: usize) -> Self {
-        let (view, log_clock, timers_changed, metrics, missed, tenants) = Default::default();
-        let holds = Arc::new(PullRequestHoldService::new(max_held_pulls));
-        Self {
+    pub(crate) fn new(commons: Arc<Commons>) -> Self {
+        let (
             view,
             log_clock,
-            holds,
-            group_changes: broadcast::Sender::new(256),
-            relayed: broadcast::Sender::new(256),
             timers_changed,
-            metrics,
-            missed,
-            tenants,
+            placement_changed,
+            catalog_changed,
+            crossings_changed,
+        ) = Default::default();
+        let group_changes = broadcast::Sender::new(256);
+        Self {
+            commons,
+            view,
+            log_clock,
+            group_changes,
+            timers_changed,
+            placement_changed,
+            catalog_changed,
+            crossings_changed,
         }
     }
 
     fn tell(
         &self,
-        News { wakeups, stored, missed, spent_us, events, has_lost_its_users, .. }: News,
+        News { wakeups, stored, missed, spent_us, rerated, events, has_lost_its_users }: News,
     ) {
-        self.metrics.stored_messages.inc_by(stored.0);
-        self.metrics.stored_bytes.inc_by(stored.1);
+        self.commons.metrics.stored_messages.inc_by(stored.0);
+        self.commons.metrics.stored_bytes.inc_by(stored.1);
         self.wake(wakeups);
         for (user, spent_us, owed_us) in spent_us {
             // Log time alone would not do: it stands still while clocks are behind.
-            let rate = &self.tenants.of(user).rate;
-            rate.spend(Duration::from_micros(spent_us));
-            rate.owe_at_most(Duration::from_micros(owed_us));
+            let [spent, owed] = [spent_us, owed_us].map(Duration::from_micros);
+            self.commons.tenants.of(user).rate.spend_of(spent, owed);
         }
+        rerated.into_iter().for_each(|user| self.commons.tenants.of(user).rate.forgive());
         for (key, messages) in missed {
-            *self.missed.lock().entry(key).or_default() += messages;
+            *self.commons.missed.lock().entry(key).or_default() += messages;
         }
         events.into_iter().for_each(log_event);
         if has_lost_its_users {
@@ -152,18 +151,40 @@ impl Audience {
         }
     }
 
-    fn wake(&self, Wakeups { grown, sought, topics, groups, timers, everyone, .. }: Wakeups) {
+    fn wake(&self, wakeups: Wakeups) {
+        let Wakeups {
+            grown,
+            sought,
+            topics,
+            groups,
+            timers,
+            placement,
+            catalog,
+            crossings,
+            everyone,
+        } = wakeups;
         for (topic, queue, max_offset) in grown {
-            self.holds.notify(HoldKey::Queue(topic, queue), max_offset);
+            self.commons.holds.notify(HoldKey::Queue(topic, queue), max_offset);
         }
-        sought.into_iter().for_each(|(topic, queue)| self.holds.wake(HoldKey::Queue(topic, queue)));
-        topics.into_iter().for_each(|topic| self.holds.wake(HoldKey::Topic(topic)));
+        sought
+            .into_iter()
+            .for_each(|(topic, queue)| self.commons.holds.wake(HoldKey::Queue(topic, queue)));
+        topics.into_iter().for_each(|topic| self.commons.holds.wake(HoldKey::Topic(topic)));
         groups.into_iter().for_each(|group| _ = self.group_changes.send(group));
         if timers {
             self.timers_changed.notify_one();
         }
+        for (has_changed, signal) in [
+            (placement, &self.placement_changed),
+            (catalog, &self.catalog_changed),
+            (crossings, &self.crossings_changed),
+        ] {
+            if has_changed {
+                signal.notify_waiters();
+            }
+        }
         if everyone {
-            self.holds.wake_all();
+            self.commons.holds.wake_all();
         }
     }
 }

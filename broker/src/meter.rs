@@ -30,8 +30,15 @@ impl Meter {
             .map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
     }
 
-    pub(crate) fn owe_at_most(&self, debt: Duration) {
-        let mut until = self.0.lock();
-        *until = until.map(|until| until.min(Instant::now() + debt));
+    /// Takes on what was spent in a shard, where `owed` is left of it. A replica that catches up tells of much that was
+    /// paid long ago, so the debt grows no further than a sender could have run it up.
+    pub(crate) fn spend_of(&self, spent: Duration, owed: Duration) {
+        let (mut until, now, cost) = (self.0.lock(), Instant::now(), spent.min(owed));
+        let before = until.unwrap_or(now).max(now);
+        *until = Some((before + cost).min(now + owed.max(2 * BURST + cost)).max(before));
+    }
+
+    pub(crate) fn forgive(&self) {
+        *self.0.lock() = None;
     }
 }

@@ -1,10 +1,9 @@
-//! What the broker counts. It counts stored messages as it applies the log, so every node counts them all.
+//! What the broker counts. It counts stored messages as it applies the log, so every replica counts them.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
-use holdfast_queue::view::{View, reached::KINDS};
+use holdfast_queue::view::reached::{KINDS, Reached};
 use holdfast_storage::Latency;
-use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric},
@@ -12,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Budget, Lane, tenants::Tenants};
+use crate::{Budget, Lane};
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -111,11 +110,8 @@ impl Collector for BudgetMetrics {
     }
 }
 
-pub(crate) struct LimitMetrics {
-    pub(crate) view: Arc<RwLock<View>>,
-    pub(crate) tenants: Arc<Tenants>,
-    pub(crate) max_held_pulls: usize,
-}
+/// Tells the limits that are reached, and the number of leases in memory.
+pub(crate) struct LimitMetrics(pub(crate) Box<dyn Fn() -> (Vec<Reached>, usize) + Send + Sync>);
 
 impl fmt::Debug for LimitMetrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -126,13 +122,13 @@ impl fmt::Debug for LimitMetrics {
 impl Collector for LimitMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (reached, leases) = (Family::<_, Gauge>::default(), <Gauge>::default());
-        KINDS.iter().for_each(|kind| _ = reached.get_or_create(&[("limit", *kind)]).set(0));
-        let view = self.view.read();
-        view.limits_reached(|user| self.tenants.load(user, self.max_held_pulls))
-            .iter()
-            .for_each(|it| _ = reached.get_or_create(&[("limit", it.kind)]).inc());
-        leases.set(view.leases.size().try_into().unwrap_or(i64::MAX));
-        drop(view);
+
+        let (limits, cached) = self.0();
+        for kind in KINDS {
+            let count = limits.iter().filter(|it| it.kind == kind).count();
+            reached.get_or_create(&[("limit", kind)]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+        leases.set(cached.try_into().unwrap_or(i64::MAX));
         for (name, help, metric) in [
             (
                 "limits_reached",

@@ -2,13 +2,14 @@
 //! hears from, in the report that its peers fetch every second, and the leader removes those that nobody does.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
 
 use bytes::Bytes;
 use dashmap::DashMap;
-use holdfast_model::{GroupName, MemberId, UserId, text_hash};
+use holdfast_model::{GroupName, MemberId, ShardId, UserId, text_hash};
+use holdfast_queue::view::{Holders, reached::Reached};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -29,6 +30,18 @@ pub(crate) struct Report {
     pub(crate) has_users: bool,
     pub(crate) connections: Vec<(UserId, u64)>,
     pub(crate) group_rates: Spent,
+    pub(crate) digests: Vec<(ShardId, Digest)>,
+}
+
+/// What a node without a replica must know of a shard.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Digest {
+    pub(crate) has_halves: bool,
+    /// For each user with a quota: the bytes that it has stored, and the microseconds of its rate that it has ever spent.
+    pub(crate) usage: BTreeMap<UserId, (u64, u64)>,
+    pub(crate) holders: Holders,
+    pub(crate) refuses_sends: bool,
+    pub(crate) reached: Vec<Reached>,
 }
 
 impl Report {

@@ -1,6 +1,6 @@
 //! What each user is using at the moment: its send rate, its connections and its held pulls.
 //!
-//! Quotas are for the whole cluster. Every node applies every send, and so knows the rate. Connections are told
+//! Quotas are for the whole cluster. A node knows the rate in the shards whose sends it applies. The rest, and connections, are told
 //! by the peers' reports, which may be a second old.
 
 use std::{
@@ -91,6 +91,7 @@ impl Tenants {
 
     pub(crate) fn load(&self, user: UserId, capacity: usize) -> Load {
         self.0.get(&user).map_or_else(Load::default, |it| Load {
+            stored_bytes: 0,
             connections: it.connections.load(Relaxed) + it.connections_elsewhere.load(Relaxed),
             holds_its_share: it.held_pulls.load(Relaxed) >= share_of_holds(capacity),
         })

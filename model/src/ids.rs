@@ -165,7 +165,7 @@ impl Locator {
 }
 
 /// Names a half message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TransactionId(pub Locator);
 
 /// Names a delayed message.

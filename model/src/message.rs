@@ -153,7 +153,7 @@ pub mod with_body {
 }
 
 /// When a sent message becomes readable.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Visibility {
     /// At once.
     #[default]
@@ -172,9 +172,10 @@ pub enum Visibility {
 }
 
 /// A message to be sent.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outgoing {
     /// The message.
+    #[serde(with = "with_body")]
     pub message: Message,
     /// `None`: the queue of its order key, or else of its priority, or else the next in turn.
     pub queue: Option<QueueId>,
@@ -183,7 +184,7 @@ pub struct Outgoing {
 }
 
 /// What became of a sent message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
     /// The id given, or the one derived.
     pub id: String,
@@ -198,7 +199,7 @@ pub struct Sent {
 }
 
 /// See [`Sent`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// Readable at this offset.
     Queued(Offset),

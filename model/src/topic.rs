@@ -198,7 +198,7 @@ pub struct Topic {
     pub pending: Pendings,
     /// It takes only the messages of its source, until it is promoted.
     pub is_mirrored: bool,
-    /// Those that have its queues, in turn. Empty for a group's own topic that has not been used yet.
+    /// Those that have its queues, in turn.
     pub shards: Vec<ShardId>,
     /// One of them did not answer a listing, so its queues show as empty.
     pub unavailable: bool,

@@ -199,7 +199,8 @@ pub enum Command {
     PlaceTopic {
         topic: TopicName,
         change: TopicChange,
-        siting: Siting,
+        /// Taken only if there are no others.
+        avoided: Vec<ShardId>,
     },
     /// Comes before a group's first use of a topic in its shards.
     Enrol {
@@ -236,15 +237,6 @@ pub enum Command {
         /// A backup is being taken.
         keep: bool,
     },
-}
-
-/// Where a new topic should go.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Siting {
-    /// Taken only if there are no others.
-    pub avoided: Vec<ShardId>,
-    /// A group's own topic may stay without a shard until it is used.
-    pub may_wait: bool,
 }
 
 /// What the metadata says of a topic or a group.

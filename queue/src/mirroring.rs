@@ -10,7 +10,8 @@ use std::{
 };
 
 use holdfast_model::{
-    GroupChange, GroupName, Locator, Offset, QueueId, TopicChange, TopicName, UserId,
+    GroupChange, GroupName, Locator, Offset, QueueId, Result, TopicChange, TopicName, UserId,
+    limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +141,14 @@ pub struct Start {
     pub change: TopicChange,
     /// Those that are new take the next queues, in this order. Only `name`, `group` and `start` count.
     pub lanes: Vec<LaneRow>,
+}
+
+/// How many queues a topic needs for its lanes.
+pub fn queues_for(topic: &TopicName, lanes: &[LaneRow]) -> Result<u32> {
+    let wanted = lanes.iter().filter(|lane| lane.group.is_none()).count();
+    let wanted = if topic.holds_dead_letters() { 1 } else { wanted.max(1) };
+    limits::check_size("the number of queues", wanted, limits::QUEUES as usize)?;
+    Ok(u32::try_from(wanted).expect("within the limit"))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

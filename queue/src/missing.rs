@@ -22,3 +22,10 @@ pub fn check_queue(name: &TopicName, queues: u32, QueueId(queue): QueueId) -> Re
 pub fn no_such_transaction() -> Error {
     Code::NotFound.because("there is no such transaction, or it ended over an hour ago")
 }
+
+pub fn no_topic_for_letter(name: &TopicName) -> Error {
+    Code::TopicNotFound.because(format_args!(
+        "the next dead letter came from topic {name}, which has been deleted, so it is kept: create \
+         the topic again, or drop the letter"
+    ))
+}

@@ -332,7 +332,7 @@ impl TopicRow {
 pub struct Listing {
     /// Its settings and edition.
     pub topic: TopicRow,
-    /// They take its queues in turn. Empty while a group's own topic waits to learn where the group consumes.
+    /// They take its queues in turn.
     pub(crate) shards: Vec<ShardId>,
     /// It has outlived its group.
     pub is_orphaned: bool,

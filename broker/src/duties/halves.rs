@@ -18,7 +18,7 @@ pub(super) async fn abandon(shard: Arc<Shard>) {
         if shard.leads() && shard.view().totals.halves > 0 {
             _ = go_through(&shard, &mut oldest, &mut searching).await;
         }
-        rest_after(searching).await;
+        rest_after(&shard, searching).await;
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn load_spent(shard: Arc<Shard>) {
         for ledger in ledgers {
             _ = shard.load_leases(ledger).await;
         }
-        rest_after(started.elapsed()).await;
+        rest_after(&shard, started.elapsed()).await;
     }
 }
 
@@ -50,7 +50,7 @@ pub(super) async fn shed_blocked(shard: Arc<Shard>) {
                 while shard.write(shed.clone()).await == Ok(Reply::Unfinished) {}
             }
         }
-        rest_after(searching).await;
+        rest_after(&shard, searching).await;
     }
 }
 

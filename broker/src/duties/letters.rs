@@ -14,8 +14,7 @@ use holdfast_queue::{
 use holdfast_storage::{Result, Store};
 use tokio::time;
 
-use super::TICK;
-use crate::shard::Shard;
+use crate::{commons::TICK, shard::Shard};
 
 const RUNS_AT_ONCE: usize = 256;
 /// One round ends with the run that reaches either.
@@ -35,14 +34,14 @@ pub(super) async fn detach(shard: Arc<Shard>) {
         let mut has_advanced = false;
         for (group, topic, offsets) in attached.into_iter().filter(|_| !shard.replica.disk_full()) {
             let Ok(copies) = shard
-                .read_log(&shard.own_tab(), move |store| copy(store, group, topic, offsets))
+                .read_log(&shard.commons.own_tab(), move |store| copy(store, group, topic, offsets))
                 .await
             else {
                 continue;
             };
             let (command, deadline) = (
                 Command::DetachLetters(copies.command),
-                time::Instant::now() + shard.write_timeout(),
+                time::Instant::now() + shard.commons.write_timeout(),
             );
             has_advanced |= match copies.sent_to {
                 Some(topic) => {
@@ -55,7 +54,10 @@ pub(super) async fn detach(shard: Arc<Shard>) {
             }
             .is_ok();
         }
-        time::sleep(if has_advanced { TICK / 50 } else { TICK }).await;
+        match has_advanced {
+            true => time::sleep(TICK / 50).await,
+            false => shard.commons.tick().await,
+        }
     }
 }
 

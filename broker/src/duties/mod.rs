@@ -1,11 +1,13 @@
 //! The broker's background work. The leader proposes what has fallen due; apply checks it again by log time,
 //! so a proposal that is early, late or repeated does no harm. An idle cluster writes only its running time.
 
+mod courier;
 mod halves;
 mod leases;
 mod letters;
+mod node;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use holdfast_queue::{
     command::{Command, Reply},
@@ -13,104 +15,101 @@ use holdfast_queue::{
     view::View,
 };
 use holdfast_storage::{Expiry, Read};
-use tokio::time::{self, Instant};
-
-use crate::{
-    presence::{Absences, Report},
-    session::Desk,
-    shard::Shard,
-    shard::TICK,
+use tokio::{
+    sync::mpsc,
+    time::{self, Instant},
 };
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
-/// Far longer than the gap between publishing a message and notifying its holds.
-const SWEEP_PATIENCE: Duration = Duration::from_secs(1);
-/// A group that keeps missing messages gets one line in this time.
-const MISSED_INTERVAL: Duration = Duration::from_secs(30);
+use crate::{
+    commons::TICK,
+    session::{Desk, Session},
+    shard::Shard,
+    shards::Shards,
+};
+
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// The items in one command, so that one apply stays short.
 const BATCH: usize = 1024;
 
-pub(crate) fn start(shard: &Arc<Shard>, desk: &Arc<Desk>) {
-    fn spawn<F: Future<Output = ()> + Send + 'static>(
-        shard: &Arc<Shard>,
-        duty: impl FnOnce(Arc<Shard>) -> F,
-    ) {
-        tokio::spawn(shard.stopping.clone().run_until_cancelled_owned(duty(Arc::clone(shard))));
-    }
+pub(crate) fn start(
+    shards: &Arc<Shards>,
+    desk: &Arc<Desk>,
+    mut started: mpsc::UnboundedReceiver<Arc<Shard>>,
+) {
+    let (shards, root) = (Arc::clone(shards), Arc::clone(&shards.root));
+    let own = Session::own(Arc::clone(&shards), Arc::clone(desk));
+    node::start(&shards, desk, &own);
+    start_for(&root, &shards, &own);
+    spawn(&root, |_| async move {
+        while let Some(shard) = started.recv().await {
+            start_for(&shard, &shards, &own);
+            spawn(&shard, |shard| follow_catalog(shard, Arc::clone(&shards.root)));
+            spawn(&shard, halt_on_failure);
+        }
+    });
+}
+
+fn start_for(shard: &Arc<Shard>, shards: &Arc<Shards>, own: &Session) {
     spawn(shard, release_holds_when_cut_off);
-    spawn(shard, sweep_holds);
     spawn(shard, fire_timers);
-    spawn(shard, tidy);
+    spawn(shard, |shard| tidy(shard, Arc::clone(shards)));
+    spawn(shard, |shard| courier::carry(shard, Arc::clone(shards), own.clone()));
     spawn(shard, letters::detach);
     spawn(shard, halves::abandon);
     spawn(shard, leases::drop_idle);
     spawn(shard, leases::load_spent);
     spawn(shard, leases::shed_blocked);
-    spawn(shard, hear_peers);
-    spawn(shard, found_administrator);
-    spawn(shard, log_missed);
-    spawn(shard, remove_absent_members);
-    spawn(shard, |shard| check_transactions(shard, Arc::clone(desk)));
     spawn(shard, advance_expiry);
-    spawn(shard, |_| forget_callers(Arc::clone(desk)));
+}
+
+/// Runs a duty until the replica stops.
+fn spawn<F: Future<Output = ()> + Send + 'static>(
+    shard: &Arc<Shard>,
+    duty: impl FnOnce(Arc<Shard>) -> F,
+) {
+    tokio::spawn(shard.stopping.clone().run_until_cancelled_owned(duty(Arc::clone(shard))));
+}
+
+async fn halt_on_failure(shard: Arc<Shard>) {
+    let reason = shard.replica.failed().await;
+    shard.store.fail(holdfast_storage::Error::Bug(reason));
+}
+
+/// Callers adopt what they need at once. This is for the rest, and for what was deleted.
+async fn follow_catalog(shard: Arc<Shard>, root: Arc<Shard>) {
+    let mut adopted = None;
+    loop {
+        let changed = root.audience.catalog_changed.notified();
+        let wanted =
+            shard.leads().then(|| (shard.view().totals.groups, root.view().totals.last_id));
+        if wanted.is_some() && wanted != adopted {
+            let deadline = Instant::now() + shard.commons.write_timeout();
+            let all =
+                shard.adopt(&root, deadline, |metadata, copies| metadata.updates(copies).collect());
+            adopted = all.await.ok().and(wanted);
+            // It looks at every copy, so a stream of changes is taken in batches.
+            time::sleep(TICK / 25).await;
+        }
+        adopted = wanted.and(adopted);
+        tokio::select! {
+            () = changed => {}
+            () = shard.commons.tick() => {}
+        }
+    }
 }
 
 /// Keeps a search of the disk to a twentieth of the time.
-async fn rest_after(searching: Duration) {
-    time::sleep(TICK.max(searching * 20)).await;
-}
-
-/// Takes in what the other nodes' clients use of the quotas.
-async fn hear_peers(shard: Arc<Shard>) {
-    loop {
-        let mut connections = Vec::new();
-        for (node, report) in shard.replica.reports() {
-            let report = Report::decode(&report);
-            connections.extend(report.connections);
-            shard.group_rates.hear(node, report.group_rates);
-        }
-        shard.tenants.hear(connections.into_iter());
-        shard.group_rates.keep(
-            shard.view().groups.iter().filter(|(_, it)| it.max_rate > 0).map(|(name, _)| name),
-        );
-        // Asked here too, so that the answer outlasts the peer that gave it.
-        shard.lacks_its_users();
-        time::sleep(TICK).await;
+async fn rest_after(shard: &Shard, searching: Duration) {
+    if searching * 20 > TICK {
+        time::sleep(searching * 20).await;
     }
-}
-
-async fn found_administrator(shard: Arc<Shard>) {
-    loop {
-        if shard.is_serving() {
-            _ = shard.found_administrator().await;
-        }
-        time::sleep(TICK / 5).await;
-    }
+    shard.commons.tick().await;
 }
 
 async fn release_holds_when_cut_off(shard: Arc<Shard>) {
     let mut serving = shard.replica.serving();
     while serving.changed().await.is_ok() {
-        shard.holds.wake_all();
-    }
-}
-
-async fn sweep_holds(shard: Arc<Shard>) {
-    loop {
-        time::sleep(SWEEP_INTERVAL - SWEEP_PATIENCE).await;
-        let overdue = shard.holds.overdue(|topic, queue| shard.view().queue(topic, queue).max);
-        time::sleep(SWEEP_PATIENCE).await;
-        shard.holds.sweep(overdue);
-    }
-}
-
-async fn forget_callers(desk: Arc<Desk>) {
-    loop {
-        time::sleep(SWEEP_INTERVAL).await;
-        desk.logins.forget_old(Instant::now());
-        desk.receivers.forget_idle();
-        desk.surveys.forget_old();
+        shard.commons.holds.wake_all();
     }
 }
 
@@ -124,15 +123,15 @@ async fn fire_timers(shard: Arc<Shard>) {
                 Some(0) if shard.write(Command::FireTimers).await.is_ok() => continue,
                 Some(wait_ms) => Duration::from_millis(wait_ms.max(1)).min(TICK),
             };
-        _ = time::timeout(wait, shard.timers_changed.notified()).await;
+        _ = time::timeout(wait, shard.audience.timers_changed.notified()).await;
     }
 }
 
 /// Retention, lapsed last attempts, and the rows of deleted things.
-async fn tidy(shard: Arc<Shard>) {
+async fn tidy(shard: Arc<Shard>, shards: Arc<Shards>) {
     loop {
         let started = Instant::now();
-        let mut due = shard.review_ages();
+        let mut due = shard.review_ages(|| shards.disks_are_short(shard.id));
         due.extend(lapsed(&shard.view(), shard.replica.cluster_time_ms()));
         due.retain(|_| shard.leads());
         let mut more = false;
@@ -140,7 +139,10 @@ async fn tidy(shard: Arc<Shard>) {
             more |= shard.write(command).await == Ok(Reply::Unfinished);
         }
         // A backlog is worked off with half of the time, so that clients keep the other half.
-        time::sleep(if more { started.elapsed().min(TICK) } else { TICK }).await;
+        match more {
+            true => time::sleep(started.elapsed().min(TICK)).await,
+            false => shard.commons.tick().await,
+        }
     }
 }
 
@@ -149,46 +151,6 @@ fn lapsed(view: &View, now_ms: u64) -> impl Iterator<Item = Command> + use<> {
     let leases = (!leases.is_empty()).then_some(Command::ExpireLeases { leases });
     let grave = view.graves.keys().next().map(|grave| Command::ClearGrave { grave: *grave });
     leases.into_iter().chain(grave)
-}
-
-async fn log_missed(shard: Arc<Shard>) {
-    loop {
-        let missed = std::mem::take(&mut *shard.missed.lock());
-        for ((group, topic), messages) in &missed {
-            tracing::warn!(%group, %topic, messages, "retention deleted messages that a group had not read");
-        }
-        time::sleep(if missed.is_empty() { TICK } else { MISSED_INTERVAL }).await;
-    }
-}
-
-async fn remove_absent_members(shard: Arc<Shard>) {
-    let mut absences = Absences::default();
-    loop {
-        time::sleep(TICK).await;
-        if !shard.leads() || shard.view().members.is_empty() {
-            absences = Absences::default();
-            continue;
-        }
-        let status = shard.replica.status();
-        let peers = status.nodes.iter().filter(|node| node.reachable && node.id != status.node);
-        let reported = peers.flat_map(|node| Report::decode(&node.report).members);
-        let vouched_for: HashSet<u64> = reported.chain(shard.presence.vouched_for()).collect();
-        let mut members =
-            absences.roll_call(shard.view().members.keys(), &vouched_for, Instant::now());
-        members.truncate(BATCH);
-        if !members.is_empty() {
-            _ = shard.write(Command::Leave { members }).await;
-        }
-    }
-}
-
-async fn check_transactions(shard: Arc<Shard>, desk: Arc<Desk>) {
-    loop {
-        time::sleep(TICK).await;
-        if let Err(error) = desk.checkers.ask_due(&shard).await {
-            tracing::debug!(%error, "transaction checks are put off");
-        }
-    }
 }
 
 async fn advance_expiry(shard: Arc<Shard>) {

@@ -1,5 +1,6 @@
 //! Users and backups. All of it needs the right to administer everything.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use holdfast_model::{
@@ -47,11 +48,13 @@ impl Session {
 
     /// Every user, by name.
     pub async fn users(&self) -> Result<Vec<User>> {
-        self.current(|view| {
-            self.permit(view, Need::ADMINISTER)?;
-            Ok(view.users.iter().map(|(name, user)| self.describe_user(view, name, user)).collect())
-        })
-        .await
+        self.current(|view| self.permit(view, Need::ADMINISTER)).await?;
+        let (stored, view) = (self.stored_by_users().await, self.root().view());
+        Ok(view
+            .users
+            .iter()
+            .map(|(name, user)| self.describe_user(&view, &stored, (name, user)))
+            .collect())
     }
 
     /// Whether this is a user's present secret, by which a repeat of its creation is known.
@@ -113,29 +116,34 @@ impl Session {
     async fn change_user(&self, name: &AccessKey, change: UserChange) -> Result<User> {
         self.administer(Need::ADMINISTER, Command::ChangeUser { user: name.clone(), change })
             .await?;
-        let view = self.shard.view();
+        let (stored, view) = (self.stored_by_users().await, self.root().view());
         let gone = || Code::UserNotFound.because(format_args!("user {name} has just been deleted"));
-        Ok(self.describe_user(&view, name, view.users.get(name).ok_or_else(gone)?))
+        Ok(self.describe_user(&view, &stored, view.users.get_key_value(name).ok_or_else(gone)?))
     }
 
-    fn describe_user(&self, view: &View, name: &AccessKey, user: &UserRow) -> User {
+    fn describe_user(
+        &self,
+        view: &View,
+        stored: &BTreeMap<UserId, u64>,
+        (name, user): (&AccessKey, &UserRow),
+    ) -> User {
         let until_ms = user.previous.as_ref().map(|(_, until_ms)| *until_ms);
         User {
             access_key: name.clone(),
             grants: user.grants.clone(),
             quota: user.quota,
-            stored_bytes: view.usage(UserId::of(name.as_str())).stored_bytes,
-            old_secret_until_ms: until_ms.filter(|until_ms| self.shard.now_ms(view) < *until_ms),
+            stored_bytes: stored.get(&UserId::of(name.as_str())).copied().unwrap_or(0),
+            old_secret_until_ms: until_ms.filter(|until_ms| self.root().now_ms(view) < *until_ms),
         }
     }
 
     /// Starts a backup of everything, the users' secrets included.
     pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
         self.authorize_administrator().await?;
-        let backup = self.shard.replica.backup(self.deadline()).await.map_err(of_backup)?;
+        let backup = self.root().replica.backup(self.deadline()).await.map_err(of_backup)?;
         self.note(Change::new(
             "cluster.backup",
-            self.shard.config.raft.node,
+            self.commons().config.raft.node,
             &Value::Null,
             &Value::Null,
         ))

@@ -64,6 +64,6 @@ impl Session {
     /// The administrative changes that match, newest first.
     pub async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>> {
         self.current(|view| self.permit(view, Need::ADMINISTER)).await?;
-        self.shard.on_disk(move |store| query.run(store)).await
+        self.root().on_disk(move |store| query.run(store)).await
     }
 }

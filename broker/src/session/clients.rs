@@ -32,7 +32,7 @@ impl Session {
     pub async fn clients(&self, max: usize) -> Result<ClientList> {
         limits::check_size("the number of clients to list", max, CLIENTS)?;
         let nodes: Vec<_> = self.cluster().await?.nodes.iter().map(|node| node.id).collect();
-        let sees_all = self.has_right(&self.shard.view(), Need::ADMINISTER).is_ok();
+        let sees_all = self.has_right(&self.root().view(), Need::ADMINISTER).is_ok();
         let user = match self.user_name() {
             _ if sees_all => None,
             Some(own) => Some(own.clone()),
@@ -52,7 +52,7 @@ impl Session {
         }
         keep_busiest(&mut list.clients, max);
         // A proxy's connection may have carried other users' requests.
-        let view = self.shard.view();
+        let view = self.root().view();
         for topics in list.clients.iter_mut().flat_map(|it| [&mut it.sends_to, &mut it.reads]) {
             topics.retain(|topic| self.has_right(&view, Need::ANY.on(topic)).is_ok());
         }
@@ -63,7 +63,7 @@ impl Session {
     pub async fn disconnect(&self, id: ClientId) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER)).await?;
         let missing = || Code::NotFound.because(format_args!("there is no client {id}"));
-        self.shard.cluster().nodes.iter().find(|node| node.id == id.node).ok_or_else(missing)?;
+        self.root().cluster().nodes.iter().find(|node| node.id == id.node).ok_or_else(missing)?;
         // A task of its own, since the connection may be the caller's.
         let session = self.clone();
         let closing = tokio::spawn(async move {
@@ -83,6 +83,6 @@ impl Session {
 
     async fn ask(&self, node: u32, question: &Question) -> Option<Answer> {
         let question = postcard::to_stdvec(question).expect("a question is plain data");
-        postcard::from_bytes(&self.shard.replica.ask(node, question.into()).await?).ok()
+        postcard::from_bytes(&self.root().replica.ask(node, question.into()).await?).ok()
     }
 }

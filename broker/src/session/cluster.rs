@@ -27,7 +27,7 @@ impl Session {
     pub async fn add_node(&self, id: u32, peer_address: String) -> Result<()> {
         self.change_cluster(move |session| async move {
             let (old, new) = (session.describe_node(id), json!({"peer_address": peer_address}));
-            let added = session.shard.replica.add_node(id, peer_address).await;
+            let added = session.root().replica.add_node(id, peer_address).await;
             (added, old.is_null().then(|| Change::new("node.add", id, &old, &new)))
         })
         .await
@@ -39,11 +39,11 @@ impl Session {
             let old = session.describe_node(id);
             let mut change = Some(Change::new("node.remove", id, &old, &Value::Null));
             // This node could not write it afterwards.
-            let is_own = id == session.shard.config.raft.node;
+            let is_own = id == session.commons().config.raft.node;
             if let Some(change) = change.take_if(|_| is_own && session.others_have_a_quorum()) {
                 session.note(change).await;
             }
-            (session.shard.replica.remove_node(id).await, change)
+            (session.root().replica.remove_node(id).await, change)
         })
         .await
         .map(|()| false)
@@ -51,11 +51,11 @@ impl Session {
 
     /// Hands leadership to a node, or to the follower that is furthest ahead.
     pub async fn transfer_leader(&self, from: Option<u32>, to: Option<u32>) -> Result<()> {
-        if from.is_some_and(|from| Some(from) != self.shard.replica.leader()) {
+        if from.is_some_and(|from| Some(from) != self.root().replica.leader()) {
             return self.authorize_administrator().await;
         }
         self.change_cluster(move |session| async move {
-            let replica = &session.shard.replica;
+            let replica = &session.root().replica;
             let (old, moved) = (replica.leader(), replica.transfer_leader(to).await);
             let new = to.or_else(|| replica.leader());
             let target = new.map(|id| id.to_string()).unwrap_or_default();
@@ -85,12 +85,12 @@ impl Session {
     }
 
     fn describe_node(&self, id: u32) -> Value {
-        let member = self.shard.replica.status().nodes.into_iter().find(|node| node.id == id);
+        let member = self.root().replica.status().nodes.into_iter().find(|node| node.id == id);
         json!(member.map(|node| json!({"peer_address": node.peer_address})))
     }
 
     fn others_have_a_quorum(&self) -> bool {
-        let status = self.shard.replica.status();
+        let status = self.root().replica.status();
         let others =
             status.nodes.iter().filter(|it| it.id != status.node && it.role != Role::Learner);
         2 * others.clone().filter(|node| node.reachable).count() > others.count()

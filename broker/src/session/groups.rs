@@ -1,119 +1,32 @@
-//! A group's settings and offsets.
+//! Creating, describing, moving and deleting groups.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use holdfast_model::{
-    Code, Fence, FilterText, GroupChange, GroupName, GroupSettings, LedgerId, Locator, Member,
-    MemberId, Need, Offset, QueueId, Result, SubscriptionId, TopicId, TopicName, limits,
+    GroupChange, GroupName, GroupSettings, Need, Result, Right, Sought, TopicName,
 };
 use holdfast_queue::{
-    command::{Command, Consumption, expect_reply},
-    tables::TopicRow,
+    command::{Command, expect_reply},
     trace::Standing,
     view::{Reach, View},
 };
 
-use super::Session;
-use crate::{Refusal, session::receive::FILTER_NOTE_MS};
-
-/// A group's new place in a queue.
-#[derive(Clone, Debug)]
-pub struct Commit {
-    /// Created if it is missing.
-    pub group: GroupName,
-    /// The oldest message that it has not finished.
-    pub offset: Offset,
-    /// What the commit must not overwrite.
-    pub fence: Fence,
-}
-
-/// A group, with who is in it and how far behind it is.
-#[derive(Clone, Debug)]
-pub struct GroupInfo {
-    /// Its name.
-    pub name: GroupName,
-    /// Its settings.
-    pub settings: GroupSettings,
-    /// By id.
-    pub members: Vec<Member>,
-    /// By name.
-    pub topics: Vec<GroupTopic>,
-    /// Dead letters that have not been replayed. 0 for a caller who may not see all of the group's topics.
-    pub dead_letters: u64,
-    /// Messages that retention took before the group had, in topics since deleted too.
-    pub missed: u64,
-    /// What its consumers were refused lately, and may not have shown.
-    pub refusals: Vec<Refusal>,
-}
-
-/// A group's progress in one topic.
-#[derive(Clone, Debug)]
-pub struct GroupTopic {
-    /// The topic.
-    pub topic: TopicName,
-    /// Every queue of it.
-    pub queues: Vec<GroupQueue>,
-    /// Messages that are leased, waiting for a retry, or waiting behind an order key.
-    pub unacked: u64,
-    /// The filters in use. More than one means that consumers disagree.
-    pub filters: Vec<FilterText>,
-    /// Messages that retention took before the group had.
-    pub missed: u64,
-    /// Whether the topic keeps messages past their age for this group.
-    pub holds_back: bool,
-    /// The age of the oldest message that the group has not finished.
-    pub lag_ms: u64,
-    /// That message. Left out of listings.
-    pub oldest: Option<Oldest>,
-    pub(super) id: TopicId,
-    pub(super) subscription: Option<SubscriptionId>,
-    /// `None` while it has no lease.
-    pub(super) ledger: Option<LedgerId>,
-    /// Whether the group has copies waiting in its retry topic, of this topic or another.
-    pub(super) has_copies: bool,
-    /// Not so for broadcast consumers.
-    pub(super) knows_progress: bool,
-}
-
-/// The oldest message of a topic that a group has not finished.
-#[derive(Clone, Debug)]
-pub struct Oldest {
-    /// Empty if the caller may not read the message.
-    pub id: String,
-    /// Its queue.
-    pub queue: QueueId,
-    /// Its place there.
-    pub offset: Offset,
-    /// When it took that place.
-    pub stored_at_ms: u64,
-    /// Who has it, and when it is tried again.
-    pub standing: Standing,
-    /// The messages that wait behind its order key or, if it is the next of its queue, behind it there.
-    pub behind: u64,
-    pub(super) locator: Locator,
-}
-
-/// A group's progress in one queue.
-#[derive(Clone, Debug)]
-pub struct GroupQueue {
-    /// The queue.
-    pub queue: QueueId,
-    /// The stored offset.
-    pub offset: Option<Offset>,
-    /// The next offset to be written.
-    pub max_offset: Offset,
-    /// Messages kept that the group has yet to be given, with those that wait behind an order key.
-    pub lag: u64,
-    /// The native member that it is assigned to.
-    pub owner: Option<MemberId>,
-}
+use super::{
+    GroupInfo, Refusal, SeekRequest, Session, SkipRequest,
+    local::groups::{Depth, GroupPart},
+    route::{Home, Scope, home_of},
+};
+use crate::shards::out_of_reach;
 
 impl Session {
     /// Creates a group, or changes the settings that are given.
     pub async fn put_group(&self, group: &GroupName, change: GroupChange) -> Result<GroupSettings> {
         change.check()?;
         let command = Command::PutGroup { group: group.clone(), change };
-        Ok(expect_reply!(self.administer(Need::ADMINISTER.within(group), command).await?, Group))
+        let reply = self.administer(Need::ADMINISTER.within(group), command).await?;
+        self.spread_group(group, &self.homes_of_group(group)).await;
+        Ok(expect_reply!(reply, Group))
     }
 
     /// A group's settings, or those that it will get on first use.
@@ -125,13 +38,27 @@ impl Session {
         .await
     }
 
+    /// Deletes a group with its offsets, members and leases. Its retry and dead-letter topics stay.
+    pub async fn delete_group(&self, group: &GroupName) -> Result<()> {
+        self.current(|view| self.permit(view, Need::ADMINISTER.within(group))).await?;
+        let homes = self.homes_of_group(group);
+        self.submit(self.audited(Command::DeleteGroup { group: group.clone() })).await?;
+        self.spread_group(group, &homes).await;
+        Ok(())
+    }
+
     /// Describes a group, with everything acknowledged so far.
     pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
-        let info = self.current(|view| {
-            self.permit(view, Need::CONSUME.within(group))?;
-            Ok(self.describe_group(view, group, view.group(group)?, Need::CONSUME))
-        });
-        self.diagnosed(info.await?).await
+        self.current(|view| {
+            self.permit(view, Need::CONSUME.within(group))
+                .and_then(|()| view.group(group).map(drop))
+        })
+        .await?;
+        let described = self
+            .describe_groups(vec![(group.clone(), Right::Consume)], Depth::Diagnosed)
+            .await?
+            .pop();
+        described.ok_or_else(|| holdfast_queue::missing::no_such_group(group))
     }
 
     /// The groups that the caller may consume in, by name.
@@ -140,236 +67,133 @@ impl Session {
             self.permit(view, Need::ANY)?;
             let visible = view
                 .groups
-                .iter()
-                .filter(|(name, _)| self.permit(view, Need::CONSUME.within(name)).is_ok());
-            Ok(visible
-                .map(|(name, settings)| self.describe_group(view, name, settings, Need::CONSUME))
-                .collect())
+                .keys()
+                .filter(|name| self.permit(view, Need::CONSUME.within(name)).is_ok());
+            Ok(visible.map(|name| (name.clone(), Right::Consume)).collect())
         });
-        self.measured(groups.await?).await
+        self.describe_groups(groups.await?, Depth::Current).await
     }
 
-    /// Deletes a group with its offsets, members and leases. Its retry and dead-letter topics stay.
-    pub async fn delete_group(&self, group: &GroupName) -> Result<()> {
-        self.administer(
-            Need::ADMINISTER.within(group),
-            Command::DeleteGroup { group: group.clone() },
-        )
-        .await
-        .map(drop)
-    }
-
-    /// Stores a group's offset on a quorum. One beyond the queue's end does not move the group, and reads back
-    /// only until the queue has grown that far.
-    pub async fn commit_offset(
+    /// By name, each as far as it has to do with topics to which the caller has the right given with it.
+    pub(super) async fn describe_groups(
         &self,
-        topic: &TopicName,
-        queue: QueueId,
-        commit: &Commit,
-    ) -> Result<()> {
-        let command = self.commit_command(topic, queue, commit)?;
-        self.write(Need::CONSUME.on(topic).within(&commit.group), command).await.map(drop)
-    }
-
-    /// Proposes a commit without waiting for it, unless this node already shows that offset.
-    pub async fn commit_in_passing(
-        &self,
-        topic: &TopicName,
-        queue: QueueId,
-        commit: &Commit,
-    ) -> Result<()> {
-        let is_news = |view: &View| {
-            let stored = self.stored_offset(view, &commit.group, topic, queue)?;
-            Ok(match commit.fence {
-                Fence::AnyOffset => {
-                    stored.is_none()
-                        && view.subscription(&commit.group, view.topic(topic)?.id).is_some()
+        groups: Vec<(GroupName, Right)>,
+        depth: Depth,
+    ) -> Result<Vec<GroupInfo>> {
+        let (mut infos, mut by_home) = (BTreeMap::new(), BTreeMap::<Home, Vec<_>>::new());
+        for (name, right) in groups {
+            self.homes_of_group(&name)
+                .into_iter()
+                .for_each(|home| by_home.entry(home).or_default().push((name.clone(), right)));
+            infos.extend(self.outline(&self.root().view(), &name, right).map(|info| (name, info)));
+        }
+        let calls = Vec::from_iter(
+            by_home.iter().map(|(home, groups)| self.group_parts(*home, groups, depth)),
+        );
+        for ((home, groups), parts) in by_home.iter().zip(try_join_all(calls).await?) {
+            if let (Some(shard), None) = (home, &parts) {
+                let reason = format!("{}, so its topics are left out here", out_of_reach(*shard));
+                let refusal = Refusal { reason, at_ms: self.root().replica.cluster_time_ms() };
+                for (name, _) in groups {
+                    infos
+                        .get_mut(name)
+                        .into_iter()
+                        .for_each(|it| it.refusals.push(refusal.clone()));
                 }
-                _ => stored != Some(commit.offset),
-            })
-        };
-        if self.confirmed(is_news).await? {
-            drop(self.submit(self.commit_command(topic, queue, commit)?));
+            }
+            for part in parts.into_iter().flatten() {
+                if let Some(info) = infos.get_mut(&part.group) {
+                    absorb(info, part);
+                }
+            }
         }
-        Ok(())
+        Ok(infos.into_values().collect())
     }
 
-    /// A group's stored offset, with every commit acknowledged so far.
-    pub async fn offset(
+    async fn group_parts(
         &self,
-        group: &GroupName,
-        topic: &TopicName,
-        queue: QueueId,
-    ) -> Result<Option<Offset>> {
-        self.current(|view| self.stored_offset(view, group, topic, queue)).await
-    }
-
-    pub(super) fn stored_offset(
-        &self,
-        view: &View,
-        group: &GroupName,
-        topic: &TopicName,
-        queue: QueueId,
-    ) -> Result<Option<Offset>> {
-        self.permit(view, Need::CONSUME.on(topic).within(group))?;
-        Ok(view.reported_offset(group, view.topic_with_queue(topic, queue)?.id, queue))
-    }
-
-    fn commit_command(
-        &self,
-        topic: &TopicName,
-        queue: QueueId,
-        commit: &Commit,
-    ) -> Result<Command> {
-        let Commit { group, offset, fence } = commit;
-        if i64::try_from(offset.0).is_err() {
-            let fault = format!("offset {} is above {}", offset.0, i64::MAX);
-            return Err(Code::InvalidArgument.because(fault));
-        }
-        let (member, filter) = {
-            let view = self.shard.view();
-            let owner = || view.owner(group, topic, queue).filter(|_| *fence != Fence::None);
-            let member = self.member_name().or_else(owner);
-            let filter = filter_in_use(&view, group, member.as_ref(), topic);
-            (member, filter.map(|it| it.clone().abridged(limits::REMARK_BYTES)))
+        home: Home,
+        groups: &Vec<(GroupName, Right)>,
+        depth: Depth,
+    ) -> Result<Option<Vec<GroupPart>>> {
+        let scope = match &groups[..] {
+            [(group, _)] => Scope::any().within(group),
+            _ => Scope::any(),
         };
-        let of = Consumption::new(group, topic);
-        Ok(self.traced_as(
-            member,
-            filter,
-            Command::Commit { of, queue, offset: *offset, fence: *fence },
-        ))
+        match depth {
+            Depth::Known => Ok(self.if_known(home, |at| at.group_parts(groups, depth)).await),
+            _ => self.if_in_reach(home, scope, |at| at.group_parts(groups, depth)).await,
+        }
     }
 
-    /// As far as it has to do with topics to which the caller has `right`, and is known without the disk.
-    pub(super) fn describe_group(
-        &self,
-        view: &View,
-        name: &GroupName,
-        settings: &GroupSettings,
-        right: Need<'_>,
-    ) -> GroupInfo {
-        let now_ms = self.shard.now_ms(view);
+    /// What the root knows of a group.
+    fn outline(&self, view: &View, name: &GroupName, right: Right) -> Option<GroupInfo> {
+        let right = Need { right: Some(right), ..Need::ANY };
         let is_whole = self.reach(view, right, name) == Reach::All;
-        let may_see = |topic: &TopicName| match topic.owner() {
-            Some(owner) if owner == *name && is_whole => true,
-            _ => self.has_right(view, right.on(topic)).is_ok(),
-        };
+        let may_see =
+            |topic: &TopicName| self.may_see_in_group(view, (name, is_whole), right.on(topic));
         let members = self.visible_members(view, name, may_see);
-        let subscribed = view.subscriptions_of(name).map(|subscription| &subscription.topic);
-        let topics: BTreeSet<&TopicName> = subscribed
-            .chain(members.iter().flat_map(|member| member.subscriptions.keys()))
-            .collect();
-        let topics = topics.into_iter().filter(|topic| may_see(topic)).filter_map(|topic| {
-            let row =
-                GroupTopic::of(view, name, (topic, *view.topics.get(topic)?), &members, now_ms);
-            Some(GroupTopic { holds_back: self.shard.ageing.holds_back(name, topic), ..row })
-        });
-        let topics = topics.collect();
-        let dead_letters = view
-            .dead_letters(name)
-            .filter(|_| is_whole)
-            .map_or(0, |(_, waiting)| waiting.count() as u64);
-        GroupInfo {
+        Some(GroupInfo {
             name: name.clone(),
-            settings: settings.clone(),
-            missed: view
-                .contacts_of(name)
-                .filter(|(topic, _)| may_see(topic))
-                .map(|(_, it)| it.missed)
-                .sum(),
+            settings: view.groups.get(name)?.clone(),
             refusals: self.refusals_of(view, name, &members),
             members,
-            topics,
-            dead_letters,
+            topics: Vec::new(),
+            dead_letters: 0,
+            missed: 0,
+        })
+    }
+
+    /// What [`seek`](Self::seek) would do.
+    pub async fn plan_seek(&self, request: &SeekRequest) -> Result<Sought> {
+        let scope = Scope::of(&request.topic);
+        let plan = |homes| async move {
+            self.on_all(&homes_sought(homes, request), scope, |at| at.plan_seek(request)).await
+        };
+        self.over_topic(scope, plan).await.map(joined)
+    }
+
+    /// Moves a group in one queue or in all. Running consumers follow.
+    pub async fn seek(&self, request: &SeekRequest) -> Result<Sought> {
+        // What would be refused must neither create the group, nor move it in some shards.
+        if self.root().view().is_sharded() {
+            self.plan_seek(request).await?;
+        }
+        let scope = Scope::using(Need::ADMINISTER.on(&request.topic).within(&request.group));
+        let seek = |homes| async move {
+            self.on_all(&homes_sought(homes, request), scope, |at| at.seek(request)).await
+        };
+        self.over_topic(scope, seek).await.map(joined)
+    }
+
+    /// Has a group give up a message that it has taken, or the next one of a queue. Returns where the message stood.
+    pub async fn skip(&self, request: &SkipRequest) -> Result<Standing> {
+        self.in_queue(Scope::of(&request.topic).within(&request.group), request.queue, |at| {
+            at.skip(request)
+        })
+        .await
+    }
+}
+
+fn absorb(info: &mut GroupInfo, part: GroupPart) {
+    info.dead_letters += part.dead_letters;
+    info.missed += part.missed;
+    for topic in part.topics {
+        match info.topics.binary_search_by(|known| known.topic.cmp(&topic.topic)) {
+            Ok(at) => info.topics[at].absorb(topic),
+            Err(at) => info.topics.insert(at, topic),
         }
     }
 }
 
-/// A member's own filter for a topic, or else the one on which all members agree. `None` if it matches everything.
-fn filter_in_use<'v>(
-    view: &'v View,
-    group: &'v GroupName,
-    member: Option<&MemberId>,
-    topic: &TopicName,
-) -> Option<&'v FilterText> {
-    let own = member.and_then(|id| view.member(group, id)?.subscriptions.get(topic));
-    let common = || {
-        let mut all = view.members_of(group).filter_map(|it| it.subscriptions.get(topic));
-        all.next().filter(|first| all.all(|other| other == *first))
-    };
-    own.or_else(common).filter(|filter| filter.sql || filter.text != "*")
+fn homes_sought(homes: Vec<Home>, request: &SeekRequest) -> Vec<Home> {
+    request.queue.map(|queue| vec![home_of(&homes, queue)]).unwrap_or(homes)
 }
 
-impl GroupInfo {
-    /// The messages that it has yet to be given, over all its topics.
-    pub fn lag(&self) -> u64 {
-        self.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()
-    }
-
-    /// The age of the oldest message that it has not finished.
-    pub fn lag_ms(&self) -> u64 {
-        self.topics.iter().map(|topic| topic.lag_ms).max().unwrap_or(0)
-    }
-}
-
-impl GroupTopic {
-    /// Those of the members, and those that receives have used lately.
-    pub(super) fn filters<'v>(
-        view: &'v View,
-        group: &GroupName,
-        (name, topic): (&TopicName, TopicRow),
-        members: impl Iterator<Item = &'v Member>,
-        now_ms: u64,
-    ) -> Vec<FilterText> {
-        let noted = view.subscription(group, topic.id).into_iter().flat_map(|it| &it.filters);
-        let lately = noted
-            .filter(|(_, noted_ms)| noted_ms + 3 * FILTER_NOTE_MS > now_ms)
-            .map(|(filter, _)| filter);
-        let filters: BTreeSet<_> =
-            lately.chain(members.filter_map(|it| it.subscriptions.get(name))).collect();
-        filters.into_iter().cloned().collect()
-    }
-
-    fn of(
-        view: &View,
-        group: &GroupName,
-        (name, topic): (&TopicName, TopicRow),
-        members: &[Member],
-        now_ms: u64,
-    ) -> Self {
-        let subscription = view.subscription(group, topic.id);
-        let knows_progress = view.knows_progress(group, name, topic.id);
-        let broadcasts = !knows_progress && members.iter().any(Member::broadcasts);
-        let queues = topic.queue_ids().map(|queue| {
-            let (row, stored) = (view.queue(topic.id, queue), view.offset(group, topic.id, queue));
-            let owner = view.owner(group, name, queue);
-            let lag = row.max.since(stored.unwrap_or_default().offset.max(row.min)) as u64;
-            let lag = if broadcasts { 0 } else { lag };
-            let offset = stored.map(|stored| stored.reported(row.max));
-            GroupQueue { queue, offset, max_offset: row.max, lag, owner }
-        });
-        let ledger = subscription.and_then(|subscription| view.ledgers.get(&subscription.ledger));
-        // A classic consumer's retries are delayed messages of its retry topic.
-        let is_own = name.owner().is_some_and(|owner| owner == *group);
-        let copies = if is_own { view.pending(topic.id).delayed } else { 0 };
-        Self {
-            topic: name.clone(),
-            queues: queues.collect(),
-            unacked: ledger.map_or(0, |ledger| ledger.open + ledger.blocked) + copies,
-            lag_ms: 0,
-            oldest: None,
-            id: topic.id,
-            subscription: subscription.map(|it| it.id),
-            has_copies: (view.topics.get(&group.retry_topic()))
-                .is_some_and(|retries| view.pending(retries.id).delayed > 0),
-            knows_progress,
-            ledger: subscription
-                .map(|it| it.ledger)
-                .filter(|_| ledger.is_some_and(|it| it.open > 0)),
-            filters: Self::filters(view, group, (name, topic), members.iter(), now_ms),
-            missed: view.contact(group, name).map_or(0, |contact| contact.missed),
-            holds_back: false,
-        }
-    }
+fn joined(parts: Vec<Sought>) -> Sought {
+    let (forgotten, kept) =
+        (parts.iter().map(|it| it.forgotten).sum(), parts.iter().map(|it| it.kept).sum());
+    let mut moves: Vec<_> = parts.into_iter().flat_map(|part| part.moves).collect();
+    moves.sort_by_key(|it| it.queue);
+    Sought { moves, forgotten, kept }
 }

@@ -1,30 +1,21 @@
 //! Who is in a group, and which queues each member has.
 
+use futures::future::{select_all, try_join_all};
 use std::{collections::BTreeSet, time::Duration};
 
 use holdfast_model::{
-    AccessKey, Assigned, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId,
-    Result, TopicName, limits,
+    AccessKey, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result,
+    TopicName,
 };
 use holdfast_queue::{
-    command::{Command, Consumption, expect_reply},
+    command::Command,
     view::{Reach, View},
 };
-use tokio::time::{self, Instant};
 
-use super::Session;
-
-/// A node that last knew of a quorum longer ago than this takes a barrier before it reports an assignment.
-const RECENT_CONTACT: Duration = Duration::from_millis(250);
-
-/// A native member's queues in one topic.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Assignment {
-    /// Grows whenever any queue of the group changes hands or is sought.
-    pub version: u64,
-    /// The member's own.
-    pub queues: Vec<Assigned>,
-}
+use super::{
+    Assignment, Session,
+    route::{Home, Scope, home_of},
+};
 
 impl Session {
     /// Joins a group, or stays in it. This node vouches for the member for `lifetime`, and the member is removed
@@ -37,13 +28,22 @@ impl Session {
             .attributes
             .extend(self.seat().map(|seat| (Member::USER.into(), seat.name.to_string())));
         let recorded = self.confirmed(|view| self.is_recorded(view, group, &member)).await?;
-        self.shard.presence.vouch(group, &member.id, lifetime);
+        self.commons().presence.vouch(group, &member.id, lifetime);
         // Native members may share a connection.
         if member.protocol != Protocol::Native {
             self.caller.connection.name(&member.id);
         }
+        let assigned = member.subscriptions.keys().filter(|_| member.protocol == Protocol::Native);
+        let assigned: Vec<_> = assigned.cloned().collect();
         if !recorded {
             self.submit(Command::Join { group: group.clone(), member }).await?;
+        }
+        let mut has_changed = !recorded;
+        for topic in &assigned {
+            has_changed |= self.enrol(Need::CONSUME.on(topic).within(group), true).await?;
+        }
+        if has_changed {
+            self.spread_group(group, &self.homes_of_group(group)).await;
         }
         Ok(())
     }
@@ -54,7 +54,7 @@ impl Session {
             view.member(group, &member.id).is_some_and(|stored| member.is_described_by(stored));
         for topic in member.subscriptions.keys() {
             self.permit(view, Need::CONSUME.on(topic).within(group))?;
-            if member.protocol == Protocol::Native {
+            if member.protocol == Protocol::Native && !view.catalog.contains_key(topic) {
                 let subscription = view.subscription(group, view.topic(topic)?.id);
                 recorded &= subscription
                     .is_some_and(|subscription| view.assignments.contains_key(&subscription.id));
@@ -85,7 +85,7 @@ impl Session {
 
     /// Stops vouching for a member whose connection has closed. It stays for as long as another node does.
     pub fn detach(&self, group: &GroupName, member: &MemberId) {
-        self.shard.presence.withdraw(group, member);
+        self.commons().presence.withdraw(group, member);
     }
 
     /// Removes a member at once. Safe to repeat.
@@ -94,6 +94,7 @@ impl Session {
         self.current(|view| self.permit_acting_for(view, group, member)).await?;
         self.submit(leave).await?;
         self.detach(group, member);
+        self.spread_group(group, &self.homes_of_group(group)).await;
         Ok(())
     }
 
@@ -169,29 +170,29 @@ impl Session {
         known: Option<u64>,
         wait: Duration,
     ) -> Result<Assignment> {
-        let deadline = Instant::now() + wait.min(limits::WAIT);
-        let mut changes = self.shard.group_changes.subscribe();
-        let look = |view: &View| {
-            self.permit(view, Need::CONSUME.on(topic).within(group))?;
-            Ok(assignment_of(view, group, member, view.topic(topic)?.id))
+        let scope = Scope::of(topic).within(group).waiting(wait);
+        let ask = |home, known| {
+            self.at_home(home, scope, move |at| {
+                at.assignment(group, member, topic, known, scope.left())
+            })
         };
-        let mut assignment = self.confirmed(look).await?;
-        if known.is_none_or(|known| assignment.version < known) {
-            return self.current(look).await;
-        }
-        // Most changes in a large group concern others, and answering all members for each is quadratic.
-        let known_queues = (Some(assignment.version) == known).then(|| assignment.queues.clone());
-        while known_queues.as_ref() == Some(&assignment.queues)
-            && let Ok(change) = time::timeout_at(deadline, changes.recv()).await
-        {
-            if !change.is_ok_and(|changed| changed != *group) {
-                assignment = self.confirmed(look).await?;
+        self.over_topic(scope, |homes| async move {
+            if let [home] = homes[..] {
+                return ask(home, known).await;
             }
-        }
-        // A member takes the answer as proof that it is still in the group. A node that is cut off serves for
-        // seconds more, while the leader no longer hears it vouch, and is about to give the queues away.
-        let in_touch = self.shard.replica.contact_age().is_some_and(|age| age <= RECENT_CONTACT);
-        if in_touch { Ok(assignment) } else { self.current(look).await }
+            let look = || try_join_all(homes.iter().map(|home| ask(*home, None)));
+            let mut parts = look().await?;
+            if Some(joined(&homes, &parts).version) == known {
+                let changes = homes
+                    .iter()
+                    .zip(&parts)
+                    .map(|(home, part)| Box::pin(ask(*home, Some(part.version))));
+                select_all(changes).await.0?;
+                parts = look().await?;
+            }
+            Ok(joined(&homes, &parts))
+        })
+        .await
     }
 
     /// Takes or renews the queues that no other member holds, and returns them.
@@ -203,15 +204,21 @@ impl Session {
         queues: Vec<QueueId>,
         duration: Duration,
     ) -> Result<Vec<QueueId>> {
-        limits::check_size("the number of queues", queues.len(), limits::QUEUES as usize)?;
-        let duration_ms = limits::check_duration("the lock", duration, limits::LEASE)?;
-        let lock = Command::Lock {
-            of: Consumption::new(group, topic),
-            member: member.clone(),
-            queues,
-            duration_ms,
-        };
-        Ok(expect_reply!(self.write(Need::CONSUME.on(topic).within(group), lock).await?, Locked))
+        let (scope, queues) = (Scope::using(Need::CONSUME.on(topic).within(group)), &queues);
+        self.over_topic(scope, |homes| async move {
+            let locks = homes.iter().map(|home| {
+                let own: Vec<_> =
+                    queues.iter().copied().filter(|it| home_of(&homes, *it) == *home).collect();
+                let is_needed = !own.is_empty() || homes.len() == 1;
+                is_needed.then(|| {
+                    self.at_home(*home, scope, move |at| {
+                        at.lock_queues(group, member, topic, own.clone(), duration)
+                    })
+                })
+            });
+            Ok(try_join_all(locks.flatten().collect::<Vec<_>>()).await?.concat())
+        })
+        .await
     }
 
     /// Releases those of the queues that the member holds.
@@ -231,22 +238,12 @@ fn names_a_topic(member: &Member) -> bool {
     member.subscriptions.keys().any(|topic| topic.owner().is_none())
 }
 
-fn assignment_of(
-    view: &View,
-    group: &GroupName,
-    member: &MemberId,
-    topic: holdfast_model::TopicId,
-) -> Assignment {
-    let Some(row) = view
-        .subscription(group, topic)
-        .and_then(|subscription| view.assignments.get(&subscription.id))
-    else {
-        return Assignment::default();
+/// A shard's versions count on from its first index.
+fn joined(homes: &[Home], parts: &[Assignment]) -> Assignment {
+    let counted = |(home, part): (&Home, &Assignment)| {
+        part.version.saturating_sub(home.unwrap_or_default().first_index())
     };
-    let own = (0..).zip(&row.queues).filter(|(_, (owner, _))| owner.as_ref() == Some(member));
-    let queues = own.map(|(queue, (_, generation))| Assigned {
-        queue: QueueId(queue),
-        generation: *generation,
-    });
-    Assignment { version: row.version, queues: queues.collect() }
+    let mut queues: Vec<_> = parts.iter().flat_map(|part| part.queues.iter().copied()).collect();
+    queues.sort_by_key(|it| it.queue);
+    Assignment { version: homes.iter().zip(parts).map(counted).sum(), queues }
 }

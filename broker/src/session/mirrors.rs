@@ -2,17 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_model::{GroupName, Need, Result, TopicName, text_hash};
+use holdfast_model::{GroupName, Need, QueueId, Result, TopicName};
 use holdfast_queue::{
     mirroring::{LaneRow, MirrorRow, SourceRow},
-    tables::{Held, Lanes},
     view::View,
 };
-use holdfast_storage::{Read, Store};
 
-use super::{Page, Session};
+use super::{Page, Session, route::Scope};
 
-const KEYS_AT_ONCE: usize = 1 << 16;
 const RECENT_MS: u64 = 30_000;
 
 /// All that is being mirrored, or was.
@@ -71,26 +68,24 @@ impl Mirror {
 impl Session {
     /// As far as the caller has rights to their topics and groups.
     pub async fn mirrors(&self) -> Result<Mirrors> {
-        self.current(|view| self.permit(view, Need::ANY).map(|()| self.mirrors_in(view))).await
+        self.current(|view| self.permit(view, Need::ANY)).await?;
+        let topics =
+            self.on_all(&self.all_homes(), Scope::any(), |at| at.mirrored_topics(true)).await?;
+        Ok(self.mirrors_in(&self.root().view(), topics.concat()))
     }
 
     /// The same as this node knows it, also without a leader.
-    pub fn local_mirrors(&self) -> Mirrors {
-        self.mirrors_in(&self.shard.view())
+    pub async fn local_mirrors(&self) -> Mirrors {
+        let topics = self.as_known(&self.all_homes(), |at| at.mirrored_topics(false)).await;
+        self.mirrors_in(&self.root().view(), topics.concat())
     }
 
-    fn mirrors_in(&self, view: &View) -> Mirrors {
+    fn mirrors_in(&self, view: &View, mut topics: Vec<(String, TopicName, MirrorRow)>) -> Mirrors {
         let may = |need| self.has_right(view, need).is_ok();
         let (mut sources, sees_all) = (BTreeMap::<String, Mirror>::new(), may(Need::ADMINISTER));
-        for (name, topic) in view.topics.iter().filter(|(_, topic)| topic.copied_ms > 0) {
-            let shown = view
-                .mirrors_of(topic.id)
-                .filter(|(_, it)| !it.is_import || it.promoted_ms.is_none());
-            for (source, row) in
-                shown.filter(|_| may(Need::ANY.on(name)) || may(Need::MONITOR.on(name)))
-            {
-                sources.entry(source.clone()).or_default().topics.push((name.clone(), row.clone()));
-            }
+        topics.sort_by(|a, b| a.1.cmp(&b.1));
+        for (source, name, row) in topics {
+            sources.entry(source).or_default().topics.push((name, row));
         }
         for (group, row) in view.mirrored_groups.iter().filter(|(it, _)| may(Need::ANY.within(it)))
         {
@@ -107,15 +102,13 @@ impl Session {
             mirror.problems = report.map_or(0, |it| it.problems.len());
             mirror.report = report.filter(|_| sees_all).cloned().unwrap_or_default();
         }
-        Mirrors { as_of_ms: view.log_time_ms, now_ms: self.shard.now_ms(view), sources }
+        Mirrors { as_of_ms: view.log_time_ms, now_ms: self.root().now_ms(view), sources }
     }
 
     /// Those of a source in a topic, by number. None if the topic is no copy of it.
     pub async fn lanes(&self, source: &str, topic: &TopicName) -> Result<Vec<LaneRow>> {
-        let prefix = (self.administered(topic).await?.id, text_hash(source));
-        let rows =
-            self.shard.on_disk(move |store| store.read().scan_prefix::<Lanes>(&prefix, usize::MAX));
-        Ok(rows.await?.into_iter().map(|(_, lane)| lane).collect())
+        let source = &source.to_owned();
+        self.in_queue(Scope::of(topic), QueueId(0), |at| at.lanes(source, topic)).await
     }
 
     /// The keys of a source's delayed and half messages that a topic holds, in order.
@@ -125,12 +118,7 @@ impl Session {
         topic: &TopicName,
         from: u64,
     ) -> Result<Page<u64, u64>> {
-        let (id, source) = (self.administered(topic).await?.id, text_hash(source));
-        let keys = (id, source, from)..=(id, source, u64::MAX);
-        let read = move |store: &Store| store.read().scan::<Held>(keys, KEYS_AT_ONCE + 1);
-        let mut items: Vec<_> =
-            self.shard.on_disk(read).await?.into_iter().map(|(key, _)| key.2).collect();
-        let next = items.split_off(items.len().min(KEYS_AT_ONCE)).pop();
-        Ok(Page { items, next })
+        let source = &source.to_owned();
+        self.in_queue(Scope::of(topic), QueueId(0), |at| at.held_keys(source, topic, from)).await
     }
 }

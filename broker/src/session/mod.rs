@@ -3,41 +3,34 @@
 //!
 //! A node may be behind. It answers from its own view when that is a "yes", and takes a read barrier before it
 //! says "no" or reports state that must be current.
+//!
+//! What concerns a topic is [routed](route) to a replica of its shard, on this node or another, and runs there as
+//! [`Local`](local::Local).
 
 mod admin;
 mod audit;
 mod clients;
 mod cluster;
+mod consuming;
 mod copying;
-mod dead_letters;
-mod find;
 mod groups;
+mod inspecting;
+mod local;
 mod members;
 mod mirrors;
-mod pending;
-mod preview;
-mod pull;
-mod purge;
 mod quotas;
-mod receive;
 mod refusals;
 mod relay;
 mod rights;
 mod room;
-mod seek;
-mod send;
-mod settle;
-mod skip;
+mod route;
+mod sending;
+mod settling;
 mod source;
-mod start;
 mod status;
 mod topics;
-mod trace;
-mod traffic;
 mod transactions;
-mod unfinished;
 mod usage;
-mod whole;
 
 use std::{sync::Arc, time::Duration};
 
@@ -48,40 +41,48 @@ use holdfast_queue::{
 };
 use tokio::time::Instant;
 
+pub(crate) use self::local::Cargo;
 pub use self::{
     admin::User,
     audit::AuditQuery,
     clients::ClientList,
-    copying::Whole,
-    dead_letters::{DeadLetter, LettersTaken},
-    find::{By, Lookup, Page},
-    groups::{Commit, GroupInfo, GroupQueue, GroupTopic, Oldest},
-    members::Assignment,
+    local::{
+        copying::Whole,
+        dead_letters::{DeadLetter, LettersTaken},
+        find::{By, Lookup, Page},
+        groups::{Commit, GroupInfo, GroupQueue, GroupTopic, Oldest},
+        members::Assignment,
+        pending::{PendingKind, PendingMessage, PendingQuery, Wait},
+        preview::Loss,
+        pull::{PullRequest, PullStatus, Pulled},
+        purge::PurgeOutcome,
+        receive::{Delivery, ReceiveRequest},
+        seek::SeekRequest,
+        send::SendRequest,
+        skip::SkipRequest,
+        start::Start,
+        trace::{GroupTrace, MessageTrace},
+        unfinished::{LeaseCursor, OpenLease},
+        usage::{TopicUsage, Usage, UserUsage},
+        whole::Waiter,
+    },
     mirrors::{Mirror, Mirrors},
-    pending::{PendingKind, PendingMessage, PendingQuery, Wait},
-    preview::Loss,
-    pull::{PullRequest, PullStatus, Pulled},
-    purge::PurgeOutcome,
-    receive::{Delivery, ReceiveRequest},
     refusals::Refusal,
     rights::Rights,
-    seek::SeekRequest,
-    send::SendRequest,
-    skip::SkipRequest,
-    start::Start,
     status::Backlog,
-    trace::{GroupTrace, MessageTrace},
-    traffic::Overview,
     transactions::{CheckScope, TransactionCheck, TransactionChecks},
-    unfinished::{LeaseCursor, OpenLease},
-    usage::{TopicUsage, Usage, UserUsage},
-    whole::Waiter,
+    usage::Overview,
 };
 use self::{
-    receive::Receivers, refusals::LoggedRefusals, rights::Caller, transactions::Checkers,
-    unfinished::Surveys,
+    local::{receive::Receivers, unfinished::Surveys},
+    refusals::LoggedRefusals,
+    rights::{Caller, Voucher},
+    route::Lanes,
+    transactions::Checkers,
 };
-use crate::{Connection, Credentials, Tab, error::no_leader, logins::Logins, shard::Shard};
+use crate::{
+    Connection, Credentials, Tab, commons::Commons, logins::Logins, shard::Shard, shards::Shards,
+};
 
 /// What one node remembers of its callers, from one request to the next.
 #[derive(Default)]
@@ -91,6 +92,7 @@ pub(crate) struct Desk {
     pub(crate) checkers: Checkers,
     refusals: LoggedRefusals,
     pub(crate) surveys: Surveys,
+    pub(crate) lanes: Lanes,
 }
 
 /// A caller's handle on the broker. Cheap to make and to clone.
@@ -98,7 +100,7 @@ pub(crate) struct Desk {
 /// Dropping a future ends its hold. A write that was already proposed may still take effect.
 #[derive(Clone)]
 pub struct Session {
-    shard: Arc<Shard>,
+    shards: Arc<Shards>,
     desk: Arc<Desk>,
     caller: Arc<Caller>,
     timeout: Duration,
@@ -111,16 +113,31 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(
-        shard: Arc<Shard>,
+        shards: Arc<Shards>,
         desk: Arc<Desk>,
         connection: Connection,
         credentials: Credentials,
         tab: Tab,
     ) -> Self {
-        let timeout = shard.write_timeout();
-        let caller = Arc::new(Caller::new(connection, credentials));
+        Self::of(shards, desk, Caller::new(connection, credentials, Voucher::Nobody), tab)
+    }
+
+    /// For the broker's own work, which needs no rights.
+    pub(crate) fn own(shards: Arc<Shards>, desk: Arc<Desk>) -> Self {
+        let (connection, tab) =
+            (Connection::new(0, ([127, 0, 0, 1], 0).into()), shards.root.commons.own_tab());
+        Self::of(
+            shards,
+            desk,
+            Caller::new(connection, Credentials::Anonymous, Voucher::Broker),
+            tab,
+        )
+    }
+
+    fn of(shards: Arc<Shards>, desk: Arc<Desk>, caller: Caller, tab: Tab) -> Self {
+        let (timeout, caller) = (shards.root.commons.write_timeout(), Arc::new(caller));
         Self {
-            shard,
+            shards,
             desk,
             caller,
             timeout,
@@ -131,33 +148,37 @@ impl Session {
         }
     }
 
+    fn root(&self) -> &Arc<Shard> {
+        &self.shards.root
+    }
+
+    fn commons(&self) -> &Commons {
+        &self.shards.root.commons
+    }
+
     /// Sets how long each write or read barrier may take, waiting out an election included. The default is 5 s.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(crate::limits::WAIT), ..self }
     }
 
-    /// Asks the view, and asks again behind a barrier before passing on a "no".
+    /// Asks the root's view, and asks again behind a barrier before passing on a "no".
     async fn confirmed<T>(&self, ask: impl Fn(&View) -> Result<T>) -> Result<T> {
-        let first = ask(&self.shard.view());
+        let first = ask(&self.root().view());
         if first.is_ok() { first } else { self.current(ask).await }
     }
 
     /// Asks a view that has everything acknowledged before the call.
     async fn current<T>(&self, ask: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         self.barrier().await?;
-        let answer = ask(&self.shard.view());
+        let answer = ask(&self.root().view());
         self.slowed(answer).await
     }
 
     async fn barrier(&self) -> Result<()> {
-        if !self.shard.is_serving() {
-            return Err(no_leader());
-        }
-        // Boxed, so that the many held pulls do not each carry room for it.
-        Box::pin(self.shard.replica.barrier(self.deadline())).await.map_err(|_| no_leader())?;
+        self.root().barrier(self.deadline()).await?;
         // So that a node which has just become ready does not refuse its first administrator.
-        Box::pin(self.shard.found_administrator()).await
+        Box::pin(self.root().found_administrator()).await
     }
 
     async fn write(&self, need: Need<'_>, command: Command) -> Result<Reply> {
@@ -174,7 +195,7 @@ impl Session {
 
     /// Queues a command of the caller, whose rights must have been checked.
     fn submit(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
-        self.shard.writer.submit(self.paid(command, Toll::default()), self.deadline())
+        self.root().writer.submit(self.paid(command, Toll::default()), self.deadline())
     }
 
     fn deadline(&self) -> Instant {

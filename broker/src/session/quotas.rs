@@ -7,12 +7,12 @@ use holdfast_queue::{command::Toll, view::View};
 use tokio::time::{self, Instant};
 
 use super::Session;
-use crate::{group_rates::Allowance, hold::Hold, meter::BURST, tenants::Counted};
+use crate::{group_rates::Allowance, hold::Hold, meter::BURST, shard::Shard, tenants::Counted};
 
 /// A refusal comes this late, or a client that sends again at once would cost more than one that is served.
 pub(super) const REFUSAL_DELAY: Duration = Duration::from_millis(100);
 
-/// The caller's quota, and what it has stored, as one look at the view found them.
+/// The caller's quota, and what it has stored in one shard, as one look at the view found them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Standing {
     quota: Quota,
@@ -29,28 +29,33 @@ pub(super) struct Pass {
 }
 
 impl Session {
-    pub(super) fn standing(&self, view: &View) -> Standing {
-        let user = self.seat().and_then(|seat| view.users.get_key_value(&seat.name));
+    pub(super) fn standing(&self, metadata: &View, shard: &View) -> Standing {
+        let user = self.seat().and_then(|seat| metadata.users.get_key_value(&seat.name));
         let limited = user.filter(|(_, user)| user.quota != Quota::default());
         limited.map_or_else(Standing::default, |(name, user)| Standing {
             quota: user.quota,
-            stored_bytes: view.usage(UserId::of(name.as_str())).stored_bytes,
+            stored_bytes: shard.usage(UserId::of(name.as_str())).stored_bytes,
         })
     }
 
     pub(super) fn admit_send(
         &self,
-        standing: Standing,
+        (shard, standing): (&Shard, Standing),
         messages: usize,
         bytes: u64,
     ) -> Result<Pass> {
         let Some(seat) = self.seat() else { return Ok(Pass::default()) };
         let (Standing { quota, stored_bytes }, metrics, user) =
-            (standing, &self.shard.metrics, &seat.name);
-        Quota::check_stored_bytes(stored_bytes, bytes, quota.stored_bytes)
+            (standing, &self.commons().metrics, &seat.name);
+        let elsewhere = match quota.stored_bytes {
+            0 => 0,
+            _ => self.shards.stored_elsewhere(UserId::of(user.as_str()), shard),
+        };
+        Quota::check_stored_bytes(stored_bytes + elsewhere, bytes, quota.stored_bytes)
             .inspect_err(|_| metrics.count_refusal("stored_bytes"))?;
         let cost_us = quota.cost_us(messages, bytes);
-        let toll = Toll { cost_us, most_stored_bytes: quota.stored_bytes };
+        let toll =
+            Toll { cost_us, most_stored_bytes: quota.stored_bytes.saturating_sub(elsewhere) };
         if cost_us == 0 {
             return Ok(Pass { toll, ..Pass::default() });
         }
@@ -76,7 +81,7 @@ impl Session {
         wanted: usize,
     ) -> Result<Allowance, Duration> {
         match group.filter(|_| max_rate > 0) {
-            Some(group) => self.shard.group_rates.take(group, max_rate, wanted),
+            Some(group) => self.commons().group_rates.take(group, max_rate, wanted),
             None => Ok(Allowance::unlimited(wanted)),
         }
     }
@@ -94,7 +99,7 @@ impl Session {
             return Ok(false);
         }
         hold.admit()?;
-        self.shard.metrics.slowed_deliveries.inc();
+        self.commons().metrics.slowed_deliveries.inc();
         // Uneven, so that no queue's pull always comes second.
         let wait = wait.min(BURST).mul_f64(1.0 + rand::random::<f64>() / 4.0);
         time::sleep_until(deadline.min(Instant::now() + wait)).await;

@@ -65,13 +65,13 @@ impl Session {
             tracing::warn!(group = name, ?reason, "refused a client that will not say so");
         }
         let Some(group) = group else { return };
-        let view = self.shard.view();
+        let view = self.root().view();
         // Another team's list is not the caller's to fill, but it may note that it was kept out of the group.
         let is_outsider = self.has_right(&view, Need::CONSUME.within(group)).is_err();
         let need =
             if view.groups.contains_key(group) { Need::ANY } else { Need::CONSUME.within(group) };
         let noted = view.refusals.get(group).map_or(&[][..], Vec::as_slice);
-        let is_fresh = |row: &&RefusalRow| row.at_ms + NOTE_INTERVAL_MS > self.shard.now_ms(&view);
+        let is_fresh = |row: &&RefusalRow| row.at_ms + NOTE_INTERVAL_MS > self.root().now_ms(&view);
         // A full list is left alone, or many different refusals would keep displacing each other.
         let is_known = noted.iter().filter(is_fresh).any(|row| row.reason == *reason)
             || noted.iter().filter(is_fresh).count()
@@ -94,7 +94,7 @@ impl Session {
         group: &GroupName,
         members: &[Member],
     ) -> Vec<Refusal> {
-        let now_ms = self.shard.now_ms(view);
+        let now_ms = self.root().now_ms(view);
         let may_see = |topic: &TopicName| self.has_right(view, Need::ANY.on(topic)).is_ok();
         // A reason may name a topic even where the row does not.
         let sees_all = self.reach(view, Need::CONSUME, group) == Reach::All;
@@ -106,7 +106,7 @@ impl Session {
         let wanted = members.iter().flat_map(|member| member.subscriptions.keys());
         let missing: BTreeSet<_> = wanted
             .filter(|topic| {
-                !view.topics.contains_key(topic) && topic.owner().is_none() && may_see(topic)
+                view.settings(topic).is_err() && topic.owner().is_none() && may_see(topic)
             })
             .collect();
         let missing = missing.into_iter().take(MISSING_TOPICS_SHOWN);

@@ -1,5 +1,6 @@
 //! Who the caller is, and what it may do.
 
+use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};
 
 use holdfast_model::{
@@ -19,13 +20,24 @@ use crate::{Connection, Credentials, error::no_leader, logins::Guesser, tenants:
 pub(super) struct Caller {
     pub(super) credentials: Credentials,
     pub(super) connection: Connection,
+    pub(super) voucher: Voucher,
     /// The secret that the credentials were seen to prove, so that a large request is hashed once.
-    proven: OnceLock<Secret>,
+    pub(super) proven: OnceLock<Secret>,
     seat: OnceLock<Seat>,
     /// When wrong credentials are answered. A request counts as one failure, however often it is checked.
     failure: OnceLock<Instant>,
     /// Likewise counts a connection too many.
     turned_away: OnceLock<()>,
+}
+
+/// Who has let a caller in already.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Voucher {
+    Nobody,
+    /// The node that has its connection. Its rights are still checked here, since they can change during a hold.
+    Peer,
+    /// The caller is the broker itself.
+    Broker,
 }
 
 /// A caller that has been let in as a user.
@@ -36,9 +48,9 @@ pub(super) struct Seat {
 }
 
 impl Caller {
-    pub(super) fn new(connection: Connection, credentials: Credentials) -> Self {
+    pub(super) fn new(connection: Connection, credentials: Credentials, voucher: Voucher) -> Self {
         let (proven, seat, failure, turned_away) = Default::default();
-        Self { credentials, connection, proven, seat, failure, turned_away }
+        Self { credentials, connection, voucher, proven, seat, failure, turned_away }
     }
 }
 
@@ -91,12 +103,12 @@ impl Session {
     /// For what needs no credentials. Fails for a caller that this node turns away for lack of users, and for one
     /// whose secret is wrong, who would otherwise not notice.
     pub async fn check_admitted(&self) -> Result<()> {
-        let has_users = !self.shard.view().users.is_empty();
+        let has_users = !self.root().view().users.is_empty();
         if has_users && self.caller.credentials.access_key().is_some() {
-            let known = self.authenticate(&self.shard.view()).map(drop);
+            let known = self.authenticate(&self.root().view()).map(drop);
             return self.slowed(known).await;
         }
-        match self.shard.admit_anonymous(self.caller.connection.peer.ip()) {
+        match self.root().admit_anonymous(self.caller.connection.peer.ip()) {
             Err(error) if !has_users && error.code == Code::Forbidden => Err(error),
             _ => Ok(()),
         }
@@ -104,7 +116,7 @@ impl Session {
 
     /// Whether the broker is serving and the caller may do this, going by this node's view alone.
     pub(super) fn permit(&self, view: &View, need: Need<'_>) -> Result<()> {
-        if !self.shard.is_serving() {
+        if !self.root().is_serving() {
             return Err(no_leader());
         }
         self.has_right(view, need)
@@ -138,12 +150,23 @@ impl Session {
         }
     }
 
+    /// Whether a topic is shown among a group's. `is_whole`: the caller has the right to all that it consumes.
+    pub(super) fn may_see_in_group(
+        &self,
+        view: &View,
+        (group, is_whole): (&GroupName, bool),
+        need: Need<'_>,
+    ) -> bool {
+        let is_own = need.topic.and_then(TopicName::owner).is_some_and(|owner| owner == *group);
+        is_own && is_whole || self.has_right(view, need).is_ok()
+    }
+
     /// Whether the caller may read a message that it found in `topic`. A group's own topics hold other topics' data.
     pub(super) fn permit_reading(&self, topic: &TopicName, stored: &Stored) -> Result<()> {
         if topic.owner().is_none() {
             return Ok(());
         }
-        let view = self.shard.view();
+        let view = self.root().view_again();
         self.authenticate(&view)?;
         if self.may_read_copy(&view, topic, &stored.origin()) {
             return Ok(());
@@ -166,9 +189,13 @@ impl Session {
 
     /// The caller's user; `None` if there are no users, and it gets in without.
     pub(super) fn authenticate<'v>(&self, view: &'v View) -> Result<Option<&'v UserRow>> {
-        let Caller { credentials, connection, proven, seat, turned_away, .. } = &*self.caller;
+        let Caller { credentials, connection, voucher, proven, seat, turned_away, .. } =
+            &*self.caller;
+        if *voucher == Voucher::Broker || *voucher == Voucher::Peer && view.users.is_empty() {
+            return Ok(None);
+        }
         if view.users.is_empty() {
-            return self.shard.admit_anonymous(connection.peer.ip()).map(|()| None);
+            return self.root().admit_anonymous(connection.peer.ip()).map(|()| None);
         }
         let Some(access_key) = credentials.access_key() else {
             return Err(Code::Unauthenticated
@@ -177,7 +204,7 @@ impl Session {
         let known = AccessKey::new(access_key).ok().and_then(|key| view.users.get_key_value(&key));
         let secrets = known.iter().flat_map(|(_, user)| {
             let previous =
-                user.previous.iter().filter(|(_, until_ms)| self.shard.now_ms(view) < *until_ms);
+                user.previous.iter().filter(|(_, until_ms)| self.root().now_ms(view) < *until_ms);
             [&user.secret].into_iter().chain(previous.map(|(secret, _)| secret))
         });
         let id = known.map(|_| UserId::of(access_key)).unwrap_or_default();
@@ -186,8 +213,13 @@ impl Session {
         }
         let (name, user) = known.expect("only a user has secrets");
         if seat.get().is_none() {
-            let tenant = connection.seat(&self.shard.tenants, id, user.quota.connections);
-            let count = || self.shard.metrics.count_refusal("connections");
+            let tenant = match voucher {
+                Voucher::Nobody => {
+                    connection.seat(&self.commons().tenants, id, user.quota.connections)
+                }
+                _ => Ok(self.commons().tenants.of(id)),
+            };
+            let count = || self.commons().metrics.count_refusal("connections");
             let tenant = tenant.inspect_err(|_| *turned_away.get_or_init(count))?;
             let payer = Payer {
                 user: id,
@@ -209,6 +241,7 @@ impl Session {
         let (logins, who) = (&self.desk.logins, Guesser::new(connection.peer.ip(), user));
         // A connection that has shown the secret is not shut out by a guesser at the same address.
         if failure.get().is_none()
+            && self.caller.voucher == Voucher::Nobody
             && !connection.has_seat(user)
             && !logins.may_try(who, Instant::now())
         {
@@ -221,7 +254,7 @@ impl Session {
         }
         failure.get_or_init(|| {
             connection.unseat(user);
-            self.shard.metrics.failed_logins.inc();
+            self.commons().metrics.failed_logins.inc();
             let (answer_at, is_news) = logins.fail(who, Instant::now());
             if is_news {
                 let address = connection.peer.ip();

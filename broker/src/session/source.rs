@@ -51,7 +51,7 @@ impl Session {
     ) {
         let count = messages.len();
         let bytes = messages.map(|stored| stored.message.size() as u64).sum();
-        self.shard.metrics.count_delivered(count, bytes);
+        self.commons().metrics.count_delivered(count, bytes);
         self.caller.connection.activity.notes().count_received(topic, count, bytes);
     }
 }

@@ -1,14 +1,15 @@
 //! What operators watch. It comes from this node's view, so that it is there when no leader is.
 
-use holdfast_model::{AccessKey, GroupName, Need, Result};
+use holdfast_model::{AccessKey, GroupName, Need, Result, Right};
 use holdfast_queue::view::{View, reached::Reached};
+use std::collections::BTreeSet;
 
-use super::Session;
+use super::{Session, local::groups::Depth};
 use crate::Cluster;
 
 /// Of the groups that hold a topic back, and likewise of the limits reached.
 const SHOWN: usize = 100;
-const GROUPS_AT_ONCE: usize = 64;
+const GROUPS_AT_ONCE: usize = 256;
 
 /// What a group has yet to deal with.
 #[derive(Clone, Debug)]
@@ -34,20 +35,26 @@ pub struct Backlog {
 impl Session {
     /// [`Broker::cluster`](crate::Broker::cluster), for any user.
     pub async fn cluster(&self) -> Result<Cluster> {
-        let mut known = self.has_right(&self.shard.view(), Need::ANY);
+        let mut known = self.has_right(&self.root().view(), Need::ANY);
         if known.is_err() && self.barrier().await.is_ok() {
-            known = self.has_right(&self.shard.view(), Need::ANY);
+            known = self.has_right(&self.root().view(), Need::ANY);
         }
         self.slowed(known).await?;
-        let mut cluster = self.shard.cluster();
-        let (holders, refuses_sends) = self.shard.ageing.holders();
-        let view = self.shard.view();
-        let pairs =
-            holders.iter().flat_map(|(topic, groups)| groups.iter().map(move |it| (topic, it)));
-        let visible = |&(topic, group): &(_, _)| {
+        let mut cluster = self.root().cluster();
+        let digests = self.shards.all_digests();
+        let reached = self.shards.limits_reached(&digests).into_iter();
+        let view = self.root().view();
+        let topics =
+            digests.iter().flat_map(|it| it.holders.iter().map(|held| (held, it.refuses_sends)));
+        let pairs: BTreeSet<_> = topics
+            .flat_map(|((topic, groups), refuses)| {
+                groups.iter().map(move |it| (topic, it, refuses))
+            })
+            .collect();
+        let visible = |&(topic, group, _): &(_, _, _)| {
             self.has_right(&view, Need::ANY.on(topic).within(group)).is_ok()
         };
-        for (topic, group) in pairs.filter(visible).take(SHOWN) {
+        for (topic, group, refuses_sends) in pairs.into_iter().filter(visible).take(SHOWN) {
             let fact = format!("group {group} holds back topic {topic}, past its 72 hours");
             match refuses_sends {
                 true => cluster
@@ -56,8 +63,8 @@ impl Session {
                 false => cluster.warnings.push(fact),
             }
         }
-        let most = self.shard.config.max_held_pulls;
-        let reached = view.limits_reached(|user| self.shard.tenants.load(user, most)).into_iter();
+        let most = self.commons().config.max_held_pulls;
+
         let reached = reached.filter(|it| self.is_concerned(&view, it));
         cluster.warnings.extend(reached.take(SHOWN).map(|it| it.sentence));
         if cluster.held_pulls >= most {
@@ -66,28 +73,34 @@ impl Session {
         Ok(cluster)
     }
 
-    fn is_concerned(&self, view: &View, Reached { topic, group, user, .. }: &Reached<'_>) -> bool {
+    fn is_concerned(&self, view: &View, Reached { topic, group, user, .. }: &Reached) -> bool {
         let is_own = |user: &AccessKey| self.seat().is_some_and(|seat| seat.name == *user);
         let need = match user {
             Some(user) if !is_own(user) => Need::ADMINISTER,
-            _ => Need { topic: *topic, group: *group, ..Need::ANY },
+            _ => Need { topic: topic.as_ref(), group: group.as_ref(), ..Need::ANY },
         };
         self.has_right(view, need).is_ok()
     }
 
     /// The backlog of each group that the caller may consume in or monitor.
     pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
-        // One look for each group, so that apply never waits for more than one.
-        let groups: Vec<GroupName> = self.shard.view().groups.keys().cloned().collect();
-        let describe = |group: GroupName| {
-            let view = self.shard.view();
-            let may = |right: Need<'_>| self.has_right(&view, right.within(&group)).is_ok();
-            let right = [Need::MONITOR, Need::CONSUME].into_iter().find(|right| may(*right))?;
-            Some(self.describe_group(&view, &group, view.groups.get(&group)?, right))
+        let groups: Vec<GroupName> = self.root().view().groups.keys().cloned().collect();
+        let with_right = |group: &GroupName| {
+            let view = self.root().view();
+            let may = |right| {
+                self.has_right(&view, Need { right: Some(right), ..Need::ANY }.within(group))
+                    .is_ok()
+            };
+            Some((
+                group.clone(),
+                [Right::Monitor, Right::Consume].into_iter().find(|right| may(*right))?,
+            ))
         };
         let mut backlogs = Vec::new();
         for some in groups.chunks(GROUPS_AT_ONCE) {
-            let infos = self.measured(some.iter().cloned().filter_map(describe).collect()).await?;
+            let infos = self
+                .describe_groups(some.iter().filter_map(with_right).collect(), Depth::Known)
+                .await?;
             backlogs.extend(infos.into_iter().map(|info| Backlog {
                 lag: info.lag(),
                 lag_ms: info.lag_ms(),

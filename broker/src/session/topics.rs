@@ -1,36 +1,65 @@
 //! Creating, describing and deleting topics.
 
-use holdfast_model::{Code, Layout, Need, Result, Topic, TopicChange, TopicName};
-use holdfast_queue::command::Command;
+use std::collections::BTreeMap;
 
-use super::Session;
+use futures::future::try_join_all;
+use holdfast_model::{
+    Code, Existence, Layout, Need, Purged, QueueId, Result, Topic, TopicChange, TopicName,
+};
+use holdfast_queue::{command::Command, missing::no_such_topic, view::View};
+
+use super::{Loss, PurgeOutcome, Session, route::Scope};
 
 impl Session {
     /// Creates a topic, or changes the settings that are given. Safe to repeat.
     pub async fn put_topic(&self, name: &TopicName, change: TopicChange) -> Result<Topic> {
         change.check(name)?;
-        self.administer(
-            Need::ADMINISTER.on(name),
-            Command::PutTopic { topic: name.clone(), change },
-        )
-        .await?;
-        let view = self.shard.view();
-        Ok(view.describe_topic(name, view.topic(name)?))
+        let narrows = self.current(|view| {
+            self.permit(view, Need::ADMINISTER.on(name))?;
+            let old = view.catalog.get(name).filter(|_| change.existence != Existence::Absent);
+            Ok(old.is_some_and(|old| {
+                old.topic.narrows_to(&old.topic.changed(change)) != (false, false)
+            }))
+        });
+        if narrows.await? {
+            let check = Command::CheckTopic { topic: name.clone(), change };
+            self.on_all(&self.homes(name), Scope::of(name), |at| at.run(&check, &None)).await?;
+        }
+        self.submit(self.audited(self.placing(name, change))).await?;
+        let parts =
+            self.on_reachable(&self.homes(name), Scope::of(name), |at| at.topic(name)).await?;
+        joined(&self.root().view(), name, parts)
+    }
+
+    pub(super) fn placing(&self, name: &TopicName, change: TopicChange) -> Command {
+        Command::PlaceTopic { topic: name.clone(), change, avoided: self.shards.avoided() }
+    }
+
+    /// On first use. One that somebody else has just created is left as it is.
+    pub(super) async fn create_topic(&self, name: &TopicName, change: TopicChange) -> Result<()> {
+        let create = self.placing(name, TopicChange { existence: Existence::Absent, ..change });
+        match self.submit(if name.owner().is_some() { create } else { self.audited(create) }).await
+        {
+            Err(error)
+                if error.code != Code::Conflict || self.root().view().settings(name).is_err() =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Describes a topic, with everything acknowledged so far.
     pub async fn topic(&self, name: &TopicName) -> Result<Topic> {
-        self.current(|view| {
-            self.permit(view, Need::ANY.on(name))?;
-            Ok(view.describe_topic(name, view.topic(name)?))
-        })
-        .await
+        self.current(|view| self.permit(view, Need::ANY.on(name))).await?;
+        let parts = self.in_topic(Scope::of(name), |at| at.topic(name)).await?;
+        joined(&self.root().view(), name, parts)
     }
 
     /// How a topic's queues are used. Takes no barrier if this node knows the topic.
     pub async fn layout(&self, name: &TopicName) -> Result<Layout> {
         self.confirmed(|view| {
-            self.permit(view, Need::ANY.on(name)).and_then(|()| Ok(view.topic(name)?.layout()))
+            self.permit(view, Need::ANY.on(name)).and_then(|()| Ok(view.settings(name)?.layout()))
         })
         .await
     }
@@ -39,13 +68,11 @@ impl Session {
     /// clients will not send or consume without a route. Any right on the topic will do, since a consumer may
     /// start before the first producer, and its group needs a place in the topic to miss nothing.
     pub async fn ensure_topic(&self, name: &TopicName) -> Result<Layout> {
-        let may_create = self.shard.config.auto_create_topics || name.owner().is_some();
+        let may_create = self.commons().config.auto_create_topics || name.owner().is_some();
         match self.layout(name).await {
             Err(error) if error.code == Code::TopicNotFound && may_create => {
-                let create =
-                    Command::PutTopic { topic: name.clone(), change: TopicChange::default() };
-                let create = if name.owner().is_some() { create } else { self.audited(create) };
-                self.write(Need::ANY.on(name), create).await?;
+                self.create_topic(name, TopicChange::default()).await?;
+                self.spread(&self.homes(name), Scope::of(name)).await;
                 self.layout(name).await
             }
             known => known,
@@ -54,22 +81,111 @@ impl Session {
 
     /// The topics on which the caller has any right, by name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
-        self.current(|view| {
-            self.permit(view, Need::ANY)?;
-            let visible = view
-                .topics
-                .iter()
-                .filter(|(name, _)| self.permit(view, Need::ANY.on(name)).is_ok());
-            Ok(visible.map(|(name, row)| view.describe_topic(name, *row)).collect())
-        })
-        .await
+        self.current(|view| self.permit(view, Need::ANY)).await?;
+        let homes = self.all_homes();
+        let listings =
+            homes.iter().map(|home| self.if_in_reach(*home, Scope::any(), |at| at.topics()));
+        let (mut parts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (home, topics) in homes.iter().zip(try_join_all(Vec::from_iter(listings)).await?) {
+            silent.extend(home.filter(|_| topics.is_none()));
+            topics
+                .into_iter()
+                .flatten()
+                .for_each(|topic| parts.entry(topic.name.clone()).or_default().push(topic));
+        }
+        let view = self.root().view();
+        for name in
+            view.catalog.keys().filter(|name| self.has_right(&view, Need::ANY.on(name)).is_ok())
+        {
+            parts.entry(name.clone()).or_default();
+        }
+        // A shard that has yet to adopt a topic has nothing in it.
+        let topics = parts.into_iter().filter_map(|(name, parts)| joined(&view, &name, parts).ok());
+        Ok(topics
+            .map(|it| Topic { unavailable: it.shards.iter().any(|it| silent.contains(it)), ..it })
+            .collect())
     }
 
     /// Deletes a topic with its messages, pending ones included. Its groups will read a new topic of this
     /// name from the beginning.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
-        self.administer(Need::ADMINISTER.on(name), Command::DeleteTopic { topic: name.clone() })
-            .await
-            .map(drop)
+        self.current(|view| self.permit(view, Need::ADMINISTER.on(name))).await?;
+        let homes = self.homes(name);
+        self.submit(self.audited(Command::DeleteTopic { topic: name.clone() })).await?;
+        self.spread(&homes, Scope::of(name)).await;
+        Ok(())
     }
+
+    /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
+    pub async fn preview_topic_change(
+        &self,
+        name: &TopicName,
+        change: TopicChange,
+    ) -> Result<Loss> {
+        let parts = self.homes(name).len() as u64;
+        let change = TopicChange {
+            retention_bytes: change.retention_bytes.map(|it| it.div_ceil(parts)),
+            ..change
+        };
+        self.in_topic(Scope::of(name), |at| at.preview_topic_change(name, change)).await.map(total)
+    }
+
+    /// What [`delete_topic`](Self::delete_topic) would delete.
+    pub async fn preview_topic_deletion(&self, name: &TopicName) -> Result<Loss> {
+        self.in_topic(Scope::of(name), |at| at.preview_topic_deletion(name)).await.map(total)
+    }
+
+    /// Deletes the messages that were stored before a time, or else all and the delayed ones too, with their leases and
+    /// retries. Halves stay. It waits for them to go for as long as for a write; a larger purge goes on by itself.
+    pub async fn purge(
+        &self,
+        name: &TopicName,
+        before_ms: Option<u64>,
+        dry_run: bool,
+    ) -> Result<PurgeOutcome> {
+        let (mut all, mut unfinished) = (Purged::default(), BTreeMap::<_, u64>::new());
+        for part in self.in_topic(Scope::of(name), |at| at.purge(name, before_ms, dry_run)).await? {
+            all.messages += part.purged.messages;
+            all.delayed += part.purged.delayed;
+            all.unacked += part.purged.unacked;
+            part.unfinished
+                .into_iter()
+                .for_each(|(group, count)| *unfinished.entry(group).or_default() += count);
+        }
+        Ok(PurgeOutcome { purged: all, unfinished: unfinished.into_iter().collect() })
+    }
+}
+
+fn total(parts: Vec<Loss>) -> Loss {
+    parts.into_iter().fold(Loss::default(), |all, part| Loss {
+        messages: all.messages + part.messages,
+        unacked: all.unacked + part.unacked,
+        and_more: all.and_more || part.and_more,
+    })
+}
+
+/// A topic, from what its shards have said of it.
+fn joined(metadata: &View, name: &TopicName, mut parts: Vec<Topic>) -> Result<Topic> {
+    let Some(listing) = metadata.catalog.get(name) else {
+        return parts
+            .pop()
+            .filter(|_| metadata.topics.contains_key(name))
+            .ok_or_else(|| no_such_topic(name));
+    };
+    parts.retain(|part| listing.shards().contains(&part.shards[0]));
+    let (shards, unavailable) = (listing.shards().to_vec(), parts.len() < listing.shards().len());
+    let mut topic = Topic { shards, unavailable, ..metadata.describe_topic(name, listing.topic) };
+    for Topic { queues, stored_bytes, pending, is_mirrored, shards, .. } in parts {
+        for ((queue, whole), part) in (0..).map(QueueId).zip(&mut topic.queues).zip(queues) {
+            if listing.shard_of(queue) == Some(shards[0]) {
+                *whole = part;
+            }
+        }
+        topic.stored_bytes += stored_bytes;
+        topic.is_mirrored |= is_mirrored;
+        topic.pending.delayed += pending.delayed;
+        topic.pending.half += pending.half;
+        topic.pending.bytes += pending.bytes;
+    }
+    Ok(topic)
 }

@@ -1,119 +1,114 @@
-//! What fills the disks, and how fast: by topic and by user.
+//! What is stored and consumed, summed over the shards.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use holdfast_model::{
-    AccessKey, Grant, Need, QueueId, Result, Right, TopicId, TopicName, UserId, limits,
-};
-use holdfast_queue::{
-    read::first_stored_at,
-    tables::QueueRow,
-    view::{Amount, Flow},
-};
-use holdfast_storage::Store;
+use holdfast_model::{Code, GroupName, Need, Result, TopicName, UserId};
+use holdfast_queue::view::Traffic;
+use holdfast_storage::Space;
 
-use super::Session;
+use super::{Session, TopicUsage, Usage, UserUsage, route::Scope};
 
-/// The largest first.
-#[derive(Clone, Debug, Default)]
-pub struct Usage {
-    /// Those on which the caller has any right.
-    pub topics: Vec<TopicUsage>,
-    /// All for one who administers or monitors everything, and else the caller's own.
-    pub users: Vec<UserUsage>,
-}
-
-/// What a topic keeps on each node.
-#[derive(Clone, Debug)]
-pub struct TopicUsage {
-    /// The topic.
-    pub topic: TopicName,
-    /// In all.
-    pub stored_bytes: u64,
-    /// The part that is delayed and half messages.
-    pub pending_bytes: u64,
-    /// The part that is past its 72 hours, and kept for a group. Reckoned from each queue's mean size.
-    pub held_back_bytes: u64,
-    /// What has taken an offset in the last minute.
-    pub lately: Amount,
-}
-
-/// What a user's messages take on each node.
-#[derive(Clone, Debug)]
-pub struct UserUsage {
-    /// The user.
-    pub user: AccessKey,
-    /// With delayed messages, halves and dead letters.
-    pub stored_bytes: u64,
-    /// What has taken an offset in the last minute.
-    pub lately: Amount,
+/// Figures over all topics and groups.
+#[derive(Clone, Copy, Debug)]
+pub struct Overview {
+    /// What was stored lately.
+    pub stored: Traffic,
+    /// What was consumed lately. Its bytes are not known.
+    pub consumed: Traffic,
+    /// When the oldest message that is kept was stored.
+    pub oldest_ms: Option<u64>,
+    /// The messages that wait for their time.
+    pub delayed: u64,
+    /// Of this node's disk.
+    pub space: Space,
 }
 
 impl Session {
-    /// With everything acknowledged so far.
+    /// Names no topic or group, and so is for any user.
+    pub async fn overview(&self) -> Result<Overview> {
+        self.authorize(Need::ANY).await?;
+        let space = self.root().on_disk(|store| Ok(store.space())).await?;
+        let parts = self.as_known(&self.all_homes(), |at| at.totals()).await;
+        Ok(Overview {
+            stored: total(parts.iter().map(|it| it.stored)),
+            consumed: total(parts.iter().map(|it| it.consumed)),
+            oldest_ms: parts.iter().filter_map(|it| it.oldest_ms).min(),
+            delayed: parts.iter().map(|it| it.delayed).sum(),
+            space: space.map_err(|it| Code::Unavailable.because(it))?,
+        })
+    }
+
+    /// What a topic has stored.
+    pub async fn stored_traffic(&self, topic: &TopicName) -> Result<Traffic> {
+        self.in_topic(Scope::of(topic), |at| at.stored_traffic(topic)).await.map(total)
+    }
+
+    /// What a group has consumed of a topic. Its bytes are reckoned from the mean size of the messages kept.
+    pub async fn consumed_traffic(&self, group: &GroupName, topic: &TopicName) -> Result<Traffic> {
+        self.in_topic(Scope::of(topic), |at| at.consumed_traffic(group, topic)).await.map(total)
+    }
+
+    /// With everything acknowledged so far, in the shards that are within reach.
     pub async fn usage(&self) -> Result<Usage> {
         self.current(|view| self.permit(view, Need::ANY)).await?;
-        self.local_usage().await
+        let mut homes = self.all_homes();
+        // The root names the users, also where no shard has a topic.
+        homes.extend((!homes.contains(&None)).then_some(None));
+        self.on_reachable(&homes, Scope::any(), |at| at.usage(true)).await.map(joined)
     }
 
     /// As this node knows it, also without a leader. Empty for a caller without rights.
-    pub async fn local_usage(&self) -> Result<Usage> {
-        let (mut usage, mut overdue) = (Usage::default(), Vec::new());
-        let cutoff_ms = {
-            let view = self.shard.view();
-            let Ok(caller) = self.authenticate(&view) else { return Ok(usage) };
-            let cutoff_ms = self.shard.run_clock(&view).cutoff_ms(limits::DEFAULT_RETENTION_MS);
-            let lately = |flow| view.flows.traffic(flow, self.shard.now_ms(&view))[0];
-            let may = |need| self.has_right(&view, need).is_ok();
-            let shown = view
-                .topics
-                .iter()
-                .filter(|(it, _)| may(Need::ANY.on(it)) || may(Need::MONITOR.on(it)));
-            for (name, topic) in shown {
-                let ((oldest_ms, bytes), pending) = (view.extent(topic.id), view.pending(topic.id));
-                let has_aged = topic.has_default_retention() && topic.copied_ms < cutoff_ms;
-                if has_aged && oldest_ms.is_some_and(|ms| ms < cutoff_ms) {
-                    let queues = view.queues_of(topic.id).map(|(queue, row)| (queue, *row));
-                    overdue.push((usage.topics.len(), topic.id, queues.collect::<Vec<_>>()));
-                }
-                usage.topics.push(TopicUsage {
-                    topic: name.clone(),
-                    stored_bytes: bytes + pending.bytes,
-                    pending_bytes: pending.bytes,
-                    held_back_bytes: 0,
-                    lately: lately(Flow::StoredIn(topic.id)),
-                });
-            }
-            let monitor = Grant { right: Right::Monitor, ..Grant::everything() };
-            let sees_all =
-                may(Need::ADMINISTER) || caller.is_some_and(|it| it.grants.contains(&monitor));
-            for user in view.users.keys().filter(|it| sees_all || self.user_name() == Some(it)) {
-                let id = UserId::of(user.as_str());
-                let (stored_bytes, lately) =
-                    (view.usage(id).stored_bytes, lately(Flow::StoredBy(id)));
-                usage.users.push(UserUsage { user: user.clone(), stored_bytes, lately });
-            }
-            cutoff_ms
-        };
-        for (at, topic, queues) in overdue {
-            let reckon = move |store: &Store| bytes_before(store, topic, &queues, cutoff_ms);
-            usage.topics[at].held_back_bytes = self.shard.on_disk(reckon).await?;
-        }
-        usage.topics.sort_by_key(|topic| Reverse(topic.stored_bytes));
-        usage.users.sort_by_key(|user| Reverse(user.stored_bytes));
-        Ok(usage)
+    pub async fn local_usage(&self) -> Usage {
+        let mut homes = self.all_homes();
+        homes.extend((!homes.contains(&None)).then_some(None));
+        joined(self.as_known(&homes, |at| at.usage(false)).await)
+    }
+
+    /// Without the shards that are out of reach.
+    pub(super) async fn stored_by_users(&self) -> BTreeMap<UserId, u64> {
+        let (parts, mut all) = (
+            self.on_reachable(&self.all_homes(), Scope::any(), |at| at.stored_bytes()).await,
+            BTreeMap::new(),
+        );
+        parts
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|(user, bytes)| *all.entry(user).or_default() += bytes);
+        all
     }
 }
 
-fn bytes_before(
-    store: &Store,
-    topic: TopicId,
-    queues: &[(QueueId, QueueRow)],
-    time_ms: u64,
-) -> holdfast_storage::Result<u64> {
-    let of_queue = |(queue, row): &(QueueId, QueueRow)| {
-        let end = first_stored_at(store, topic, *queue, row.min..row.max, time_ms)?;
-        Ok(row.bytes / (row.max.0 - row.min.0).max(1) * (end.0 - row.min.0))
-    };
-    queues.iter().map(of_queue).sum()
+fn total(parts: impl IntoIterator<Item = Traffic>) -> Traffic {
+    parts.into_iter().fold(Traffic::default(), |all, part| {
+        std::array::from_fn(|span| all[span].plus(part[span]))
+    })
+}
+
+fn joined(parts: Vec<Usage>) -> Usage {
+    let (mut topics, mut users) =
+        (BTreeMap::<_, TopicUsage>::new(), BTreeMap::<_, UserUsage>::new());
+    for usage in parts {
+        for part in usage.topics {
+            let add = |all: &mut TopicUsage| {
+                all.stored_bytes += part.stored_bytes;
+                all.pending_bytes += part.pending_bytes;
+                all.held_back_bytes += part.held_back_bytes;
+                all.lately = all.lately.plus(part.lately);
+            };
+            topics.entry(part.topic.clone()).and_modify(add).or_insert(part);
+        }
+        for part in usage.users {
+            let add = |all: &mut UserUsage| {
+                all.stored_bytes += part.stored_bytes;
+                all.lately = all.lately.plus(part.lately);
+            };
+            users.entry(part.user.clone()).and_modify(add).or_insert(part);
+        }
+    }
+    let mut usage =
+        Usage { topics: topics.into_values().collect(), users: users.into_values().collect() };
+    usage.topics.sort_by_key(|topic| Reverse(topic.stored_bytes));
+    usage.users.sort_by_key(|user| Reverse(user.stored_bytes));
+    usage
 }

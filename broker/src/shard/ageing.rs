@@ -11,12 +11,12 @@ use holdfast_queue::{
     run_clock::RunClock,
     view::{Holders, Overdue, View},
 };
-use holdfast_raft::Role;
+
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{Shard, TICK};
-use crate::presence::Report;
+use super::Shard;
+use crate::commons::TICK;
 
 /// The most running time that a stop of all nodes can lose, which only keeps messages longer.
 const REPORT_INTERVAL_MS: u64 = millis(Duration::from_mins(5));
@@ -107,9 +107,9 @@ impl Shard {
     }
 
     /// Brings the list of holders up to date, and returns what a leader should propose, in order.
-    pub(crate) fn review_ages(&self) -> Vec<Command> {
+    pub(crate) fn review_ages(&self, disks_are_short: impl FnOnce() -> bool) -> Vec<Command> {
         let may_matter = !self.ageing.held_back.read().holders.is_empty();
-        let disks_are_short = may_matter && self.disks_are_short();
+        let disks_are_short = may_matter && disks_are_short();
         let (view, now_ms) = (self.view(), self.replica.cluster_time_ms());
         let (since_ms, ran_ms) = (view.clock.as_of_ms, self.ran_ms(&view));
         let report = self.report_of_running_time(&view);
@@ -133,24 +133,13 @@ impl Shard {
 
     fn ran_ms(&self, view: &View) -> u64 {
         let longest_lap = match self.is_serving() {
-            true => (self.replica.heartbeat() * LONGEST_LAP_HEARTBEATS).max(2 * TICK),
+            true => (self.commons.config.raft.heartbeat * LONGEST_LAP_HEARTBEATS).max(2 * TICK),
             false => Duration::ZERO,
         };
         let now_ms = self.replica.cluster_time_ms().max(view.log_time_ms);
         let mut stopwatch = self.ageing.stopwatch.lock();
         stopwatch.see_entry(view.log_index, view.log_time_ms);
         stopwatch.read(view.clock.as_of_ms, (Instant::now(), now_ms), longest_lap)
-    }
-
-    /// As with a full disk, the cluster goes by its majority.
-    fn disks_are_short(&self) -> bool {
-        let voters =
-            self.replica.status().nodes.into_iter().filter(|node| node.role != Role::Learner);
-        let disks: Vec<_> = voters
-            .map(|node| node.reachable.then(|| Report::decode(&node.report).disk_short))
-            .collect();
-        let roomy = disks.iter().filter(|is_short| **is_short == Some(false)).count();
-        disks.contains(&Some(true)) && roomy <= disks.len() / 2
     }
 }
 

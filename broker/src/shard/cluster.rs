@@ -79,7 +79,7 @@ pub struct ShardInfo {
 
 impl Shard {
     pub(crate) fn cluster(&self) -> Cluster {
-        let (status, held_pulls) = (self.replica.status(), self.holds.held());
+        let (status, held_pulls) = (self.replica.status(), self.commons.holds.held());
         let view = self.view();
         let nodes = status.nodes.into_iter().map(|node| Node {
             held_pulls: if node.id == status.node {

@@ -1,181 +1,148 @@
-//! This node's replica of the queue: its view, its writer and its holds. Sessions and duties both work on it, and
-//! it knows of neither.
+//! This node's replica of one Raft group: its view and its writer. Sessions and duties both work on it, and it knows
+//! of neither.
 
 mod ageing;
 mod cluster;
+mod copies;
 mod leases;
 mod read;
 mod users;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use crate::view_lock::ViewGuard;
+use std::ops::DerefMut;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use bytes::Bytes;
-use holdfast_model::{GroupName, Result, TopicName};
+use holdfast_model::{Result, ShardId};
 use holdfast_queue::{
     command::{Command, Reply},
     view::View,
 };
-use holdfast_raft::{Replica, StartError};
+use holdfast_raft::{Proposer, Replica, Seating, StartError};
 use holdfast_storage::Store;
-use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use prometheus_client::registry::Registry;
-use tokio::{
-    sync::{Notify, broadcast, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 pub use self::cluster::{Cluster, Node, ShardInfo};
 use self::{ageing::Ageing, users::UsersElsewhere};
 use crate::{
-    Account, Budget, Config, Tab,
-    clients::Clients,
-    group_rates::GroupRates,
-    hold::PullRequestHoldService,
-    machine::{Audience, LogClock, Machine},
-    metrics::{BudgetMetrics, LimitMetrics, Metrics},
-    presence::{Presence, Report},
-    tenants::Tenants,
-    writer::Writer,
+    commons::Commons,
+    error::no_leader,
+    machine::{Audience, Machine},
+    writer::{Replies, Writer},
 };
 
-/// How often what falls due is looked for.
-pub(crate) const TICK: Duration = Duration::from_millis(500);
-
 pub(crate) struct Shard {
-    pub(crate) config: Config,
+    /// `None` for the root: the metadata group, which is shard 0 too in a cluster that began without shards.
+    pub(crate) id: Option<ShardId>,
+    pub(crate) commons: Arc<Commons>,
     pub(crate) store: Arc<Store>,
     pub(crate) replica: Replica,
     pub(crate) writer: Writer,
-    pub(crate) budget: Budget,
-    /// For work that is no connection's.
-    account: Account,
-    pub(crate) holds: Arc<PullRequestHoldService>,
-    pub(crate) presence: Arc<Presence>,
-    pub(crate) tenants: Arc<Tenants>,
-    pub(crate) clients: Arc<Clients>,
-    pub(crate) group_rates: Arc<GroupRates>,
-    users_elsewhere: UsersElsewhere,
+    pub(crate) audience: Arc<Audience>,
     pub(crate) ageing: Ageing,
-    pub(crate) missed: Arc<Mutex<BTreeMap<(GroupName, TopicName), u64>>>,
-    pub(crate) group_changes: broadcast::Sender<GroupName>,
-    pub(crate) relayed: broadcast::Sender<Bytes>,
-    /// Signalled when the next timer's due time changes.
-    pub(crate) timers_changed: Arc<Notify>,
     pub(crate) stopping: CancellationToken,
-    pub(crate) draining: CancellationToken,
-    pub(crate) metrics: Metrics,
-    view: Arc<RwLock<View>>,
-    log_clock: Arc<LogClock>,
+    users_elsewhere: UsersElsewhere,
+    /// Held while copies are adopted, so that a crowd proposes one change once.
+    adopting: tokio::sync::Mutex<()>,
+    /// It is about to be removed, and other replicas take its callers.
+    is_retired: AtomicBool,
     serving: watch::Receiver<bool>,
 }
 
 impl Shard {
-    pub(crate) async fn start(config: Config, store: Arc<Store>) -> Result<Self, StartError> {
-        let audience = Audience::new(config.max_held_pulls);
-        let Audience {
-            view,
-            log_clock,
-            holds,
-            group_changes,
-            relayed,
-            timers_changed,
-            metrics,
-            missed,
-            tenants,
-        } = audience.clone();
-        let machine = Machine::new(Arc::clone(&store), audience, config.memory / 32);
-        let (replica, proposer) =
-            holdfast_raft::start(config.raft.clone(), Arc::clone(&store), machine).await?;
-        let (presence, group_rates) = (Arc::<Presence>::default(), Arc::<GroupRates>::default());
-        let draining = CancellationToken::new();
-        replica.set_reporter({
-            let (holds, presence) = (Arc::clone(&holds), Arc::clone(&presence));
-            let (replica, serving, draining) =
-                (replica.clone(), replica.serving(), draining.clone());
-            let (view, tenants, group_rates) =
-                (Arc::clone(&view), Arc::clone(&tenants), Arc::clone(&group_rates));
-            move || {
-                let (has_users, applied_ms) = {
-                    let view = view.read();
-                    (!view.users.is_empty(), view.log_time_ms)
-                };
-                let report = Report {
-                    held_pulls: holds.held(),
-                    members: presence.vouched_for(),
-                    takes_clients: *serving.borrow() && !draining.is_cancelled(),
-                    disk_short: replica.disk_short(),
-                    applied_age_ms: replica.cluster_time_ms().saturating_sub(applied_ms),
-                    has_users,
-                    connections: tenants.connections(),
-                    group_rates: group_rates.spent(),
-                };
-                report.encode()
-            }
-        });
-        let clients = Arc::new(Clients::new(config.raft.node));
-        replica.set_answerer({
-            let clients = Arc::clone(&clients);
-            move |question| clients.answer(question)
-        });
-        let stopping = CancellationToken::new();
-        let budget = Budget::new(config.memory, config.more_memory_for_holds);
-        Ok(Self {
-            writer: Writer::start(proposer, replica.clone(), budget.account()),
-            account: budget.account(),
-            budget,
+    pub(crate) async fn start_root(
+        commons: Arc<Commons>,
+        store: Arc<Store>,
+    ) -> Result<Self, StartError> {
+        let audience = Arc::new(Audience::new(Arc::clone(&commons)));
+        let machine =
+            Machine::new(Arc::clone(&store), Arc::clone(&audience), commons.config.memory / 32);
+        let started =
+            holdfast_raft::start(commons.config.raft.clone(), Arc::clone(&store), machine).await?;
+        Ok(Self::new(store, audience, started, CancellationToken::new()))
+    }
+
+    pub(crate) async fn start_beside(
+        root: &Self,
+        store: Arc<Store>,
+        seating: Seating,
+    ) -> Result<Self, StartError> {
+        let audience = Arc::new(Audience::new(Arc::clone(&root.commons)));
+        let machine = Machine::new(
+            Arc::clone(&store),
+            Arc::clone(&audience),
+            root.commons.config.memory / 128,
+        );
+        let started = root.replica.start_shard(Arc::clone(&store), seating, machine).await?;
+        Ok(Self::new(store, audience, started, root.stopping.child_token()))
+    }
+
+    fn new(
+        store: Arc<Store>,
+        audience: Arc<Audience>,
+        (replica, proposer): (Replica, Proposer<Replies>),
+        stopping: CancellationToken,
+    ) -> Self {
+        let (id, commons) = (store.shard(), Arc::clone(&audience.commons));
+        let (ageing, users_elsewhere, adopting, is_retired) = Default::default();
+        Self {
+            writer: Writer::start(
+                proposer,
+                id.is_none().then(|| replica.clone()),
+                commons.budget.account(),
+            ),
             serving: replica.serving(),
-            ageing: Ageing::default(),
-            users_elsewhere: UsersElsewhere::default(),
-            tenants,
-            clients,
-            group_rates,
-            missed,
-            config,
+            id,
+            commons,
             store,
             replica,
-            holds,
-            presence,
-            group_changes,
-            relayed,
-            timers_changed,
+            audience,
+            ageing,
             stopping,
-            draining,
-            metrics,
-            view,
-            log_clock,
-        })
+            users_elsewhere,
+            adopting,
+            is_retired,
+        }
     }
 
-    pub(crate) fn register_metrics(&self, registry: &mut Registry) {
-        self.replica.register_metrics(registry);
-        self.store.register_metrics(registry);
-        self.metrics.register(registry);
-        self.holds.register_metrics(registry);
-        registry.register_collector(Box::new(BudgetMetrics(self.budget.clone())));
-        registry.register_collector(Box::new(LimitMetrics {
-            view: Arc::clone(&self.view),
-            tenants: Arc::clone(&self.tenants),
-            max_held_pulls: self.config.max_held_pulls,
-        }));
+    /// Releases its held pulls, finishes the writes under way, and stops its duties and its replica.
+    pub(crate) async fn stop(&self) {
+        self.stopping.cancel();
+        self.commons.holds.wake_all();
+        self.writer.close(Instant::now() + self.commons.write_timeout()).await;
+        self.replica.shutdown().await;
     }
 
-    /// Never held across an `await`: apply waits for it.
-    pub(crate) fn view(&self) -> RwLockReadGuard<'_, View> {
-        self.view.read()
+    /// Never held across an `await`: apply waits for it. Whoever needs a shard's and the root's takes the root's last.
+    pub(crate) fn view(&self) -> ViewGuard<'_> {
+        self.audience.view.read()
+    }
+
+    /// The same for a caller who may have it already.
+    pub(crate) fn view_again(&self) -> ViewGuard<'_> {
+        self.audience.view.read_again()
     }
 
     /// For the cache of leases alone: the rest of the view is apply's.
-    pub(crate) fn view_mut(&self) -> RwLockWriteGuard<'_, View> {
-        self.view.write()
-    }
-
-    pub(crate) fn own_tab(&self) -> Tab {
-        self.account.open_tab(0).clone()
+    pub(crate) fn view_mut(&self) -> impl DerefMut<Target = View> {
+        self.audience.view.write()
     }
 
     pub(crate) fn is_serving(&self) -> bool {
         *self.serving.borrow() && !self.stopping.is_cancelled()
+    }
+
+    pub(crate) fn takes_callers(&self) -> bool {
+        self.is_serving() && !self.is_retired.load(Relaxed)
+    }
+
+    pub(crate) fn set_retired(&self, is_retired: bool) {
+        if self.is_retired.swap(is_retired, Relaxed) != is_retired {
+            self.commons.holds.wake_all();
+        }
     }
 
     pub(crate) fn leads(&self) -> bool {
@@ -184,16 +151,20 @@ impl Shard {
 
     /// About what the next entry's time will be. Only a hint: apply decides what is due.
     pub(crate) fn now_ms(&self, view: &View) -> u64 {
-        self.replica.cluster_time_ms().max(self.log_clock.now_ms()).max(view.log_time_ms)
+        self.replica.cluster_time_ms().max(self.audience.log_clock.now_ms()).max(view.log_time_ms)
     }
 
-    /// Long enough to wait out an election.
-    pub(crate) fn write_timeout(&self) -> Duration {
-        Duration::from_secs(5).max(self.replica.heartbeat() * 20)
+    /// Returns once the view has everything that was acknowledged before the call.
+    pub(crate) async fn barrier(&self, deadline: Instant) -> Result<()> {
+        if !self.is_serving() {
+            return Err(no_leader());
+        }
+        // Boxed, so that the many held pulls do not each carry room for it.
+        Box::pin(self.replica.barrier(deadline)).await.map_err(|_| no_leader())
     }
 
     /// Writes on the broker's own behalf.
     pub(crate) async fn write(&self, command: Command) -> Result<Reply> {
-        self.writer.submit(command, Instant::now() + self.write_timeout()).await
+        self.writer.submit(command, Instant::now() + self.commons.write_timeout()).await
     }
 }

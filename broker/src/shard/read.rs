@@ -28,7 +28,7 @@ impl Shard {
     ) -> Result<T> {
         let store = Arc::clone(&self.store);
         let work = move || read(&store).map_err(|error| store.fail(error));
-        Ok(self.config.raft.host.blocking(work).await?)
+        Ok(self.commons.config.raft.host.blocking(work).await?)
     }
 
     /// [`on_disk`](Self::on_disk), for what reads whole entries. The room lasts until the caller has the result.
@@ -104,7 +104,7 @@ impl Shard {
         locator: Locator,
         look: impl FnOnce(&Entry) -> StoreResult<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        self.read_log(&self.own_tab(), move |store| {
+        self.read_log(&self.commons.own_tab(), move |store| {
             // Only a pinned entry is known to be committed, and to be the same on every node.
             let is_pinned = store.read().is_pinned(locator.entry())?;
             let payload = if is_pinned { store.payload_in_parts(locator.entry())? } else { None };

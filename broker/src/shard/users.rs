@@ -30,7 +30,7 @@ impl Shard {
                 "access control is on, and this node has yet to get the users; try another node";
             return Err(Code::Unauthenticated.because(fault));
         }
-        self.config.admission.admit(caller)?;
+        self.commons.config.admission.admit(caller)?;
         match knows {
             true => Ok(()),
             false => Err(Code::Unavailable.because("this node has only just started; try again")),
@@ -49,7 +49,9 @@ impl Shard {
     }
 
     pub(crate) async fn found_administrator(&self) -> Result<()> {
-        let Admission::Administrator(secret) = &self.config.admission else { return Ok(()) };
+        let Admission::Administrator(secret) = &self.commons.config.admission else {
+            return Ok(());
+        };
         if !self.view().users.is_empty() {
             return Ok(());
         }
@@ -65,7 +67,8 @@ impl Shard {
         user: AccessKey,
         change: UserChange,
     ) -> Result<()> {
-        let actor = Actor { user: None, address: format!("node {}", self.config.raft.node) };
+        let actor =
+            Actor { user: None, address: format!("node {}", self.commons.config.raft.node) };
         self.write(Command::Audited(actor, Box::new(Command::ChangeUser { user, change })))
             .await
             .map(drop)

@@ -55,8 +55,8 @@ impl Part for Scrape {
 
 pub(super) async fn metrics(State(shared): State<Shared>, api: Native) -> Result<Scrape, Failure> {
     api.session().check_admitted().await?;
-    let (backlogs, usage) = (api.session().backlogs().await?, api.session().local_usage().await?);
-    let mirrors = api.session().local_mirrors();
+    let (backlogs, usage) = (api.session().backlogs().await?, api.session().local_usage().await);
+    let mirrors = api.session().local_mirrors().await;
     // Some collectors read the store.
     let host = shared.broker.config().raft.host.clone();
     let encoded = host.blocking(move || {

@@ -177,7 +177,7 @@ impl Native {
             .map(|it| Ok((TopicName::new(&it.topic)?, it.remaining, it.complete_ms)));
         let report = Report { address, needs, problems, topics: topics.collect::<Result<_>>()? };
         self.session.report_mirror(&source, report).await?;
-        Ok(copies::mirrors_out(self.session.local_mirrors()))
+        Ok(copies::mirrors_out(self.session.local_mirrors().await))
     }
 
     pub(crate) async fn list_mirrors(

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     catalog::Edition,
-    command::{Consumption, Reply, Siting},
+    command::{Consumption, Reply},
     missing::no_such_topic,
     tables::{Catalog, Listing, Members, Plans, Rosters, TopicCounts, TopicRow, Topics},
 };
@@ -50,7 +50,7 @@ impl Apply<'_, '_> {
         &mut self,
         name: &TopicName,
         change: TopicChange,
-        siting: &Siting,
+        avoided: &[ShardId],
     ) -> Applied {
         let (open, known) = (self.open_shards()?, self.txn.get::<Catalog>(name)?);
         if open.is_empty() || self.txn.get::<Topics>(name)?.is_some() {
@@ -76,7 +76,7 @@ impl Apply<'_, '_> {
             (None, _) => self.new_listing(name, change, open.len())?,
         };
         if listing.shards.is_empty() {
-            listing.shards = self.site(name, open, change.shards.unwrap_or(1), siting)?;
+            listing.shards = self.site(name, open, change.shards.unwrap_or(1), avoided)?;
             self.count_topic(&listing.shards, 1)?;
             for group in self.audience(name)? {
                 self.revise_group(&group, &listing.shards)?;
@@ -124,18 +124,16 @@ impl Apply<'_, '_> {
         name: &TopicName,
         open: Vec<ShardId>,
         count: u32,
-        siting: &Siting,
+        avoided: &[ShardId],
     ) -> Result<Vec<ShardId>> {
-        if let Some(group) = name.owner() {
-            let known =
-                self.shards_used_by(&group)?.into_iter().find(|it| !siting.avoided.contains(it));
-            if known.is_some() || siting.may_wait {
-                return Ok(Vec::from_iter(known));
-            }
+        if let Some(group) = name.owner()
+            && let Some(known) =
+                self.shards_used_by(&group)?.into_iter().find(|it| !avoided.contains(it))
+        {
+            return Ok(vec![known]);
         }
-        let rank = |shard| {
-            Ok((siting.avoided.contains(&shard), self.txn.get::<TopicCounts>(&shard)?, shard))
-        };
+        let rank =
+            |shard| Ok((avoided.contains(&shard), self.txn.get::<TopicCounts>(&shard)?, shard));
         let mut ranked = open.into_iter().map(rank).collect::<Result<Vec<_>>>()?;
         ranked.sort_unstable();
         let mut chosen: Vec<_> = ranked.into_iter().take(count as usize).map(|it| it.2).collect();

@@ -26,7 +26,7 @@ impl Apply<'_, '_> {
     pub(super) fn note_delivered(&mut self, to: Destination, through: u64, keep: bool) -> Applied {
         let Some(mut passage) = self.txn.get::<Passages>(&to)? else { return Ok(Reply::Done) };
         passage.delivered = passage.delivered.max(through);
-        if !keep {
+        if !keep && passage.first <= through {
             let keys = (to.clone(), passage.first)..=(to.clone(), through);
             for (key, crossing) in self.txn.scan::<Departures>(keys, ROWS_AT_ONCE)? {
                 crossing.locator().map_or(Ok(()), |locator| self.txn.unpin(locator.entry()))?;

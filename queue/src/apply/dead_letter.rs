@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use holdfast_model::{Code, GroupName, Locator, Offset, QueueId, TopicId, TopicName, UserId};
+use holdfast_model::{GroupName, Locator, Offset, QueueId, TopicId, TopicName, UserId};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::{Applied, Apply, lease::Ledger, reply, steps::Cause};
@@ -10,6 +10,7 @@ use crate::{
     command::{Consumption, DetachLetters, Reply, Requeue},
     crossing::Destination,
     letters::Waiting,
+    missing::no_topic_for_letter,
     read::home_of,
     tables::{
         Action, Crossing, Detached, FailedAs, Homes, Leasable, LeaseRow, Letters, NO_TOPIC,
@@ -156,29 +157,21 @@ impl Apply<'_, '_> {
     ) -> Applied<()> {
         let message =
             Leasable { queue: origin.queue, offset: origin.offset, key: origin.key, ..letter };
-        let topic = match self
-            .txn
-            .get::<Topics>(&origin.topic)?
-            .filter(|it| it.part.has(origin.queue))
-        {
-            Some(topic) => topic,
-            // The proposer has seen that the topic exists.
-            None if self.has_neighbours()? => {
-                let failed = self.txn.get::<FailedAs>(&(letters, letter.offset))?;
-                let failed = failed.map_or(letter.locator, |row| row.value);
-                let replay = Crossing::Replay { group: group.clone(), message, failed };
-                return Ok(self.depart(Destination::Queue(origin.topic, origin.queue), &replay)?);
-            }
-            None if !self.rules.tracks_letters => return Ok(()),
-            None => {
-                let fault = format!(
-                    "the next dead letter came from topic {}, which has been deleted, so it is kept: create \
-                     the topic again, or drop the letter",
-                    origin.topic
-                );
-                return Err(Code::TopicNotFound.because(fault).into());
-            }
-        };
+        let topic =
+            match self.txn.get::<Topics>(&origin.topic)?.filter(|it| it.part.has(origin.queue)) {
+                Some(topic) => topic,
+                // The proposer has seen that the topic exists.
+                None if self.has_neighbours()? => {
+                    let failed = self.txn.get::<FailedAs>(&(letters, letter.offset))?;
+                    let failed = failed.map_or(letter.locator, |row| row.value);
+                    let replay = Crossing::Replay { group: group.clone(), message, failed };
+                    return Ok(
+                        self.depart(Destination::Queue(origin.topic, origin.queue), &replay)?
+                    );
+                }
+                None if !self.rules.tracks_letters => return Ok(()),
+                None => return Err(no_topic_for_letter(&origin.topic).into()),
+            };
 
         let is_original = match self.messages(topic.id, origin.queue, origin.offset, 1)?.pop() {
             // A letter that has been detached has a locator of its own.

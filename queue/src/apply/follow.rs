@@ -74,12 +74,11 @@ impl Apply<'_, '_> {
     pub(super) fn follow_group(&mut self, source: &str, copy: GroupCopy) -> Applied {
         let GroupCopy { group, change, leased_topics, topics, taken_letters, only_enters } = copy;
         let known = self.txn.get::<MirroredGroups>(&group)?;
+        let is_used = !self.txn.scan_prefix::<Contacts>(&group, 1)?.is_empty();
         let is_taken = match &known {
             Some(known) => known.source != source,
             // For a shard, the metadata group has seen to that, and has the settings.
-            None => {
-                !self.totals.is_shard && !self.txn.scan_prefix::<Contacts>(&group, 1)?.is_empty()
-            }
+            None => is_used && !self.totals.is_shard,
         };
         if is_taken {
             let fault =
@@ -87,12 +86,13 @@ impl Apply<'_, '_> {
             return Err(Code::Conflict.because(fault).into());
         }
         let settings = self.group(&group)?;
+        let arrived_ms = known.as_ref().map_or(is_used.then_some(self.now_ms), |it| it.arrived_ms);
         if known.is_none() {
             self.txn.put::<MirroredGroups>(
                 &group,
-                &MirroredGroupRow { source: source.into(), arrived_ms: None },
+                &MirroredGroupRow { source: source.into(), arrived_ms },
             );
-            self.totals.following_groups += 1;
+            self.totals.following_groups += u64::from(arrived_ms.is_none());
         }
         let has_topics = !self.txn.scan_prefix::<Subscriptions>(&group, 1)?.is_empty();
         let follows = known.is_none()
@@ -102,8 +102,7 @@ impl Apply<'_, '_> {
             self.txn.put::<Groups>(&group, &wanted);
             self.revise_group(&group, &[])?;
         }
-        let (has_arrived, mut missing) =
-            (known.is_some_and(|it| it.arrived_ms.is_some()), Vec::new());
+        let (has_arrived, mut missing) = (arrived_ms.is_some(), Vec::new());
         for progress in topics {
             let Some((topic, mirror)) = self.mirror_of(source, &progress.topic)? else { continue };
             let of = Consumption::new(&group, &progress.topic);

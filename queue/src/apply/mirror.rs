@@ -9,7 +9,7 @@ use holdfast_storage::{Read, Result};
 use super::{Applied, Apply, usage::Item};
 use crate::{
     command::{Mirroring, Reply},
-    mirroring::{LaneRow, MirrorRow, Report, SourceRow, Start},
+    mirroring::{LaneRow, MirrorRow, Report, SourceRow, Start, queues_for},
     tables::{
         Footprint, Grave, Lanes, MirroredGroups, Mirrors, PendingCounts, QueueRow, Queues, Sources,
         Subscriptions, TopicRow, Topics,
@@ -77,10 +77,7 @@ impl Apply<'_, '_> {
         }
         limits::check_size("the number of lanes", lanes.len(), limits::LANES)?;
         let follows = mirror.promoted_ms.is_none();
-        let wanted = lanes.iter().filter(|lane| lane.group.is_none()).count();
-        let wanted = if name.holds_dead_letters() { 1 } else { wanted.max(1) };
-        limits::check_size("the number of queues", wanted, limits::QUEUES as usize)?;
-        let queues = u32::try_from(wanted).ok().max(existing.map(|topic| topic.queues));
+        let queues = Some(queues_for(name, &lanes)?).max(existing.map(|topic| topic.queues));
         if existing.is_none() || follows && !start.is_import {
             self.put_topic(
                 name,
@@ -209,6 +206,10 @@ impl Apply<'_, '_> {
     pub(super) fn may_follow(&self, group: &GroupName) -> Applied<bool> {
         if self.txn.get::<MirroredGroups>(group)?.is_some_and(|it| it.arrived_ms.is_some()) {
             return Ok(false);
+        }
+        // A shard sees only some of its topics. Whoever promotes the last one opens its own.
+        if self.has_neighbours()? {
+            return Ok(true);
         }
         let mut has_none = true;
         for (_, subscription) in self.txn.scan_prefix::<Subscriptions>(group, usize::MAX)? {

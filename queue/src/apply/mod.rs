@@ -50,7 +50,7 @@ use holdfast_storage::{Read, Txn};
 pub use self::history::begin_history;
 use self::{queue::Appends, steps::Notes};
 use crate::{
-    command::{Command, Failure, Payer, Reply, Siting, Trim, TrimTopics},
+    command::{Command, Failure, Payer, Reply, Trim, TrimTopics},
     entry::Entry,
     format1,
     rules::{FORMAT, Rules},
@@ -225,11 +225,9 @@ impl Apply<'_, '_> {
             Command::Send(send) => {
                 self.send(index, entry_topic.expect("an entry with sends has a topic"), &send)
             }
-            Command::PutTopic { topic, change } => {
-                self.place_topic(&topic, change, &Siting::default())
-            }
-            Command::PlaceTopic { topic, change, siting } => {
-                self.place_topic(&topic, change, &siting)
+            Command::PutTopic { topic, change } => self.place_topic(&topic, change, &[]),
+            Command::PlaceTopic { topic, change, avoided } => {
+                self.place_topic(&topic, change, &avoided)
             }
             Command::CheckTopic { topic, change } => self.check_topic(&topic, change),
             Command::Govern(decree) => self.govern(decree),

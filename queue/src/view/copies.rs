@@ -4,7 +4,7 @@ use holdfast_model::{GroupName, Member, ShardId, TopicName};
 
 use super::View;
 use crate::{
-    catalog::Part,
+    catalog::{Part, Roster},
     command::{GroupUpdate, Update},
     tables::TopicRow,
 };
@@ -22,6 +22,16 @@ impl View {
             retention_bytes,
             ..listing.topic
         })
+    }
+
+    /// Whether the metadata has yet to hear of a group's use of a listed topic.
+    pub fn must_enrol(&self, group: &GroupName, topic: &TopicName, is_use: bool) -> bool {
+        let Some(listing) = self.catalog.get(topic) else { return false };
+        let has_shards =
+            |roster: &Roster| listing.shards().iter().all(|it| roster.shards.contains(it));
+        self.contact(group, topic).is_none()
+            || !self.rosters.get(group).is_some_and(has_shards)
+            || is_use && self.mirrored_groups.get(group).is_some_and(|it| it.arrived_ms.is_none())
     }
 
     /// Empty if the copy is as new as this view, or newer.

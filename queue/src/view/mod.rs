@@ -101,6 +101,11 @@ impl View {
         self.plan.is_some_and(|plan| plan.shards > u16::from(plan.has_own_topics))
     }
 
+    /// Where a shard's topics are. `None`: in this group, which also answers for a shard that does not exist.
+    pub fn home(&self, shard: ShardId) -> Option<ShardId> {
+        Some(shard).filter(|it| self.shards.contains_key(it))
+    }
+
     pub fn topic_with_queue(&self, name: &TopicName, queue: QueueId) -> Result<TopicRow> {
         let topic = self.topic(name)?;
         check_queue(name, topic.queues, queue).map(|()| topic)
@@ -222,7 +227,13 @@ impl View {
     }
 
     /// Whether the cluster can know how far a group has come. It cannot for broadcast consumers, present or gone.
-    pub fn knows_progress(&self, group: &GroupName, name: &TopicName, topic: TopicId) -> bool {
+    pub fn knows_progress(
+        &self,
+        metadata: &Self,
+        group: &GroupName,
+        name: &TopicName,
+        topic: TopicId,
+    ) -> bool {
         let is_known = |it: &SubscriptionRow| {
             let mut offsets = self.offsets.range((it.id, QueueId(0))..=(it.id, QueueId(u32::MAX)));
             offsets.next().is_some()
@@ -231,7 +242,7 @@ impl View {
                 || self.ledgers.get(&it.ledger).is_some_and(|ledger| ledger.next_lease > 0)
         };
         let mut members =
-            self.members_of(group).filter(|it| it.subscriptions.contains_key(name)).peekable();
+            metadata.members_of(group).filter(|it| it.subscriptions.contains_key(name)).peekable();
         match members.peek() {
             Some(_) => !members.all(Member::broadcasts),
             None => self.subscription(group, topic).is_some_and(is_known),

@@ -1,11 +1,12 @@
 //! The limits that something has reached, for health and metrics.
 
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use holdfast_model::{AccessKey, GroupName, TopicName, UserId, limits};
 
 use super::View;
-use crate::tables::{Footprint, UsageRow};
+use crate::tables::Footprint;
 
 /// The kinds of limit, as metrics name them.
 pub const KINDS: [&str; 9] = [
@@ -21,13 +22,13 @@ pub const KINDS: [&str; 9] = [
 ];
 
 /// A limit that was reached, and whom that concerns.
-#[derive(Default)]
-pub struct Reached<'a> {
-    pub kind: &'static str,
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reached {
+    pub kind: String,
     pub sentence: String,
-    pub topic: Option<&'a TopicName>,
-    pub group: Option<&'a GroupName>,
-    pub user: Option<&'a AccessKey>,
+    pub topic: Option<TopicName>,
+    pub group: Option<GroupName>,
+    pub user: Option<AccessKey>,
 }
 
 /// What only a running node knows of a user.
@@ -35,15 +36,47 @@ pub struct Reached<'a> {
 pub struct Load {
     pub connections: u64,
     pub holds_its_share: bool,
+    /// In all shards.
+    pub stored_bytes: u64,
 }
 
-fn reached<'a>(kind: &'static str, sentence: String) -> Reached<'a> {
+fn reached(kind: &str, sentence: String) -> Reached {
     debug_assert!(KINDS.contains(&kind));
-    Reached { kind, sentence, ..Reached::default() }
+    Reached { kind: kind.into(), sentence, ..Reached::default() }
 }
 
 impl View {
-    pub fn limits_reached(&self, load_of: impl Fn(UserId) -> Load) -> Vec<Reached<'_>> {
+    /// By the topics that this group stores.
+    pub fn limits_reached_in_topics(&self) -> Vec<Reached> {
+        let mut all = Vec::new();
+        for ledger in self.ledgers.values().filter(|it| !it.has_room() || !it.jammed.is_empty()) {
+            let Some(topic) = self.subscription(&ledger.group, ledger.topic).map(|it| &it.topic)
+            else {
+                continue;
+            };
+            let concerned = |it| Reached {
+                topic: Some(topic.clone()),
+                group: Some(ledger.group.clone()),
+                ..reached("unacked", it)
+            };
+            all.extend(ledger.limit_reached(topic).map(concerned));
+        }
+        for (name, topic) in &self.topics {
+            let halves = self.pending(topic.id).half;
+            if halves >= limits::OPEN_TRANSACTIONS {
+                let sentence =
+                    format!("topic {name} has {halves} undecided transactions, which is the limit");
+                all.push(Reached {
+                    topic: Some(name.clone()),
+                    ..reached("transactions", sentence)
+                });
+            }
+        }
+        all
+    }
+
+    /// By what the metadata group keeps.
+    pub fn limits_reached(&self, load_of: impl Fn(UserId) -> Load) -> Vec<Reached> {
         let named = [
             ("topics", self.totals.topics),
             ("groups", self.totals.groups),
@@ -56,35 +89,16 @@ impl View {
             })
             .collect();
 
-        for ledger in self.ledgers.values().filter(|it| !it.has_room() || !it.jammed.is_empty()) {
-            let Some(topic) = self.subscription(&ledger.group, ledger.topic).map(|it| &it.topic)
-            else {
-                continue;
-            };
-            let concerned = |it| Reached {
-                topic: Some(topic),
-                group: Some(&ledger.group),
-                ..reached("unacked", it)
-            };
-            all.extend(ledger.limit_reached(topic).map(concerned));
-        }
-        for (name, topic) in &self.topics {
-            let halves = self.pending(topic.id).half;
-            if halves >= limits::OPEN_TRANSACTIONS {
-                let sentence =
-                    format!("topic {name} has {halves} undecided transactions, which is the limit");
-                all.push(Reached { topic: Some(name), ..reached("transactions", sentence) });
-            }
-        }
         let mut members = BTreeMap::<_, usize>::new();
         self.members.keys().for_each(|(group, _)| *members.entry(group).or_default() += 1);
         for (group, count) in members.into_iter().filter(|(_, count)| *count >= limits::MEMBERS) {
             let sentence = format!("group {group} has {count} members, which is the limit");
-            all.push(Reached { group: Some(group), ..reached("members", sentence) });
+            all.push(Reached { group: Some(group.clone()), ..reached("members", sentence) });
         }
         for (name, user) in &self.users {
             let id = UserId::of(name.as_str());
-            let UsageRow { stored_bytes, footprint, .. } = self.usage(id);
+            let (footprint, Load { connections, holds_its_share, stored_bytes }) =
+                (self.usage(id).footprint, load_of(id));
             let quota = user.quota.stored_bytes;
             // A send that would pass the quota is refused, so it is seldom reached exactly.
             let stored = (quota > 0 && stored_bytes >= quota - quota / 10).then(|| {
@@ -99,8 +113,7 @@ impl View {
                 rows: limits::QUEUES.into(),
             };
             let share = footprint.excess(more, &self.totals).map(|excess| ("user_share", excess));
-            let (Load { connections, holds_its_share }, most) =
-                (load_of(id), user.quota.connections);
+            let most = user.quota.connections;
             let connected = (most > 0 && connections >= most).then(|| {
                 ("connections", format!("has {connections} connections, and its quota is {most}"))
             });
@@ -108,7 +121,7 @@ impl View {
                 .then(|| ("user_share", "has its share of the pulls that this node holds".into()));
             for (kind, fact) in stored.into_iter().chain(connected).chain(share).chain(holds) {
                 all.push(Reached {
-                    user: Some(name),
+                    user: Some(name.clone()),
                     ..reached(kind, format!("user {name} {fact}"))
                 });
             }

@@ -33,6 +33,16 @@ pub struct Amount {
 }
 
 impl Amount {
+    /// With another shard's.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            messages: self.messages + other.messages,
+            bytes: self.bytes + other.bytes,
+            span_ms: self.span_ms.max(other.span_ms),
+        }
+    }
+
     /// The messages and bytes of one second.
     pub fn rates(self) -> (f64, f64) {
         let seconds = self.span_ms.max(1) as f64 / 1000.0;

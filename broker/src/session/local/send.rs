@@ -1,5 +1,8 @@
 //! Sending, and recalling what is not yet due.
 
+use crate::{Room, error::no_leader};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::Either;
@@ -14,15 +17,13 @@ use holdfast_queue::{
 };
 use tokio::time;
 
-use super::{
-    Session,
-    quotas::{Pass, REFUSAL_DELAY, Standing},
-};
+use super::Local;
+use crate::session::quotas::{Pass, REFUSAL_DELAY, Standing};
 
 const DEFAULT_FIRST_CHECK: Duration = Duration::from_secs(6);
 
 /// Messages for one topic, stored all or not at all.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SendRequest {
     /// Created if it is missing, unless the node is set not to.
     pub topic: TopicName,
@@ -56,89 +57,89 @@ impl SendRequest {
             repeats: Repeats::ById,
         }
     }
+
+    /// All that can be checked of it without its topic.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_sizes()?;
+        let check =
+            |it: &Outgoing| it.message.check().and_then(|()| release(&it.visibility).map(drop));
+        self.messages
+            .iter()
+            .enumerate()
+            .try_for_each(|(n, it)| check(it).map_err(|error| self.numbered(n, error)))
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        let messages = &self.messages;
+        limits::check_size("the number of messages", messages.len(), limits::REQUEST_MESSAGES)?;
+        let bytes = messages.iter().map(|outgoing| outgoing.message.size()).sum();
+        limits::check_size("the request's size in bytes", bytes, limits::REQUEST_BYTES)?;
+        let values =
+            |Outgoing { message, .. }: &Outgoing| message.keys.len() + message.properties.len();
+        let what = "the number of keys and properties in the request";
+        limits::check_size(what, messages.iter().map(values).sum(), limits::REQUEST_VALUES)?;
+        Ok(())
+    }
+
+    fn numbered(&self, position: usize, error: Error) -> Error {
+        match self.messages.len() {
+            1 => error,
+            _ => error.code.because(format_args!("message {position}: {error}")),
+        }
+    }
 }
 
-impl Session {
-    /// Stores messages, and returns once they are fsynced on a quorum.
-    ///
-    /// The request takes its place in the log's order during this call, before the future is polled, so a
-    /// connection can pipeline its sends.
-    pub fn send(
+impl Local<'_> {
+    /// The request takes its place in the log's order during this call.
+    pub(crate) fn send(
         &self,
         request: SendRequest,
+        room: Option<Room>,
     ) -> impl Future<Output = Result<Vec<Sent>>> + std::marker::Send + use<> {
         let terms = self.terms(&self.shard.view(), &request);
         if let Ok(terms) = terms {
-            return Either::Left(self.submit_send(request, terms));
+            return Either::Left(self.submit_send(request, terms, room));
         }
-        let session = self.clone();
+        let (session, shard) = (self.session.clone(), Arc::clone(&self.shard));
         Either::Right(Box::pin(async move {
-            let terms = session.confirmed(|view| session.terms(view, &request)).await?;
-            session.submit_send(request, terms).await
+            let local = Local { session: &session, shard };
+            let terms = local.confirmed(|view| local.terms(view, &request)).await?;
+            local.submit_send(request, terms, room).await
         }))
     }
 
+    pub(crate) async fn store(&self, request: &SendRequest) -> Result<Vec<Sent>> {
+        self.send(request.clone(), None).await
+    }
+
     fn terms(&self, view: &View, request: &SendRequest) -> Result<Terms> {
-        match self.permit(view, Need::PRODUCE.on(&request.topic)) {
-            Err(error)
-                if error.code == Code::Forbidden && self.hands_back_its_own(view, request) => {}
-            permitted => permitted?,
+        if !self.shard.is_serving() {
+            return Err(no_leader());
         }
-        self.check_origins(view, request)?;
+        let metadata = self.metadata();
+        self.permit_sending(&metadata, request)?;
         let topic = view.topics.get(&request.topic);
-        let may_create = topic.is_none() && request.topic.owner().is_none();
+        let may_create =
+            topic.is_none() && request.topic.owner().is_none() && self.shard.id.is_none();
         let makes_ids = topic.is_some_and(|topic| topic.has_foreign_ids);
-        Ok(Terms { standing: self.standing(view), may_create, makes_ids })
-    }
-
-    /// A copy counts as data of the topic that it names, so its sender could not take back one that names a foreign topic.
-    pub(super) fn check_origins(
-        &self,
-        view: &View,
-        SendRequest { topic, messages, .. }: &SendRequest,
-    ) -> Result<()> {
-        if topic.owner().is_none() {
-            return Ok(());
-        }
-        let mut origins = messages.iter().filter_map(|copy| copy.message.retry_topic());
-        match origins.find(|origin| !self.may_read_copy(view, topic, origin)) {
-            Some(_) => {
-                Err(Code::Forbidden
-                    .because("RETRY_TOPIC names a topic that the user may not consume"))
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Whether these are copies for a group's own topic, of messages that the caller consumes in that group.
-    fn hands_back_its_own(
-        &self,
-        view: &View,
-        SendRequest { topic, messages, .. }: &SendRequest,
-    ) -> bool {
-        let Some(group) = topic.owner() else { return false };
-        let is_own = |origin: TopicName| {
-            origin.owner().is_none()
-                && view.contact(&group, &origin).is_some()
-                && self.has_right(view, Need::CONSUME.on(&origin).within(&group)).is_ok()
-        };
-        messages.iter().all(|copy| copy.message.retry_topic().is_some_and(is_own))
+        Ok(Terms { standing: self.standing(&metadata, view), may_create, makes_ids })
     }
 
     fn submit_send(
         &self,
         mut request: SendRequest,
         terms: Terms,
+        room: Option<Room>,
     ) -> impl Future<Output = Result<Vec<Sent>>> + use<> {
         if terms.makes_ids {
             make_ids(&mut request);
         }
-        let (arrived, latency) = (Instant::now(), self.shard.metrics.sends.clone());
+        let (arrived, latency) = (Instant::now(), self.commons().metrics.sends.clone());
         let submitted = self.describe(&request).and_then(|send| {
             let messages: Vec<Message> =
                 request.messages.into_iter().map(|outgoing| outgoing.message).collect();
             let bytes: u64 = send.parcels.iter().map(|parcel| parcel.bytes).sum();
-            let pass = self.admit_send(terms.standing, messages.len(), bytes)?;
+            let pass = self.admit_send((&self.shard, terms.standing), messages.len(), bytes)?;
             let ids: Vec<String> = messages.iter().map(|message| message.id.clone()).collect();
             let activity = &self.caller.connection.activity;
             activity.notes().count_sent(&request.topic, messages.len(), bytes);
@@ -150,7 +151,7 @@ impl Session {
             let name = request.topic.owner().and_then(|_| self.member_name());
             let send = self.paid(self.traced_as(name, None, send), pass.toll);
             let send = if terms.may_create { self.audited(send) } else { send };
-            let (writer, room) = (&self.shard.writer, self.tab.hand_over());
+            let writer = &self.shard.writer;
             Ok((
                 ids,
                 pass,
@@ -173,35 +174,22 @@ impl Session {
     }
 
     /// Checks a request whole, and describes it for apply.
-    pub(super) fn describe(&self, request: &SendRequest) -> Result<Send> {
+    pub(crate) fn describe(&self, request: &SendRequest) -> Result<Send> {
         let SendRequest { topic, messages, sequence, default_queues, repeats } = request;
         if self.shard.replica.disk_full() {
             return Err(Code::DiskFull
                 .because("the cluster's disks are nearly full: free space or shorten retention"));
         }
         self.shard.ageing.check_room_in(topic)?;
-        if messages.is_empty() {
-            return Err(Code::InvalidArgument.because("a send needs at least one message"));
-        }
-        limits::check_size("the number of messages", messages.len(), limits::REQUEST_MESSAGES)?;
-        let bytes = messages.iter().map(|outgoing| outgoing.message.size()).sum();
-        limits::check_size("the request's size in bytes", bytes, limits::REQUEST_BYTES)?;
-        let values =
-            |Outgoing { message, .. }: &Outgoing| message.keys.len() + message.properties.len();
-        let what = "the number of keys and properties in the request";
-        limits::check_size(what, messages.iter().map(values).sum(), limits::REQUEST_VALUES)?;
-        let numbered = |position: usize, error: Error| match messages.len() {
-            1 => error,
-            _ => error.code.because(format_args!("message {position}: {error}")),
-        };
+        request.check_sizes()?;
         let parcels = messages
             .iter()
             .enumerate()
-            .map(|(n, outgoing)| parcel(outgoing).map_err(|e| numbered(n, e)));
+            .map(|(n, outgoing)| parcel(outgoing).map_err(|e| request.numbered(n, e)));
         let create_with = match topic.owner() {
             Some(_) => Some(1),
             None => self
-                .shard
+                .commons()
                 .config
                 .auto_create_topics
                 .then_some((*default_queues).clamp(1, limits::QUEUES)),
@@ -214,9 +202,8 @@ impl Session {
         })
     }
 
-    /// Cancels a delayed message that is not yet due, and returns its id. Safe to repeat for an hour.
-    pub async fn recall(&self, topic: &TopicName, handle: RecallHandle) -> Result<String> {
-        self.current(|view| self.permit(view, Need::PRODUCE.on(topic))).await?;
+    pub(crate) async fn recall(&self, topic: &TopicName, handle: RecallHandle) -> Result<String> {
+        self.current(|_| self.permit(Need::PRODUCE.on(topic))).await?;
         let recalled =
             self.shard.read_message(handle.locator).await?.filter(|(sent_to, _)| sent_to == topic);
         let id = recalled.map(|(_, message)| message.id).unwrap_or_default();
@@ -239,7 +226,7 @@ fn make_ids(SendRequest { messages, sequence, .. }: &mut SendRequest) {
     }
 }
 
-fn failure(copy: &Message) -> Option<Failure> {
+pub(crate) fn failure(copy: &Message) -> Option<Failure> {
     let (topic, locator) = copy.retry_topic().zip(copy.first_failed())?;
     Some(Failure { topic, locator, attempts: copy.redeliveries })
 }
@@ -254,7 +241,19 @@ fn parcel(outgoing: &Outgoing) -> Result<Parcel> {
         }
         None => Route::KeyHash(text_hash(&message.order_key)),
     };
-    let release = match visibility {
+    let release = release(visibility)?;
+    Ok(Parcel {
+        route,
+        release,
+        bytes: message.size() as u64,
+        fingerprint: (!message.id.is_empty())
+            .then(|| (text_hash(&message.id), content_hash(message))),
+        key_hashes: message.keys.iter().map(|key| text_hash(key)).collect(),
+    })
+}
+
+fn release(visibility: &Visibility) -> Result<Release> {
+    Ok(match visibility {
         Visibility::Now | Visibility::After(Duration::ZERO) => Release::Now,
         Visibility::After(delay) => {
             Release::AfterMs(limits::check_duration("the delay", *delay, limits::DELAY)?)
@@ -272,14 +271,6 @@ fn parcel(outgoing: &Outgoing) -> Result<Parcel> {
                 limits::check_duration("the first check", wait, Duration::from_millis(lifetime))?;
             Release::OnCommit { producer_group: producer_group.as_str().into(), first_check_ms }
         }
-    };
-    Ok(Parcel {
-        route,
-        release,
-        bytes: message.size() as u64,
-        fingerprint: (!message.id.is_empty())
-            .then(|| (text_hash(&message.id), content_hash(message))),
-        key_hashes: message.keys.iter().map(|key| text_hash(key)).collect(),
     })
 }
 

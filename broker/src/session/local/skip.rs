@@ -6,11 +6,12 @@ use holdfast_queue::{
     trace::{Facts, Standing, State},
     view::View,
 };
+use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::Local;
 
 /// See [`Session::skip`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the rest says which message")]
 pub struct SkipRequest {
     pub group: GroupName,
@@ -23,15 +24,14 @@ pub struct SkipRequest {
     pub dry_run: bool,
 }
 
-impl Session {
-    /// Has a group give up a message that it has taken, or the next one of a queue. Returns where the message stood.
-    pub async fn skip(&self, request: &SkipRequest) -> Result<Standing> {
+impl Local<'_> {
+    pub(crate) async fn skip(&self, request: &SkipRequest) -> Result<Standing> {
         let SkipRequest { group, topic, queue, offset, dead_letter, dry_run } = request.clone();
         let (id, end, next) = self
             .current(|view: &View| {
-                self.permit(view, Need::ADMINISTER.on(&topic).within(&group))?;
+                self.permit(Need::ADMINISTER.on(&topic).within(&group))?;
                 let id = view.topic_with_queue(&topic, queue)?.id;
-                view.group(&group)?;
+                self.metadata().group(&group)?;
                 view.subscription(&group, id).ok_or_else(|| {
                     Code::NotFound.because(format_args!("group {group} does not consume {topic}"))
                 })?;
@@ -47,19 +47,27 @@ impl Session {
         let now_ms = self.shard.now_ms(&self.shard.view());
         let standing = facts.standing(&Message::default(), &[], now_ms);
         let found = whereabouts(request, &facts, standing.state, next)?;
+        if matches!(found, Whereabouts::Copy(copy, _) if self.metadata().home(copy.locator.shard()) != self.shard.id)
+        {
+            let fault = format!(
+                "its retry waits on another shard, so skip that in topic {} once it is due",
+                group.retry_topic()
+            );
+            return Err(Code::Conflict.because(fault));
+        }
         if !dry_run {
             let returns_as_copy = match found {
                 Whereabouts::Copy(..) => true,
                 Whereabouts::Next => {
                     let view = self.shard.view();
-                    view.pulls_classically(&view, &group, &topic, id)
+                    view.pulls_classically(&self.metadata(), &group, &topic, id)
                 }
                 Whereabouts::Leased(_) | Whereabouts::Blocked(_) => false,
             };
             let of = Consumption { group, topic };
             let skip =
                 Command::Skip(Skip { of, queue, offset, found, dead_letter, returns_as_copy });
-            self.submit(self.audited(self.traced(skip))).await?;
+            self.submit_and_deliver(self.audited(self.traced(skip))).await?;
         }
         Ok(standing)
     }

@@ -7,11 +7,12 @@ use holdfast_queue::{
     unacked::Moving,
     view::View,
 };
+use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::Local;
 
 /// See [`Session::seek`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SeekRequest {
     /// The group.
     pub group: GroupName,
@@ -26,9 +27,8 @@ pub struct SeekRequest {
     pub strict: bool,
 }
 
-impl Session {
-    /// What [`seek`](Self::seek) would do.
-    pub async fn plan_seek(&self, request: &SeekRequest) -> Result<Sought> {
+impl Local<'_> {
+    pub(crate) async fn plan_seek(&self, request: &SeekRequest) -> Result<Sought> {
         let (topic, moves) = self.moves(request).await?;
         let (ledger, moving) = {
             let view = self.shard.view();
@@ -43,27 +43,29 @@ impl Session {
         Ok(Sought { moves, forgotten, kept })
     }
 
-    /// Moves a group in one queue or in all. Running consumers follow.
-    pub async fn seek(&self, request: &SeekRequest) -> Result<Sought> {
+    pub(crate) async fn seek(&self, request: &SeekRequest) -> Result<Sought> {
         let (_, moves) = self.moves(request).await?;
         let seek = Command::Seek {
             of: Consumption::new(&request.group, &request.topic),
             targets: moves.iter().map(|planned| (planned.queue, planned.after)).collect(),
             every_queue: request.queue.is_none(),
         };
-        Ok(expect_reply!(self.submit(self.audited(self.traced(seek))).await?, Sought))
+        Ok(expect_reply!(self.submit_and_deliver(self.audited(self.traced(seek))).await?, Sought))
     }
 
     async fn moves(&self, request: &SeekRequest) -> Result<(TopicRow, Vec<Move>)> {
         let SeekRequest { group, topic: name, queue: only, position, strict } = request;
-        let queues =
-            |topic: TopicRow| topic.queue_ids().filter(|it| only.is_none_or(|only| only == *it));
+        let queues = |topic: TopicRow| {
+            topic
+                .queue_ids()
+                .filter(move |it| topic.part.has(*it) && only.is_none_or(|only| only == *it))
+        };
         let topic = self
             .current(|view| {
-                self.permit(view, Need::ADMINISTER.on(name).within(group))?;
+                self.permit(Need::ADMINISTER.on(name).within(group))?;
                 let topic = view.topic_with_queue(name, only.unwrap_or_default())?;
                 if *strict {
-                    view.group(group)?;
+                    self.metadata().group(group)?;
                     queues(topic)
                         .try_for_each(|queue| check_offset(view, topic, queue, *position))?;
                 }

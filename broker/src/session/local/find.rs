@@ -1,5 +1,6 @@
 //! Finding messages by id, key or locator, and offsets by time.
 
+use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeSet,
     ops::{Bound, RangeBounds, RangeInclusive},
@@ -16,7 +17,8 @@ use holdfast_queue::{
 };
 use holdfast_storage::{Read, Reader};
 
-use super::{Session, rights::unnamed};
+use super::Local;
+use crate::session::rights::unnamed;
 
 type StoreResult<T> = holdfast_storage::Result<T>;
 
@@ -24,7 +26,7 @@ type StoreResult<T> = holdfast_storage::Result<T>;
 const PAGE_ROWS: usize = 1024;
 
 /// What a message is looked up by.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum By {
     /// Its id.
     Id(String),
@@ -34,7 +36,7 @@ pub enum By {
 
 impl By {
     /// The indexes hold hashes, so this has the last word.
-    pub(super) fn matches(&self, message: &Message) -> bool {
+    pub(crate) fn matches(&self, message: &Message) -> bool {
         match self {
             Self::Id(id) => message.id == *id,
             Self::Key(key) => message.keys.contains(key),
@@ -43,7 +45,7 @@ impl By {
 }
 
 /// One page of the messages that have an id or a key, in the order in which they were sent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lookup {
     /// Which messages.
     pub by: By,
@@ -95,7 +97,7 @@ impl Lookup {
 }
 
 /// A part of a list.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page<T, Cursor = Locator> {
     /// May be empty, though there are more.
     pub items: Vec<T>,
@@ -103,26 +105,15 @@ pub struct Page<T, Cursor = Locator> {
     pub next: Option<Cursor>,
 }
 
-impl Session {
-    /// The readable messages of a topic that have an id or a key.
-    pub async fn find(&self, name: &TopicName, lookup: &Lookup) -> Result<Page<Stored>> {
+impl Local<'_> {
+    pub(crate) async fn find(&self, name: &TopicName, lookup: &Lookup) -> Result<Page<Stored>> {
         let (topic, candidates) = self.candidates(name, lookup).await?;
         let wanted = |found: &Stored| lookup.by.matches(&found.message);
         let page = self.fetch((name, topic), candidates.items, lookup.max_messages, wanted).await?;
         Ok(Page { next: page.next.or(candidates.next), ..page })
     }
 
-    /// The readable messages of a topic that have this id, oldest first.
-    pub async fn find_by_id(
-        &self,
-        topic: &TopicName,
-        id: &str,
-        max_messages: usize,
-    ) -> Result<Vec<Stored>> {
-        Ok(self.find(topic, &Lookup::new(By::Id(id.into()), max_messages)).await?.items)
-    }
-
-    pub(super) async fn candidates(
+    pub(crate) async fn candidates(
         &self,
         name: &TopicName,
         lookup: &Lookup,
@@ -131,8 +122,7 @@ impl Session {
         Ok((topic, self.shard.on_disk(move |store| lookup.locators(&store.read(), topic)).await?))
     }
 
-    /// The readable messages of a topic that have this key and were stored within `period_ms`, newest first.
-    pub async fn find_newest_by_key(
+    pub(crate) async fn find_newest_by_key(
         &self,
         topic: &TopicName,
         key: &str,
@@ -149,10 +139,9 @@ impl Session {
         Ok(self.fetch((name, topic), locators, max_messages, wanted).await?.items)
     }
 
-    /// The message with this locator, as it stands in the topic that it was sent or copied to.
-    pub async fn find_by_locator(&self, locator: Locator) -> Result<Stored> {
+    pub(crate) async fn find_by_locator(&self, locator: Locator) -> Result<Stored> {
         let missing = || nothing_at(locator);
-        self.current(|view| self.permit(view, Need::ANY)).await?;
+        self.current(|_| self.permit(Need::ANY)).await?;
         let home = self.shard.home_topic(locator).await?.ok_or_else(missing)?;
         let topic = self.confirmed(|view| self.searchable_in(view, &home)).await;
         let topic = topic.map_err(unnamed("message"))?;
@@ -163,8 +152,17 @@ impl Session {
             .ok_or_else(missing)
     }
 
-    /// The offset that `position` stands for in a queue, with everything acknowledged so far.
-    pub async fn find_offset(
+    /// Where a message is in a topic, whoever's it is.
+    pub(crate) async fn place_of(
+        &self,
+        topic: &TopicName,
+        locator: Locator,
+    ) -> Result<Option<(QueueId, Offset)>> {
+        let topic = self.shard.view().topic(topic)?.id;
+        self.shard.place_of(topic, locator).await
+    }
+
+    pub(crate) async fn find_offset(
         &self,
         topic: &TopicName,
         queue: QueueId,
@@ -174,15 +172,15 @@ impl Session {
     }
 
     /// Behind a barrier, for a caller with any right to it.
-    pub(super) async fn current_topic(&self, topic: &TopicName, queue: QueueId) -> Result<TopicId> {
+    pub(crate) async fn current_topic(&self, topic: &TopicName, queue: QueueId) -> Result<TopicId> {
         self.current(|view| {
-            self.permit(view, Need::ANY.on(topic))?;
+            self.permit(Need::ANY.on(topic))?;
             Ok(view.topic_with_queue(topic, queue)?.id)
         })
         .await
     }
 
-    pub(super) async fn resolve(
+    pub(crate) async fn resolve(
         &self,
         topic: TopicId,
         queue: QueueId,
@@ -202,12 +200,12 @@ impl Session {
         })
     }
 
-    pub(super) async fn searchable(&self, topic: &TopicName) -> Result<TopicId> {
+    pub(crate) async fn searchable(&self, topic: &TopicName) -> Result<TopicId> {
         self.current(|view| self.searchable_in(view, topic)).await
     }
 
     fn searchable_in(&self, view: &View, topic: &TopicName) -> Result<TopicId> {
-        self.permit(view, Need::CONSUME.on(topic))?;
+        self.permit(Need::CONSUME.on(topic))?;
         Ok(view.topic(topic)?.id)
     }
 
@@ -248,7 +246,7 @@ impl Session {
     }
 }
 
-pub(super) fn nothing_at(locator: Locator) -> Error {
+pub(crate) fn nothing_at(locator: Locator) -> Error {
     Code::NotFound.because(format_args!("there is no message at {}", locator.to_i64()))
 }
 

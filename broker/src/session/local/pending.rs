@@ -1,5 +1,6 @@
 //! Listing and finding the messages that have no offset yet: delayed ones and halves.
 
+use serde::{Deserialize, Serialize};
 use std::ops::Bound;
 
 use holdfast_model::{
@@ -9,7 +10,8 @@ use holdfast_model::{
 use holdfast_queue::tables::{HalfRow, Halves, IdRow, Ids, Placed, Timers, TopicRow};
 use holdfast_storage::{Read, Reader, Store, Table};
 
-use super::{By, Lookup, Page, Session, find::nothing_at, rights::unnamed};
+use super::Local;
+use crate::session::{By, Lookup, Page, local::find::nothing_at, rights::unnamed};
 
 type StoreResult<T> = holdfast_storage::Result<T>;
 
@@ -18,7 +20,7 @@ const PAGE_ROWS: usize = 1 << 18;
 const ROWS_AT_ONCE: usize = 1024;
 
 /// What a message waits for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wait {
     /// Its time, which the handle has.
     Time(RecallHandle),
@@ -32,7 +34,7 @@ pub enum Wait {
 }
 
 /// A message that has no offset yet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PendingMessage {
     /// With the offset 0. A delayed message's time is 0 if it is not known.
     pub stored: Stored,
@@ -41,7 +43,7 @@ pub struct PendingMessage {
 }
 
 /// Delayed messages, which are listed by when they are due, or halves, by when they were sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "see the type")]
 pub enum PendingKind {
     Delayed,
@@ -49,7 +51,7 @@ pub enum PendingKind {
 }
 
 /// One page of a topic's pending messages.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PendingQuery {
     /// Which.
     pub kind: PendingKind,
@@ -61,9 +63,8 @@ pub struct PendingQuery {
     pub max_messages: usize,
 }
 
-impl Session {
-    /// A half is shown only to those who may both send and consume it, since it may never be meant for a consumer.
-    pub async fn pending(
+impl Local<'_> {
+    pub(crate) async fn pending(
         &self,
         name: &TopicName,
         PendingQuery { kind, by, after, max_messages }: PendingQuery,
@@ -110,9 +111,8 @@ impl Session {
         Ok(Page { items, next: candidates.next })
     }
 
-    /// The delayed or half message with this locator, by the same rights.
-    pub async fn find_pending(&self, locator: Locator) -> Result<Stored> {
-        self.current(|view| self.permit(view, Need::ANY)).await?;
+    pub(crate) async fn find_pending(&self, locator: Locator) -> Result<Stored> {
+        self.current(|_| self.permit(Need::ANY)).await?;
         let found = self.pending_at(undated(locator)).await?;
         let PendingMessage { stored, wait } = found.ok_or_else(|| nothing_at(locator))?;
         self.authorize(Need::CONSUME.on(&stored.sent_to)).await.map_err(unnamed("message"))?;
@@ -125,7 +125,7 @@ impl Session {
     }
 
     /// Whoever's it is. The handle's time may be 0.
-    pub(super) async fn pending_at(&self, handle: RecallHandle) -> Result<Option<PendingMessage>> {
+    pub(crate) async fn pending_at(&self, handle: RecallHandle) -> Result<Option<PendingMessage>> {
         let Some((sent_to, message)) = self.shard.read_message(handle.locator).await? else {
             return Ok(None);
         };
@@ -136,7 +136,7 @@ impl Session {
     }
 }
 
-pub(super) fn undated(locator: Locator) -> RecallHandle {
+pub(crate) fn undated(locator: Locator) -> RecallHandle {
     RecallHandle { due_ms: 0, locator }
 }
 

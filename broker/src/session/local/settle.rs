@@ -3,50 +3,25 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use holdfast_model::{
-    Code, GroupName, LedgerId, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement,
-    TopicName, limits,
+    Code, GroupName, LedgerId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName,
+    limits,
 };
 use holdfast_queue::{
     command::{Command, Consumption, expect_reply},
     view::View,
 };
-use tokio::time::{self, Instant};
 
-use super::{PullRequest, Session, rights::unnamed};
+use super::Local;
+use crate::session::{PullRequest, rights::unnamed};
 
-const MAX_RENEWAL: Duration = Duration::from_hours(3);
-const RENEWAL_TICK: Duration = Duration::from_secs(1);
-
-impl Session {
-    /// Settles leases, and returns a result for each receipt. Safe to repeat: only `Extend` fails on a message
-    /// that is already finished.
-    pub async fn settle(
+impl Local<'_> {
+    pub(crate) async fn settle(
         &self,
         group: &GroupName,
-        receipts: Vec<Receipt>,
+        receipts: &[Receipt],
         settlement: Settlement,
     ) -> Result<Vec<Result<()>>> {
-        self.settle_some(group, receipts.into_iter().map(Ok), settlement).await
-    }
-
-    /// The same, for receipts as clients give them. One that does not parse fails alone.
-    pub async fn settle_given(
-        &self,
-        group: &GroupName,
-        receipts: &[impl AsRef<str> + Sync],
-        settlement: Settlement,
-    ) -> Result<Vec<Result<()>>> {
-        self.settle_some(group, receipts.iter().map(parse), settlement).await
-    }
-
-    async fn settle_some(
-        &self,
-        group: &GroupName,
-        receipts: impl ExactSizeIterator<Item = Result<Receipt>>,
-        settlement: Settlement,
-    ) -> Result<Vec<Result<()>>> {
-        limits::check_size("the number of receipts", receipts.len(), limits::REPLY_MESSAGES)?;
-        let mut receipts: Vec<_> = receipts.collect();
+        let mut receipts: Vec<_> = receipts.iter().copied().map(Ok).collect();
         match settlement {
             Settlement::Nack(Some(delay)) | Settlement::Release(delay) => {
                 limits::check_duration("the delay", delay, limits::DELAY)?;
@@ -72,7 +47,7 @@ impl Session {
         }
         let known = receipts.iter().flatten().copied().collect();
         let settle = Command::Settle { group: group.clone(), receipts: known, settlement };
-        let reply = self.submit(self.traced(settle)).await?;
+        let reply = self.submit_and_deliver(self.traced(settle)).await?;
         let mut settled = expect_reply!(reply, Settled).into_iter();
         Ok(receipts
             .into_iter()
@@ -88,9 +63,9 @@ impl Session {
         group: &GroupName,
         receipts: &[Result<Receipt>],
     ) -> Result<BTreeSet<LedgerId>> {
-        self.permit(view, Need::CONSUME.within(group))?;
+        self.permit(Need::CONSUME.within(group))?;
         let mut unknown = BTreeSet::new();
-        if view.users.is_empty() {
+        if self.metadata().users.is_empty() {
             return Ok(unknown);
         }
         for id in receipts.iter().flatten().map(|receipt| receipt.ledger).collect::<BTreeSet<_>>() {
@@ -101,7 +76,7 @@ impl Session {
             }
             match ledger.and_then(|ledger| view.subscription(group, ledger.topic)) {
                 Some(row) => self
-                    .permit(view, Need::CONSUME.on(&row.topic).within(group))
+                    .permit(Need::CONSUME.on(&row.topic).within(group))
                     .map_err(unnamed("receipt"))?,
                 None => _ = unknown.insert(id),
             }
@@ -109,9 +84,7 @@ impl Session {
         Ok(unknown)
     }
 
-    /// Hands a pulled message that has failed `attempts` times to the group's retries, which come back through
-    /// [`receive`](Self::receive). At the group's limit it becomes a dead letter instead.
-    pub async fn retry(
+    pub(crate) async fn retry(
         &self,
         group: &GroupName,
         topic: &TopicName,
@@ -122,7 +95,7 @@ impl Session {
         if topic.owner().is_some() {
             // It may be another user's, and would end among the caller's own dead letters.
             let whole = PullRequest::new(topic.clone(), queue, offset);
-            self.pull(PullRequest { max_messages: 1, wait: Duration::ZERO, ..whole }).await?;
+            self.pull(&PullRequest { max_messages: 1, ..whole }, Duration::ZERO).await?;
         }
         let retry = Command::Retry {
             of: Consumption::new(group, topic),
@@ -132,45 +105,7 @@ impl Session {
         };
         let member = self.member_name().or_else(|| self.shard.view().owner(group, topic, queue));
         let retry = self.traced_as(member, None, retry);
-        self.write(Need::CONSUME.on(topic).within(group), retry).await.map(drop)
+        self.authorize(Need::CONSUME.on(topic).within(group)).await?;
+        self.submit_and_deliver(retry).await.map(drop)
     }
-
-    /// Renews leases until they are settled, and releases them when their member leaves. It runs on the node
-    /// that handed them out, so that leases whose reply died with that node lapse.
-    pub(super) async fn keep_renewing(
-        self,
-        group: GroupName,
-        member: MemberId,
-        mut receipts: Vec<Receipt>,
-        lease_ms: u64,
-    ) {
-        let (started, interval) = (Instant::now(), Duration::from_millis(lease_ms / 3));
-        let (mut renewed, mut was_member) = (started, false);
-        while started.elapsed() < MAX_RENEWAL {
-            let is_member = {
-                let view = self.shard.view();
-                receipts.retain(|receipt| view.leases.may_be_renewable(receipt));
-                view.member(&group, &member).is_some()
-            };
-            if receipts.is_empty() {
-                return;
-            }
-            if was_member && !is_member {
-                _ = self.settle(&group, receipts, Settlement::Release(Duration::ZERO)).await;
-                return;
-            }
-            was_member = is_member;
-            if is_member && renewed.elapsed() >= interval {
-                let renew = Command::Renew { receipts: receipts.clone(), lease_ms };
-                if let Ok(reply) = self.write(Need::CONSUME.within(&group), renew).await {
-                    (receipts, renewed) = (expect_reply!(reply, Renewed), Instant::now());
-                }
-            }
-            time::sleep(RENEWAL_TICK).await;
-        }
-    }
-}
-
-fn parse(receipt: &impl AsRef<str>) -> Result<Receipt> {
-    receipt.as_ref().parse()
 }

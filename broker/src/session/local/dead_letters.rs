@@ -1,5 +1,6 @@
 //! Listing, replaying and dropping a group's dead letters.
 
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, ops::Range};
 
 use holdfast_model::{
@@ -9,16 +10,18 @@ use holdfast_model::{
 use holdfast_queue::{
     command::{Command, Requeue, expect_reply},
     letters::Waiting,
+    missing::no_topic_for_letter,
     read::{Scan, runs_from},
-    tables::{OriginRow, Origins},
+    tables::{FailedAs, OriginRow, Origins},
     view::{Reach, View},
 };
 use holdfast_storage::{Read, Store};
 
-use super::{SendRequest, Session};
+use super::Local;
+use crate::session::SendRequest;
 
 /// A dead letter that has been neither replayed nor dropped.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeadLetter {
     /// With its place in the dead-letter topic.
     pub stored: Stored,
@@ -29,11 +32,11 @@ pub struct DeadLetter {
     /// Why it was given up.
     pub error: String,
     /// A classic consumer looks only in its retry topic.
-    pub(super) returns_as_copy: bool,
+    pub(crate) returns_as_copy: bool,
 }
 
 /// What a replay or a drop did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LettersTaken {
     /// Dead letters taken by this call.
     pub taken: usize,
@@ -41,10 +44,8 @@ pub struct LettersTaken {
     pub remaining: usize,
 }
 
-impl Session {
-    /// The dead letters that have not been replayed, from offset `from` of the dead-letter topic on. Only those of
-    /// topics that the caller may consume.
-    pub async fn dead_letters(
+impl Local<'_> {
+    pub(crate) async fn dead_letters(
         &self,
         group: &GroupName,
         mut from: Offset,
@@ -113,7 +114,7 @@ impl Session {
         Ok(letters)
     }
 
-    pub(super) async fn with_origins(
+    pub(crate) async fn with_origins(
         &self,
         topic: TopicId,
         letters: Vec<Stored>,
@@ -134,10 +135,12 @@ impl Session {
                 },
                 // A letter of format 1, or a copy whose original was gone.
                 None => {
-                    let source = self.shard.view().topics.get(&stored.origin()).map(|it| it.id);
                     let locator = stored.message.first_failed().unwrap_or(stored.locator);
-                    let origin = match source.filter(|source| *source != topic) {
-                        Some(source) => self.shard.place_of(source, locator).await?,
+                    let source = Some(stored.origin()).filter(|it| {
+                        self.shard.view().topics.get(it).is_none_or(|it| it.id != topic)
+                    });
+                    let origin = match source {
+                        Some(source) => self.session.place_of(&source, locator).await?,
                         None => None,
                     };
                     let attempts = stored.message.redeliveries;
@@ -154,13 +157,10 @@ impl Session {
         Ok(described)
     }
 
-    /// Delivers dead letters again, to this group alone and with their attempts reset: those at the `chosen` offsets
-    /// that are still waiting, or else the oldest. It stops at a letter of a topic that the caller may not administer,
-    /// and where a reply would end.
-    pub async fn replay_dead_letters(
+    pub(crate) async fn replay_dead_letters(
         &self,
         group: &GroupName,
-        chosen: Option<&[Offset]>,
+        chosen: Option<Vec<Offset>>,
         max_messages: usize,
     ) -> Result<LettersTaken> {
         let max_messages =
@@ -168,14 +168,13 @@ impl Session {
         let (topic, waiting) = self.waiting_for(Need::ADMINISTER, group).await?;
         let ranges = match chosen {
             Some(chosen) => {
-                singly(chosen)?.into_iter().filter(|it| waiting.has(it.start)).collect()
+                singly(&chosen)?.into_iter().filter(|it| waiting.has(it.start)).collect()
             }
             None => waiting.ranges().to_vec(),
         };
         let mut letters = self.read_letters(topic, &ranges, max_messages).await?;
         let is_foreign = |letter: &Stored| {
-            self.has_right(&self.shard.view(), Need::ADMINISTER.on(&letter.origin()).within(group))
-                .is_err()
+            self.has_right(Need::ADMINISTER.on(&letter.origin()).within(group)).is_err()
         };
         match letters.iter().position(is_foreign) {
             Some(0) => {
@@ -185,31 +184,38 @@ impl Session {
             foreign => letters.truncate(foreign.unwrap_or(usize::MAX)),
         }
         waiting.without(letters.iter().map(|it| it.offset..it.offset.plus(1))).check_gaps()?;
-        let (mut origins, mut copies) = (Vec::new(), Vec::new());
+        let (mut origins, mut copies, mut entered) = (Vec::new(), Vec::new(), BTreeSet::new());
         for DeadLetter { stored: letter, origin, returns_as_copy, .. } in
             self.with_origins(topic, letters).await?
         {
             // What a classic consumer has given up is a copy already.
             if returns_as_copy || letter.sent_to == group.dead_letter_topic() {
                 origins.push((letter.offset, None));
-                let message = self.copy_for_replay(letter, origin).await?;
+                let message = self.copy_for_replay((topic, letter), origin).await?;
                 copies.push(Outgoing { message, ..Outgoing::default() });
                 continue;
             }
-            let is_orphan = !self.shard.view().topics.contains_key(&letter.sent_to);
+            let ready = match entered.insert(letter.sent_to.clone()) {
+                true => self.session.ready_for_leases(group, &letter.sent_to, true).await,
+                false => Ok(()),
+            };
+            match ready {
+                Ok(()) => {}
+                Err(_) if !origins.is_empty() => break,
+                Err(error) if error.code == Code::TopicNotFound => {
+                    return Err(no_topic_for_letter(&letter.sent_to));
+                }
+                Err(error) => return Err(error),
+            }
             // A letter of format 1 whose original is gone keeps its place in the dead-letter topic.
             let (queue, offset) = origin.unwrap_or((letter.queue, letter.offset));
             let requeue =
                 Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset };
             origins.push((letter.offset, Some(requeue)));
-            // Apply stops there, and the copies behind it would be sent by every attempt.
-            if is_orphan {
-                break;
-            }
         }
         if !copies.is_empty() {
             let copies = SendRequest::new(group.retry_topic(), copies);
-            self.send(SendRequest { repeats: Repeats::Never, ..copies }).await?;
+            self.session.send(SendRequest { repeats: Repeats::Never, ..copies }).await?;
         }
         let is_futile = origins.is_empty();
         let replay = Command::Replay { group: group.clone(), letters: origins };
@@ -218,15 +224,20 @@ impl Session {
 
     async fn copy_for_replay(
         &self,
-        letter: Stored,
+        (letters, letter): (TopicId, Stored),
         origin: Option<(QueueId, Offset)>,
     ) -> Result<Message> {
         let mut message = Message { redeliveries: 0, ..letter.message };
         let source = self.shard.view().topics.get(&letter.sent_to).map(|topic| topic.id);
         if letter.sent_to.owner().is_none() {
             message.properties.insert(Message::RETRY_TOPIC.into(), letter.sent_to.to_string());
-            // A letter that has been detached has a locator of its own.
-            if let Some((topic, (queue, offset))) = source.zip(origin) {
+            // A letter that has crossed shards, or has been detached, has a locator of its own.
+            let crossed = self
+                .shard
+                .on_disk(move |store| store.read().get::<FailedAs>(&(letters, letter.offset)));
+            if let Some(failed) = crossed.await? {
+                message.set_first_failed(failed.value);
+            } else if let Some((topic, (queue, offset))) = source.zip(origin) {
                 let find = move |store: &Store| runs_from(&store.read(), topic, queue, offset, 1);
                 let run = self.shard.on_disk(find).await?.pop();
                 let first = run.and_then(|(end, run)| run.messages(end, offset).next());
@@ -236,18 +247,17 @@ impl Session {
         Ok(message)
     }
 
-    /// Gives up the dead letters before offset `until` of the dead-letter topic, and those at the `chosen` offsets.
-    /// Safe to repeat.
-    pub async fn drop_dead_letters(
+    pub(crate) async fn drop_dead_letters(
         &self,
         group: &GroupName,
-        (until, chosen): (Offset, &[Offset]),
+        until: Offset,
+        chosen: &[Offset],
         dry_run: bool,
     ) -> Result<LettersTaken> {
         let offsets = [vec![Offset(0)..until], singly(chosen)?].concat();
-        let permit = |view: &View| {
-            self.has_right(view, Need::ADMINISTER.within(group))?;
-            self.has_right(view, Need::ADMINISTER.on(&group.dead_letter_topic()))
+        let permit = |_: &View| {
+            self.has_right(Need::ADMINISTER.within(group))?;
+            self.has_right(Need::ADMINISTER.on(&group.dead_letter_topic()))
         };
         let (_, waiting) = self.waiting(group, permit).await?;
         let left = waiting.clone().without(offsets.clone());
@@ -268,7 +278,10 @@ impl Session {
         command: Option<Command>,
     ) -> Result<LettersTaken> {
         let taken = match command {
-            Some(it) => expect_reply!(self.submit(self.audited(self.traced(it))).await?, Letters),
+            Some(it) => expect_reply!(
+                self.submit_and_deliver(self.audited(self.traced(it))).await?,
+                Letters
+            ),
             None => 0,
         };
         let left = self.shard.view().dead_letters(group);
@@ -281,9 +294,9 @@ impl Session {
         permit: impl Fn(&View) -> Result<()>,
     ) -> Result<(TopicId, Waiting)> {
         self.current(|view| {
-            permit(view)?;
+            permit(&self.metadata())?;
             view.dead_letters(group)
-                .map_or_else(|| view.group(group).map(|_| Default::default()), Ok)
+                .map_or_else(|| self.metadata().group(group).map(|_| Default::default()), Ok)
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! Pulls: read a queue from an offset, and be held while there is nothing to read.
 
+use serde::{Deserialize, Serialize};
 use std::{ops::Range, time::Duration};
 
 use holdfast_model::{
@@ -12,8 +13,9 @@ use holdfast_queue::{
 };
 use tokio::time::{self, Instant};
 
-use super::{Commit, Session};
+use super::Local;
 use crate::hold::HoldKey;
+use crate::session::Commit;
 
 /// How long a pull waits when long polling is off. As in RocketMQ, nothing wakes it.
 const SHORT_POLL: Duration = Duration::from_secs(1);
@@ -21,7 +23,7 @@ const SHORT_POLL: Duration = Duration::from_secs(1);
 const MIN_SEARCH: Duration = Duration::from_secs(5);
 
 /// See [`Session::pull`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PullRequest {
     /// The topic.
     pub topic: TopicName,
@@ -70,7 +72,7 @@ impl PullRequest {
 }
 
 /// How a pull ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PullStatus {
     /// With messages.
     Found,
@@ -83,7 +85,7 @@ pub enum PullStatus {
 }
 
 /// The answer to a pull.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pulled {
     /// How it ended.
     pub status: PullStatus,
@@ -131,27 +133,23 @@ fn decide(stored: &Range<Offset>, cursor: Offset, time_left: bool, confirmed: bo
     }
 }
 
-impl Session {
-    /// Reads a queue on this node, and waits for a matching message if there is none.
-    pub async fn pull(&self, request: PullRequest) -> Result<Pulled> {
+impl Local<'_> {
+    pub(crate) async fn pull(&self, request: &PullRequest, wait: Duration) -> Result<Pulled> {
         let max_messages = limits::check_max_messages(request.max_messages)?;
-        let long_polling = self.shard.config.long_polling;
+        let long_polling = self.commons().config.long_polling;
         let started = Instant::now();
-        let deadline =
-            started + request.wait.min(if long_polling { limits::WAIT } else { SHORT_POLL });
+        let deadline = started + wait.min(if long_polling { limits::WAIT } else { SHORT_POLL });
         if let Some(commit) = &request.commit {
             Box::pin(self.commit_in_passing(&request.topic, request.queue, commit)).await?;
         }
-        let (mut cursor, mut confirmed, mut is_counted) = (request.offset, false, false);
+        let (mut cursor, mut confirmed) = (request.offset, false);
         let before = request.before.unwrap_or(Offset(u64::MAX));
         let (mut hold, mut parked) =
-            (self.shard.holds.hold(&self.tab, request.filter.size()), None);
+            (self.commons().holds.hold(&self.tab, request.filter.size()), None);
         loop {
             let Seen { topic, stored, sought, fallback, max_rate, is_paused } =
-                self.confirmed(|view| self.look(view, &request)).await?;
-            if !std::mem::replace(&mut is_counted, true) {
-                self.count_delivered(&request.topic, [].into_iter());
-            }
+                self.confirmed(|view| self.look(view, request)).await?;
+
             hold.count_against(self.sharer());
             let answer = |status, next_offset, messages| Pulled {
                 status,
@@ -166,7 +164,7 @@ impl Session {
             if let Some(target) = sought {
                 // Only a pull from there shows that the consumer knows: this reply may be lost.
                 if target == request.offset {
-                    Box::pin(self.note_seek_seen(&request, target)).await?;
+                    Box::pin(self.note_seek_seen(request, target)).await?;
                     cursor = target;
                 } else if confirmed {
                     return Ok(answer(PullStatus::OffsetMoved, target, Vec::new()));
@@ -212,7 +210,6 @@ impl Session {
                     allowance.use_up(scanned.messages.len());
                     (cursor, parked) = (scanned.next, None);
                     if !scanned.messages.is_empty() {
-                        self.count_delivered(&request.topic, scanned.messages.iter());
                         return Ok(answer(PullStatus::Found, cursor, scanned.messages));
                     }
                     if Instant::now() >= deadline.max(started + MIN_SEARCH) {
@@ -250,8 +247,9 @@ impl Session {
     }
 
     fn look(&self, view: &View, request: &PullRequest) -> Result<Seen> {
-        self.permit(view, Need { group: request.group(), ..Need::CONSUME.on(&request.topic) })?;
-        let settings = request.group().and_then(|group| view.groups.get(group));
+        self.permit_holding(Need { group: request.group(), ..Need::CONSUME.on(&request.topic) })?;
+        let metadata = self.metadata();
+        let settings = request.group().and_then(|group| metadata.groups.get(group));
         let (max_rate, is_paused) = settings.map_or((0, false), |it| (it.max_rate, it.paused));
         let group = request.follow_seeks_of.as_ref();
         let row = view.topic_with_queue(&request.topic, request.queue)?;
@@ -265,7 +263,7 @@ impl Session {
         });
         let kept = offset.map(|row| row.offset).filter(|it| (queue.min..=queue.max).contains(it));
         let is_past_the_end = request.offset > queue.max;
-        let consumes = |group| is_past_the_end && view.members_of(group).next().is_some();
+        let consumes = |group| is_past_the_end && metadata.members_of(group).next().is_some();
         let overshot = || {
             let row = view.offset(request.group()?, topic, request.queue)?;
             row.overshoot.map(|_| row.offset.max(queue.min))

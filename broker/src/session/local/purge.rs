@@ -1,5 +1,6 @@
 //! Deleting a topic's messages, and keeping the topic.
 
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 use holdfast_model::{GroupName, Need, Offset, Position, Purged, Result, TopicName};
@@ -12,12 +13,12 @@ use holdfast_queue::{
 use holdfast_storage::Store;
 use tokio::time::{Instant, sleep};
 
-use super::Session;
+use super::Local;
 
 const POLL: Duration = Duration::from_millis(20);
 
 /// What a purge deletes, and from whom.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PurgeOutcome {
     /// The counts.
     pub purged: Purged,
@@ -25,18 +26,15 @@ pub struct PurgeOutcome {
     pub unfinished: Vec<(GroupName, u64)>,
 }
 
-impl Session {
-    /// Deletes the messages that were stored before a time, or else all and the delayed ones too, with their leases and
-    /// retries. Halves stay. It waits for them to go for as long as for a write; a larger purge goes on by itself.
-    pub async fn purge(
+impl Local<'_> {
+    pub(crate) async fn purge(
         &self,
         name: &TopicName,
         before_ms: Option<u64>,
         dry_run: bool,
     ) -> Result<PurgeOutcome> {
-        let permitted = |view: &View| {
-            self.permit(view, Need::ADMINISTER.on(name)).and_then(|()| view.topic(name))
-        };
+        let permitted =
+            |view: &View| self.permit(Need::ADMINISTER.on(name)).and_then(|()| view.topic(name));
         let (topic, mut ends) = (self.current(permitted).await?, Vec::new());
         for queue in topic.queue_ids() {
             let position = before_ms.map_or(Position::Latest, Position::Time);
@@ -68,7 +66,7 @@ impl Session {
         };
         let (purged, groups) = self.shard.on_disk(count).await?;
         let is_shown = |(group, messages): &(GroupName, u64)| {
-            *messages > 0 && self.has_right(&self.shard.view(), Need::ANY.within(group)).is_ok()
+            *messages > 0 && self.has_right(Need::ANY.within(group)).is_ok()
         };
         let unfinished = groups.into_iter().map(|(group, messages, _)| (group, messages));
         let mut outcome =
@@ -78,7 +76,7 @@ impl Session {
         }
         let (before, unacked) = (before_ms.map(|time_ms| (time_ms, ends)), outcome.purged.unacked);
         let purge = Command::Purge(Purge { topic: name.clone(), id: topic.id, before, unacked });
-        outcome.purged = expect_reply!(self.submit(self.audited(purge)).await?, Purged);
+        outcome.purged = expect_reply!(self.submit_and_deliver(self.audited(purge)).await?, Purged);
         let is_ours = |grave: &Grave| match grave {
             Grave::Purged(id, ..) | Grave::PurgedLeases(id, ..) | Grave::Timers(id, ..) => {
                 *id == topic.id

@@ -4,6 +4,7 @@
 //! wakes at most one of them. It runs the filter here, proposes what it found, and apply grants whatever other
 //! nodes have not taken meanwhile.
 
+use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeSet,
     sync::{Arc, Weak},
@@ -13,10 +14,11 @@ use std::{
 use dashmap::DashMap;
 use holdfast_model::{
     Code, Filter, FilterText, GroupName, LedgerId, MemberId, Need, Offset, Position, QueueId,
-    Receipt, Result, Settlement, Stored, TopicId, TopicName, limits, text_hash,
+    Receipt, Result, Settlement, ShardId, Stored, TopicId, TopicName, limits, text_hash,
 };
 use holdfast_queue::{
     command::{Claim, Command, Consumption, Granted, Lease, expect_reply},
+    missing::no_such_group,
     read::Scan,
     tables::Leasable,
     view::View,
@@ -26,20 +28,22 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::Session;
+use super::Local;
 use crate::{Start, group_rates::Allowance, hold::HoldKey};
 
 /// A filter that stays in use is noted in the log this often, for `GroupInfo`.
-pub(super) const FILTER_NOTE_MS: u64 = 30_000;
+pub(crate) const FILTER_NOTE_MS: u64 = 30_000;
 /// How far past blocked keys a FIFO receive looks in one round.
 const FIFO_LOOKAHEAD: usize = 256;
 /// The queues that a filtered or FIFO receive reads in one round.
 const QUEUES_PER_ROUND: usize = 8;
 /// The pause after a round that changed nothing, which happens while this node's clock is ahead of the log's.
-const FUTILE_PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const FUTILE_PAUSE: Duration = Duration::from_millis(10);
+/// A shorter wait leaves no time for this node to catch up by itself.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// See [`Session::receive`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReceiveRequest {
     /// Created if it is missing.
     pub group: GroupName,
@@ -85,7 +89,7 @@ impl ReceiveRequest {
 }
 
 /// A leased message.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delivery {
     /// The message.
     pub stored: Stored,
@@ -97,13 +101,13 @@ pub struct Delivery {
 
 /// The turn of each group's receives on this node. It holds the number of rounds, which rotates the queues.
 #[derive(Default)]
-pub(crate) struct Receivers(DashMap<(Consumption, bool), Weak<Mutex<usize>>>);
+pub(crate) struct Receivers(DashMap<(Option<ShardId>, Consumption, bool), Weak<Mutex<usize>>>);
 
 impl Receivers {
-    fn turn(&self, request: &ReceiveRequest) -> Arc<Mutex<usize>> {
+    fn turn(&self, shard: Option<ShardId>, request: &ReceiveRequest) -> Arc<Mutex<usize>> {
         let mut slot = self
             .0
-            .entry((Consumption::new(&request.group, &request.topic), request.retries_only))
+            .entry((shard, Consumption::new(&request.group, &request.topic), request.retries_only))
             .or_default();
         slot.upgrade().unwrap_or_else(|| {
             let turn = Arc::new(Mutex::new(rand::random::<u16>().into()));
@@ -140,30 +144,35 @@ struct Offer {
     withheld: Option<String>,
 }
 
-impl Session {
-    /// Leases messages to the caller, and waits for one if there is none. If there are some, and a limit on what
-    /// is unacked keeps them back for the whole wait, that is an error.
-    pub async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
+impl Local<'_> {
+    pub(crate) async fn receive(
+        &self,
+        request: &ReceiveRequest,
+        wait: Duration,
+    ) -> Result<Vec<Delivery>> {
         let max_messages = limits::check_max_messages(request.max_messages)?;
         let lease_ms = limits::check_duration("the lease", request.lease, limits::LEASE)?.max(1);
         let started = Instant::now();
-        let deadline = started + request.wait.min(limits::WAIT);
-        // A short wait leaves no time for this node to catch up by itself.
-        if request.wait < Duration::from_secs(1) {
+        let deadline = started + wait.min(limits::WAIT);
+        if request.wait < SHORT_WAIT {
             self.barrier().await?;
         }
-        self.subscribe(&request).await?;
-        self.count_delivered(&request.topic, [].into_iter());
-        let mut hold = self.shard.holds.hold(&self.tab, request.filter.size());
+        self.subscribe(request).await?;
+
+        let mut hold = self.commons().holds.hold(&self.tab, request.filter.size());
         hold.count_against(self.sharer());
-        let turn = self.desk.receivers.turn(&request);
+        let turn = self.desk.receivers.turn(self.shard.id, request);
         let (mut parked, mut round, mut last_tried, mut has_loaded) = (None, None, None, false);
         loop {
-            let all_woken = self.shard.holds.next_wake_all();
+            let all_woken = self.commons().holds.next_wake_all();
             let Some(offer) =
-                self.confirmed(|view| self.offer(view, &request, max_messages)).await?
+                self.confirmed(|view| self.offer(view, request, max_messages)).await?
             else {
-                self.subscribe(&request).await?;
+                // Only the root makes a group anew.
+                if self.shard.id.is_some() {
+                    return Err(no_such_group(&request.group));
+                }
+                self.subscribe(request).await?;
                 continue;
             };
             if offer.needs_load && !std::mem::replace(&mut has_loaded, true) {
@@ -242,10 +251,9 @@ impl Session {
                 if offer.has_enough_for_others(&lease) {
                     round = None;
                 }
-                let deliveries = Box::pin(self.lease(&request, lease)).await?;
+                let deliveries = Box::pin(self.lease(request, lease)).await?;
                 allowance.use_up(deliveries.len());
                 if !deliveries.is_empty() {
-                    self.count_delivered(&request.topic, deliveries.iter().map(|it| &it.stored));
                     return Ok(deliveries);
                 }
                 last_tried = Some(offer);
@@ -253,14 +261,44 @@ impl Session {
         }
     }
 
-    /// Makes sure that the group has a place in the topic, and that the log knows of this filter.
-    /// [`receive`](Self::receive) does so itself.
-    pub async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
+    /// Waits until a receive might get something, and leases nothing. For a topic that other shards have parts of.
+    pub(crate) async fn has_offer(&self, request: &ReceiveRequest, wait: Duration) -> Result<bool> {
+        let deadline = Instant::now() + wait;
+        if request.wait < SHORT_WAIT {
+            self.barrier().await?;
+        }
+        self.subscribe(request).await?;
+        let (mut hold, mut parked) =
+            (self.commons().holds.hold(&self.tab, request.filter.size()), None);
+        hold.count_against(self.sharer());
+        loop {
+            let offer = self.confirmed(|view| self.offer(view, request, 1)).await?;
+            let offer = offer.ok_or_else(|| no_such_group(&request.group))?;
+            if offer.needs_load || !offer.again.is_empty() || !offer.backlog.is_empty() {
+                return Ok(true);
+            }
+            if Instant::now() >= deadline {
+                return offer.withheld.map_or(Ok(offer.may_have_more), |limit| {
+                    Err(Code::LimitReached.because(limit))
+                });
+            }
+            match parked.take() {
+                None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))?),
+                Some(parked) => {
+                    parked
+                        .woken_or(self.look_again_at(&offer).unwrap_or(deadline).min(deadline))
+                        .await
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn subscribe(&self, request: &ReceiveRequest) -> Result<()> {
         let ReceiveRequest { group, topic, retries_only, .. } = request;
         let filter = (!retries_only)
             .then(|| FilterText::from(&request.filter).abridged(limits::REMARK_BYTES));
         let look = |view: &View| {
-            self.permit(view, Need::CONSUME.on(topic).within(group))?;
+            self.permit(Need::CONSUME.on(topic).within(group))?;
             let (topic, now_ms) = (view.topic(topic)?, self.shard.now_ms(view));
             let is_fresh = |(noted, noted_ms): &(FilterText, u64)| {
                 Some(noted) == filter.as_ref() && noted_ms + FILTER_NOTE_MS > now_ms
@@ -286,7 +324,7 @@ impl Session {
         request: &ReceiveRequest,
         max_messages: usize,
     ) -> Result<Option<Offer>> {
-        self.permit(view, Need::CONSUME.on(&request.topic).within(&request.group))?;
+        self.permit_holding(Need::CONSUME.on(&request.topic).within(&request.group))?;
         let topic = view.topic(&request.topic)?;
         topic.permission.check_read(&request.topic)?;
         let Some(subscription) = view.subscription(&request.group, topic.id) else {
@@ -389,15 +427,16 @@ impl Session {
         let command = if is_batched { Command::LeaseKeyBatches } else { Command::Lease };
         let (lease_ms, reply) = (lease.lease_ms, self.submit(self.traced(command(lease))));
         let (hand_over, handed) = oneshot::channel();
-        let (session, group, topic) = (self.clone(), request.group.clone(), request.topic.clone());
+        let (session, shard) = (self.session.clone(), Arc::clone(&self.shard));
+        let (group, topic) = (request.group.clone(), request.topic.clone());
         // A task of its own, so that what is granted to a caller who has left is released at once. Not so
         // for one with a request id: it may already hold the same leases again, through another node.
         let may_return = request.request_id.is_some();
         tokio::spawn(async move {
-            let mut unwanted = Vec::new();
+            let (local, mut unwanted) = (Local { session: &session, shard }, Vec::new());
             let delivered = async {
                 let granted = expect_reply!(reply.await?, Leased);
-                session
+                local
                     .deliveries(&topic, granted, Duration::from_millis(lease_ms), &mut unwanted)
                     .await
             };
@@ -407,20 +446,10 @@ impl Session {
                 unwanted.extend(unsent.iter().map(|delivery| delivery.receipt));
             }
             if !unwanted.is_empty() {
-                _ = session.settle(&group, unwanted, Settlement::Release(Duration::ZERO)).await;
+                _ = local.settle(&group, &unwanted, Settlement::Release(Duration::ZERO)).await;
             }
         });
-        let deliveries = handed.await.map_err(|_| crate::error::no_leader())??;
-        if let Some(member) = request.renew_for.clone().filter(|_| !deliveries.is_empty()) {
-            let receipts = deliveries.iter().map(|delivery| delivery.receipt).collect();
-            tokio::spawn(self.clone().keep_renewing(
-                request.group.clone(),
-                member,
-                receipts,
-                lease_ms,
-            ));
-        }
-        Ok(deliveries)
+        handed.await.map_err(|_| crate::error::no_leader())?
     }
 
     /// The leases that there is no room or no right to deliver go to `unread`.

@@ -1,12 +1,11 @@
 //! Where a group starts. A start position applies only to its first contact with a topic's name: from then on,
 //! a queue in which it has no offset is read from the beginning.
 
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use holdfast_model::{
-    FilterText, GroupName, Need, Offset, Position, QueueId, Result, TopicId, TopicName,
-    limits::millis,
+    FilterText, GroupName, Offset, Position, QueueId, Result, TopicId, TopicName, limits::millis,
 };
 use holdfast_queue::{
     command::{Command, Consumption},
@@ -14,14 +13,14 @@ use holdfast_queue::{
     view::View,
 };
 
-use super::Session;
+use super::Local;
 
 /// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
 /// quick start relies on it. An age does the same, and is the same on every node.
 const YOUNG_MS: u64 = millis(Duration::from_hours(1));
 
 /// Where a group that is new to a topic wants to start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
     /// Exactly there.
     At(Position),
@@ -29,12 +28,8 @@ pub enum Start {
     Recent,
 }
 
-impl Session {
-    /// Where a group goes on in a queue. At first contact `start` is stored for all of the topic's queues.
-    ///
-    /// A caller that gives none gets `None` then, and should commit the start that it chooses. It is also told of
-    /// a commit beyond the queue's end, so its pulls must [follow seeks](crate::PullRequest::follow_seeks_of).
-    pub async fn resume_offset(
+impl Local<'_> {
+    pub(crate) async fn resume_offset(
         &self,
         group: &GroupName,
         topic: &TopicName,
@@ -58,8 +53,7 @@ impl Session {
         Ok(look(&self.shard.view())?.1)
     }
 
-    /// The offset that `start` stands for in a queue, with everything acknowledged so far.
-    pub async fn find_start(
+    pub(crate) async fn find_start(
         &self,
         topic: &TopicName,
         queue: QueueId,
@@ -68,32 +62,32 @@ impl Session {
         self.resolve_start(self.current_topic(topic, queue).await?, queue, start).await
     }
 
-    /// Has the group read these topics from their beginning, if they are created later.
-    pub async fn await_topics(&self, group: &GroupName, topics: &[TopicName]) -> Result<()> {
-        let unknown = |view: &View| {
-            let mut unknown = Vec::new();
-            for topic in topics {
-                if !view.topics.contains_key(topic) && view.contact(group, topic).is_none() {
-                    self.permit(view, Need::CONSUME.on(topic).within(group))?;
-                    unknown.push(Command::Await { of: Consumption::new(group, topic) });
-                }
-            }
-            Ok(unknown)
+    /// Stores `start` for this shard's queues, if the group is new to them.
+    pub(crate) async fn begin(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+        start: Start,
+    ) -> Result<()> {
+        let look = |view: &View| {
+            let row = view.topic(topic)?;
+            Ok((row, self.is_first_contact(view, group, row.id)))
         };
-        if !self.confirmed(unknown).await?.is_empty() {
-            let commands = self.current(unknown).await?.into_iter();
-            try_join_all(commands.map(|it| self.submit(it))).await?;
+        if self.confirmed(look).await?.1
+            && let (row, true) = self.current(look).await?
+        {
+            self.enter(&Consumption::new(group, topic), row, Some(start), None).await?;
         }
         Ok(())
     }
 
-    pub(super) fn is_first_contact(&self, view: &View, group: &GroupName, topic: TopicId) -> bool {
+    pub(crate) fn is_first_contact(&self, view: &View, group: &GroupName, topic: TopicId) -> bool {
         let subscription = view.subscription(group, topic);
         subscription.is_none_or(|known| self.shard.now_ms(view) < known.first_contact_until_ms)
     }
 
     /// Subscribes the group. Apply takes `start` only if this still is its first contact.
-    pub(super) async fn enter(
+    pub(crate) async fn enter(
         &self,
         of: &Consumption,
         topic: TopicRow,

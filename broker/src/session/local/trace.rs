@@ -1,5 +1,6 @@
 //! What became of a message, in each group of its topic.
 
+use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 
 use bytes::Bytes;
@@ -12,7 +13,8 @@ use holdfast_queue::{
     view::View,
 };
 
-use super::{GroupTopic, Lookup, Page, PendingMessage, Session, Wait, pending::undated};
+use super::Local;
+use crate::session::{GroupTopic, Lookup, Page, PendingMessage, Wait, local::pending::undated};
 
 /// A page has fewer messages if they would have more pairs of a message and a group than this.
 const PAIRS: usize = 2048;
@@ -20,7 +22,7 @@ const PAIRS: usize = 2048;
 const STEPS: usize = 100;
 
 /// A message, and what has become of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MessageTrace {
     /// Without its body.
     pub stored: Stored,
@@ -35,7 +37,7 @@ pub struct MessageTrace {
 }
 
 /// What one group has done with a message.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupTrace {
     /// The group.
     pub group: GroupName,
@@ -45,16 +47,15 @@ pub struct GroupTrace {
     pub steps: Vec<Step>,
 }
 
-impl Session {
-    /// Traces the messages that have an id or a key, in one group or in all that consume the topic.
-    pub async fn trace(
+impl Local<'_> {
+    pub(crate) async fn trace(
         &self,
         name: &TopicName,
         lookup: &Lookup,
-        only: Option<&GroupName>,
+        only: Option<GroupName>,
     ) -> Result<Page<MessageTrace>> {
         let (topic, candidates) = self.candidates(name, lookup).await?;
-        let groups = self.traced_groups(&self.shard.view(), name, only)?;
+        let groups = self.traced_groups(&self.shard.view(), name, only.as_ref())?;
         let most = limits::check_max_messages(lookup.max_messages)?.min(limits::PAGE_MESSAGES);
         let most = most.min((PAIRS / groups.len().max(1)).max(1));
         let mut page = Page { items: Vec::<MessageTrace>::new(), next: candidates.next };
@@ -86,14 +87,31 @@ impl Session {
         Ok(page)
     }
 
-    pub(super) async fn facts(
+    pub(crate) async fn facts(
         &self,
         group: &GroupName,
         topic: TopicId,
         messages: Vec<(QueueId, Offset)>,
     ) -> Result<Vec<Facts>> {
+        let name = group.clone();
+        let all = self.shard.on_disk(move |store| facts(store, &name, topic, &messages)).await?;
+        match all.iter().any(|it| it.foreign_copy().is_some()) {
+            true => self.session.follow_copies(group, &all).await,
+            false => Ok(all),
+        }
+    }
+
+    /// Adds what this shard knows, which has the group's retry topic.
+    pub(crate) async fn follow_copies(
+        &self,
+        group: &GroupName,
+        all: Vec<Facts>,
+    ) -> Result<Vec<Facts>> {
+        self.barrier().await?;
         let group = group.clone();
-        self.shard.on_disk(move |store| facts(store, &group, topic, &messages)).await
+        self.shard
+            .on_disk(move |store| all.into_iter().map(|it| it.completed(store, &group)).collect())
+            .await
     }
 
     /// With the filters that each uses now.
@@ -103,15 +121,17 @@ impl Session {
         name: &TopicName,
         only: Option<&GroupName>,
     ) -> Result<Vec<(GroupName, Vec<FilterText>)>> {
-        let may_see = |group| self.has_right(view, Need::CONSUME.on(name).within(group));
-        only.map(|group| may_see(group).and_then(|()| view.group(group))).transpose()?;
-        let (topic, now_ms) = (view.topic(name)?, self.shard.now_ms(view));
+        let may_see = |group| self.has_right(Need::CONSUME.on(name).within(group));
+        only.map(|group| may_see(group).and_then(|()| self.metadata().group(group).map(drop)))
+            .transpose()?;
+        let (topic, now_ms, metadata) =
+            (view.topic(name)?, self.shard.now_ms(view), self.metadata());
         let shown = view.audience(name).filter(|group| only.is_none_or(|only| only == *group));
-        let shown = shown.filter(|group| view.knows_progress(group, name, topic.id));
+        let shown = shown.filter(|group| view.knows_progress(&metadata, group, name, topic.id));
         let with_filters = |group: &GroupName| {
             (
                 group.clone(),
-                GroupTopic::filters(view, group, (name, topic), view.members_of(group), now_ms),
+                GroupTopic::filters(view, group, (name, topic), metadata.members_of(group), now_ms),
             )
         };
         Ok(shown.filter(|group| may_see(group).is_ok()).map(with_filters).collect())
@@ -122,7 +142,7 @@ impl Session {
         (name, topic): (&TopicName, TopicId),
         locator: Locator,
     ) -> Result<Option<MessageTrace>> {
-        let may_produce = || self.has_right(&self.shard.view(), Need::PRODUCE.on(name)).is_ok();
+        let may_produce = || self.has_right(Need::PRODUCE.on(name)).is_ok();
         let mut found = self.shard.locate(topic, locator, &self.tab).await?.map(|it| (it, None));
         if found.is_none() {
             found = match self.pending_at(undated(locator)).await? {
@@ -142,7 +162,7 @@ impl Session {
         stored.message.body = Bytes::new();
         let (address, sender) = self.shard.sender(stored.locator).await?;
         let user =
-            self.shard.view().users.keys().find(|it| UserId::of(it.as_str()) == sender).cloned();
+            self.metadata().users.keys().find(|it| UserId::of(it.as_str()) == sender).cloned();
         Ok(Some(MessageTrace { stored, wait, user, address, groups: Vec::new() }))
     }
 }

@@ -1,5 +1,6 @@
 //! Counting what a change of a topic, or its deletion, would destroy.
 
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashSet},
     ops::Bound,
@@ -13,7 +14,7 @@ use holdfast_queue::{
 };
 use holdfast_storage::{Read, Store};
 
-use super::Session;
+use super::Local;
 
 /// A preview gives up counting after this many rows, some seconds of reading.
 const PREVIEW_ROWS: usize = 1_000_000;
@@ -22,7 +23,7 @@ const PAGE_ROWS: usize = 4096;
 const PREVIEW_AHEAD_MS: u64 = 10_000;
 
 /// What a change of a topic's retention, or its deletion, would delete at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {
     /// The number of messages.
     pub messages: u64,
@@ -32,9 +33,8 @@ pub struct Loss {
     pub and_more: bool,
 }
 
-impl Session {
-    /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
-    pub async fn preview_topic_change(
+impl Local<'_> {
+    pub(crate) async fn preview_topic_change(
         &self,
         name: &TopicName,
         change: TopicChange,
@@ -42,7 +42,7 @@ impl Session {
         change.check(name)?;
         let (id, timers_ms) = self
             .current(|view| {
-                self.permit(view, Need::ADMINISTER.on(name))?;
+                self.permit(Need::ADMINISTER.on(name))?;
                 let id = view.topic(name)?.id;
                 let first_ms = view.totals.next_timer_ms.filter(|_| view.pending(id).delayed > 0);
                 Ok((id, first_ms.map(|ms| (ms, self.shard.now_ms(view) + PREVIEW_AHEAD_MS))))
@@ -74,11 +74,10 @@ impl Session {
             .await
     }
 
-    /// What [`delete_topic`](Self::delete_topic) would delete.
-    pub async fn preview_topic_deletion(&self, name: &TopicName) -> Result<Loss> {
+    pub(crate) async fn preview_topic_deletion(&self, name: &TopicName) -> Result<Loss> {
         let (queues, pending, ledgers) = self
             .current(|view| {
-                self.permit(view, Need::ADMINISTER.on(name))?;
+                self.permit(Need::ADMINISTER.on(name))?;
                 let id = view.topic(name)?.id;
                 let queues: BTreeMap<_, _> =
                     view.queues_of(id).map(|(it, row)| (it, *row)).collect();

@@ -1,31 +1,31 @@
 //! Reading all that a mirror or an export copies.
 
+use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
     ops::{Bound, Range},
 };
 
 use holdfast_model::{
-    AccessKey, Code, Filter, Locator, Need, Offset, QueueId, RecallHandle, Result, Stored, TopicId,
-    TopicName, limits,
+    Code, Filter, Locator, Need, Offset, QueueId, RecallHandle, Result, Stored, TopicId, TopicName,
+    limits,
 };
 use holdfast_queue::{
-    Change,
     command::Past,
     mirroring::{Awaits, GroupCopy},
     progress::group_copies,
     read::Scan,
-    tables::{Halves, OriginRow, Pending, Timers, TopicRow, UserRow},
+    tables::{Halves, OriginRow, Pending, Timers, TopicRow},
 };
 use holdfast_storage::{Read, Store};
-use serde_json::Value;
 
-use super::{DeadLetter, Page, PendingKind, Session, Whole, pending::undated};
+use super::Local;
+use crate::session::{DeadLetter, Page, PendingKind, Whole, local::pending::undated};
 
 const MESSAGES_AT_ONCE: usize = 4096;
 
 /// A message that has no offset yet, without its content.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "as in Whole")]
 pub struct Waiter {
     pub topic: TopicName,
@@ -51,16 +51,15 @@ fn whole(topic: &TopicName, stored: Stored, origin: Option<OriginRow>) -> Whole 
     }
 }
 
-impl Session {
-    pub(super) async fn administered(&self, topic: &TopicName) -> Result<TopicRow> {
+impl Local<'_> {
+    pub(crate) async fn administered(&self, topic: &TopicName) -> Result<TopicRow> {
         self.current(|view| {
-            self.permit(view, Need::ADMINISTER.on(topic)).and_then(|()| view.topic(topic))
+            self.permit(Need::ADMINISTER.on(topic)).and_then(|()| view.topic(topic))
         })
         .await
     }
 
-    /// Some of a queue's messages within `offsets`, and the offset to go on from. Any between that are not returned are gone.
-    pub async fn read_whole(
+    pub(crate) async fn read_whole(
         &self,
         name: &TopicName,
         queue: QueueId,
@@ -97,8 +96,11 @@ impl Session {
         Ok((letters.collect(), scanned.next.0))
     }
 
-    /// The messages of a topic with the first of these keys, and how many keys that has answered for. One that is gone is left out.
-    pub async fn read_by_key(&self, name: &TopicName, keys: &[u64]) -> Result<(Vec<Whole>, usize)> {
+    pub(crate) async fn read_by_key(
+        &self,
+        name: &TopicName,
+        keys: &[u64],
+    ) -> Result<(Vec<Whole>, usize)> {
         self.administered(name).await?;
         let (mut found, mut bytes, keys) =
             (Vec::new(), 0, &keys[..keys.len().min(MESSAGES_AT_ONCE)]);
@@ -120,16 +122,16 @@ impl Session {
         Ok((found, keys.len()))
     }
 
-    /// A page of the delayed or half messages of one topic, or of all.
-    pub async fn waiters(
+    pub(crate) async fn waiters(
         &self,
-        only: Option<&TopicName>,
+        only: Option<TopicName>,
         kind: PendingKind,
         after: Option<RecallHandle>,
     ) -> Result<Page<Waiter, RecallHandle>> {
+        let only = only.as_ref();
         let names: BTreeMap<TopicId, TopicName> = self
             .current(|view| {
-                self.permit(view, Need { topic: only, ..Need::ADMINISTER })?;
+                self.permit(Need { topic: only, ..Need::ADMINISTER })?;
                 let wanted =
                     view.topics.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
                 let waiting =
@@ -154,25 +156,14 @@ impl Session {
         Ok(Page { items: items.collect(), next })
     }
 
-    /// Every group, as of one instant.
-    pub async fn group_copies(&self) -> Result<Vec<GroupCopy>> {
-        self.current(|view| self.permit(view, Need::ADMINISTER)).await?;
-        self.shard.on_disk(|store| group_copies(&store.export(0)?)).await
-    }
-
-    /// Every user with its secrets, unless they are still of the version `known`. Giving them out is audited.
-    pub async fn user_copies(&self, known: u64) -> Result<(u64, Vec<(AccessKey, UserRow)>)> {
-        let users = self
-            .current(|view| self.permit(view, Need::ADMINISTER).map(|()| view.users.clone()))
-            .await?;
-        let encoded =
-            postcard::to_stdvec(&users).map_err(|error| Code::Unavailable.because(error))?;
-        let version = xxhash_rust::xxh3::xxh3_64(&encoded);
-        if version == known || users.is_empty() {
-            return Ok((version, Vec::new()));
+    pub(crate) async fn group_copies(&self) -> Result<Vec<GroupCopy>> {
+        self.current(|_| self.permit(Need::ADMINISTER)).await?;
+        let copies = self.shard.on_disk(|store| group_copies(&store.export(0)?)).await?;
+        // What has left by now must be found at its destination, or it would be in neither.
+        match self.await_crossings(0).await {
+            true => Ok(copies),
+            false => Err(Code::Unavailable.because("dead letters are on their way between shards")),
         }
-        self.note(Change::new("user.export", "*", &Value::Null, &Value::Null)).await;
-        Ok((version, users.into_iter().collect()))
     }
 }
 

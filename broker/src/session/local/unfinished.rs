@@ -1,11 +1,12 @@
 //! What a group has not finished: how old that is, what is in the way, and its leases one by one.
 
+use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, time::Duration};
 
 use dashmap::DashMap;
 use holdfast_model::{
     Code, Error, GroupName, LedgerId, Locator, Member, Message, Need, Offset, RecallHandle, Result,
-    Stored, SubscriptionId, TopicId, TopicName, limits, quoted,
+    ShardId, Stored, SubscriptionId, TopicId, TopicName, limits, quoted,
 };
 use holdfast_queue::{
     command::Whereabouts,
@@ -18,7 +19,8 @@ use holdfast_queue::{
 use holdfast_storage::{Read, Store};
 use tokio::time::Instant;
 
-use super::{GroupInfo, GroupTopic, Oldest, Page, Session};
+use super::Local;
+use crate::session::{GroupTopic, Oldest, Page, local::groups::GroupPart};
 
 type StoreResult<T> = holdfast_storage::Result<T>;
 
@@ -47,7 +49,7 @@ impl Surveys {
     }
 
     /// Completes a topic's lags, and returns its oldest unfinished message.
-    pub(super) fn measure(
+    pub(crate) fn measure(
         &self,
         store: &Store,
         topic: &mut GroupTopic,
@@ -79,7 +81,7 @@ impl Surveys {
 
 /// Where an unfinished message is.
 #[derive(Clone, Copy)]
-pub(super) enum Kept {
+pub(crate) enum Kept {
     InQueue,
     Leased(LeaseRow),
     Copied(RetryRow),
@@ -94,7 +96,7 @@ fn oldest_retry(store: &Store, of: SubscriptionId) -> StoreResult<Option<(Leasab
 }
 
 /// A message that a group has taken and not finished.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenLease {
     /// The topic that the group took it from.
     pub topic: TopicName,
@@ -107,8 +109,18 @@ pub struct OpenLease {
 }
 
 /// A place among a group's leases.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct LeaseCursor(LedgerId, u64);
+
+impl LeaseCursor {
+    pub(crate) fn shard(self) -> ShardId {
+        ShardId::of_index(self.0.0)
+    }
+
+    pub(crate) fn before(shard: ShardId) -> Self {
+        Self(LedgerId(shard.first_index()), 0)
+    }
+}
 
 impl fmt::Display for LeaseCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -129,8 +141,8 @@ impl FromStr for LeaseCursor {
     }
 }
 
-impl Session {
-    pub(super) async fn measured(&self, mut groups: Vec<GroupInfo>) -> Result<Vec<GroupInfo>> {
+impl Local<'_> {
+    pub(crate) async fn measured(&self, mut groups: Vec<GroupPart>) -> Result<Vec<GroupPart>> {
         let (desk, now_ms) = (self.desk.clone(), self.shard.now_ms(&self.shard.view()));
         let measure = move |store: &Store| {
             for topic in groups.iter_mut().flat_map(|group| &mut group.topics) {
@@ -142,7 +154,8 @@ impl Session {
     }
 
     /// Measured, and with each topic's oldest unfinished message.
-    pub(super) async fn diagnosed(&self, mut info: GroupInfo) -> Result<GroupInfo> {
+    pub(crate) async fn diagnosed(&self, mut info: GroupPart) -> Result<GroupPart> {
+        let members: Vec<_> = self.metadata().members_of(&info.group).cloned().collect();
         let (desk, now_ms) = (self.desk.clone(), self.shard.now_ms(&self.shard.view()));
         let diagnose = move |store: &Store| {
             for topic in &mut info.topics {
@@ -151,7 +164,7 @@ impl Session {
                 };
                 let of = topic.subscription.unwrap_or_default();
                 let (standing, behind) = match kept {
-                    Kept::InQueue => of_next(store, &info.members, topic, message, now_ms)?,
+                    Kept::InQueue => of_next(store, &members, topic, message, now_ms)?,
                     Kept::Leased(lease) => {
                         let ledger = topic.ledger.unwrap_or_default();
                         of_lease(store, (of, topic.id, ledger), lease, now_ms)?
@@ -171,7 +184,7 @@ impl Session {
                 && let Some((sent_to, message)) = self.shard.read_message(oldest.locator).await?
             {
                 let origin = message.retry_topic().filter(|_| sent_to.owner().is_some());
-                if self.may_read_copy(&self.shard.view(), topic, &origin.unwrap_or(sent_to)) {
+                if self.may_read_copy(topic, &origin.unwrap_or(sent_to)) {
                     oldest.id = message.id;
                 }
             }
@@ -179,21 +192,21 @@ impl Session {
         Ok(info)
     }
 
-    /// A page of a group's leases, in the order in which it took their messages. Those that wait for a retry count.
-    pub async fn leases(
+    pub(crate) async fn leases(
         &self,
         group: &GroupName,
-        only: Option<&TopicName>,
+        only: Option<TopicName>,
         after: Option<LeaseCursor>,
         max_messages: usize,
     ) -> Result<Page<OpenLease, LeaseCursor>> {
         let max_messages = limits::check_max_messages(max_messages)?.min(limits::PAGE_MESSAGES);
+        let only = only.as_ref();
         let mut ledgers = self
             .current(|view| {
-                self.permit(view, Need { topic: only, ..Need::CONSUME.within(group) })?;
-                view.group(group)?;
+                self.permit(Need { topic: only, ..Need::CONSUME.within(group) })?;
+                self.metadata().group(group)?;
                 only.map(|topic| view.topic(topic)).transpose()?;
-                let may_see = |topic| self.has_right(view, Need::CONSUME.on(topic).within(group));
+                let may_see = |topic| self.has_right(Need::CONSUME.on(topic).within(group));
                 let shown = view.subscriptions_of(group).filter(|it| {
                     only.is_none_or(|only| *only == it.topic) && may_see(&it.topic).is_ok()
                 });
@@ -282,7 +295,8 @@ fn of_next(
     Leasable { queue, offset, .. }: Leasable,
     now_ms: u64,
 ) -> StoreResult<(Standing, u64)> {
-    let (state, progress) = (store.read(), &topic.queues[queue.0 as usize]);
+    let (state, progress) = (store.read(), topic.queues.iter().find(|it| it.queue == queue));
+    let progress = progress.expect("the message was found in one of these");
     let subscription = topic.subscription.unwrap_or_default();
     let lock = state.get::<Locks>(&(subscription, queue))?;
     let before = Offset(offset.0.saturating_sub(1));

@@ -1,0 +1,60 @@
+//! Brings a shard's copies of topics and groups up to what the root says of them.
+
+use holdfast_model::{Result, ShardId};
+use holdfast_queue::{
+    command::{Command, Update},
+    view::View,
+};
+use tokio::time::Instant;
+
+use super::Shard;
+
+/// So that one apply stays short.
+const UPDATES_AT_ONCE: usize = 64;
+/// A round is lost only to another node that adopts at the same time, and whose metadata is about as new.
+const ROUNDS: usize = 4;
+
+impl Shard {
+    /// `updates` is given the root's view, and this shard with its own.
+    pub(crate) async fn adopt(
+        &self,
+        root: &Self,
+        deadline: Instant,
+        updates: impl Fn(&View, (ShardId, &View)) -> Vec<Update>,
+    ) -> Result<()> {
+        let Some(id) = self.id else { return Ok(()) };
+        let needed = || {
+            let (copies, metadata) = (self.view(), root.view());
+            (metadata.totals.last_id, updates(&metadata, (id, &copies)))
+        };
+        if needed().1.is_empty() {
+            return Ok(());
+        }
+        let adopt = async {
+            let _turn = self.adopting.lock().await;
+            for round in 0..ROUNDS {
+                let (as_of, updates) = needed();
+                if updates.is_empty() {
+                    break;
+                }
+                // Metadata that is older than a removal creates nothing.
+                if round == 1 {
+                    root.barrier(deadline).await?;
+                    continue;
+                }
+                for updates in updates.chunks(UPDATES_AT_ONCE) {
+                    let adopted = self
+                        .writer
+                        .submit(Command::Adopt { as_of, updates: updates.to_vec() }, deadline);
+                    // Whatever became of it, the caller's own request has changed nothing.
+                    adopted.await.map_err(|error| match error.code {
+                        holdfast_model::Code::OutcomeUnknown => crate::error::no_leader(),
+                        _ => error,
+                    })?;
+                }
+            }
+            Ok(())
+        };
+        Box::pin(adopt).await
+    }
+}

@@ -1,0 +1,112 @@
+//! The little that every node must know of every shard. It looks into its own replicas, and goes by the leaders'
+//! reports, which are about a second old, for the rest.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use holdfast_model::{Quota, ShardId, UserId};
+use holdfast_queue::view::reached::{Load, Reached};
+use parking_lot::Mutex;
+
+use super::Shards;
+use crate::{presence::Digest, shard::Shard};
+
+/// Of the topics that are held back, and likewise of the limits reached.
+const REPORTED: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Digests {
+    /// Of the shards with topics that this node leads.
+    own: Mutex<Vec<(ShardId, Digest)>>,
+    /// Of those that it lacks.
+    heard: Mutex<BTreeMap<ShardId, Digest>>,
+}
+
+impl Digests {
+    pub(super) fn own(&self) -> Vec<(ShardId, Digest)> {
+        self.own.lock().clone()
+    }
+
+    /// The shards elsewhere that have undecided transactions.
+    pub(crate) fn with_halves(&self) -> Vec<ShardId> {
+        self.heard.lock().iter().filter(|(_, it)| it.has_halves).map(|(id, _)| *id).collect()
+    }
+}
+
+impl Shards {
+    fn digest(&self, shard: &Shard) -> Digest {
+        let (holders, refuses_sends) = shard.ageing.holders();
+        let (view, metadata) = (shard.view(), self.root.view_again());
+        let limited = metadata.users.iter().filter(|(_, user)| user.quota != Quota::default());
+        let usage =
+            limited.map(|(name, _)| UserId::of(name.as_str())).map(|id| (id, view.usage(id)));
+        Digest {
+            has_halves: view.totals.halves > 0,
+            usage: usage
+                .filter(|(_, it)| it.stored_bytes + it.spent_us > 0)
+                .map(|(id, it)| (id, (it.stored_bytes, it.spent_us)))
+                .collect(),
+            holders: holders.into_iter().take(REPORTED).collect(),
+            refuses_sends,
+            reached: view.limits_reached_in_topics().into_iter().take(REPORTED).collect(),
+        }
+    }
+
+    /// Of the root and all shards.
+    pub(crate) fn all_digests(&self) -> Vec<Digest> {
+        let heard = self.digests.heard.lock().clone();
+        self.with_root().iter().map(|shard| self.digest(shard)).chain(heard.into_values()).collect()
+    }
+
+    pub(crate) fn exchange_digests(&self, reported: Vec<(ShardId, Digest)>) {
+        let led = self
+            .held()
+            .into_iter()
+            .filter(|shard| shard.leads() && !shard.view().topics.is_empty());
+        let own = led.filter_map(|shard| Some((shard.id?, self.digest(&shard)))).collect();
+        *self.digests.own.lock() = own;
+
+        let mut heard = self.digests.heard.lock();
+        let is_led = |id: &ShardId| self.root.replica.shard_leader(*id).is_some();
+        let is_reported = |id: &ShardId| reported.iter().any(|(it, _)| it == id);
+        heard.retain(|id, _| self.get(*id).is_none() && (is_reported(id) || !is_led(id)));
+        for (id, mut digest) in reported.into_iter().filter(|(id, _)| self.get(*id).is_none()) {
+            // A shard's first digest is old news.
+            for (user, (_, spent_us)) in digest.usage.iter_mut().filter(|_| heard.contains_key(&id))
+            {
+                let before_us = heard[&id].usage.get(user).map_or(0, |usage| usage.1);
+                *spent_us = before_us.max(*spent_us);
+                let more = Duration::from_micros(*spent_us - before_us);
+                self.root
+                    .commons
+                    .tenants
+                    .of(*user)
+                    .rate
+                    .spend_of(more, more.min(crate::meter::BURST));
+            }
+            heard.insert(id, digest);
+        }
+    }
+
+    /// What a user with a quota has stored, apart from one replica. Call it without any view.
+    pub(crate) fn stored_elsewhere(&self, user: UserId, except: &Shard) -> u64 {
+        let held = self.with_root().into_iter().filter(|it| it.id != except.id);
+        let here: u64 = held.map(|shard| shard.view().usage(user).stored_bytes).sum();
+        here + self
+            .digests
+            .heard
+            .lock()
+            .values()
+            .filter_map(|it| Some(it.usage.get(&user)?.0))
+            .sum::<u64>()
+    }
+
+    pub(crate) fn limits_reached(&self, digests: &[Digest]) -> Vec<Reached> {
+        let commons = &self.root.commons;
+        let load = |user| Load {
+            stored_bytes: digests.iter().filter_map(|it| Some(it.usage.get(&user)?.0)).sum(),
+            ..commons.tenants.load(user, commons.config.max_held_pulls)
+        };
+        let in_topics = digests.iter().flat_map(|it| it.reached.iter().cloned());
+        in_topics.chain(self.root.view().limits_reached(load)).collect()
+    }
+}
