@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use holdfast_model::{AccessKey, GroupName, QueueId, Result, Secret, TopicName};
+use holdfast_model::{AccessKey, GroupName, QueueId, Result, Secret, ShardId, TopicName};
 use holdfast_queue::command::UserChange;
 use holdfast_raft::{Replica, StartError};
 use holdfast_storage::Store;
@@ -108,11 +108,28 @@ impl Broker {
         self.shards.root.cluster()
     }
 
-    /// The live nodes that have a replica of a queue, its leader first. Empty if every node has, or the topic is unknown.
-    pub fn holders(&self, topic: &TopicName, queue: QueueId) -> Vec<u32> {
+    /// The shard of a listed topic's queue. Whoever has no queue gives a number of its own, so that callers spread out.
+    pub fn shard_of(&self, topic: &TopicName, queue: u64) -> Option<ShardId> {
         let metadata = self.shards.root.view();
-        let shard = metadata.catalog.get(topic).and_then(|listing| listing.shard_of(queue));
-        shard.map(|shard| self.shards.holders(&metadata, shard)).unwrap_or_default()
+        let shards = metadata.catalog.get(topic)?.shards();
+        shards.get(usize::try_from(queue % shards.len() as u64).ok()?).copied()
+    }
+
+    /// The shards that this node serves from a replica of its own, and whether it leads each.
+    pub fn replicas(&self) -> Vec<(ShardId, bool)> {
+        let serving = self.shards.held().into_iter().filter(|shard| shard.takes_callers());
+        serving.filter_map(|shard| Some((shard.id?, shard.replica.is_leader()))).collect()
+    }
+
+    /// The live nodes that have a replica of a queue, or of any, leaders first. Empty unless the topic is listed.
+    pub fn holders(&self, topic: &TopicName, queue: Option<QueueId>) -> Vec<u32> {
+        let metadata = self.shards.root.view();
+        let Some(listing) = metadata.catalog.get(topic) else { return Vec::new() };
+        let shards = listing
+            .shards()
+            .iter()
+            .filter(|it| queue.is_none_or(|queue| listing.shard_of(queue) == Some(**it)));
+        shards.flat_map(|shard| self.shards.holders(&metadata, *shard)).collect()
     }
 
     /// Adds the metrics of the broker and its replica, with names that the registry is to prefix.

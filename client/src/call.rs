@@ -35,14 +35,14 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.held_call(effect, Duration::ZERO, |node, _| rpc(node, request.clone())).await
+        self.held_call(effect, (None, Duration::ZERO), |node, _| rpc(node, request.clone())).await
     }
 
-    /// Makes a call that a node may hold for `wait`. Each try is told how much of that is left.
+    /// Makes a call, best at a replica of `shard`, that a node may hold for `wait`. Each try is told how much of that is left.
     pub(crate) async fn held_call<T, F>(
         &self,
         effect: Effect,
-        wait: Duration,
+        (shard, wait): (Option<u32>, Duration),
         rpc: impl Fn(Arc<Node>, Duration) -> F,
     ) -> Result<T>
     where
@@ -55,7 +55,7 @@ impl Client {
         let mut backoff = Backoff::default();
         let mut in_doubt = false;
         loop {
-            let (index, node) = match self.nodes.pick().await {
+            let (index, node) = match self.nodes.pick(shard).await {
                 Ok(picked) => picked,
                 Err(error) => return Err(if in_doubt { error.in_doubt() } else { error }),
             };

@@ -3,6 +3,7 @@
 //! Nodes are only ever compared with each other. A call leaves its node when a healthier one
 //! exists, so a client that is itself starved of CPU, and finds every node slow, stays where it is.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{Error, proto::PingResponse};
@@ -28,7 +29,8 @@ impl RoundTrips {
     }
 }
 
-/// Which of the healthy nodes a client uses. Between equals, each client makes its own random choice.
+/// Which of the healthy nodes a client uses. Once it knows a topic's shard, it goes by that shard's replicas. Between
+/// equals, each client makes its own random choice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Prefer {
@@ -58,6 +60,8 @@ pub(crate) enum Health {
 pub(crate) struct Standing {
     pub(crate) health: Health,
     pub(crate) leads: bool,
+    /// The shards that it has a replica of, and whether it leads each.
+    pub(crate) replicas: BTreeMap<u32, bool>,
     /// Set by a failed call, and higher for a later one. Cleared by a fresh ping.
     pub(crate) failure: Option<u64>,
     /// Why the last ping failed, if it did more than time out.
@@ -72,29 +76,31 @@ impl Standing {
             Duration::from_millis(ping.heartbeat_ms).saturating_mul(SUSPECT_AFTER_HEARTBEATS);
         let fresh = ping.contact_age_ms.is_some_and(|age| Duration::from_millis(age) <= limit);
         let health = if fresh { Health::Fresh } else { Health::Adrift };
-        Self { health, leads: ping.leader == Some(ping.node), ..Self::default() }
+        let mut replicas = BTreeMap::from_iter(ping.held_shards.iter().map(|id| (*id, false)));
+        replicas.extend(ping.led_shards.iter().map(|id| (*id, true)));
+        Self { health, replicas, leads: ping.leader == Some(ping.node), ..Self::default() }
     }
 
     /// Lower is better.
-    pub(crate) fn rank(&self, prefer: Prefer) -> (bool, Health, Option<u64>, bool) {
-        let unwanted = match prefer {
-            Prefer::Leader => !self.leads,
-            Prefer::Followers => self.leads,
-            Prefer::Any => false,
+    pub(crate) fn rank(
+        &self,
+        prefer: Prefer,
+        shard: Option<u32>,
+    ) -> (bool, Health, Option<u64>, u8) {
+        let role = shard.map_or(Some(self.leads), |shard| self.replicas.get(&shard).copied());
+        let unwanted = match (role, prefer) {
+            (None, _) => 2,
+            (Some(false), Prefer::Leader) | (Some(true), Prefer::Followers) => 1,
+            _ => 0,
         };
         (self.barred.is_some(), self.health, self.failure, unwanted)
-    }
-
-    /// Whether no news of other nodes could lead to a better choice.
-    pub(crate) fn is_ideal(&self, prefer: Prefer) -> bool {
-        self.rank(prefer) == (false, Health::Fresh, None, false)
     }
 }
 
 /// The index of the node to use next.
-pub(crate) fn best(standings: &[Standing], prefer: Prefer) -> usize {
+pub(crate) fn best(standings: &[Standing], prefer: Prefer, shard: Option<u32>) -> usize {
     (0..standings.len())
-        .min_by_key(|&node| standings[node].rank(prefer))
+        .min_by_key(|&node| standings[node].rank(prefer, shard))
         .expect("a client has a node")
 }
 
@@ -104,13 +110,13 @@ mod tests {
 
     fn node(leads: bool, contact_age_ms: Option<u64>) -> Standing {
         let leader = Some(if leads { 1 } else { 2 });
-        let (heartbeat_ms, cluster_id) = (50, None);
+
         Standing::from_ping(&PingResponse {
             node: 1,
             leader,
             contact_age_ms,
-            heartbeat_ms,
-            cluster_id,
+            heartbeat_ms: 50,
+            ..PingResponse::default()
         })
     }
 
@@ -139,7 +145,21 @@ mod tests {
             ("leader just failed", Prefer::Leader, failed(1, leader()), follower()),
             ("both failed", Prefer::Leader, failed(2, leader()), failed(1, follower())),
         ] {
-            assert_eq!(best(&[worse, better], prefer), 1, "{case}");
+            assert_eq!(best(&[worse, better], prefer, None), 1, "{case}");
         }
+    }
+
+    #[test]
+    fn a_shard_goes_by_its_own_replicas() {
+        let with = |role: Option<bool>| Standing {
+            replicas: role.map(|leads| (7, leads)).into_iter().collect(),
+            ..node(role.is_none(), Some(0))
+        };
+        let nodes = [None, Some(false), Some(true)].map(with);
+        assert_eq!(best(&nodes, Prefer::Leader, None), 0);
+        assert_eq!(best(&nodes, Prefer::Leader, Some(7)), 2);
+        assert_eq!(best(&nodes, Prefer::Followers, Some(7)), 1);
+        assert_eq!(best(&nodes[..2], Prefer::Leader, Some(7)), 1);
+        assert_eq!(best(&nodes, Prefer::Any, Some(7)), 1);
     }
 }

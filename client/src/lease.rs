@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use holdfast_model::{
-    abridged,
+    Receipt, abridged,
     limits::{DEFAULT_WAIT, STEP_TEXT_BYTES, millis},
 };
 
 use crate::{
     Client, Filter, Position, Result, StoredMessage,
-    call::{Effect, rpc},
+    call::Effect,
     proto::{
         Delivery, ReceiveRequest, SettleRequest,
         settle_request::{Ack, Action, Extend, Nack, Release},
@@ -123,8 +123,17 @@ impl Client {
         if receipts.is_empty() {
             return Ok(Vec::new());
         }
+        let shard = receipts[0]
+            .parse()
+            .ok()
+            .map(|it: Receipt| it.shard().0.into())
+            .filter(|it| self.nodes.knows(*it));
         let request = SettleRequest { group: group.into(), receipts, action: Some(action) };
-        let results = rpc!(self, Idempotent, groups.settle(request))?.results;
+        let call = self.held_call(Effect::Idempotent, (shard, Duration::ZERO), |node, _| {
+            let request = request.clone();
+            async move { node.groups().settle(request).await }
+        });
+        let results = call.await?.results;
         Ok(results
             .into_iter()
             .map(|result| result.error.map_or(Ok(()), |error| Err(error.into())))
@@ -193,12 +202,19 @@ impl IntoFuture for Receive {
         // All tries share one id, so that a later one gets the leases that a lost reply carried.
         self.request.request_id = format!("{:032x}", rand::random::<u128>());
         Box::pin(async move {
-            let call = self.client.held_call(Effect::Idempotent, self.wait, |node, wait| {
-                let request =
-                    ReceiveRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
-                async move { node.groups().receive(request).await }
-            });
-            Ok(call.await?.deliveries.into_iter().map(Lease::from).collect())
+            let (nodes, topic) = (&self.client.nodes, &self.request.topic);
+            let call = self.client.held_call(
+                Effect::Idempotent,
+                (nodes.shard_of(topic, None), self.wait),
+                |node, wait| {
+                    let request =
+                        ReceiveRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
+                    async move { node.groups().receive(request).await }
+                },
+            );
+            let reply = call.await?;
+            nodes.note_shard(topic, None, reply.shard);
+            Ok(reply.deliveries.into_iter().map(Lease::from).collect())
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The nodes that a client was given, kept under watch by pings.
 
+use std::collections::HashMap;
 use std::{
     pin::pin,
     sync::{
@@ -28,6 +29,8 @@ use crate::{
 
 const DEFAULT_HEARTBEAT_MS: u64 = 50;
 const PING_EVERY_HEARTBEATS: u32 = 2;
+/// As many as a cluster can have at once.
+const TOPICS_KNOWN: usize = 10_000;
 /// How long a new client's calls wait for the first pings, so that they go to the preferred node, and to none
 /// if the nodes are of different clusters.
 const FIRST_PINGS: Duration = Duration::from_millis(500);
@@ -39,6 +42,7 @@ pub(crate) struct Nodes {
     pings: bool,
     view: Arc<View>,
     failures: AtomicU64,
+    shards: Mutex<HashMap<String, HashMap<Option<u32>, u32>>>,
     _pingers: JoinSet<()>,
 }
 
@@ -81,6 +85,7 @@ impl Nodes {
             pings,
             view,
             failures: AtomicU64::new(0),
+            shards: Mutex::default(),
             _pingers: pingers,
         })
     }
@@ -112,12 +117,12 @@ impl Nodes {
     }
 
     /// The node to use next, and its index.
-    pub(crate) async fn pick(&self) -> Result<(usize, Arc<Node>)> {
+    pub(crate) async fn pick(&self, shard: Option<u32>) -> Result<(usize, Arc<Node>)> {
         if !all_were_asked(&self.view.standings.borrow()) {
             let _ = timeout(FIRST_PINGS, self.until(all_were_asked)).await;
         }
         let standings = self.view.standings.borrow();
-        let index = health::best(&standings, self.prefer);
+        let index = health::best(&standings, self.prefer, shard);
         standings[index].barred.clone().map_or_else(|| Ok((index, self.nodes[index].clone())), Err)
     }
 
@@ -145,19 +150,37 @@ impl Nodes {
         }
     }
 
-    /// Returns when a long-lived stream should move: also because the preferred node is another now.
-    pub(crate) async fn outranked(&self, index: usize) {
-        let wanted =
-            |node: &Standing| Standing { failure: None, ..node.clone() }.is_ideal(self.prefer);
-        let displaced = self.until(|all| {
+    /// Returns when a long-lived stream should move, in its own time, because the preferred node is another now.
+    pub(crate) async fn outranked(&self, index: usize, shard: Option<u32>) {
+        self.until(|all| {
+            let unwanted = |node: &Standing| node.rank(self.prefer, shard).3;
+            let is_sound = |node: &&Standing| {
+                node.health == Health::Fresh && node.failure.is_none() && node.barred.is_none()
+            };
             self.pings
-                && !wanted(&all[index])
-                && all.iter().any(|other| other.is_ideal(self.prefer))
-        });
-        tokio::select! {
-            () = displaced => {}
-            () = self.forsaken(index) => {}
+                && all.iter().filter(is_sound).any(|other| unwanted(other) < unwanted(&all[index]))
+        })
+        .await;
+    }
+
+    /// The shard that a node last named for a queue's pulls, or for a topic's receives.
+    pub(crate) fn shard_of(&self, topic: &str, queue: Option<u32>) -> Option<u32> {
+        self.shards.lock().get(topic)?.get(&queue).copied()
+    }
+
+    pub(crate) fn note_shard(&self, topic: &str, queue: Option<u32>, shard: Option<u32>) {
+        if let Some(shard) = shard.filter(|_| shard != self.shard_of(topic, queue)) {
+            let mut shards = self.shards.lock();
+            if shards.len() >= TOPICS_KNOWN {
+                shards.clear();
+            }
+            shards.entry(topic.into()).or_default().insert(queue, shard);
         }
+    }
+
+    /// Whether any node has a replica of the shard. None has where the metadata group stores the topics itself.
+    pub(crate) fn knows(&self, shard: u32) -> bool {
+        self.view.standings.borrow().iter().any(|node| node.replicas.contains_key(&shard))
     }
 
     /// Puts a node behind its equals for the next pick.
@@ -267,7 +290,15 @@ mod tests {
             cluster: watch::Sender::new(None),
         });
         let (nodes, prefer, failures, _pingers) = Default::default();
-        let nodes = Nodes { nodes, prefer, pings: true, view, failures, _pingers };
+        let nodes = Nodes {
+            shards: Mutex::default(),
+            nodes,
+            prefer,
+            pings: true,
+            view,
+            failures,
+            _pingers,
+        };
         let find = |index, health| nodes.view.update(index, |it| it.health = health);
         let mut left = pin!(nodes.lastingly_forsaken(0));
         let ms = Duration::from_millis;

@@ -126,11 +126,18 @@ impl IntoFuture for Pull {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let call = self.client.held_call(Effect::Read, self.wait, |node, wait| {
-                let request = PullRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
-                async move { node.messaging().pull(request).await }
-            });
-            call.await
+            let (nodes, topic, queue) =
+                (&self.client.nodes, &self.request.topic, Some(self.request.queue));
+            let call = self.client.held_call(
+                Effect::Read,
+                (nodes.shard_of(topic, queue), self.wait),
+                |node, wait| {
+                    let request =
+                        PullRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
+                    async move { node.messaging().pull(request).await }
+                },
+            );
+            call.await.inspect(|reply| nodes.note_shard(topic, queue, reply.shard))
         })
     }
 }

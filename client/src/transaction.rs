@@ -110,7 +110,7 @@ impl Transactions {
     {
         let (nodes, mut backoff) = (&self.client.nodes, Backoff::default());
         loop {
-            let (index, node) = nodes.pick().await?;
+            let (index, node) = nodes.pick(None).await?;
             let error = tokio::select! {
                 Err(error) = self.answer_on(&node, &decide) => error,
                 () = nodes.forsaken(index) => node.silence(),

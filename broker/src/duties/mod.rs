@@ -44,7 +44,6 @@ pub(crate) fn start(
         while let Some(shard) = started.recv().await {
             start_for(&shard, &shards, &own);
             spawn(&shard, |shard| follow_catalog(shard, Arc::clone(&shards.root)));
-            spawn(&shard, halt_on_failure);
         }
     });
 }
@@ -68,11 +67,6 @@ fn spawn<F: Future<Output = ()> + Send + 'static>(
     duty: impl FnOnce(Arc<Shard>) -> F,
 ) {
     tokio::spawn(shard.stopping.clone().run_until_cancelled_owned(duty(Arc::clone(shard))));
-}
-
-async fn halt_on_failure(shard: Arc<Shard>) {
-    let reason = shard.replica.failed().await;
-    shard.store.fail(holdfast_storage::Error::Bug(reason));
 }
 
 /// Callers adopt what they need at once. This is for the rest, and for what was deleted.

@@ -7,7 +7,7 @@ use holdfast_model::{
 use holdfast_queue::{
     command::{Arrival, Command, Failure},
     crossing::Destination,
-    missing::{check_queue, no_such_topic},
+    missing::no_such_topic,
     tables::{Listing, Placed, Placement, TopicRow},
     view::View,
 };
@@ -140,12 +140,8 @@ impl Session {
         if may_create && known.as_ref().is_err_and(|error| error.code == Code::TopicNotFound) {
             let queues =
                 name.owner().map_or(request.default_queues.clamp(1, limits::QUEUES), |_| 1);
-            request.check()?;
-            request
-                .messages
-                .iter()
-                .filter_map(|it| it.queue)
-                .try_for_each(|it| check_queue(name, queues, it))?;
+            let now_ms = self.root().now_ms(&self.root().view());
+            request.check(queues, now_ms)?;
             self.create_topic(name, TopicChange { queues: Some(queues), ..TopicChange::default() })
                 .await?;
             known = look(&self.root().view());

@@ -72,7 +72,7 @@ impl Member<'_> {
     async fn heartbeat(&self) -> Result<(Instant, HeartbeatResponse)> {
         let Consumer { client, group, topic, member, filter, .. } = &self.session.settings;
         let sent = Instant::now();
-        let call = client.held_call(Effect::Idempotent, HEARTBEAT_HOLD, |node, _| {
+        let call = client.held_call(Effect::Idempotent, (None, HEARTBEAT_HOLD), |node, _| {
             let request = HeartbeatRequest {
                 group: group.clone(),
                 member: member.clone(),

@@ -1,5 +1,6 @@
 //! The task that keeps a producer's window moving, over one stream after another.
 
+use crate::Result;
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{
@@ -23,21 +24,23 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
         window: Window::new(rand::random()),
         backoff: Backoff::default(),
         patience,
+        shard: None,
     };
     while driver.await_work().await {
         let nodes = driver.outbox.client.nodes.clone();
-        let (index, node) = match nodes.pick().await {
+        let (index, node) = match nodes.pick(driver.shard).await {
             Ok(picked) => picked,
             Err(error) => {
                 driver.window.interrupted(error, Instant::now());
                 continue;
             }
         };
-        let error = tokio::select! {
+        let ended = tokio::select! {
             biased;
-            error = driver.stream(&node) => error,
-            () = nodes.outranked(index) => node.silence(),
+            ended = driver.stream(index, &node) => ended,
+            () = nodes.forsaken(index) => Err(node.silence()),
         };
+        let Err(error) = ended else { continue };
         let (transient, busy) = (error.is_transient(), driver.window.len() > 0);
         let is_nodes_fault = error.code() != Code::RateLimited;
         if !is_nodes_fault {
@@ -60,6 +63,8 @@ struct Driver {
     backoff: Backoff,
     /// How long a stream may go without progress. It doubles each time that it runs out.
     patience: Duration,
+    /// Whose replicas it should send to, once a node has said so.
+    shard: Option<u32>,
 }
 
 impl Driver {
@@ -94,24 +99,24 @@ impl Driver {
         }
     }
 
-    /// Sends through one node until something goes wrong, or there is no more use for the stream.
-    async fn stream(&mut self, node: &Node) -> Error {
+    /// Sends through one node until something goes wrong, or until another is better and all replies are in.
+    async fn stream(&mut self, index: usize, node: &Node) -> Result<()> {
         // The window bounds this channel.
         let (requests, receiver) = mpsc::unbounded_channel();
-        let mut messaging = node.messaging();
+        let (mut messaging, nodes) = (node.messaging(), self.outbox.client.nodes.clone());
         let mut alarm = pin!(sleep_until(self.alarm()));
         // Nothing is written until the stream is open, so a failure to open leaves nothing in doubt.
         let mut replies = tokio::select! {
-            opened = messaging.send_stream(UnboundedReceiverStream::new(receiver)) => match opened {
-                Ok(replies) => replies.into_inner(),
-                Err(status) => return node.error(&status),
-            },
-            () = &mut alarm => return self.stalled(node),
+            opened = messaging.send_stream(UnboundedReceiverStream::new(receiver)) => {
+                opened.map_err(|status| node.error(&status))?.into_inner()
+            }
+            () = &mut alarm => return Err(self.stalled(node)),
         };
-        loop {
+        let (mut outranked, mut is_leaving) = (pin!(nodes.outranked(index, self.shard)), false);
+        while !is_leaving || self.window.awaits_replies() {
             let was_idle = self.window.len() == 0;
             self.take_batches();
-            while let Some(request) = self.window.next_request(&self.outbox.topic) {
+            while !is_leaving && let Some(request) = self.window.next_request(&self.outbox.topic) {
                 // If the stream is broken, its replies will say why.
                 let _ = requests.send(request);
             }
@@ -121,23 +126,28 @@ impl Driver {
             }
             tokio::select! {
                 biased;
+                () = &mut outranked, if !is_leaving => is_leaving = true,
                 reply = replies.message() => match reply.map(|reply| reply.and_then(|reply| reply.outcome)) {
                     Ok(Some(Outcome::Stored(reply))) => {
                         self.window.stored(reply.results);
                         self.backoff = Backoff::default();
-                        self.patience = self.outbox.client.nodes.patience();
+                        self.patience = nodes.patience();
                         alarm.as_mut().reset(self.alarm());
+                        if std::mem::replace(&mut self.shard, reply.shard) != reply.shard {
+                            outranked.set(nodes.outranked(index, reply.shard));
+                        }
                     }
-                    Ok(Some(Outcome::Error(error))) => return error.into(),
-                    Ok(None) => return node.silence(),
+                    Ok(Some(Outcome::Error(error))) => return Err(error.into()),
+                    Ok(None) => return Err(node.silence()),
                     // The end of a stream is no verdict on the requests that were on it.
-                    Err(status) => return node.error(&status).in_doubt(),
+                    Err(status) => return Err(node.error(&status).in_doubt()),
                 },
                 () = self.outbox.new_batch.notified() => {}
-                () = &mut alarm => return self.stalled(node),
-                () = self.outbox.closed.cancelled(), if idle => return node.silence(),
+                () = &mut alarm => return Err(self.stalled(node)),
+                () = self.outbox.closed.cancelled(), if idle => return Ok(()),
             }
         }
+        Ok(())
     }
 
     /// When to give up on the present stream, unless it makes progress first.

@@ -49,6 +49,10 @@ impl Window {
         self.batches.len()
     }
 
+    pub(super) fn awaits_replies(&self) -> bool {
+        self.written > 0
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.len() >= MAX_IN_FLIGHT
     }

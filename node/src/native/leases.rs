@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_broker::{
     Code, GroupName, MemberId, Offset, QueueId, ReceiveRequest, Result, Settlement, Start,
-    TopicName, limits,
+    TopicName, limits, text_hash,
 };
 use holdfast_proto::v1::{
     self as proto, list_dead_letters_response::DeadLetter, settle_request::Action,
@@ -30,13 +30,14 @@ impl Native {
             request_id: Some(request.request_id).filter(|id| !id.is_empty()),
             ..ReceiveRequest::new(GroupName::new(&request.group)?, TopicName::new(&request.topic)?)
         };
+        let shard = self.shard_of(&request.topic, text_hash(request.group.as_str()));
         let deliveries =
             session.receive(request).await?.into_iter().map(|delivery| proto::Delivery {
                 message: Some(convert::stored(delivery.stored)),
                 receipt: delivery.receipt.to_string(),
                 attempt: delivery.attempt,
             });
-        Ok(proto::ReceiveResponse { deliveries: deliveries.collect() })
+        Ok(proto::ReceiveResponse { deliveries: deliveries.collect(), shard })
     }
 
     /// A receipt that does not parse fails alone, as a stale one does.

@@ -23,13 +23,23 @@ impl Native {
             let sequence = request.sequence.map(|proto::Sequence { producer, epoch, number }| {
                 Sequence { producer, epoch, number }
             });
-            self.session.send(SendRequest { sequence, ..SendRequest::new(topic, messages) })
+            let shard = self.shard_of(&topic, sequence.map_or(0, |it| it.producer));
+            (
+                self.session.send(SendRequest { sequence, ..SendRequest::new(topic, messages) }),
+                shard,
+            )
         });
         async move {
+            let (sending, shard) = sending?;
             Ok(proto::SendResponse {
-                results: sending?.await?.into_iter().map(send_result).collect(),
+                results: sending.await?.into_iter().map(send_result).collect(),
+                shard,
             })
         }
+    }
+
+    pub(super) fn shard_of(&self, topic: &TopicName, queue: u64) -> Option<u32> {
+        self.broker.shard_of(topic, queue).map(|shard| shard.0.into())
     }
 
     /// [`send`](Self::send), for a stream that goes on after a failure.
@@ -64,6 +74,7 @@ impl Native {
                 Offset(request.offset),
             )
         };
+        let shard = self.shard_of(&request.topic, request.queue.0.into());
         let pulled = self.session.pull(request).await?;
         let status = match pulled.status {
             PullStatus::Found => proto::PullStatus::Found,
@@ -72,6 +83,7 @@ impl Native {
             PullStatus::OffsetMoved => proto::PullStatus::OffsetMoved,
         };
         Ok(proto::PullResponse {
+            shard,
             status: status.into(),
             next_offset: pulled.next_offset.0,
             min_offset: pulled.stored.start.0,
@@ -151,8 +163,14 @@ impl Native {
     }
 
     pub(crate) async fn ping(&self, _: proto::PingRequest) -> Result<proto::PingResponse> {
-        let replica = self.broker.replica();
+        let (replica, shards) = (self.broker.replica(), self.broker.replicas());
         Ok(proto::PingResponse {
+            held_shards: shards.iter().map(|(id, _)| id.0.into()).collect(),
+            led_shards: shards
+                .iter()
+                .filter(|(_, leads)| *leads)
+                .map(|(id, _)| id.0.into())
+                .collect(),
             node: self.broker.config().raft.node,
             leader: replica.leader(),
             contact_age_ms: replica

@@ -54,8 +54,25 @@ impl Routes {
         call: &Call,
         request: QueryRouteRequest,
     ) -> Result<Vec<MessageQueue>> {
-        call.session.ensure_topic(&call.topic(request.topic.as_ref())?).await?;
-        self.queues(call, request.topic, |node| node.takes_clients).await
+        let topic = call.topic(request.topic.as_ref())?;
+        call.session.ensure_topic(&topic).await?;
+        let mut queues = self.queues(call, request.topic, |node| node.takes_clients).await?;
+        // Only those with a replica, as long as that leaves a retry another broker to go to.
+        let holders: Vec<_> =
+            self.broker.holders(&topic, None).into_iter().map(broker_name).collect();
+        let holds = |queue: &MessageQueue| {
+            queue.broker.as_ref().is_some_and(|it| holders.contains(&it.name))
+        };
+        let lacks = self
+            .broker
+            .cluster()
+            .nodes
+            .iter()
+            .any(|it| it.takes_clients && !holders.contains(&broker_name(it.id)));
+        if lacks && queues.iter().filter(|it| holds(it)).count() > 1 {
+            queues.retain(holds);
+        }
+        Ok(queues)
     }
 
     /// The same whichever nodes are down, because a consumer starts afresh on each entry that changes.
@@ -118,7 +135,7 @@ impl Routes {
             id: 0,
             broker: Some(Broker {
                 id: 0,
-                name: format!("node-{}", door.node),
+                name: broker_name(door.node),
                 endpoints: Some(addresses(first)),
             }),
             permission: Permission::ReadWrite.into(),
@@ -130,6 +147,10 @@ impl Routes {
         });
         Ok(queues.collect())
     }
+}
+
+fn broker_name(node: u32) -> String {
+    format!("node-{node}")
 }
 
 /// The open doors in turn from `first`, as far as they can share a list.

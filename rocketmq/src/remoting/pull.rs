@@ -61,7 +61,7 @@ pub(super) async fn pull(call: &Call) -> Result<Command> {
     let serving = client.node.broker.replica().serving();
     let was_serving = *serving.borrow();
     match client.ending.run_until_cancelled(hold_and_read(call, &group, &request)).await {
-        Some(Ok(pulled)) => reply(call, &request.topic, pulled),
+        Some(Ok(pulled)) => reply(call, &request, pulled),
         Some(Err(error)) if error.code != Code::Unavailable => Err(error),
         // Were every pull sent away, a client would spin among nodes that have all lost their quorum.
         _ => (was_serving && (client.node.closing.is_cancelled() || !*serving.borrow()))
@@ -135,7 +135,11 @@ async fn hold_and_read(call: &Call, group: &GroupName, request: &PullRequest) ->
     Box::pin(session.pull(again(filter, Duration::ZERO))).await
 }
 
-fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled) -> Result<Command> {
+fn reply(
+    call: &Call,
+    PullRequest { topic, queue, .. }: &PullRequest,
+    mut pulled: Pulled,
+) -> Result<Command> {
     let (client, fields) = (&call.client, &call.request.fields);
     let max_bytes =
         fields.optional::<i32>("maxMsgBytes")?.and_then(|bytes| usize::try_from(bytes).ok());
@@ -150,11 +154,14 @@ fn reply(call: &Call, topic: &TopicName, mut pulled: Pulled) -> Result<Command> 
         Record::new(stored, topic, client.store_host).write(&mut body);
     }
     let topology = client.node.topologies.current();
-    let next_node = match client.node.steering.is_cancelled() {
-        true => topology.another_node().unwrap_or(MASTER),
-        // Only a pull from the master carries a commit, so this node is that.
-        false if fields.number::<i32>("sysFlag")? & COMMIT_FLAG != 0 => MASTER,
-        false => topology.next_pull(),
+    let holders = client.node.broker.holders(topic, Some(*queue));
+    // Only a pull from the master carries a commit, so this node is that.
+    let is_master = fields.number::<i32>("sysFlag")? & COMMIT_FLAG != 0;
+    let next_node = match topology.nearest(&holders, queue.0) {
+        _ if client.node.steering.is_cancelled() => topology.another_node().unwrap_or(MASTER),
+        Some(node) if !is_master || !holders.contains(&topology.own_id()) => node,
+        _ if is_master => MASTER,
+        _ => topology.next_pull(),
     };
     Ok(header(&pulled, next_node).with_body(body))
 }

@@ -139,6 +139,19 @@ impl Topology {
         }
     }
 
+    /// Where a queue's pulls are quickest, if some nodes lack a replica: at one of its `holders`, be it this node.
+    pub(super) fn nearest(&self, holders: &[u32], queue: u32) -> Option<u32> {
+        let listed = self.listed();
+        let fit: Vec<_> =
+            listed.iter().map(|node| node.id).filter(|id| holders.contains(id)).collect();
+        let chosen = if fit.contains(&self.own_id) {
+            self.own_id
+        } else {
+            fit[(queue as usize).checked_rem(fit.len())?]
+        };
+        (fit.len() < listed.len()).then(|| self.broker_id(chosen))
+    }
+
     /// Clients put a query to every listed node and add up the results, so each node answers for a share.
     pub(super) fn has_share(&self, number: usize) -> bool {
         let listed = self.listed();

@@ -12,6 +12,7 @@ use holdfast_model::{
 };
 use holdfast_queue::{
     command::{Command, Failure, Parcel, Release, Route, Send, expect_reply},
+    missing::check_queue,
     tables::{HalfRow, Placed, Placement},
     view::View,
 };
@@ -58,11 +59,20 @@ impl SendRequest {
         }
     }
 
-    /// All that can be checked of it without its topic.
-    pub(crate) fn check(&self) -> Result<()> {
+    /// What can be checked without a shard, before a topic is created for it or it is split.
+    pub(crate) fn check(&self, queues: u32, now_ms: u64) -> Result<()> {
         self.check_sizes()?;
-        let check =
-            |it: &Outgoing| it.message.check().and_then(|()| release(&it.visibility).map(drop));
+        let check = |Outgoing { message, queue, visibility }: &Outgoing| {
+            message.check()?;
+            queue.map_or(Ok(()), |queue| check_queue(&self.topic, queues, queue))?;
+            let Release::AtMs(due_ms) = release(visibility)? else { return Ok(()) };
+            limits::check_duration(
+                "the delay",
+                Duration::from_millis(due_ms.saturating_sub(now_ms)),
+                limits::DELAY,
+            )
+            .map(drop)
+        };
         self.messages
             .iter()
             .enumerate()

@@ -206,7 +206,8 @@ impl Session {
         if trips.len() == 1 {
             return self.travel(trips.remove(0), request, room);
         }
-        if let Err(error) = request.check() {
+        let now_ms = self.root().now_ms(&self.root().view());
+        if let Err(error) = request.check(listing.topic.queues, now_ms) {
             return future::err(error).boxed();
         }
         let open: Vec<_> = trips.iter().map(Result::is_ok).collect();
