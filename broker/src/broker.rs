@@ -8,12 +8,12 @@ use holdfast_queue::command::UserChange;
 use holdfast_raft::{Replica, StartError};
 use holdfast_storage::Store;
 use prometheus_client::registry::Registry;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::{
     Budget, Cluster, Config, Connection, Credentials, Listed, Session, Tab,
     commons::Commons,
-    duties,
+    duties, governor,
     metrics::{BudgetMetrics, LimitMetrics},
     session::Desk,
     shard::Shard,
@@ -34,6 +34,7 @@ impl Broker {
         let (shards, started) =
             Shards::new(Shard::start_root(Arc::new(Commons::new(config)), store).await?);
         duties::start(&shards, &desk, started);
+        governor::start(&shards);
         Ok(Self { shards, desk })
     }
 
@@ -75,6 +76,12 @@ impl Broker {
     /// The node's Raft replica: for whether it is serving, how fresh it is, and handing over.
     pub fn replica(&self) -> &Replica {
         &self.shards.root.replica
+    }
+
+    /// Turns true once the node has caught up since its start: with the metadata group, and with those of its shards
+    /// that have a leader. In a new cluster, all must have one.
+    pub fn started(&self) -> watch::Receiver<bool> {
+        self.shards.root.commons.board.has_started.subscribe()
     }
 
     /// The settings that it was started with.

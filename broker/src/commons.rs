@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Account, Budget, Config, Tab, clients::Clients, group_rates::GroupRates,
-    hold::PullRequestHoldService, metrics::Metrics, presence::Presence, tenants::Tenants,
+    hold::PullRequestHoldService, metrics::Metrics, notice::Board, presence::Presence,
+    tenants::Tenants,
 };
 
 /// How often what falls due is looked for.
@@ -34,6 +35,7 @@ pub(crate) struct Commons {
     pub(crate) missed: Mutex<BTreeMap<(GroupName, TopicName), u64>>,
     pub(crate) relayed: broadcast::Sender<Bytes>,
     pub(crate) metrics: Metrics,
+    pub(crate) board: Board,
     pub(crate) draining: CancellationToken,
     started: Instant,
 }
@@ -47,6 +49,7 @@ impl Commons {
             holds: PullRequestHoldService::new(config.max_held_pulls),
             clients: Arc::new(Clients::new(config.raft.node)),
             relayed: broadcast::Sender::new(256),
+            board: Board::default(),
             started: Instant::now(),
             config,
             budget,

@@ -20,12 +20,14 @@ mod duties;
 mod error;
 #[cfg(test)]
 mod frozen;
+mod governor;
 mod group_rates;
 mod hold;
 mod logins;
 mod machine;
 mod meter;
 mod metrics;
+mod notice;
 mod pace;
 mod presence;
 mod session;

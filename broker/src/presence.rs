@@ -13,7 +13,7 @@ use holdfast_queue::view::{Holders, reached::Reached};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::group_rates::Spent;
+use crate::{group_rates::Spent, notice::Notice};
 
 /// How long a member may go with no node vouching for it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -30,6 +30,7 @@ pub(crate) struct Report {
     pub(crate) has_users: bool,
     pub(crate) connections: Vec<(UserId, u64)>,
     pub(crate) group_rates: Spent,
+    pub(crate) notice: Option<Notice>,
     pub(crate) digests: Vec<(ShardId, Digest)>,
 }
 

@@ -176,7 +176,7 @@ async fn announce(broker: Broker, bound: Vec<SocketAddr>) {
     let node = broker.config().raft.node;
     let listen = bound.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     tracing::info!(node, %listen, version = %env!("CARGO_PKG_VERSION"), "starting");
-    if broker.replica().serving().wait_for(|serving| *serving).await.is_err() {
+    if broker.started().wait_for(|started| *started).await.is_err() {
         return;
     }
     if !broker.access_control_is_on() && bound.iter().any(|address| !address.ip().is_loopback()) {

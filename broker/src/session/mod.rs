@@ -177,6 +177,7 @@ impl Session {
 
     async fn barrier(&self) -> Result<()> {
         self.root().barrier(self.deadline()).await?;
+        Box::pin(self.root().found_shards()).await?;
         // So that a node which has just become ready does not refuse its first administrator.
         Box::pin(self.root().found_administrator()).await
     }

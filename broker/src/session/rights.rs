@@ -116,7 +116,7 @@ impl Session {
 
     /// Whether the broker is serving and the caller may do this, going by this node's view alone.
     pub(super) fn permit(&self, view: &View, need: Need<'_>) -> Result<()> {
-        if !self.root().is_serving() {
+        if !self.root().is_serving() || self.root().awaits_founding(view) {
             return Err(no_leader());
         }
         self.has_right(view, need)

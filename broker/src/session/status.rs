@@ -44,6 +44,7 @@ impl Session {
         let digests = self.shards.all_digests();
         let reached = self.shards.limits_reached(&digests).into_iter();
         let view = self.root().view();
+        self.name_dead_shards(&view, &mut cluster);
         let topics =
             digests.iter().flat_map(|it| it.holders.iter().map(|held| (held, it.refuses_sends)));
         let pairs: BTreeSet<_> = topics

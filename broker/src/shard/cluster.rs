@@ -1,7 +1,10 @@
 //! The cluster, as this node's replica and its peers' reports show it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_meta::{self as meta, Picture, Standing};
 use holdfast_model::ShardId;
-use holdfast_raft::Role;
+use holdfast_raft::{NodeStatus, Role};
 
 use super::Shard;
 use crate::presence::Report;
@@ -80,43 +83,78 @@ pub struct ShardInfo {
 impl Shard {
     pub(crate) fn cluster(&self) -> Cluster {
         let (status, held_pulls) = (self.replica.status(), self.commons.holds.held());
-        let view = self.view();
-        let nodes = status.nodes.into_iter().map(|node| Node {
-            held_pulls: if node.id == status.node {
-                held_pulls
-            } else {
-                Report::decode(&node.report).held_pulls
-            },
-            takes_clients: Report::decode(&node.report).takes_clients,
-            lag: node.lag,
-            id: node.id,
-            role: node.role,
-            peer_address: node.peer_address,
-            client_addresses: node.client_addresses,
-            reachable: node.reachable,
-            version: node.version,
-            zone: view.nodes.get(&node.id).map(|row| row.zone.clone()).unwrap_or_default(),
-            is_draining: view.nodes.get(&node.id).is_some_and(|row| row.is_draining),
-        });
-        let nodes: Vec<Node> = nodes.collect();
-        let own = ShardInfo {
-            leader: status.leader,
-            replicas: nodes.iter().map(|node| node.id).collect(),
-            stored_bytes: view.topics.values().map(|topic| view.extent(topic.id).1).sum(),
-            topics: view.topics.len(),
-            ..ShardInfo::default()
+        let picture = self.survey_of(&status).map(|survey| survey.picture);
+        let describe = |node: NodeStatus| {
+            let report = Report::decode(&node.report);
+            let known = picture.as_ref().and_then(|picture| picture.nodes.get(&node.id));
+            let zone = report.notice.map(|notice| notice.zone);
+            Node {
+                held_pulls: if node.id == status.node { held_pulls } else { report.held_pulls },
+                takes_clients: report.takes_clients,
+                lag: node.lag,
+                id: node.id,
+                role: node.role,
+                peer_address: node.peer_address,
+                client_addresses: node.client_addresses,
+                reachable: node.reachable,
+                version: node.version,
+                zone: zone.or_else(|| known.map(|it| it.zone.clone())).unwrap_or_default(),
+                is_draining: known.is_some_and(|it| it.is_draining),
+            }
         };
+        let nodes: Vec<Node> = status.nodes.into_iter().map(describe).collect();
+        let mut problems = status.problems;
+        problems.extend(picture.iter().flat_map(meta::problems));
+        let mut shards = Vec::from_iter(self.own_topics(status.leader, &nodes));
+        shards.extend(picture.iter().flat_map(|picture| self.seated_shards(picture)));
         Cluster {
-            shards: vec![own],
-            replicas: view.plan.and_then(|plan| plan.replicas),
-            copies: nodes.len(),
             node: status.node,
             leader: status.leader,
             term: status.term,
             held_pulls,
+            shards,
+            replicas: picture.as_ref().and_then(|picture| picture.plan.replicas),
+            copies: picture.as_ref().map_or(nodes.len(), Picture::copies),
             nodes,
-            problems: status.problems,
-            warnings: Vec::new(),
+            problems,
+            warnings: picture.iter().flat_map(meta::warnings).collect(),
         }
+    }
+
+    /// Shard 0, if the metadata group is that.
+    fn own_topics(&self, leader: Option<u32>, nodes: &[Node]) -> Option<ShardInfo> {
+        let (stored_bytes, view) = (self.load().bytes, self.view());
+        (view.stores_topics() && !self.awaits_founding(&view)).then(|| ShardInfo {
+            leader,
+            replicas: nodes.iter().map(|node| node.id).collect(),
+            stored_bytes,
+            topics: view.topics.len(),
+            ..ShardInfo::default()
+        })
+    }
+
+    fn seated_shards(&self, picture: &Picture) -> Vec<ShardInfo> {
+        let mut topics = BTreeMap::<ShardId, usize>::new();
+        for id in self.view().catalog.values().flat_map(|listing| listing.shards()) {
+            *topics.entry(*id).or_default() += 1;
+        }
+        let unfounded = meta::Shard::default();
+        let describe = |id: ShardId| {
+            let meta::Shard { row, leader, bytes } = picture.shards.get(&id).unwrap_or(&unfounded);
+            let nodes = |standings: &[Standing]| {
+                let nodes: BTreeSet<u32> = standings.iter().flat_map(|it| row.nodes(*it)).collect();
+                Vec::from_iter(nodes)
+            };
+            ShardInfo {
+                id,
+                leader: *leader,
+                replicas: nodes(&[Standing::Member, Standing::Leaving]),
+                joining: nodes(&[Standing::Joining]),
+                leaving: nodes(&[Standing::Leaving]),
+                stored_bytes: *bytes,
+                topics: topics.get(&id).copied().unwrap_or(0),
+            }
+        };
+        picture.plan.seated_shards().map(describe).collect()
     }
 }

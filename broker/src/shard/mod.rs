@@ -6,6 +6,7 @@ mod cluster;
 mod copies;
 mod leases;
 mod read;
+mod survey;
 mod users;
 
 use crate::view_lock::ViewGuard;
@@ -26,6 +27,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 pub use self::cluster::{Cluster, Node, ShardInfo};
+pub(crate) use self::survey::Survey;
 use self::{ageing::Ageing, users::UsersElsewhere};
 use crate::{
     commons::Commons,

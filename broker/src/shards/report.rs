@@ -29,6 +29,7 @@ impl Shards {
             has_users,
             connections: commons.tenants.connections(),
             group_rates: commons.group_rates.spent(),
+            notice: commons.board.notice.lock().clone(),
             digests: self.digests.own(),
         }
     }

@@ -35,6 +35,9 @@ pub(super) async fn ready(State(shared): State<Shared>) -> Reply<Status> {
             .because("this node has no leader, or has not caught up")
             .into());
     }
+    if !*shared.broker.started().borrow() {
+        return Err(Code::Unavailable.because("this node's shards have not caught up").into());
+    }
     reply(Status { status: "ready" })
 }
 
