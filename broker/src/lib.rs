@@ -51,8 +51,8 @@ pub use holdfast_model::*;
 pub use holdfast_queue::{
     Actor, AuditEvent, Change,
     command::Past,
-    mirroring,
-    offline::{LostMessages, backed_up_topics, lost_messages, messages_in, stored_topics},
+    founded_shards, mirroring,
+    offline::{Inventory, LostMessages, lost_messages, messages_in},
     source::Client,
     tables::{Action, OriginRow, UserRow},
     trace::{Standing, State, Step},

@@ -3,12 +3,12 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use holdfast_model::{AccessKey, GroupName, limits::millis};
+use holdfast_model::{AccessKey, GroupName, ShardId, limits::millis};
 use holdfast_queue::{
     AuditEvent, Change, Stamp, StateMachine,
     view::{News, View, Wakeups},
 };
-use holdfast_raft::Committed;
+use holdfast_raft::{Committed, SoleHolder};
 use holdfast_storage::{Changes, Result, Store, Txn};
 use parking_lot::Mutex;
 use tokio::{
@@ -95,6 +95,15 @@ impl holdfast_raft::Machine for Machine {
 
     fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
         holdfast_queue::begin_history(txn, skipped)
+    }
+
+    fn shards(&self, txn: &Txn<'_>, held: &[ShardId]) -> Result<Vec<ShardId>> {
+        holdfast_queue::founded_shards(txn, held)
+    }
+
+    fn seat_alone(&mut self, txn: &mut Txn<'_>, holder: &SoleHolder) -> Result<()> {
+        let SoleHolder { node, disk, version, replicas } = holder;
+        holdfast_queue::seat_alone(txn, (*node, *disk), replicas, *version)
     }
 }
 

@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use holdfast_broker::{Topic, backed_up_topics};
+use holdfast_broker::{Inventory, Topic};
 use holdfast_node::{config, json};
-use holdfast_raft::{BackupHeader, BackupReader, offline};
+use holdfast_raft::{BackupHeader, BackupPart, BackupReader, offline};
 use holdfast_storage::{DataDir, Options};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
@@ -97,10 +97,14 @@ async fn download(connection: &Connection, path: &Path) -> Result<()> {
 /// Reads a whole backup, and checks it.
 pub(crate) fn verify(path: &Path) -> Result<(BackupHeader, Vec<Topic>)> {
     let backup = open(path, "verifying")?;
-    Ok((
-        backup.header(),
-        backed_up_topics(backup.chunks()).with_context(|| path.display().to_string())?,
-    ))
+    let (header, mut inventory) = (backup.header(), Inventory::default());
+    for part in backup.parts() {
+        match part.with_context(|| path.display().to_string())? {
+            BackupPart::Heading(group) => inventory.begin(group),
+            BackupPart::Chunk(chunk) => inventory.absorb(&chunk)?,
+        }
+    }
+    Ok((header, inventory.topics()))
 }
 
 fn open(path: &Path, doing: &'static str) -> Result<BackupReader<Box<dyn Read>>> {
@@ -150,8 +154,12 @@ impl Restore {
         let backup = open(&file, "restoring")?;
         let time = json::time(backup.header().time_ms);
         let fill = |store: &_| {
-            let machine = holdfast_broker::offline_machine(store);
-            offline::restore(store, backup, &peers.into_iter().collect(), machine)
+            offline::restore(
+                store,
+                backup,
+                &peers.into_iter().collect(),
+                holdfast_broker::offline_machine,
+            )
         };
         let restored = DataDir::lock(&data_dir)?.create_filled(id, &Options::default(), fill);
         restored.with_context(|| format!("cannot restore {}", file.display()))?;

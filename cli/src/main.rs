@@ -30,6 +30,7 @@ mod salvage;
 mod serve;
 mod shell;
 mod standing;
+mod survivors;
 mod topic;
 mod trace;
 mod unfinished;

@@ -10,18 +10,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use holdfast_broker::LostMessages;
+use holdfast_broker::{Inventory, LostMessages, ShardId, TopicName};
 use holdfast_node::{api_message, config, json};
 use holdfast_raft::{
     offline,
-    salvage::{self, Losses, LostEnd},
+    salvage::{self, Losses, LostEnd, Salvaged},
 };
-use holdfast_storage::{DataDir, Error, OpenError, Options, Wreck};
+use holdfast_storage::{DataDir, Error, OpenError, Options, Store, Wreck};
 
 use crate::{
-    offline::open_verified,
     output::{self, row},
     shell::Confirmation,
+    survivors::{self, Survivors, open_verified},
 };
 
 #[derive(clap::Args)]
@@ -32,6 +32,8 @@ pub(crate) struct Args {
     /// The node's id, for a store that has lost the record of it
     #[arg(long, env = "HOLDFAST_ID", default_value = "1", value_parser = config::node_id)]
     id: u32,
+    #[command(flatten)]
+    survivors: Survivors,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -49,10 +51,12 @@ impl Args {
             Err(error) => return Err(error),
         }
         let dir = DataDir::lock(path)?;
-        let node = DataDir::identity(path).ok().flatten().map_or(self.id, |it| it.node);
-        let wreck = dir.wreck()?;
+        let identity = DataDir::identity(path).ok().flatten();
+        let (node, wreck) = (identity.map_or(self.id, |it| it.node), dir.wreck()?);
+        let shards = wreck.shards();
+        let all = || [&wreck].into_iter().chain(shards.values());
         if !salvage::has_state(&wreck)? {
-            let exported = export(&wreck, 0..wreck.end_of_log()?, path)?;
+            let exported = export(all().map(Doubt::all_of).collect::<Result<_>>()?, path)?;
             bail!(
                 "the record of topics, offsets and users is lost in part, and the log no longer goes back far \
                  enough to rebuild it. The store is left as it is: restore a backup, or start empty. {}",
@@ -64,16 +68,38 @@ impl Args {
                 "make node {node} the only voter of a new cluster, although its peers may have whole copies"
             ))?;
         }
-        let ((losses, messages, cluster), aside) =
-            dir.replace_with_filled(node, &Options::default(), |store| {
-                let losses =
-                    salvage::salvage(&wreck, store, holdfast_broker::offline_machine(store))?;
-                offline::verify(store)?;
-                let messages = holdfast_broker::lost_messages(store, &losses.applied.lost_entries)?;
-                Ok((losses, messages, store.identity().cluster.unwrap_or_default()))
+        let others = self.survivors.open(identity.and_then(|it| it.cluster))?;
+        let ((salvaged, inventory, report, cluster), aside) =
+            dir.replace_with_filled(node, &Options::default(), |root| {
+                let machine = holdfast_broker::offline_machine;
+                let salvaged = salvage::salvage(&wreck, root, &others.replicas, machine)?;
+                offline::verify(root)?;
+                let inventory = Inventory::of(root)?;
+                let loss = self.survivors.accept(&salvaged.emptied, &inventory);
+                let mut report =
+                    loss.map_err(io::Error::other)?.map(output::line).unwrap_or_default();
+                report += &report_all(root, &salvaged, &inventory, wreck.has_gap())?;
+                Ok((salvaged, inventory, report, root.identity().cluster.unwrap_or_default()))
             })?;
-        output::write(report(&losses, &messages).as_bytes())?;
-        if let Some(exported) = export(&wreck, losses.doubtful, path)? {
+        if !salvaged.taken_over.is_empty() {
+            say(format_args!(
+                "Took {} from the other nodes.",
+                survivors::name(&salvaged.taken_over)
+            ))?;
+        }
+        if report.is_empty() { say("Nothing is lost.") } else { output::write(report.as_bytes()) }?;
+        let mut doubts = Vec::new();
+        for wreck in
+            all().filter(|it| it.shard().is_none_or(|it| !salvaged.taken_over.contains(&it)))
+        {
+            let mut doubt = Doubt::all_of(wreck)?;
+            if let Some(losses) = salvaged.losses.get(&wreck.shard()) {
+                doubt.entries = losses.doubtful.clone();
+                doubt.topics = orphans(wreck.shard(), &salvaged, &inventory);
+            }
+            doubts.push(doubt);
+        }
+        if let Some(exported) = export(doubts, path)? {
             say(
                 "The writes after the loss are applied anew: they may get other offsets, or be refused.",
             )?;
@@ -93,6 +119,39 @@ fn say(text: impl std::fmt::Display) -> Result<()> {
 fn is_damage(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(OpenError::Damaged { .. } | OpenError::Bug { .. }))
         || matches!(error.downcast_ref(), Some(Error::Damaged(_) | Error::Bug(_)))
+}
+
+/// The topics that a shard has kept and the metadata has lost. Without such a loss they were deleted on purpose.
+fn orphans(shard: Option<ShardId>, salvaged: &Salvaged, inventory: &Inventory) -> Vec<TopicName> {
+    let root = &salvaged.losses[&None];
+    let shard = shard.filter(|_| root.end.is_some() || !root.unapplied.is_empty());
+    shard.map(|shard| inventory.orphans(shard)).unwrap_or_default()
+}
+
+/// Empty if nothing is lost.
+fn report_all(
+    root: &Store,
+    salvaged: &Salvaged,
+    inventory: &Inventory,
+    has_gap: bool,
+) -> io::Result<String> {
+    let (stores, mut text) = (BTreeMap::from_iter(root.open_shards()), String::new());
+    for (shard, losses) in &salvaged.losses {
+        let store = shard.map_or(root, |shard| &stores[&shard]);
+        let mut own =
+            report(losses, &holdfast_broker::lost_messages(store, &losses.applied.lost_entries)?);
+        for topic in orphans(*shard, salvaged, inventory) {
+            own += &output::line(format_args!(
+                "Lost: topic {topic}, with the record of its creation."
+            ));
+        }
+        text.extend(shard.filter(|_| !own.is_empty()).map(|shard| format!("In shard {shard}:\n")));
+        text += &own;
+    }
+    if has_gap && !stores.is_empty() {
+        text += "A part of the write-ahead log is lost, which may also have held the last writes of any shard.\n";
+    }
+    Ok(text)
 }
 
 fn report(losses: &Losses, messages: &LostMessages) -> String {
@@ -128,7 +187,7 @@ fn report(losses: &Losses, messages: &LostMessages) -> String {
         }),
     ];
     text.extend(others.into_iter().flatten().map(output::line));
-    if text.is_empty() { output::line("Nothing is lost.") } else { text }
+    text
 }
 
 fn lost_end(LostEnd { entries, kept_until_ms }: LostEnd) -> String {
@@ -147,13 +206,38 @@ fn lost_end(LostEnd { entries, kept_until_ms }: LostEnd) -> String {
     }
 }
 
-/// Writes the messages in these entries to a file for each topic, and says so if there are any.
-fn export(wreck: &Wreck, entries: Range<u64>, data_dir: &Path) -> Result<Option<String>> {
+/// The messages of one log that the salvaged store may lack.
+struct Doubt<'a> {
+    wreck: &'a Wreck,
+    /// Those in these entries, and those of these topics.
+    entries: Range<u64>,
+    topics: Vec<TopicName>,
+    /// The whole log.
+    log: Range<u64>,
+}
+
+impl<'a> Doubt<'a> {
+    fn all_of(wreck: &'a Wreck) -> Result<Self> {
+        let log = wreck.shard().map_or(0, ShardId::first_index)..wreck.end_of_log()?;
+        Ok(Self { wreck, entries: log.clone(), topics: Vec::new(), log })
+    }
+}
+
+/// Writes these messages to a file for each topic, and says so if there are any.
+fn export(doubts: Vec<Doubt<'_>>, data_dir: &Path) -> Result<Option<String>> {
     let mut folders = (1..).map(|number| data_dir.join(format!("salvaged-{number}")));
     let folder = folders.find(|folder| !folder.exists()).context("no name is free")?;
     let (mut files, mut count) = (BTreeMap::new(), 0_u64);
-    for entry in wreck.entries(entries) {
-        for (topic, message) in holdfast_broker::messages_in(entry.index, entry.payload)? {
+    let entries = doubts.iter().flat_map(|doubt| {
+        let searched = if doubt.topics.is_empty() { &doubt.entries } else { &doubt.log };
+        doubt.wreck.entries(searched.clone()).map(move |entry| (doubt, entry))
+    });
+    for (doubt, entry) in entries {
+        let mut messages = holdfast_broker::messages_in(entry.index, entry.payload)?;
+        messages.retain(|(topic, _)| {
+            doubt.entries.contains(&entry.index) || doubt.topics.contains(topic)
+        });
+        for (topic, message) in messages {
             // Well below any limit on open files.
             if files.len() >= 128 {
                 close(std::mem::take(&mut files).into_values())?;

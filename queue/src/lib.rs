@@ -38,5 +38,5 @@ pub mod trace;
 pub mod unacked;
 pub mod view;
 
-pub use apply::{Effects, Stamp, StateMachine, begin_history};
+pub use apply::{Effects, Stamp, StateMachine, begin_history, founded_shards, seat_alone};
 pub use audit::{Actor, AuditEvent, Change};

@@ -1,15 +1,15 @@
 //! What the store of a stopped node holds, and what the entries that a salvage lost mean in messages.
 
-use std::{collections::BTreeMap, io, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use holdfast_model::{Message, Offset, QueueId, Topic, TopicName};
+use holdfast_model::{Message, Offset, QueueId, ShardId, Topic, TopicName};
 use holdfast_storage::{Read, Result, Store};
 
 use crate::{
     entry::Entry,
     read::runs_from,
-    tables::{Halves, Timers, Topics},
+    tables::{Halves, Listing, Timers, TopicRow, Topics},
     view::View,
 };
 
@@ -28,7 +28,7 @@ pub struct LostMessages {
 pub fn lost_messages(store: &Store, entries: &[u64]) -> Result<LostMessages> {
     let (mut lost, is_lost) =
         (LostMessages::default(), |index| entries.binary_search(&index).is_ok());
-    let topics = stored_topics(store)?;
+    let topics = own_topics(&View::load(&store.read())?);
     let state = store.read();
     let ids: BTreeMap<_, _> = state.scan::<Topics>(.., usize::MAX)?.into_iter().collect();
     for topic in topics {
@@ -67,20 +67,73 @@ pub fn messages_in(index: u64, payload: Bytes) -> Result<Vec<(TopicName, Message
     (0..).take_while(|slot| entry.has(*slot)).map(|slot| entry.message(slot)).collect()
 }
 
-/// The topics in the store of a node that is not running, by name. Blocks.
-pub fn stored_topics(store: &Store) -> Result<Vec<Topic>> {
-    Ok(topics_of(&View::load(&store.read())?))
+/// What a stopped node, or a backup, has of each topic.
+#[derive(Default)]
+pub struct Inventory {
+    root: View,
+    shards: BTreeMap<ShardId, View>,
+    /// Whose chunks come next.
+    current: Option<ShardId>,
 }
 
-/// The same for the chunks of a backup, which it reads to their end.
-pub fn backed_up_topics(chunks: impl Iterator<Item = io::Result<Bytes>>) -> io::Result<Vec<Topic>> {
-    let mut view = View::default();
-    for chunk in chunks {
-        view.absorb_topics(&chunk?).map_err(io::Error::other)?;
+impl Inventory {
+    /// That of a root and its shards. Blocks.
+    pub fn of(root: &Store) -> Result<Self> {
+        let load = |(id, store): (_, Arc<Store>)| Ok((id, View::load(&store.read())?));
+        let shards = root.open_shards().into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { root: View::load(&root.read())?, shards, current: None })
     }
-    Ok(topics_of(&view))
+
+    /// Starts anew on a shard of a backup, or on its root.
+    pub fn begin(&mut self, group: Option<ShardId>) {
+        self.current = group;
+        *self.view() = View::default();
+    }
+
+    /// Takes the next chunk of that.
+    pub fn absorb(&mut self, chunk: &[u8]) -> Result<()> {
+        self.view().absorb_topics(chunk)
+    }
+
+    fn view(&mut self) -> &mut View {
+        self.current.map_or(&mut self.root, |shard| self.shards.entry(shard).or_default())
+    }
+
+    /// By name. One is unavailable if a shard of it is not here.
+    pub fn topics(&self) -> Vec<Topic> {
+        let listed = self.root.catalog.iter().map(|(name, listing)| self.gather(name, listing));
+        let mut topics = Vec::from_iter(own_topics(&self.root).into_iter().chain(listed));
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        topics
+    }
+
+    fn gather(&self, name: &TopicName, listing: &Listing) -> Topic {
+        let empty = View::default().describe_topic(name, listing.topic);
+        let mut whole = Topic { shards: listing.shards().into(), ..empty };
+        for shard in listing.shards() {
+            whole.unavailable |= !self.shards.contains_key(shard);
+            let Some(view) = self.shards.get(shard) else { continue };
+            let copy = view.topics.get(name).filter(|it| it.edition.id >= listing.topic.edition.id);
+            let Some(part) = copy.map(|copy| view.describe_topic(name, *copy)) else { continue };
+            whole.stored_bytes += part.stored_bytes;
+            let queues = (0..).map(QueueId).zip(whole.queues.iter_mut().zip(part.queues));
+            queues
+                .filter(|(queue, _)| queue.shard_among(listing.shards()) == Some(*shard))
+                .for_each(|(_, (whole, part))| *whole = part);
+        }
+        whole
+    }
+
+    /// The topics that a shard has and the metadata does not place there. The shard deletes them when it runs.
+    pub fn orphans(&self, shard: ShardId) -> Vec<TopicName> {
+        let Some(view) = self.shards.get(&shard) else { return Vec::new() };
+        let is_orphan = |(name, copy): &(&TopicName, &TopicRow)| {
+            self.root.part_of(name, shard).is_none_or(|it| it.edition.id > copy.edition.id)
+        };
+        view.topics.iter().filter(is_orphan).map(|(name, _)| name.clone()).collect()
+    }
 }
 
-fn topics_of(view: &View) -> Vec<Topic> {
+fn own_topics(view: &View) -> Vec<Topic> {
     view.topics.iter().map(|(name, topic)| view.describe_topic(name, *topic)).collect()
 }

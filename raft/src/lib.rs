@@ -62,16 +62,16 @@ mod takeover;
 mod types;
 mod view;
 
-pub use backup::Backup;
+pub use backup::{Backup, Cut};
 pub use config::{Config, NEWEST_FORMAT, PeerTls};
 pub use error::{
     BackupError, CallError, MembershipError, ProposeError, StartError, TooOld, Unavailable,
 };
 pub use exchange::Call;
-pub use machine::{Committed, Machine};
+pub use machine::{Committed, Machine, SoleHolder};
 pub use members::Seating;
 pub use propose::Proposer;
 pub use replica::Replica;
 pub use start::start;
 pub use status::{NodeStatus, Role, Status};
-pub use store::{BackupHeader, BackupReader, offline, salvage};
+pub use store::{BackupHeader, BackupPart, BackupReader, offline, salvage};

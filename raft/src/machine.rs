@@ -1,9 +1,11 @@
 //! The state machine that a replica drives.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
+use holdfast_model::ShardId;
 use holdfast_storage::{Changes, Result, Txn};
 
 /// A payload that a quorum has stored.
@@ -17,6 +19,19 @@ pub struct Committed {
     pub previous_time_ms: u64,
     /// What was proposed.
     pub payload: Bytes,
+}
+
+/// The node that a new cluster begins with.
+#[derive(Clone, Debug)]
+pub struct SoleHolder {
+    /// Its id.
+    pub node: u32,
+    /// That of its disk.
+    pub disk: u64,
+    /// Of the seating that each shard has recorded: an index of the root.
+    pub version: u64,
+    /// Every shard, with the id of its one replica.
+    pub replicas: BTreeMap<ShardId, u64>,
 }
 
 /// Turns committed payloads into state. Every method runs on a thread that may block, and an error stops
@@ -38,6 +53,18 @@ pub trait Machine: Send + 'static {
     /// Clients may have seen later states, which are lost.
     fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
         let _ = (txn, skipped);
+        Ok(())
+    }
+
+    /// On a root, before a new history: the shards that it is to have, if the node has data of those `held`.
+    fn shards(&self, txn: &Txn<'_>, held: &[ShardId]) -> Result<Vec<ShardId>> {
+        let _ = txn;
+        Ok(held.into())
+    }
+
+    /// On a root, after [`begin_history`](Self::begin_history): records where those shards are now.
+    fn seat_alone(&mut self, txn: &mut Txn<'_>, holder: &SoleHolder) -> Result<()> {
+        let _ = (txn, holder);
         Ok(())
     }
 }
@@ -65,5 +92,13 @@ impl<M: Machine> Machine for Erased<M> {
 
     fn begin_history(&mut self, txn: &mut Txn<'_>, skipped: Range<u64>) -> Result<()> {
         self.0.begin_history(txn, skipped)
+    }
+
+    fn shards(&self, txn: &Txn<'_>, held: &[ShardId]) -> Result<Vec<ShardId>> {
+        self.0.shards(txn, held)
+    }
+
+    fn seat_alone(&mut self, txn: &mut Txn<'_>, holder: &SoleHolder) -> Result<()> {
+        self.0.seat_alone(txn, holder)
     }
 }

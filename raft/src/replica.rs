@@ -1,17 +1,19 @@
 //! The handle on a running replica.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use futures::stream::BoxStream;
 use holdfast_model::ShardId;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::backup::Backup;
+use crate::backup::{Backup, Cut};
 use crate::barrier::Barrier;
 use crate::consensus::Consensus;
 use crate::counters::Counters;
@@ -27,6 +29,7 @@ use crate::peer::{Change, Trunks};
 use crate::propose::Outbox;
 use crate::shards::Shards;
 use crate::status::{self, Status};
+use crate::store::{BackupHeader, BackupPart, BackupWriter};
 use crate::survey::Survey;
 
 /// How long a shutdown waits for proposals that are under way.
@@ -239,14 +242,39 @@ impl Replica {
         self.0.members.request(Change::Transfer(to)).await
     }
 
-    /// Starts a backup that includes all that was committed before the call.
-    pub async fn backup(&self, deadline: Instant) -> Result<Backup, BackupError> {
-        let permit = self.0.backups.clone().try_acquire_owned().map_err(|_| BackupError::Busy)?;
+    /// Starts to read a state that includes all that was committed before the call.
+    pub async fn cut(&self, deadline: Instant) -> Result<Cut, BackupError> {
         self.barrier(deadline).await.map_err(|_| BackupError::Unavailable)?;
         let Consensus { store, config, .. } = &*self.0.consensus;
-        Backup::start(store, config.snapshot_rate, permit)
-            .await
-            .map_err(|_| BackupError::Unavailable)
+        Cut::start(store, config.snapshot_rate).await.map_err(|_| BackupError::Unavailable)
+    }
+
+    /// On a root without shards: starts a backup that includes all that was committed before the call.
+    pub async fn backup(&self, deadline: Instant) -> Result<Backup, BackupError> {
+        let permit = self.0.backups.clone().try_acquire_owned().map_err(|_| BackupError::Busy)?;
+        let cut = self.cut(deadline).await?;
+        let file = BackupWriter::new(cut.header(), cut.into_parts());
+        Ok(Backup { file, estimated_bytes: self.stored_bytes().await, _one_at_a_time: permit })
+    }
+
+    /// On the root: starts a backup of it and of so many `shards`, whose [`cut`](Self::cut)s the caller gathers.
+    pub async fn backup_of(
+        &self,
+        shards: usize,
+        parts: BoxStream<'static, io::Result<BackupPart>>,
+    ) -> Result<Backup, BackupError> {
+        let permit = self.0.backups.clone().try_acquire_owned().map_err(|_| BackupError::Busy)?;
+        let applied = *self.0.consensus.applied.borrow();
+        let header = BackupHeader::new(applied.format, applied.index, applied.time_ms);
+        let held = self.0.consensus.store.open_shards().len().max(1);
+        let estimated_bytes = self.stored_bytes().await / held as u64 * shards as u64;
+        let file = BackupWriter::new(header, parts);
+        Ok(Backup { file, estimated_bytes, _one_at_a_time: permit })
+    }
+
+    async fn stored_bytes(&self) -> u64 {
+        let stats = self.0.consensus.store.run(|store| store.stats()).await;
+        stats.table_bytes + stats.body_bytes + stats.memtable_bytes
     }
 
     /// Adds the replica's metrics. Their names lack the product's prefix, which the registry should have.

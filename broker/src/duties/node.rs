@@ -97,6 +97,7 @@ async fn forget_callers(root: Arc<Shard>, desk: Arc<Desk>) {
         desk.logins.forget_old(Instant::now());
         desk.receivers.forget_idle();
         desk.surveys.forget_old();
+        desk.cuts.forget_old();
         desk.lanes.forget_deleted(&root.view());
     }
 }

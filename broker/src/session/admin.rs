@@ -15,7 +15,6 @@ use holdfast_queue::{
 use serde_json::Value;
 
 use super::Session;
-use crate::error::of_backup;
 
 /// A user, without the secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,7 +139,7 @@ impl Session {
     /// Starts a backup of everything, the users' secrets included.
     pub async fn backup(&self) -> Result<holdfast_raft::Backup> {
         self.authorize_administrator().await?;
-        let backup = self.root().replica.backup(self.deadline()).await.map_err(of_backup)?;
+        let backup = self.start_backup().await?;
         self.note(Change::new(
             "cluster.backup",
             self.commons().config.raft.node,

@@ -74,7 +74,7 @@ pub use self::{
     usage::Overview,
 };
 use self::{
-    local::{receive::Receivers, unfinished::Surveys},
+    local::{cuts::Cuts, receive::Receivers, unfinished::Surveys},
     refusals::LoggedRefusals,
     rights::{Caller, Voucher},
     route::Lanes,
@@ -93,6 +93,7 @@ pub(crate) struct Desk {
     refusals: LoggedRefusals,
     pub(crate) surveys: Surveys,
     pub(crate) lanes: Lanes,
+    pub(crate) cuts: Cuts,
 }
 
 /// A caller's handle on the broker. Cheap to make and to clone.

@@ -47,7 +47,7 @@ use bytes::Bytes;
 use holdfast_model::{Code, Error, Locator, ShardId, TopicName, UserId};
 use holdfast_storage::{Read, Txn};
 
-pub use self::history::begin_history;
+pub use self::history::{begin_history, founded_shards, seat_alone};
 use self::{queue::Appends, steps::Notes};
 use crate::{
     command::{Command, Failure, Payer, Reply, Trim, TrimTopics},

@@ -99,6 +99,7 @@ impl View {
     /// Takes in what a part of a backup says of its topics.
     pub(crate) fn absorb_topics(&mut self, chunk: &[u8]) -> Result<()> {
         take_in::<Topics>(&Chunk(chunk), &mut self.topics, |_, _| {})?;
+        take_in::<Catalog>(&Chunk(chunk), &mut self.catalog, |_, _| {})?;
         take_in::<Queues>(&Chunk(chunk), &mut self.queues, |_, _| {})?;
         take_in::<PendingCounts>(&Chunk(chunk), &mut self.pending, |_, _| {})
     }

@@ -1,21 +1,24 @@
-//! A backup's file: the state at one log index, and the entries that it points into.
+//! A backup's file: for each shard and for the root, the state at one log index and the entries that it points into.
 //!
 //! ```text
-//! "holdfast backup\n" | header | chunk ... | empty frame
-//! frame = length: u32 | crc32 of all frames' contents so far: u32 | content
+//! "holdfast backup\n" | header | (chunk or heading) ... | empty frame
+//! frame   = length: u32 | crc32 of all frames' contents so far: u32 | content
+//! heading = 255, with which no chunk begins | the shard, or none for the root
 //! ```
 
 use std::io::{self, Read};
 
 use bytes::{BufMut, Bytes, BytesMut};
+use futures::stream::{BoxStream, TryStreamExt};
+use holdfast_model::ShardId;
 use holdfast_storage::FORMAT_VERSION;
 use serde::{Deserialize, Serialize};
 
-use super::Exporting;
 use crate::config::{MAX_PAYLOAD, NEWEST_FORMAT};
 use crate::error::{TooOld, invalid};
 
 const MAGIC: &[u8] = b"holdfast backup\n";
+const HEADING: u8 = 255;
 /// A chunk ends with the row that fills it, which may be the largest entry.
 const MAX_FRAME: usize = MAX_PAYLOAD + (1 << 20);
 
@@ -25,41 +28,79 @@ pub struct BackupHeader {
     /// The formats come first, so that any release can tell that it is too old.
     storage_format: u32,
     cluster_format: u32,
-    /// The last log entry that it includes.
+    /// The root's last log entry when it began. It includes all that was committed by then.
     pub index: u64,
-    /// The log time of the last change that it includes, in Unix milliseconds.
+    /// The log time of the root's last change by then, in Unix milliseconds.
     pub time_ms: u64,
 }
 
+impl BackupHeader {
+    pub(crate) fn new(cluster_format: u32, index: Option<u64>, time_ms: u64) -> Self {
+        Self { storage_format: FORMAT_VERSION, cluster_format, index: index.unwrap_or(0), time_ms }
+    }
+}
+
+/// What follows the header.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BackupPart {
+    /// The chunks up to the next heading are this shard's, or the root's. They replace any that it has had before.
+    Heading(Option<ShardId>),
+    /// Rows and entries. Those before the first heading are the root's.
+    Chunk(Bytes),
+}
+
+impl BackupPart {
+    fn encode(self) -> io::Result<Bytes> {
+        match self {
+            Self::Heading(of) => {
+                postcard::to_stdvec(&(HEADING, of)).map(Bytes::from).map_err(invalid)
+            }
+            Self::Chunk(chunk) => Ok(chunk),
+        }
+    }
+
+    fn decode(frame: Vec<u8>) -> io::Result<Self> {
+        let Some(of) = frame.strip_prefix(&[HEADING]) else { return Ok(Self::Chunk(frame.into())) };
+        postcard::from_bytes(of).map(Self::Heading).map_err(invalid)
+    }
+}
+
 pub(crate) struct BackupWriter {
-    export: Exporting,
+    /// Until it is written.
+    header: Option<BackupHeader>,
+    parts: BoxStream<'static, io::Result<BackupPart>>,
     checksum: crc32fast::Hasher,
-    begun: bool,
     ended: bool,
+    /// A stream that has failed then ends, which must not pass for the end of a whole backup.
+    has_failed: bool,
 }
 
 impl BackupWriter {
-    pub(crate) fn new(export: Exporting) -> Self {
-        Self { export, checksum: crc32fast::Hasher::new(), begun: false, ended: false }
+    pub(crate) fn new(
+        header: BackupHeader,
+        parts: BoxStream<'static, io::Result<BackupPart>>,
+    ) -> Self {
+        let (checksum, ended, has_failed) = Default::default();
+        Self { header: Some(header), parts, checksum, ended, has_failed }
     }
 
     pub(crate) async fn next_bytes(&mut self) -> io::Result<Option<Bytes>> {
+        if self.has_failed {
+            return Err(io::Error::other("the backup has broken off"));
+        }
         if self.ended {
             return Ok(None);
         }
         let mut out = BytesMut::new();
-        let content = if std::mem::replace(&mut self.begun, true) {
-            self.export.next_chunk().await?.unwrap_or_default()
-        } else {
-            out.put_slice(MAGIC);
-            let progress = &self.export.progress;
-            let header = BackupHeader {
-                storage_format: FORMAT_VERSION,
-                cluster_format: progress.format,
-                index: progress.applied.map_or(0, |applied| applied.index),
-                time_ms: progress.time_ms,
-            };
-            postcard::to_stdvec(&header).map_err(invalid)?.into()
+        let content = match self.header.take() {
+            Some(header) => {
+                out.put_slice(MAGIC);
+                postcard::to_stdvec(&header).map_err(invalid)?.into()
+            }
+            None => {
+                let part = self.parts.try_next().await.inspect_err(|_| self.has_failed = true)?;
+                part.map_or(Ok(Bytes::new()), BackupPart::encode)?
+            }
         };
         self.ended = content.is_empty();
         self.checksum.update(&content);
@@ -100,14 +141,14 @@ impl<R: Read> BackupReader<R> {
     /// Reads to the end, to see that the backup is whole.
     pub fn verify(self) -> io::Result<BackupHeader> {
         let header = self.header;
-        self.chunks().try_for_each(|chunk| chunk.map(drop)).map(|()| header)
+        self.parts().try_for_each(|part| part.map(drop)).map(|()| header)
     }
 
-    /// The parts of the store that it holds. The last error may be that it is not whole.
-    pub fn chunks(mut self) -> impl Iterator<Item = io::Result<Bytes>> {
+    /// What it holds. The last error may be that it is not whole.
+    pub fn parts(mut self) -> impl Iterator<Item = io::Result<BackupPart>> {
         std::iter::from_fn(move || match self.frames.next() {
-            Ok(chunk) if chunk.is_empty() => None,
-            chunk => Some(chunk.map(Bytes::from)),
+            Ok(frame) if frame.is_empty() => None,
+            frame => Some(frame.and_then(BackupPart::decode)),
         })
     }
 }

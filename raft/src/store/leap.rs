@@ -2,16 +2,16 @@
 //!
 //! Clients hold handles that name log entries. After a restore, a recovery or a salvage, some of those entries are
 //! gone, and a handle must not come to name another. So the new log leaps over the indexes that the lost history
-//! may have used, and lands elsewhere each time that one backup is restored.
+//! may have used, and lands elsewhere each time that one backup is restored. Indexes here count from a group's first.
 
-/// The bits that a log index should keep within, since a message's locator holds it.
-const INDEX_BITS: u32 = 40;
+use holdfast_model::ShardId;
+
 /// More entries than a cluster writes, so that a later restore lands beyond all of an earlier one's.
 const ENTRIES_PER_MS: u64 = 32;
 
 /// The shortest leap from `last`: some four billion entries. It is a share of what is left, which so never runs out.
 pub(super) fn least(last: u64) -> u64 {
-    ((1_u64 << INDEX_BITS).saturating_sub(last) / 256).max(1 << 24)
+    ((1_u64 << ShardId::INDEX_BITS).saturating_sub(last) / 256).max(1 << 24)
 }
 
 /// The first index of a history that follows the entry at `last`. The part that goes by the clock wraps after
@@ -42,6 +42,6 @@ mod tests {
     #[test]
     fn a_thousand_histories_in_a_row_leave_room() {
         let last = (0..1000).fold(0, |last, day| landing(last, NOW_MS + day * 86_400_000));
-        assert!(last < (1 << INDEX_BITS) - 1_000_000_000, "{last}");
+        assert!(last < (1 << ShardId::INDEX_BITS) - 1_000_000_000, "{last}");
     }
 }

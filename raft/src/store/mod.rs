@@ -8,6 +8,7 @@ mod handle;
 mod leap;
 mod log;
 pub mod offline;
+mod refound;
 pub mod salvage;
 mod state;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::backup_file::BackupWriter;
-pub use self::backup_file::{BackupHeader, BackupReader};
+pub use self::backup_file::{BackupHeader, BackupPart, BackupReader};
 pub(crate) use self::export::Exporting;
 pub(crate) use self::founding::found;
 pub(crate) use self::handle::StoreHandle;

@@ -4,23 +4,18 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use holdfast_storage::{Error, Read, Result, ScrubCursor, Store};
-use openraft::{EntryPayload, LogIdOptionExt};
+use holdfast_model::ShardId;
+use holdfast_storage::{Error, Read, Result, ScrubCursor, Staging, Store, rows_in};
+use openraft::LogIdOptionExt;
 
-use super::applying::{Applying, Effect};
-use super::log::{BATCH_BYTES, from_stored, to_stored};
+use super::log::{BATCH_BYTES, from_stored};
+pub use super::refound::refound;
 use super::{
-    BackupReader, LogStore, PURGED, Progress, StoreHandle, VOTE, encode, leap, read_meta,
-    snapshot_meta,
+    BackupPart, BackupReader, LogStore, PURGED, Progress, StoreHandle, encode, snapshot_meta,
 };
-use crate::clock::wall_ms;
-use crate::config::NEWEST_FORMAT;
-use crate::machine::{Erased, Machine};
-use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
+use crate::machine::Machine;
+use crate::types::LogId;
 use crate::view::by_node;
-
-/// Stands for a disk that has yet to announce itself.
-const NO_DISK: u64 = 0;
 
 /// Where an entry is in the history of one cluster. Ordered as elections order logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,8 +72,10 @@ pub fn members(state: &impl Read) -> Result<BTreeMap<u32, String>> {
     Ok(members.map(|(node, (_, member))| (node, member.peer_address.clone())).collect())
 }
 
-/// Checks every checksum, that the log has no gap, and that every entry which the state points into exists.
+/// Checks every checksum, that the log has no gap, and that every entry which the state points into exists: in a root,
+/// and in each of its shards.
 pub fn verify(store: &Arc<Store>) -> Result<()> {
+    store.open_shards().iter().try_for_each(|(_, shard)| verify(shard))?;
     let mut cursor = Some(ScrubCursor::default());
     while let Some(from) = cursor {
         cursor = store.scrub(from, usize::MAX)?;
@@ -101,95 +98,85 @@ pub fn verify(store: &Arc<Store>) -> Result<()> {
 }
 
 /// Fills an empty store from a backup, and [`refound`]s the cluster on it.
-pub fn restore(
-    store: &Arc<Store>,
+pub fn restore<M: Machine>(
+    root: &Arc<Store>,
     backup: BackupReader<impl io::Read>,
     peers: &BTreeMap<u32, String>,
-    machine: impl Machine,
+    machine: impl Fn(&Arc<Store>) -> M,
 ) -> io::Result<()> {
-    let mut staging = store.stage()?;
-    backup.chunks().try_for_each(|chunk| staging.write(&chunk?))?;
-    store.install(staging.finish()?, &[])?;
-    let applied = Progress::load(&store.read())?
-        .applied
-        .ok_or_else(|| io::Error::other("the backup is empty"))?;
-    store.put_meta(PURGED, &encode(&applied))?;
-    Ok(refound(store, peers, machine)?)
-}
-
-/// Makes this store's node the only voter of a new cluster, which keeps all that is in its log. The other `peers`
-/// get places that they take by starting empty. Safe to repeat if it is interrupted.
-///
-/// Whatever the old cluster committed without this node is lost. The cluster gets a new id, so that the old
-/// members cannot mix their logs with this one if they ever come back. Its log goes on at a far higher index, so
-/// that nothing which names a lost entry names a new one.
-pub fn refound(
-    store: &Arc<Store>,
-    peers: &BTreeMap<u32, String>,
-    machine: impl Machine,
-) -> Result<()> {
-    let identity = store.identity();
-    let me = MemberId { node: identity.node, disk: identity.disk };
-    let newest_format = Progress::load(&store.read())?.format;
-    let place = |node| if node == me.node { me } else { MemberId { node, disk: NO_DISK } };
-    let record = |node| Member {
-        peer_address: peers.get(&node).cloned().unwrap_or_default(),
-        newest_format,
-        ..Member::default()
-    };
-    let members: BTreeMap<_, _> =
-        peers.keys().chain([&me.node]).map(|node| (place(*node), record(*node))).collect();
-    let membership =
-        Membership::new(vec![[me].into()], members).expect("the one voter has a record");
-
-    let last = LogStore::open(StoreHandle::offline(store))?.state()?.last_log_id;
-    let voted = read_meta::<Vote>(store, VOTE)?.map(|vote| vote.leader_id.term);
-    let vote = Vote::new(voted.max(last.map(|last| last.leader_id.term)).unwrap_or(0) + 1, me);
-    store.set_cluster(rand::random())?;
-    store.put_meta(VOTE, &encode(&vote))?;
-
-    let mut state = Applying::new(store, Box::new(Erased(machine)), NEWEST_FORMAT)?;
-    apply_the_rest(store, &mut state)?;
-    let landing = leap::landing(last.index().unwrap_or(0), wall_ms());
-    let [first, second] = [landing, landing + 1].map(|index| LogId::new(vote.leader_id, index));
-    // The pointer goes first: a state beyond the log could not be opened for a repeat.
-    store.put_meta(PURGED, &encode(&first))?;
-    let mut txn = store.txn();
-    state.apply(&mut txn, Entry { log_id: first, payload: EntryPayload::Blank })?;
-    state.machine.begin_history(&mut txn, last.next_index()..landing)?;
-    txn.write_at_commit();
-    state.commit(txn)?;
-    append_synced(
-        store,
-        vec![Entry { log_id: second, payload: EntryPayload::Membership(membership) }],
-    )
-}
-
-/// Applies what is left of the log, which cannot be replayed once there is a gap behind it.
-fn apply_the_rest(store: &Store, state: &mut Applying) -> Result<()> {
-    loop {
-        let next = state.progress.applied.next_index();
-        let (batch, mut txn) = (store.entries(next..u64::MAX, BATCH_BYTES)?, store.txn());
-        if batch.is_empty() {
-            return Ok(());
-        }
-        for stored in batch {
-            if let Effect::TooOld(too_old) = state.apply(&mut txn, from_stored(stored)?)? {
-                return Err(io::Error::other(too_old).into());
+    let (mut of, mut filling) = (None, None::<Filling>);
+    for part in backup.parts() {
+        match part? {
+            BackupPart::Heading(next) => {
+                // A cut that broke off is followed by another of the same shard.
+                filling.take().filter(|_| next != of).map(Filling::finish).transpose()?;
+                of = next;
             }
+            BackupPart::Chunk(chunk) => match &mut filling {
+                Some(filling) => filling.write(&chunk)?,
+                None => filling.insert(Filling::begin(root, of)?).write(&chunk)?,
+            },
         }
-        state.commit(txn)?;
     }
+    filling.filter(|_| of.is_none()).ok_or_else(|| io::Error::other(EMPTY))?.finish()?;
+    // A shard without a cut was founded after the backup began.
+    Ok(refound(root, peers, machine).map(drop)?)
 }
 
-pub(super) fn append_synced(store: &Store, entries: Vec<Entry>) -> Result<()> {
-    store.append(entries.into_iter().map(to_stored).collect(), drop);
-    store.sync()
+/// Gives a root a copy of another node's replica, in the place of its own.
+pub fn take_over(root: &Arc<Store>, replica: &Store) -> io::Result<()> {
+    let (mut export, mut filling) = (replica.export(0)?, Filling::begin(root, replica.shard())?);
+    while let Some(chunk) = export.next_chunk()? {
+        filling.write(&chunk)?;
+    }
+    let (mut next, store) = (Progress::load(&export)?.applied.next_index(), filling.finish()?);
+    while let batch = replica.entries(next..u64::MAX, BATCH_BYTES)?
+        && let Some(last) = batch.last()
+    {
+        next = last.index + 1;
+        store.append(batch, drop);
+        store.sync()?;
+    }
+    Ok(())
+}
+
+const EMPTY: &str = "the backup is empty";
+
+/// A group that is given a state from elsewhere.
+struct Filling {
+    store: Arc<Store>,
+    staging: Staging,
+    applied: Option<LogId>,
+}
+
+impl Filling {
+    /// A shard gets a new replica.
+    fn begin(root: &Arc<Store>, of: Option<ShardId>) -> io::Result<Self> {
+        let anew =
+            |shard| root.remove_shard(shard).and_then(|()| root.open_shard(shard, rand::random()));
+        let store = of.map_or_else(|| Ok(Arc::clone(root)), anew)?;
+        Ok(Self { staging: store.stage()?, store, applied: None })
+    }
+
+    fn write(&mut self, chunk: &[u8]) -> io::Result<()> {
+        if self.applied.is_none() {
+            self.applied = rows_in::<Progress>(chunk)?.pop().and_then(|((), it)| it.applied);
+        }
+        self.staging.write(chunk)
+    }
+
+    fn finish(self) -> io::Result<Arc<Store>> {
+        let Self { store, staging, applied } = self;
+        let purged = encode(&applied.ok_or_else(|| io::Error::other(EMPTY))?);
+        store.install(staging.finish()?, &[(PURGED, &purged)])?;
+        Ok(store)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::{MemberId, Vote};
 
     #[test]
     fn positions_rank_logs_as_elections_do() {

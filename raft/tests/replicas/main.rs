@@ -118,7 +118,7 @@ async fn wiped_nodes_are_no_quorum_until_the_survivor_refounds() {
     assert_eq!(rig.nodes[&1].propose_briefly("refused").await, Err(ProposeError::Unavailable));
 
     rig.stop(3).await;
-    offline::refound(&rig.store(3).await, &rig.peers(), rig::Lister).unwrap();
+    offline::refound(&rig.store(3).await, &rig.peers(), |_| rig::Lister).unwrap();
     rig.run(3).await;
     rig.settled().await;
     rig.assert_all_list(&["kept"]).await;
@@ -161,7 +161,7 @@ async fn a_backup_starts_a_new_cluster_and_any_damage_to_it_is_noticed() {
 
     let mut new = Rig::lay_out(3);
     let store = new.store(2).await;
-    offline::restore(&store, BackupReader::new(&file[..]).unwrap(), &new.peers(), rig::Lister)
+    offline::restore(&store, BackupReader::new(&file[..]).unwrap(), &new.peers(), |_| rig::Lister)
         .unwrap();
     offline::verify(&store).unwrap();
     drop(store);

@@ -1,6 +1,7 @@
 //! A caller's operations on one of this node's replicas. Rights, and what else the root keeps, are looked up there.
 
 pub(super) mod copying;
+pub(super) mod cuts;
 pub(super) mod dead_letters;
 pub(super) mod find;
 pub(super) mod groups;

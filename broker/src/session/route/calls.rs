@@ -137,4 +137,7 @@ calls! {
     Read read_by_key(&name: TopicName, &keys: Vec<u64>) -> (Vec<Whole>, usize);
     Read waiters(only: Option<TopicName>, kind: PendingKind, after: Option<RecallHandle>) -> Page<Waiter, RecallHandle>;
     Read group_copies() -> Vec<GroupCopy>;
+
+    Read begin_cut() -> u64;
+    Write read_cut(number: u64) -> Option<Bytes>;
 }

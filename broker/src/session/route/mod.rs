@@ -2,6 +2,7 @@
 //!
 //! A topic that the catalog does not list is the root's, which stores it or says that there is none.
 
+mod backup;
 mod calls;
 mod lanes;
 mod remote;
