@@ -3,6 +3,7 @@
 mod failures;
 mod founding;
 mod moves;
+mod recovery;
 mod stock;
 
 use std::time::Duration;
