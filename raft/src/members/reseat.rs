@@ -102,7 +102,11 @@ impl Steward {
     async fn tend(&self, goal: Option<u64>, is_patient: bool) -> Result<(), MembershipError> {
         let (members, seating) = (&self.members, self.seating.lock().clone());
         let (me, view) = (members.consensus.me, members.consensus.view());
-        if view.leader != Some(me) {
+        // openraft takes no change until the leader's first entry is committed.
+        let applied = members.consensus.inspect(|metrics| metrics.last_applied);
+        if view.leader != Some(me)
+            || applied.is_none_or(|last| last.leader_id != view.vote.leader_id)
+        {
             return Ok(());
         }
         if let Some(format) = self.newer_format() {

@@ -10,6 +10,7 @@ use holdfast_storage::{Error, LogEntry, Result};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{PURGED, StoreHandle, VOTE, encode, read_meta};
 use crate::types::{Entry, LogId, Types, Vote, take_payload, with_payload};
@@ -161,7 +162,15 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write_meta(VOTE, encode(vote)).await
+        let vote = encode(vote);
+        if self.store.shard().is_none() {
+            return self.write_meta(VOTE, vote).await;
+        }
+        // When a node dies many shards vote at once. Behind an empty append, they share the flusher's fsync.
+        self.store.run(move |store| store.put_meta_unsynced(VOTE, &vote)).await?;
+        let (report, synced) = oneshot::channel();
+        self.store.append(Vec::new(), |synced| _ = report.send(synced));
+        Ok(synced.await.map_err(io::Error::other)??)
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
