@@ -15,8 +15,8 @@ use crate::pulses::Pulses;
 use crate::quiet::Quiet;
 use crate::server::Server;
 
-/// Between looks at the replicas, however much happens.
-const LEAST_PAUSE: Duration = Duration::from_millis(1);
+/// However much happens, the replicas are looked at no more often than this in a heartbeat.
+const MOST_LOOKS: u32 = 10;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 /// However many replicas there are, no more than one is surveyed for free space in this time.
 const LEAST_RECLAIM_PAUSE: Duration = Duration::from_millis(100);
@@ -72,8 +72,8 @@ impl Shards {
                 biased;
                 () = sleep_until(next_verdict.map_or(next_beat, |due| due.min(next_beat))) => {}
                 () = self.detector.stirred.notified() => {
-                    if now.elapsed() < LEAST_PAUSE {
-                        sleep_until(now + LEAST_PAUSE).await;
+                    if now.elapsed() < self.heartbeat / MOST_LOOKS {
+                        sleep_until(now + self.heartbeat / MOST_LOOKS).await;
                     }
                 }
             }

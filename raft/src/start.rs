@@ -243,7 +243,7 @@ fn assemble(
     let node = root
         .map_or_else(|| assemble_node(&consensus, &disk, &life, runtime), |root| root.node.clone());
     let (trunks, detector) = (node.trunks.clone(), node.shards.detector.clone());
-    let route = group.shard().map(|shard| Route { shard, trunks, detector });
+    let route = group.shard().map(|shard| Route { shard, trunks, detector, life: life.clone() });
     let calls = Arc::new(Calls::new(consensus.clone(), route));
     let barrier = Arc::new(Barrier::new(consensus.clone(), calls.clone(), life.clone()));
     let survey = root.map_or_else(

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::MAX_NODES;
 use crate::consensus::Consensus;
 use crate::disk::Disk;
 use crate::error::TooOld;
@@ -193,7 +194,10 @@ impl Survey {
             let all_serving = join_all(nodes.into_iter().map(|node| self.visit(node))).await;
             self.introduced.cancel();
             self.done.notify_one();
-            let pause = if all_serving.contains(&false) { SHORT_INTERVAL } else { INTERVAL };
+            // Among many nodes one is often amiss, and a round is costly.
+            let crowds = u32::try_from(all_serving.len() / MAX_NODES + 1).unwrap_or(u32::MAX);
+            let short = (SHORT_INTERVAL * crowds).min(INTERVAL);
+            let pause = if all_serving.contains(&false) { short } else { INTERVAL };
             tokio::select! {
                 () = sleep(pause) => {}
                 _ = views.changed() => {}

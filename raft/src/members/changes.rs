@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Members;
 use super::plan::{former_disks, next_voters, voters_without};
+use crate::config::{MAX_NODES, MAX_NODES_WITH_SHARDS};
 use crate::error::MembershipError::{self, Refused, Unavailable};
 use crate::error::TooOld;
 use crate::memory::Tip;
@@ -19,10 +20,6 @@ use crate::types::{Command, Member, MemberId};
 use crate::view::{View, Voters, by_node, has_quorum};
 
 const STEWARD_INTERVAL: Duration = Duration::from_millis(200);
-/// More would only slow commits down, and each costs the leader connections and buffers.
-const MAX_NODES: usize = 9;
-/// When only a few vote.
-const MAX_NODES_WITH_SHARDS: usize = 128;
 
 type Outcome = Result<(), MembershipError>;
 

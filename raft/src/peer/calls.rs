@@ -17,6 +17,7 @@ use super::trunk::Opening;
 use super::trunks::Trunks;
 use crate::consensus::Consensus;
 use crate::detector::Detector;
+use crate::life::Life;
 use crate::types::MemberId;
 
 const IDLE_PER_PEER: usize = 3;
@@ -26,6 +27,7 @@ pub(crate) struct Route {
     pub(crate) shard: ShardId,
     pub(crate) trunks: Arc<Trunks>,
     pub(crate) detector: Arc<Detector>,
+    pub(crate) life: Life,
 }
 
 pub(crate) struct Calls {
@@ -56,10 +58,11 @@ impl Calls {
     /// On a shard: waits a good while for the pulses to show `member`, so that its leader neither keeps dialling a node
     /// that is down, nor is late when it returns.
     pub(crate) async fn await_member(&self, member: MemberId) -> io::Result<()> {
-        let Some(Route { shard, detector, .. }) = &self.route else { return Ok(()) };
+        let Some(Route { shard, detector, life, .. }) = &self.route else { return Ok(()) };
         within(self.consensus.config.lost_contact(), async {
-            detector.await_replica(*shard, member).await;
-            Ok(())
+            // openraft does not cancel this wait, and its task keeps the store open.
+            let shown = life.stop.run_until_cancelled(detector.await_replica(*shard, member));
+            shown.await.ok_or_else(|| io::Error::other("this replica has stopped"))
         })
         .await
     }

@@ -19,6 +19,7 @@ use crate::consensus::Consensus;
 use crate::detector::{Detector, Peers, Row};
 use crate::members::Steward;
 use crate::monitor::Monitor;
+use crate::peer::Callee;
 use crate::takeover::Takeover;
 use crate::types::{LeaderId, MemberId};
 use crate::view::{View, has_quorum};
@@ -192,7 +193,12 @@ impl Quiet {
         let mut views = self.consensus.view.subscribe();
         loop {
             let view = views.borrow_and_update().clone();
-            self.consensus.memory.keep_marks(|id| view.membership().get_node(id).is_some());
+            let is_member = |id: &MemberId| view.membership().get_node(id).is_some();
+            self.consensus.memory.keep_marks(is_member);
+            self.monitor
+                .members
+                .calls
+                .retain(|to| matches!(to, Callee::Member(id) if is_member(&id)));
             self.detector.stirred.notify_one();
             _ = views.changed().await;
         }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Replication;
 use crate::clock::wall_ms;
+use crate::config::MAX_NODES;
 use crate::consensus::Consensus;
 use crate::disk::Disk;
 use crate::error::invalid;
@@ -60,6 +61,7 @@ pub(super) struct Appender {
 }
 
 struct Pipe {
+    target: MemberId,
     link: Link,
     /// When each unanswered append was sent, and its size.
     unanswered: VecDeque<(Instant, usize)>,
@@ -118,8 +120,14 @@ impl Appender {
         let Some(first) = next_request(requests).await else { return Ok(()) };
         let link = self.calls.connect(Callee::Member(self.target), self.purpose).await?;
         let progress = Instant::now();
-        let mut pipe =
-            Pipe { link, unanswered: VecDeque::new(), unanswered_bytes: 0, orphans: 0, progress };
+        let mut pipe = Pipe {
+            target: self.target,
+            link,
+            unanswered: VecDeque::new(),
+            unanswered_bytes: 0,
+            orphans: 0,
+            progress,
+        };
         pipe.push(first, &self.consensus, &self.disk, self.purpose)?;
         self.pipe = Some(pipe);
         Ok(())
@@ -198,7 +206,8 @@ impl Pipe {
             request,
             quorum_age: consensus.contact_age(),
             cluster_full: disk.cluster_full(),
-            heard: (purpose == Purpose::Heartbeats).then(|| heard_by_leader(consensus)),
+            heard: (purpose == Purpose::Heartbeats && spreads_marks(consensus, self.target))
+                .then(|| heard_by_leader(consensus)),
         };
         let size = self.link.writer.push(&append, payloads)?;
         let now = Instant::now();
@@ -209,6 +218,13 @@ impl Pipe {
         self.unanswered_bytes += size;
         Ok(())
     }
+}
+
+/// The marks of many nodes are too large to go to all with each heartbeat. Learners get them from their survey.
+fn spreads_marks(consensus: &Consensus, to: MemberId) -> bool {
+    let view = consensus.view.borrow();
+    view.stored.nodes().count() <= MAX_NODES
+        || view.membership().voter_ids().any(|voter| voter == to)
 }
 
 fn heard_by_leader(consensus: &Consensus) -> Marks {
