@@ -103,7 +103,10 @@ impl Cluster {
         node.logs("is not a member").await?;
         let path = format!("/v1/cluster/nodes/{}", node.id());
         let address = json!({"peer_address": node.spec().peer.to_string()});
-        self.leader().await?.http().put(&path, &address).await?.ok()?;
+        eventually("the node is added", || async {
+            self.current_leader().await?.http().put(&path, &address).await?.ok()
+        })
+        .await?;
         node.ready().await
     }
 

@@ -16,6 +16,8 @@ use crate::{commons::TICK, shards::Shards};
 
 /// While a replica is coming or going.
 const BUSY_TICK: Duration = Duration::from_millis(50);
+/// Replicas that start together share their fsyncs.
+const STARTS_AT_ONCE: usize = 16;
 
 /// The rows in which this node has a seat, each with the id of that seat's replica.
 type Seats = BTreeMap<ShardId, (u64, ShardRow)>;
@@ -64,12 +66,8 @@ impl Keeper<'_> {
             for (id, _) in std::mem::take(&mut idle) {
                 self.delete(id).await?;
             }
-            for (id, (replica, row)) in &seats {
-                if !self.running.contains_key(id) {
-                    self.start(*id, *replica, row).await?;
-                    tracing::debug!(shard = %id, "created a replica");
-                }
-            }
+            let missing = seats.iter().filter(|(id, _)| !self.running.contains_key(id)).collect();
+            self.start_all(missing).await?;
             is_done = true;
         }
         self.idle = Some(idle);
@@ -107,21 +105,31 @@ impl Keeper<'_> {
                 }
             }
         }
-        for (id, (replica, row)) in seats {
-            if idle.get(id) == Some(replica) {
-                idle.remove(id);
-                self.start(*id, *replica, row).await?;
+        let stored: Vec<_> =
+            seats.iter().filter(|(id, (replica, _))| idle.get(id) == Some(replica)).collect();
+        stored.iter().for_each(|(id, _)| _ = idle.remove(id));
+        self.start_all(stored).await
+    }
+
+    async fn start_all(&mut self, seats: Vec<(&ShardId, &(u64, ShardRow))>) -> Result<()> {
+        for some in seats.chunks(STARTS_AT_ONCE) {
+            let starts = some.iter().map(|(id, (replica, row))| self.start(**id, *replica, row));
+            let outcomes = join_all(Vec::from_iter(starts)).await;
+            for ((id, (replica, row)), _) in some.iter().zip(&outcomes).filter(|(_, it)| it.is_ok())
+            {
+                self.running.insert(**id, (*replica, row.version));
             }
+            outcomes.into_iter().collect::<Result<()>>()?;
         }
         Ok(())
     }
 
-    async fn start(&mut self, id: ShardId, replica: u64, row: &ShardRow) -> Result<()> {
+    async fn start(&self, id: ShardId, replica: u64, row: &ShardRow) -> Result<()> {
         let store = self.shards.root.on_disk(move |store| store.open_shard(id, replica)).await?;
         let started = self.shards.start(store, seating(row)).await;
-        started.map_err(|error| Code::Unavailable.because(format_args!("shard {id}: {error}")))?;
-        self.running.insert(id, (replica, row.version));
-        Ok(())
+        started
+            .map(drop)
+            .map_err(|error| Code::Unavailable.because(format_args!("shard {id}: {error}")))
     }
 
     async fn delete(&self, id: ShardId) -> Result<()> {
