@@ -88,16 +88,23 @@ impl Tails {
             self.unwritten.entry(tenant).and_modify(|entries| drop(entries.drain(..count)));
         }
         self.unwritten.retain(|_, entries| !entries.is_empty());
+        let fair_share = self.capacity / self.tails.len().max(1);
         while self.weight > self.capacity {
-            let can_give = |(tenant, tail): &(&Tenant, &mut Tail)| {
+            let can_give = |tenant: &Tenant, tail: &Tail| {
                 let waiting = self.unwritten.get(tenant).map_or(u64::MAX, |it| it[0].index);
                 tail.recent.first_key_value().is_some_and(|(oldest, _)| *oldest < waiting)
             };
-            let heaviest = self.tails.iter_mut().filter(can_give).max_by_key(|(_, it)| it.weight);
-            let Some((_, tail)) = heaviest else { return };
-            let freed = tail.recent.pop_first().map_or(0, |(_, entry)| entry.weight());
-            tail.weight -= freed;
-            self.weight -= freed;
+            let givers = self.tails.iter_mut().filter(|(tenant, tail)| can_give(tenant, tail));
+            let Some((tenant, tail)) = givers.max_by_key(|(_, tail)| tail.weight) else { return };
+            // Finding it takes a look at every log, so it gives more than one entry.
+            while let Some((_, entry)) = tail.recent.pop_first() {
+                tail.weight -= entry.weight();
+                self.weight -= entry.weight();
+                let is_enough = self.weight <= self.capacity || tail.weight <= fair_share;
+                if is_enough || !can_give(tenant, tail) {
+                    break;
+                }
+            }
         }
     }
 

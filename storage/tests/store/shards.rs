@@ -453,6 +453,17 @@ fn a_wreck_tells_of_a_gap_that_no_log_shows() {
 }
 
 #[test]
+fn a_busy_log_pushes_only_its_own_entries_out_of_memory() {
+    let dir = tempfile::tempdir().unwrap();
+    let stores = with_shards(&open(dir.path()));
+    let (quiet, busy) = (&stores[1], &stores[2]);
+    append_synced(quiet, entries_of(quiet, 1, 0..2));
+    append_synced(busy, entries_of(busy, 2, 0..100));
+    let is_cached = |store: &Store, number| store.cached_payload(first(store) + number).is_some();
+    assert!(is_cached(quiet, 0) && is_cached(busy, 99) && !is_cached(busy, 50));
+}
+
+#[test]
 fn idle_shards_keep_no_write_ahead_log_and_make_no_files() {
     let dir = tempfile::tempdir().unwrap();
     let root = open(dir.path());
