@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{broadcast, watch};
 
 use crate::{
-    Budget, Cluster, Config, Connection, Credentials, Listed, Session, Tab,
+    Budget, Cluster, Config, Connection, Credentials, Listed, Node, Session, Tab,
     commons::Commons,
     duties, governor,
     metrics::{BudgetMetrics, LimitMetrics},
@@ -108,6 +108,11 @@ impl Broker {
     /// What any node [relays](Session::relay) from now on.
     pub fn relayed(&self) -> broadcast::Receiver<Bytes> {
         self.shards.root.commons.relayed.subscribe()
+    }
+
+    /// The members alone, which is cheaper than the whole [`cluster`](Self::cluster).
+    pub fn nodes(&self) -> Vec<Node> {
+        self.shards.root.nodes()
     }
 
     /// The cluster as this node sees it. Needs no leader.

@@ -16,7 +16,7 @@ pub(crate) struct Notice {
     pub(crate) willingness: Willingness,
     /// Of each of its replicas.
     pub(crate) loads: Vec<(ShardId, Load)>,
-    /// The shards in which it has a seat, and no replica that serves.
+    /// The shards that count on it, and of which it has no replica that serves.
     pub(crate) behind: Vec<ShardId>,
 }
 

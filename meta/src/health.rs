@@ -1,4 +1,4 @@
-//! What an operator is told of the shards that have a leader. Those without one are told of with their topics.
+//! How the shards are. Problems and warnings are of those with a leader: the others are named with their topics.
 
 use std::{collections::BTreeSet, fmt::Display};
 
@@ -34,10 +34,24 @@ pub fn problems(picture: &Picture) -> Vec<String> {
         problems
             .extend(listed("shard", behind).map(|it| format!("node {id} is catching up on {it}")));
     }
-    let lacking =
-        those(picture, |shard| shard.row.seats.iter().any(|it| picture.holder(it).is_none()));
-    problems.extend(lacking.map(|it| format!("a lost copy of {it} has yet to be made anew")));
+    let copies = picture.copies();
+    let lacking = those(picture, |shard| {
+        let filled = shard.row.seats.iter().filter(|seat| seat.standing != Standing::Joining);
+        filled.filter(|seat| picture.holder(seat).is_some()).count() < copies
+    });
     problems
+        .extend(lacking.map(|it| format!("not all {copies} copies of {it} have been made yet")));
+    problems
+}
+
+/// Whether some shard has no leader, and is about to have one: it is new, or most of its replicas are up.
+pub fn expects_leaders(picture: &Picture) -> bool {
+    picture.plan.seated_shards().any(|id| {
+        picture.shards.get(&id).is_none_or(|Shard { row, leader, .. }| {
+            let up = row.staying().filter(|seat| picture.is_up(seat)).count();
+            leader.is_none() && (!row.founders.is_empty() || 2 * up > row.staying().count())
+        })
+    })
 }
 
 /// Where the copies are fewer or closer together than the operator may think.

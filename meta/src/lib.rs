@@ -17,7 +17,7 @@ mod shares;
 mod voters;
 
 pub use founding::found;
-pub use health::{listed, problems, warnings};
+pub use health::{expects_leaders, listed, problems, warnings};
 pub use leaders::{Transfer, evacuate, transfers};
 pub use load::{Load, avoided};
 pub use moves::moves;

@@ -63,7 +63,7 @@ impl Session {
     pub async fn disconnect(&self, id: ClientId) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER)).await?;
         let missing = || Code::NotFound.because(format_args!("there is no client {id}"));
-        self.root().cluster().nodes.iter().find(|node| node.id == id.node).ok_or_else(missing)?;
+        self.root().nodes().iter().find(|node| node.id == id.node).ok_or_else(missing)?;
         // A task of its own, since the connection may be the caller's.
         let session = self.clone();
         let closing = tokio::spawn(async move {

@@ -81,16 +81,19 @@ pub struct ShardInfo {
 }
 
 impl Shard {
-    pub(crate) fn cluster(&self) -> Cluster {
-        let (status, held_pulls) = (self.replica.status(), self.commons.holds.held());
-        let picture = self.survey_of(&status).map(|survey| survey.picture);
+    pub(crate) fn nodes(&self) -> Vec<Node> {
+        self.describe_nodes(self.replica.status().nodes)
+    }
+
+    fn describe_nodes(&self, members: Vec<NodeStatus>) -> Vec<Node> {
+        let rows = self.view().nodes.clone();
         let describe = |node: NodeStatus| {
-            let report = Report::decode(&node.report);
-            let known = picture.as_ref().and_then(|picture| picture.nodes.get(&node.id));
+            let (report, row) = (Report::decode(&node.report), rows.get(&node.id));
             let zone = report.notice.map(|notice| notice.zone);
+            let is_draining = row.is_some_and(|row| row.is_draining);
             Node {
-                held_pulls: if node.id == status.node { held_pulls } else { report.held_pulls },
-                takes_clients: report.takes_clients,
+                held_pulls: report.held_pulls,
+                takes_clients: report.takes_clients && !is_draining,
                 lag: node.lag,
                 id: node.id,
                 role: node.role,
@@ -98,11 +101,18 @@ impl Shard {
                 client_addresses: node.client_addresses,
                 reachable: node.reachable,
                 version: node.version,
-                zone: zone.or_else(|| known.map(|it| it.zone.clone())).unwrap_or_default(),
-                is_draining: known.is_some_and(|it| it.is_draining),
+                zone: zone.or_else(|| row.map(|row| row.zone.clone())).unwrap_or_default(),
+                is_draining,
             }
         };
-        let nodes: Vec<Node> = status.nodes.into_iter().map(describe).collect();
+        members.into_iter().map(describe).collect()
+    }
+
+    pub(crate) fn cluster(&self) -> Cluster {
+        let (status, held_pulls) = (self.replica.status(), self.commons.holds.held());
+        let picture = self.survey_of(&status).map(|survey| survey.picture);
+        let nodes = self.describe_nodes(status.nodes);
+        let seated = picture.as_ref().filter(|it| it.plan.seated_shards().next().is_some());
         let mut problems = status.problems;
         problems.extend(picture.iter().flat_map(meta::problems));
         let mut shards = Vec::from_iter(self.own_topics(status.leader, &nodes));
@@ -114,7 +124,7 @@ impl Shard {
             held_pulls,
             shards,
             replicas: picture.as_ref().and_then(|picture| picture.plan.replicas),
-            copies: picture.as_ref().map_or(nodes.len(), Picture::copies),
+            copies: seated.map_or(nodes.len(), Picture::copies),
             nodes,
             problems,
             warnings: picture.iter().flat_map(meta::warnings).collect(),

@@ -4,7 +4,9 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_meta::{Liveness, Standing, Willingness, evacuate, moves, problems, warnings};
+use holdfast_meta::{
+    Liveness, Standing, Willingness, evacuate, expects_leaders, moves, problems, warnings,
+};
 use holdfast_model::ShardId;
 use rand::{RngExt, seq::IteratorRandom};
 use world::{LARGE, World};
@@ -175,8 +177,22 @@ fn a_move_is_healthy_and_a_copy_that_lags_or_is_lost_is_not() {
     let mut world = World::new(0, 3, 1, 12, None);
     world.node(2).disk = 7;
     let lost =
-        "a lost copy of shards 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 2 more has yet to be made anew";
+        "not all 3 copies of shards 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 2 more have been made yet";
     assert_eq!(problems(&world.picture), [lost]);
+}
+
+#[test]
+fn a_leader_is_expected_only_where_one_can_be_elected() {
+    let mut world = World::new(0, 3, 1, 1, None);
+    world.settle();
+    assert!(!expects_leaders(&world.picture));
+    world.picture.shards.values_mut().for_each(|shard| shard.leader = None);
+    for (down, expected) in [(1, true), (2, false)] {
+        world.node(down).liveness = Liveness::Silent;
+        assert_eq!(expects_leaders(&world.picture), expected);
+    }
+    world.picture.plan.shards += 1;
+    assert!(expects_leaders(&world.picture));
 }
 
 #[test]

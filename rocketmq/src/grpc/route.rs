@@ -65,8 +65,7 @@ impl Routes {
         };
         let lacks = self
             .broker
-            .cluster()
-            .nodes
+            .nodes()
             .iter()
             .any(|it| it.takes_clients && !holders.contains(&broker_name(it.id)));
         if lacks && queues.iter().filter(|it| holds(it)).count() > 1 {
@@ -100,15 +99,18 @@ impl Routes {
         topic: Option<Resource>,
         is_open: fn(&Node) -> bool,
     ) -> Result<Vec<MessageQueue>> {
-        let (cluster, listener) = (self.broker.cluster(), call.connection.listener);
+        let (nodes, listener) = (self.broker.nodes(), call.connection.listener);
         let advertised = |node: &Node| node.client_addresses.get(listener).cloned();
-        let all: Vec<_> = cluster.nodes.iter().filter_map(advertised).collect();
-        let own = cluster.nodes.iter().find(|node| node.id == cluster.node).and_then(advertised);
+        let all: Vec<_> = nodes.iter().filter_map(advertised).collect();
+        let own = nodes
+            .iter()
+            .find(|node| node.id == self.broker.config().raft.node)
+            .and_then(advertised);
         let resolves_dotted = match own.filter(|_| !call.quirks.needs_names(call.connection.tls)) {
             Some(own) => self.resolver.suits(call.connection.peer.ip(), &own, &all).await,
             None => false,
         };
-        let doors = join_all(cluster.nodes.iter().map(|node| async move {
+        let doors = join_all(nodes.iter().map(|node| async move {
             let (host, port) = self
                 .resolver
                 .address(node.client_addresses.get(listener)?, resolves_dotted)

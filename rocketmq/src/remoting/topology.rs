@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use holdfast_broker::{Broker, Cluster};
+use holdfast_broker::Broker;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -41,7 +41,7 @@ impl Topologies {
     pub(super) fn current(&self) -> Arc<Topology> {
         let mut latest = self.latest.lock();
         latest.take_if(|(made, _)| made.elapsed() > MAX_AGE);
-        let fresh = || (Instant::now(), Arc::new(Topology::from(self.broker.cluster())));
+        let fresh = || (Instant::now(), Arc::new(Topology::from(&self.broker)));
         Arc::clone(&latest.get_or_insert_with(fresh).1)
     }
 }
@@ -65,14 +65,14 @@ impl Peer {
     }
 }
 
-impl From<Cluster> for Topology {
-    fn from(cluster: Cluster) -> Self {
-        let nodes = cluster.nodes.into_iter().map(|node| Peer {
+impl From<&Broker> for Topology {
+    fn from(broker: &Broker) -> Self {
+        let nodes = broker.nodes().into_iter().map(|node| Peer {
             id: node.id,
             takes_clients: node.takes_clients && !node.client_addresses.is_empty(),
             addresses: node.client_addresses,
         });
-        Self { own_id: cluster.node, nodes: nodes.collect() }
+        Self { own_id: broker.config().raft.node, nodes: nodes.collect() }
     }
 }
 
