@@ -1,16 +1,15 @@
 //! Nodes that hold shards. Each runs on a thread of its own, so that it can be frozen.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, mpsc};
 
 use futures::future::join_all;
 use holdfast_model::ShardId;
 use holdfast_raft::{Replica, Seating};
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::Instant;
 
-use crate::rig::{Lister, Node, Rig, eventually};
+use crate::rig::{Lister, Node, Rig, eventually, metered};
 
 /// The replicas of a seating, written as numbers: the units are the node, and the whole is the replica's id.
 pub(crate) fn seating(version: u64, voters: &[u64], founders: &[u64]) -> Seating {
@@ -38,6 +37,21 @@ impl Fleet {
         }
         fleet.rig.settled().await;
         fleet
+    }
+
+    /// All that the nodes say to each other is added to `bytes`. They cannot be frozen.
+    pub(crate) async fn metered(size: u32, bytes: &Arc<AtomicUsize>) -> Self {
+        let mut rig = Rig::lay_out(size);
+        let (direct, mut relayed) = (rig.peers(), rig.peers());
+        for address in relayed.values_mut() {
+            *address = metered(address.clone(), bytes.clone()).await;
+        }
+        for (id, address) in direct {
+            let peers = (relayed.clone(), Some(address));
+            rig.run_with(id, |config| (config.peers, config.peer_listen) = peers).await.unwrap();
+        }
+        rig.settled().await;
+        Self { rig, replicas: BTreeMap::new(), runtimes: BTreeMap::new() }
     }
 
     /// Starts a node's root.
@@ -129,18 +143,11 @@ impl Fleet {
         eventually("a shard to settle", leader).await.0
     }
 
-    /// Writes to each shard through `node`, and returns how long the slowest took.
-    pub(crate) async fn write(
-        &self,
-        shards: std::ops::Range<u16>,
-        node: u32,
-        text: &str,
-    ) -> Duration {
-        let began = Instant::now();
+    /// Writes to all these shards at once, through `node`.
+    pub(crate) async fn write(&self, shards: std::ops::Range<u16>, node: u32, text: &str) {
         for written in join_all(shards.map(|it| self.at(it, node).propose(text.to_owned()))).await {
             written.unwrap();
         }
-        began.elapsed()
     }
 
     pub(crate) async fn assert_all_list(&self, shard: u16, want: &[impl AsRef<str>]) {
@@ -148,11 +155,6 @@ impl Fleet {
         for (id, node) in self.of(shard) {
             assert_eq!(node.list().await, want, "shard {shard} on node {id}");
         }
-    }
-
-    /// How often a node's thread has woken from sleep.
-    pub(crate) fn wake_ups(&self, node: u32) -> u64 {
-        self.runtimes[&node].metrics().worker_park_count(0)
     }
 }
 

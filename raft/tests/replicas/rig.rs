@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +15,8 @@ use holdfast_storage::{
     Changes, DataDir, Error, OpenError, Options, Read, Result, Store, Table, Txn,
 };
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep};
 
@@ -91,6 +94,39 @@ pub(crate) async fn slow_to_connect(target: String, silence: Duration) -> String
                 sleep(silence).await;
                 tokio::io::copy_bidirectional(&mut caller, &mut TcpStream::connect(target).await?)
                     .await
+            });
+        }
+    });
+    address
+}
+
+/// Returns an address that leads to `target`, and adds the bytes that cross it either way to `count`.
+pub(crate) async fn metered(target: String, count: Arc<AtomicUsize>) -> String {
+    async fn pass(
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        count: &AtomicUsize,
+    ) -> Option<()> {
+        let mut buffer = vec![0; 4096];
+        loop {
+            let read = from.read(&mut buffer).await.ok().filter(|read| *read > 0)?;
+            count.fetch_add(read, Relaxed);
+            to.write_all(&buffer[..read]).await.ok()?;
+        }
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        while let Ok((mut caller, _)) = listener.accept().await {
+            let (target, count) = (target.clone(), count.clone());
+            tokio::spawn(async move {
+                let mut callee = TcpStream::connect(target).await.ok()?;
+                caller.set_nodelay(true).and(callee.set_nodelay(true)).ok()?;
+                let (caller, callee) = (caller.split(), callee.split());
+                tokio::select! {
+                    ended = pass(caller.0, callee.1, &count) => ended,
+                    ended = pass(callee.0, caller.1, &count) => ended,
+                }
             });
         }
     });

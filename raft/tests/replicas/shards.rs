@@ -1,6 +1,7 @@
 //! Shards: their founding, failovers and moves.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::join_all;
 use holdfast_model::ShardId;
@@ -8,7 +9,7 @@ use holdfast_raft::{MembershipError, ProposeError, Role};
 use tokio::time::{Instant, sleep};
 
 use crate::fleet::{Fleet, seating};
-use crate::rig::eventually;
+use crate::rig::{deadline, eventually};
 
 const THREE: &[u64] = &[1, 2, 3];
 
@@ -231,8 +232,8 @@ async fn an_old_copy_of_a_store_is_found_out_by_a_node_that_holds_none_of_its_sh
     for replica in [2, 3] {
         fleet.hold(0, replica, &seating(1, THREE, &[])).await;
     }
-    let withdrawn = || (fleet.rig.nodes[&3].metric("raft_store_outdated") == 1).then_some(());
-    eventually("it to withdraw", withdrawn).await;
+    let is_why = |problem: &String| problem.contains("it had synced its store up to");
+    eventually("it to withdraw", || fleet.root(3).status().problems.into_iter().find(is_why)).await;
     let patience = Instant::now() + fleet.root(2).heartbeat() * 30;
     assert!(fleet.at(0, 2).replica.barrier(patience).await.is_err());
 
@@ -242,22 +243,26 @@ async fn an_old_copy_of_a_store_is_found_out_by_a_node_that_holds_none_of_its_sh
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn idle_shards_send_nothing_and_set_no_timers() {
-    let mut fleet = Fleet::start(3).await;
+async fn idle_shards_send_nothing_and_stay_in_contact() {
+    let bytes = Arc::default();
+    let mut fleet = Fleet::metered(3, &bytes).await;
+    let heartbeat = fleet.root(1).heartbeat();
+    let bytes_a_beat = async || {
+        let (began, before) = (Instant::now(), bytes.load(Relaxed));
+        sleep(heartbeat * 20).await;
+        (bytes.load(Relaxed) - before) as f64 / began.elapsed().div_duration_f64(heartbeat)
+    };
+    let root_alone = bytes_a_beat().await;
     fleet.found(0..40, THREE).await;
     fleet.write(0..40, 2, "once").await;
-    // The root's heartbeats and the pulses wake a node a few times each heartbeat.
-    let beats = 20;
-    let mut fewest = u64::MAX;
-    for _ in 0..3 {
-        let before = fleet.wake_ups(1);
-        sleep(fleet.root(1).heartbeat() * beats).await;
-        fewest = fewest.min(fleet.wake_ups(1) - before);
+    // A heartbeat for each shard, or only its row in each pulse, would be several times as much.
+    let give_up = deadline();
+    while bytes_a_beat().await > root_alone * 1.5 {
+        assert!(Instant::now() < give_up, "the shards never fell quiet");
     }
-    assert!(fewest < u64::from(beats) * 25, "{fewest} wake-ups in {beats} heartbeats");
+    sleep(heartbeat * 20).await;
     for shard in 0..40 {
-        fleet.leader(shard).await;
-        assert!(fleet.at(shard, 2).replica.contact_age() < Some(Duration::from_secs(1)));
+        assert!(fleet.at(shard, 2).replica.contact_age().unwrap() < heartbeat * 20);
     }
     fleet.write(0..40, 3, "long after any lease").await;
 }
