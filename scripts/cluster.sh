@@ -34,7 +34,7 @@ await() {
   done
 }
 
-known_leader() { "$BINARY" cluster status --json | grep -oE '"leader": ?[0-9]+' | grep -oE '[0-9]+'; }
+known_leader() { "$BINARY" cluster status --json | grep -oE '"node": ?[0-9]+, ?"leader": ?[0-9]+' | grep -oE '[0-9]+$'; }
 leader() { await known_leader; }
 
 start_node() {

@@ -1,7 +1,7 @@
 //! The work of the metadata group's leader. A shard's row is replaced only if it has not changed since it was read,
 //! so a leader that has been deposed, or is behind, does no harm.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use holdfast_meta::{
@@ -21,11 +21,18 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(20);
 /// For how long new shards wait for a node that has not been heard yet, to begin evenly spread.
 const GATHERING: Duration = Duration::from_secs(3);
+/// A drained node takes no more requests, and stays a member for this long to finish those that it has.
+const FAREWELL: Duration = Duration::from_millis(900);
 /// For how long a node that has handed over its leaderships is given none.
 const REST: Duration = Duration::from_secs(300);
 
 pub(super) async fn run(root: Arc<Shard>) {
-    let mut governor = Governor { root: &root, unfounded_since: None, refusal: None };
+    let mut governor = Governor {
+        root: &root,
+        unfounded_since: None,
+        drained_since: BTreeMap::new(),
+        refusal: None,
+    };
     loop {
         let changed = root.audience.placement_changed.notified();
         if root.leads()
@@ -46,6 +53,8 @@ struct Governor<'a> {
     root: &'a Shard,
     /// Since when a shard of the plan has had no row.
     unfounded_since: Option<Instant>,
+    /// Since when each member that is to go has had no seat.
+    drained_since: BTreeMap<u32, Instant>,
     /// The last one that was logged.
     refusal: Option<String>,
 }
@@ -107,12 +116,18 @@ impl Governor<'_> {
     }
 
     /// Takes one step: a drained node goes, or the voters change.
-    async fn change_members(&self, picture: &Picture) -> Result<(), MembershipError> {
+    async fn change_members(&mut self, picture: &Picture) -> Result<(), MembershipError> {
         let (root, replica) = (self.root, &self.root.replica);
-        if self.drained(picture).is_some() {
-            let deadline = Instant::now() + root.commons.write_timeout();
+        let (now, before) = (Instant::now(), std::mem::take(&mut self.drained_since));
+        let drained = picture.nodes.keys().filter(|id| root.view().is_drained(**id));
+        self.drained_since =
+            drained.map(|id| (*id, before.get(id).copied().unwrap_or(now))).collect();
+        if let Some((&node, _)) =
+            self.drained_since.iter().find(|(_, since)| now >= **since + FAREWELL)
+        {
+            let deadline = now + root.commons.write_timeout();
             replica.barrier(deadline).await.map_err(|_| MembershipError::Unavailable)?;
-            if let Some(node) = self.drained(picture) {
+            if root.view().is_drained(node) {
                 replica.remove_node(node).await?;
                 // At once, lest the node be drained again when it is added again.
                 _ = root.decree(Decree::Node(node, NodeChange::Forget)).await;
@@ -125,16 +140,6 @@ impl Governor<'_> {
             Some(voters) => replica.set_voters(voters).await,
             None => Ok(()),
         }
-    }
-
-    /// A member that is to go, and by the present view has no seat left.
-    fn drained(&self, picture: &Picture) -> Option<u32> {
-        let view = self.root.view();
-        let is_seated =
-            |node: u32| view.shards.values().flat_map(|row| &row.seats).any(|it| it.node == node);
-        let draining =
-            view.nodes.iter().filter(|(id, row)| row.is_draining && picture.nodes.contains_key(id));
-        draining.map(|(id, _)| *id).find(|id| !is_seated(*id))
     }
 }
 

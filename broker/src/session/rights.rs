@@ -119,6 +119,12 @@ impl Session {
         if !self.root().is_serving() || self.root().awaits_founding(view) {
             return Err(no_leader());
         }
+        // Once it is removed, a request would wait here for peers that no longer answer, past its client's timeout.
+        if view.is_drained(self.shards.node()) {
+            return Err(
+                Code::Unavailable.because("this node is leaving the cluster; try another node")
+            );
+        }
         self.has_right(view, need)
     }
 

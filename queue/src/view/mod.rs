@@ -96,6 +96,12 @@ impl View {
         self.plan.is_none_or(|plan| plan.has_own_topics)
     }
 
+    /// Whether a node is to be removed, and has no seat left.
+    pub fn is_drained(&self, node: u32) -> bool {
+        self.nodes.get(&node).is_some_and(|row| row.is_draining)
+            && self.shards.values().flat_map(|row| &row.seats).all(|seat| seat.node != node)
+    }
+
     /// Whether new topics go to shards that are groups of their own.
     pub fn is_sharded(&self) -> bool {
         self.plan.is_some_and(|plan| plan.shards > u16::from(plan.has_own_topics))
