@@ -13,7 +13,7 @@ use crate::access::Access;
 use crate::check;
 use crate::history::{Event, FaultWindow, Recorder, Setup, Workload};
 use crate::schedule::FaultKind;
-use crate::workload::{Clients, Crowd};
+use crate::workload::{Clients, Crowd, Leaders};
 
 /// Clients that record what they see, and the verdict on it.
 pub struct Audit {
@@ -44,10 +44,10 @@ impl Audit {
         })
     }
 
-    /// Waits until every node is ready, and starts the workloads.
-    pub async fn start(&mut self) -> Result<()> {
+    /// Waits until every node is ready, and starts the workloads. A topic lies on up to `spread` shards.
+    pub async fn start(&mut self, spread: u32) -> Result<()> {
         self.clients.await_ready().await?;
-        self.crowd = Crowd::start(&self.clients, &self.workloads).await?;
+        self.crowd = Crowd::start(&self.clients, &self.workloads, spread).await?;
         Ok(())
     }
 
@@ -56,9 +56,14 @@ impl Audit {
         &self.clients.failover
     }
 
-    /// The node that leads, if one does.
-    pub async fn leader(&self) -> Option<u32> {
-        self.clients.leader().await
+    /// The nodes that lead, if the metadata group has a leader.
+    pub async fn leaders(&self) -> Option<Leaders> {
+        Some(self.clients.leaders_under(self.clients.leader().await?).await)
+    }
+
+    /// Makes a change that every node stores, whatever shards it holds.
+    pub async fn write_to_all(&self) {
+        _ = self.clients.failover.put_group(self.clients.metadata_change()).await;
     }
 
     /// Microseconds since the history began.
@@ -73,7 +78,7 @@ impl Audit {
         self.clients.recorder.record(Event::Fault(window));
     }
 
-    /// Waits until every node is a voter, stores a message and serves it. Returns whether they all did.
+    /// Waits until every node has its place, stores a message and serves it. Returns whether they all did.
     pub async fn recover(&self) -> bool {
         self.clients.recover().await
     }

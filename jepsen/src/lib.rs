@@ -38,6 +38,7 @@ pub use crate::history::Workload;
 use crate::matrix::MatrixOptions;
 use crate::options::RunOptions;
 use crate::planted::PlantedOptions;
+pub use crate::workload::Leaders;
 
 /// Injects faults into a real Holdfast cluster, and checks what its clients saw.
 ///
@@ -55,7 +56,7 @@ enum Command {
         /// The folder of a run
         dir: PathBuf,
     },
-    /// Run every fault alone, and then all of them mixed on three nodes and on five
+    /// Run every fault alone, and then all of them mixed on three nodes, on five, and on five with three copies
     Matrix(MatrixOptions),
     /// Turn on each planted bug in turn, and demand that the checks catch it
     Planted(PlantedOptions),

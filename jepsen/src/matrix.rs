@@ -50,6 +50,9 @@ pub(crate) async fn run(options: &MatrixOptions) -> Result<Verdict> {
         }),
     );
 
+    let sharded = RunOptions { nodes: 5, replicas: Some(3), spread: 2, duration, ..base.clone() };
+    runs.push(("three-of-five".to_owned(), sharded));
+    runs.push(("unsharded".to_owned(), RunOptions { shards: Some(0), duration, ..base.clone() }));
     runs.push(("secure".to_owned(), RunOptions { secure: true, duration, ..base.clone() }));
     runs.push((
         "members".to_owned(),

@@ -32,6 +32,18 @@ pub(crate) struct RunOptions {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=9))]
     pub(crate) nodes: u8,
 
+    /// How many shards it is founded with [default: the nodes' own]
+    #[arg(long)]
+    pub(crate) shards: Option<u16>,
+
+    /// The copies of each shard [default: the nodes' own]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(3..=9))]
+    pub(crate) replicas: Option<u8>,
+
+    /// Over how many shards the topics with several queues are spread
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) spread: u32,
+
     /// Multiplies the pace of every client
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1_000))]
     pub(crate) rate: u16,
@@ -53,7 +65,7 @@ pub(crate) struct RunOptions {
     pub(crate) binary: Option<PathBuf>,
 
     /// Run the containers of this compose file, instead of local processes
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "heartbeat", "binary", "plant", "secure"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "shards", "replicas", "heartbeat", "binary", "plant", "secure"])]
     pub(crate) compose: Option<PathBuf>,
 
     /// Turn on a bug, in a binary that `scripts/plant` has built
@@ -88,6 +100,9 @@ impl RunOptions {
             ("duration", Some(self.duration.to_string().replace(' ', ""))),
             ("seed", Some(self.seed.to_string())),
             ("nodes", (self.nodes != 3).then(|| self.nodes.to_string())),
+            ("shards", self.shards.map(|shards| shards.to_string())),
+            ("replicas", self.replicas.map(|replicas| replicas.to_string())),
+            ("spread", (self.spread != 1).then(|| self.spread.to_string())),
             ("rate", (self.rate != 1).then(|| self.rate.to_string())),
             ("heartbeat", self.heartbeat.map(|heartbeat| heartbeat.to_string().replace(' ', ""))),
             ("binary", self.binary.as_ref().map(path)),
@@ -142,13 +157,15 @@ mod tests {
             "90s",
             "--nodes",
             "5",
+            "--replicas",
+            "3",
             "--binary",
             "it's here",
         ];
         let options = RunOptions::parse_from(words);
         let seed = options.seed;
         let flags = format!(
-            r"--faults pause,torn-tail --duration 1m30s --seed {seed} --nodes 5 --binary 'it'\''s here'"
+            r"--faults pause,torn-tail --duration 1m30s --seed {seed} --nodes 5 --replicas 3 --binary 'it'\''s here'"
         );
         assert_eq!(options.command_line(), format!("holdfast-jepsen run {flags}"));
 

@@ -113,7 +113,7 @@ async fn drive(
 ) -> Result<()> {
     let nemesis = Nemesis::new(testbed, clients);
     nemesis.await_cluster().await.context("the cluster did not form")?;
-    let crowd = Crowd::start(clients, &options.workloads()).await?;
+    let crowd = Crowd::start(clients, &options.workloads(), options.spread).await?;
     tokio::time::sleep(WARM_UP).await;
 
     if nemesis.play(&schedule::plan(faults, options.duration.into(), options.seed)).await? {

@@ -84,6 +84,13 @@ fn a_replica_is_rebuilt() {
 }
 
 #[test]
+fn five_nodes_with_three_copies_pass() {
+    assert_valid(
+        "--nodes 5 --replicas 3 --shards 4 --spread 2 --faults kill,pause,wipe,membership --duration 14s --seed 9",
+    );
+}
+
+#[test]
 fn a_cluster_with_tls_and_users_passes() {
     assert_valid("--secure --faults kill,wipe,pause --duration 12s --seed 8");
 }

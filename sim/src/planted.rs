@@ -20,11 +20,13 @@ enum Needs {
     /// In a cluster of three or more.
     Fault(Fault),
     Workload(Workload),
+    /// On several shards, with faults that end nodes.
+    Letters,
     Weeks,
 }
 
 /// Each patch of `tests/planted`, and the kinds of failure of which it must cause one.
-const BUGS: [(&str, Needs, &[&str]); 12] = [
+const BUGS: [(&str, Needs, &[&str]); 14] = [
     ("no-body-fsync", Needs::Fault(Fault::PowerCut), &["store-given-up", "lost"]),
     ("no-fsync", Needs::Fault(Fault::PowerCut), &["lost", "offset-conflict"]),
     ("no-quorum", Needs::Fault(Fault::Partition), &["lost", "offset-conflict"]),
@@ -34,6 +36,8 @@ const BUGS: [(&str, Needs, &[&str]); 12] = [
     ("stale-offset-moved", Needs::Fault(Fault::Partition), &["poll-went-back"]),
     ("torn-is-damage", Needs::Fault(Fault::TornWrites), &["store-given-up"]),
     ("barrier-starts-over", Needs::Fault(Fault::Delay), &["no-recovery"]),
+    ("letter-twice", Needs::Letters, &["duplicated"]),
+    ("replica-votes-again", Needs::Fault(Fault::Drain), &["votes-again"]),
     ("start-anew", Needs::Workload(Workload::Starts), &["start-skipped"]),
     ("age-while-stopped", Needs::Weeks, &["too-early"]),
     ("retention-overtakes", Needs::Weeks, &["too-early"]),
@@ -43,9 +47,15 @@ impl Needs {
     fn is_met_by(self, Plan { cluster, story }: &Plan) -> bool {
         match (self, story) {
             (Self::Fault(it), Story::Storms(plan)) => {
-                cluster.nodes > 2 && plan.faults.contains(&it)
+                cluster.fewest_copies() > 2 && plan.faults.contains(&it)
             }
             (Self::Workload(it), Story::Storms(plan)) => plan.workloads.contains(&it),
+            (Self::Letters, Story::Storms(plan)) => {
+                let ends = [Fault::Kill, Fault::PowerCut, Fault::Failover];
+                plan.letters
+                    && cluster.layout.shards > 1
+                    && ends.iter().any(|it| plan.faults.contains(it))
+            }
             (Self::Weeks, Story::Weeks) => cluster.nodes == 1,
             _ => false,
         }

@@ -62,7 +62,7 @@ impl Nemesis<'_> {
         for _ in 0..4 {
             let before = confirmed();
             let synced = eventually_within(GOSSIP, "the node syncs", || async {
-                self.clients.send_once("copy", self.clients.node(node)).await;
+                self.store_on(node).await;
                 ensure!(confirmed() != before, "it does not");
                 Ok(())
             });
@@ -130,12 +130,20 @@ impl Nemesis<'_> {
 
     /// Waits until the node has stored a further write, and its peers know that.
     async fn confirms_more(&self, node: NodeId) -> bool {
-        let stored = eventually_within(GOSSIP * 10, "the node stores a message", || async {
-            self.clients.send_once("copy", self.clients.node(node)).await.context("it does not")
+        let stored = eventually_within(GOSSIP * 10, "the node stores a write", || async {
+            ensure!(self.store_on(node).await, "it does not");
+            Ok(())
         });
         let has_stored = stored.await.is_ok();
         sleep(GOSSIP).await;
         has_stored
+    }
+
+    /// The message alone would not do, since the node may have no replica of its shard.
+    async fn store_on(&self, node: NodeId) -> bool {
+        let node = self.clients.node(node);
+        let is_changed = node.groups().put_group(self.clients.metadata_change()).await.is_ok();
+        is_changed && self.clients.send_once("copy", node).await.is_some()
     }
 
     /// `meanwhile` waits for the alarm. If it took every peer's memory away first, no promise would cover the rest.
@@ -181,9 +189,9 @@ impl Moment {
         let wal = paths.iter().rfind(|path| path.extension().is_some_and(|it| it == "log"));
         let wal = wal.context("there is no WAL")?.clone();
         let size = |path: &PathBuf| Some(fs::metadata(path).ok()?.len()).filter(|_| *path != wal);
-        let bodies = files(&store.join("bodies")).unwrap_or_default().into_iter();
+        let others = ["bodies", "shards"].map(|it| files(&store.join(it)).unwrap_or_default());
         let files = paths.iter().map(|path| (path.clone(), size(path)));
-        let files = files.chain(bodies.map(|path| (path, None))).collect();
+        let files = files.chain(others.into_iter().flatten().map(|path| (path, None))).collect();
         let length = usize::try_from(fs::metadata(&wal)?.len())?;
         Ok(Self { marks, files, wal: (wal, length) })
     }

@@ -102,7 +102,7 @@ impl<'a> Nemesis<'a> {
 
     async fn inject(&self, fault: Fault, meanwhile: Meanwhile<'_>) -> Result<()> {
         let dice = &mut Dice::seed_from_u64(fault.seed);
-        let aim = Aim::new(&self.nodes, self.clients.await_leader().await, dice);
+        let aim = Aim::new(&self.nodes, self.leader_for(fault).await, dice);
         let (nodes, detail) = match fault.variant {
             Variant::On(target) if fault.kind.costs_a_replica() => {
                 let node = self.fragile_node(&aim, target).await;
@@ -165,6 +165,15 @@ impl<'a> Nemesis<'a> {
             evidence,
         }));
         Ok(())
+    }
+
+    /// "The leader" is the metadata group's or a shard's. It has dice of its own, so that it changes no other choice.
+    async fn leader_for(&self, fault: Fault) -> Option<NodeId> {
+        let leaders = self.clients.leaders_under(self.clients.await_leader().await?).await;
+        Some(match fault.kind {
+            FaultKind::QuickReboot => leaders.log,
+            _ => leaders.pick(&mut Dice::seed_from_u64(!fault.seed)),
+        })
     }
 
     /// Waits for every node to serve. Meanwhile it does what a supervisor and an operator would: it starts

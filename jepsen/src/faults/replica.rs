@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use holdfast_client::Message;
 use holdfast_client::proto::PutTopicRequest;
 use holdfast_tests::eventually_within;
@@ -20,9 +20,13 @@ use crate::testbed::disk::files;
 
 /// How long an operator's command may take. Under another fault it may well fail.
 const COMMAND: Duration = Duration::from_secs(3);
+/// The same for a removal, which first moves the node's replicas. One that takes longer is called off.
+const DRAIN: Duration = Duration::from_secs(8);
 
-/// A topic whose retention makes the cluster purge its log.
+/// Begins the names of the topics whose retention makes a shard purge its log.
 const CHURN: &str = "churn";
+/// Large enough for a body file.
+const CHURN_BYTES: u32 = 512 << 10;
 const PURGE_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What a node logs when it has taken a snapshot from the leader.
@@ -80,7 +84,7 @@ impl Nemesis<'_> {
             || Ok::<_, anyhow::Error>(self.testbed.log(node)?.matches(SNAPSHOT_INSTALLED).count());
         let before = installs()?;
         self.kill(&[node])?;
-        let _ = timeout(PURGE_PATIENCE, self.churn()).await;
+        let _ = timeout(PURGE_PATIENCE, self.churn(node)).await;
         self.start(&[node])?;
         meanwhile.await?;
         let installed = eventually_within(PURGE_PATIENCE, "a snapshot is installed", || async {
@@ -90,39 +94,54 @@ impl Nemesis<'_> {
         Ok(installed.await.ok().map(|()| format!("node {node} {SNAPSHOT_INSTALLED}")))
     }
 
-    /// Sends messages that expire at once, until the leader has purged all that was in its log before.
-    async fn churn(&self) -> Result<()> {
-        let client = &self.clients.failover;
-        let settings = PutTopicRequest {
-            name: CHURN.into(),
-            queues: Some(1),
-            retention_ms: Some(1),
-            ..Default::default()
-        };
-        client.put_topic(settings).await?;
-        let leader = self.clients.node(self.clients.await_leader().await.context("no node leads")?);
-        let last = leader.metric("holdfast_raft_last_index").await?;
-        let producer = client.producer(CHURN);
-        while leader.metric("holdfast_raft_purged_index").await? <= last {
-            producer.send(Message::new(vec![0; 512 << 10])).await?;
+    /// Sends messages that expire at once to a shard of the node, until its leader has freed some of them. It has then
+    /// purged all that was in its log before.
+    async fn churn(&self, node: NodeId) -> Result<()> {
+        let (topic, shard) = self.churned_topic(node).await?;
+        let (client, mut sent) = (&self.clients.failover, 0.0);
+        let producer = client.producer(&topic);
+        loop {
+            producer.send(Message::new(vec![0; CHURN_BYTES as usize])).await?;
+            sent += f64::from(CHURN_BYTES);
             sleep(Duration::from_millis(250)).await;
+            let shards = client.cluster().await?.shards;
+            if let Some(leader) = shards.iter().find(|it| it.id == shard).and_then(|it| it.leader)
+                && self.clients.node(leader).metric("holdfast_store_body_bytes").await? < sent / 2.0
+            {
+                return Ok(());
+            }
         }
-        Ok(())
+    }
+
+    /// With its shard, of which the node has a replica. New topics go to one shard after another.
+    async fn churned_topic(&self, node: NodeId) -> Result<(String, u32)> {
+        let client = &self.clients.failover;
+        let shards = client.cluster().await?.shards;
+        for name in (0..2 * shards.len()).map(|number| format!("{CHURN}-{number}")) {
+            let (queues, retention_ms) = (Some(1), Some(1));
+            let settings = PutTopicRequest { name, queues, retention_ms, ..Default::default() };
+            let topic = client.put_topic(settings).await?;
+            let shard = topic.queues[0].shard();
+            if shards.iter().any(|it| it.id == shard && it.replicas.contains(&node)) {
+                return Ok((topic.name, shard));
+            }
+        }
+        bail!("node {node} has no replica")
     }
 
     pub(super) async fn remove_and_add(&self, node: NodeId, meanwhile: Meanwhile<'_>) -> Evidence {
-        let removed = timeout(COMMAND, self.clients.failover.remove_node(node)).await;
+        let removed = timeout(DRAIN, self.clients.failover.remove_node(node)).await;
         meanwhile.await?;
         self.readmit().await?;
         Ok(matches!(removed, Ok(Ok(()))).then(|| format!("node {node} was removed")))
     }
 
-    /// Tries once to add the fragile node, if it is no member.
+    /// Tries once to add the fragile node, if it is no member or is being drained.
     pub(super) async fn readmit(&self) -> Result<()> {
         let Some(node) = self.fragile.get() else { return Ok(()) };
         let Some(leader) = self.clients.leader().await else { return Ok(()) };
         let Ok(status) = self.clients.node(leader).status().await else { return Ok(()) };
-        if status.nodes.iter().all(|member| member.id != node) {
+        if status.nodes.iter().all(|member| member.id != node || member.draining) {
             let peer = self.testbed.local()?.node(node).spec().peer.to_string();
             let _ = timeout(COMMAND, self.clients.failover.add_node(node, &peer)).await;
         }

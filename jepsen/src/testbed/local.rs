@@ -58,6 +58,12 @@ impl Local {
         if let Some(heartbeat) = options.heartbeat {
             builder = builder.args(["--heartbeat".to_owned(), heartbeat.to_string()]);
         }
+        if let Some(shards) = options.shards {
+            builder = builder.args(["--shards".to_owned(), shards.to_string()]);
+        }
+        if let Some(replicas) = options.replicas {
+            builder = builder.args(["--replicas".to_owned(), replicas.to_string()]);
+        }
         if let Some(bug) = options.plant {
             builder = builder.env(bugs::VARIABLE, bug.to_string());
         }

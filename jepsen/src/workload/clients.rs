@@ -1,13 +1,13 @@
 //! What all the clients of a run share.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
 use holdfast_client::proto::send_result::Outcome as Stored;
-use holdfast_client::proto::{OutgoingMessage, SendRequest, SendResult};
+use holdfast_client::proto::{OutgoingMessage, PutGroupRequest, SendRequest, SendResult};
 use holdfast_client::{Builder, Client, Prefer, Tls};
 use holdfast_host::Host;
 use holdfast_tests::PATIENCE;
@@ -25,6 +25,8 @@ pub(crate) struct Clients {
     pub(crate) failover: Client,
     /// How long the cluster may take to come right.
     pub(crate) patience: fn() -> Duration,
+    /// The shard of the log topic's first queue.
+    pub(super) log_shard: OnceLock<u32>,
     host: Arc<dyn Host>,
     addresses: Vec<SocketAddr>,
     access: Option<Access>,
@@ -52,6 +54,7 @@ impl Clients {
             nodes,
             failover,
             patience: super::patience,
+            log_shard: OnceLock::new(),
             host,
             addresses,
             access,
@@ -79,6 +82,12 @@ impl Clients {
 
     pub(super) fn next_value(&self) -> Value {
         self.values.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// A request that changes the metadata, and so is stored by every node.
+    pub(crate) fn metadata_change(&self) -> PutGroupRequest {
+        let max_rate = Some(self.next_value() + 1);
+        PutGroupRequest { name: "witness".into(), max_rate, ..Default::default() }
     }
 
     /// Waits about this long, at random so that clients do not fall into step.

@@ -45,7 +45,7 @@ pub(crate) struct Endpoint {
 
 /// Adds the same headers to each call.
 #[derive(Clone)]
-pub(super) struct Headers(Vec<(&'static str, String)>);
+pub(crate) struct Headers(Vec<(&'static str, String)>);
 
 impl Interceptor for Headers {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -87,7 +87,7 @@ impl Endpoint {
         MessagingClient::new(self.native())
     }
 
-    pub(super) fn groups(&self) -> GroupsClient<Line> {
+    pub(crate) fn groups(&self) -> GroupsClient<Line> {
         GroupsClient::new(self.native())
     }
 

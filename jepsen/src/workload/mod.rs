@@ -5,6 +5,7 @@ mod clients;
 mod endpoint;
 mod groups;
 mod hidden;
+mod leaders;
 mod log;
 mod members;
 mod observe;
@@ -22,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::clients::Clients;
+pub use self::leaders::Leaders;
 use crate::check;
 use crate::history::{History, Topic, Workload};
 
@@ -34,7 +36,12 @@ pub(crate) struct Crowd {
 }
 
 impl Crowd {
-    pub(crate) async fn start(clients: &Arc<Clients>, workloads: &[Workload]) -> Result<Self> {
+    /// A topic lies on up to `spread` shards.
+    pub(crate) async fn start(
+        clients: &Arc<Clients>,
+        workloads: &[Workload],
+        spread: u32,
+    ) -> Result<Self> {
         // Recovery is shown by a send to the log topic, whatever the workloads.
         let mut topics: Vec<Topic> =
             workloads.iter().flat_map(|w| w.topics()).copied().chain([Topic::Log]).collect();
@@ -42,8 +49,13 @@ impl Crowd {
         topics.dedup();
         for topic in topics.iter().filter(|topic| **topic != Topic::DeadLetters) {
             let (name, queues) = (topic.name().into(), Some(topic.queues()));
-            let settings = PutTopicRequest { name, queues, ..Default::default() };
-            clients.failover.put_topic(settings).await.context("cannot create a topic")?;
+            let shards = Some(spread.min(topic.queues()));
+            let settings = PutTopicRequest { name, queues, shards, ..Default::default() };
+            let made =
+                clients.failover.put_topic(settings).await.context("cannot create a topic")?;
+            if *topic == Topic::Log {
+                _ = clients.log_shard.set(made.queues[0].shard());
+            }
         }
         topics.retain(|topic| topic.has_final_read());
 

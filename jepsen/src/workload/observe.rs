@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
-use holdfast_client::proto::GetTopicRequest;
+use holdfast_client::proto::{Cluster, GetTopicRequest};
 use holdfast_tests::eventually;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -17,6 +17,9 @@ use crate::history::{
 
 /// Counts the held pulls that the periodic sweep found ready, and so that no apply had woken.
 const SWEPT_METRIC: &str = "holdfast_sweep_woken_pulls_total";
+
+/// Any further nodes stay learners of the metadata group.
+const METADATA_VOTERS: usize = 5;
 
 const PING_TIMEOUT: Duration = Duration::from_millis(300);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -97,13 +100,21 @@ impl Clients {
     async fn is_ready(&self, node: &Endpoint) -> Result<()> {
         let reply = node.http.get("/readyz").await?;
         ensure!(reply.status == 200, "it is not ready: {}", reply.text());
-        let voters =
-            node.status().await?.nodes.iter().filter(|member| member.role != "learner").count();
-        ensure!(voters == self.nodes.len(), "it knows of {voters} voters");
+        let Cluster { nodes, shards, .. } = node.status().await?;
+        for id in self.nodes.iter().map(|node| node.id) {
+            let stays = nodes.iter().any(|member| member.id == id && !member.draining);
+            ensure!(stays, "node {id} is removed, or being drained");
+        }
+        let voters = nodes.iter().filter(|member| member.role != "learner").count();
+        ensure!(voters >= nodes.len().min(METADATA_VOTERS), "it knows of {voters} voters");
+        for shard in shards {
+            let is_still = shard.joining.is_empty() && shard.leaving.is_empty();
+            ensure!(is_still && shard.leader.is_some(), "a shard has not settled: {shard:?}");
+        }
         Ok(())
     }
 
-    /// Waits until every node is a voter, stores a message and serves it. Returns whether they all did.
+    /// Waits until every node has its place, stores a message and serves it. Returns whether they all did.
     pub(crate) async fn recover(&self) -> bool {
         let recoveries = self.nodes.iter().map(|node| async move {
             let process = format!("recovery-{}", node.id);

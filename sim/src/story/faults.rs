@@ -10,16 +10,14 @@ use holdfast_storage::MemoryFiles;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::dawdle;
+use super::{dawdle, moves::Moves, placement};
 use crate::{
-    plan::{Fault, Storms},
+    plan::{Cluster, Fault, Storms},
     system::{MILLISECOND, SECOND},
     trace,
-    world::{CLIENTS, Control, DATA_DIR, Death, Machine, peer_address},
+    world::{CLIENTS, Control, DATA_DIR, Death, Machine},
 };
 
-/// How long an operator waits for a command. Under another fault it may well fail.
-const COMMAND: Duration = Duration::from_secs(3);
 /// Long enough for every node to hear how far the others have come.
 const GOSSIP: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -38,16 +36,25 @@ async fn hold() {
 pub(super) struct Nemesis<'a> {
     control: &'a Control,
     audit: &'a Audit,
+    cluster: &'a Cluster,
+    moves: Moves<'a>,
     nodes: Vec<u32>,
-    /// The one node whose replica is harmed. Nothing promises to survive the loss of two.
+    /// The one node whose replicas are harmed. Nothing promises to survive the loss of two.
     fragile: u32,
     clocks_are_wrong: Cell<bool>,
 }
 
 impl<'a> Nemesis<'a> {
-    pub(super) fn new(control: &'a Control, audit: &'a Audit, nodes: u32) -> Self {
-        let nodes: Vec<u32> = (1..=nodes).collect();
-        Self { control, audit, fragile: pick(&nodes), nodes, clocks_are_wrong: Cell::new(false) }
+    pub(super) fn new(control: &'a Control, audit: &'a Audit, cluster: &'a Cluster) -> Self {
+        Self {
+            control,
+            audit,
+            cluster,
+            moves: Moves { client: audit.client(), cluster },
+            nodes: (1..=cluster.nodes).collect(),
+            fragile: rand::random_range(1..=cluster.founders),
+            clocks_are_wrong: Cell::new(false),
+        }
     }
 
     /// Returns whether the cluster has recovered.
@@ -66,17 +73,13 @@ impl<'a> Nemesis<'a> {
         };
         join_all((0..plan.overlap).map(lane)).await;
         trace::say("HEALED");
-        let readmit = async {
-            loop {
-                sleep(Duration::from_millis(500)).await;
-                if plan.faults.contains(&Fault::Membership) {
-                    self.readmit().await;
-                }
-            }
+        let recover = async {
+            self.audit.recover().await
+                && placement::converge(self.control, self.audit.client(), self.cluster).await
         };
         let has_recovered = tokio::select! {
-            has_recovered = self.audit.recover() => has_recovered,
-            never = readmit => never,
+            has_recovered = recover => has_recovered,
+            never = self.moves.keep_completing() => match never {},
         };
         self.control.machine(self.fragile, |it| it.is_harmed = false).await;
         has_recovered
@@ -106,34 +109,59 @@ impl<'a> Nemesis<'a> {
                 self.meanwhile(&nodes, move |it| it.fsync += by, move |it| it.fsync -= by).await;
             }
             Fault::FullDisk => self.fill_disks(&nodes).await,
-            Fault::Transfer => {
-                _ = timeout(COMMAND, self.audit.client().transfer_leader(Some(nodes[0]))).await;
+            Fault::Transfer => self.moves.transfer(nodes[0]).await,
+            Fault::Failover => self.fail_over(&nodes).await,
+            Fault::Grow => self.moves.add(nodes[0]).await,
+            Fault::Amend => self.moves.amend_some().await,
+            Fault::Replace => {
+                self.keep_down(&nodes, pick(&DEATHS), self.moves.await_replacement(nodes[0])).await;
             }
             Fault::Wipe => self.harm(|it| it.files = Default::default()).await,
             Fault::BitFlip => self.harm(flip_a_bit).await,
-            Fault::Membership => {
-                _ = timeout(COMMAND, self.audit.client().remove_node(self.fragile)).await;
+            Fault::Membership | Fault::Drain => {
+                self.moves.remove(self.fragile, fault == Fault::Drain).await;
                 hold().await;
-                self.readmit().await;
+                self.moves.add(self.fragile).await;
             }
             Fault::OldCopy => self.put_back_old_copy().await,
         }
         trace::say(format_args!("OVER {fault:?} at {nodes:?}"));
     }
 
-    /// Some nodes, of which the first is often the leader.
+    /// Some nodes, of which the first often leads the metadata group or a shard.
     async fn aim(&self, fault: Fault) -> Vec<u32> {
-        if fault.costs_a_replica() {
-            return vec![self.fragile];
-        }
         let mut nodes = self.nodes.clone();
         nodes.shuffle(&mut rand::rng());
-        if fault != Fault::Transfer && rand::random() {
-            let leader = self.audit.leader().await;
-            nodes.sort_by_key(|node| Some(*node) != leader);
+        let (at_leader, count) = match fault {
+            Fault::Wipe | Fault::BitFlip | Fault::Membership | Fault::Drain | Fault::OldCopy => {
+                return vec![self.fragile];
+            }
+            Fault::Grow => {
+                return vec![rand::random_range(self.cluster.founders..self.cluster.nodes) + 1];
+            }
+            Fault::Amend => return Vec::new(),
+            Fault::Transfer => (false, 1),
+            Fault::Failover => (true, 1),
+            Fault::Replace => (rand::random(), 1),
+            _ => (rand::random(), pick(&[1, 1, rand::random_range(1..=nodes.len())])),
+        };
+        if at_leader && let Some(leaders) = self.audit.leaders().await {
+            let leader = leaders.pick(&mut rand::rng());
+            nodes.sort_by_key(|node| *node != leader);
+            trace::count("faults at the metadata's leader", (leader == leaders.metadata).into());
+            trace::count("faults at a shard's leader", leaders.shards.contains(&leader).into());
         }
-        nodes.truncate(pick(&[1, 1, rand::random_range(1..=nodes.len())]));
+        nodes.truncate(count);
         nodes
+    }
+
+    /// Ends a leader, and soon one of those that lead without it.
+    async fn fail_over(&self, first: &[u32]) {
+        let next = async {
+            dawdle(1500).await;
+            self.keep_down(&self.aim(Fault::Failover).await, pick(&DEATHS), dawdle(300)).await;
+        };
+        self.keep_down(first, pick(&DEATHS), next).await;
     }
 
     async fn each(&self, nodes: &[u32], act: impl Fn(&mut Machine) + 'static) {
@@ -267,13 +295,14 @@ impl<'a> Nemesis<'a> {
         self.change_links(links, (0, by * MILLISECOND)).await;
     }
 
-    /// A majority that is ahead has the true time by definition, so only a minority jumps forward.
+    /// A majority that is ahead has the true time by definition, so only a minority of each group jumps forward.
     async fn jump_clocks(&self, nodes: &[u32]) {
         if self.clocks_are_wrong.replace(true) {
             return;
         }
         let seconds = pick(&[-3600, -30, -1, 1, 5, 366 * 24 * 3600]);
-        let most = if seconds > 0 { (self.nodes.len() - 1) / 2 } else { usize::MAX };
+        let most =
+            if seconds > 0 { (self.cluster.fewest_copies() as usize - 1) / 2 } else { usize::MAX };
         let (nodes, error) = (&nodes[..nodes.len().min(most)], seconds * SECOND.cast_signed());
         trace::say(format_args!("moves the clocks of {nodes:?} by {seconds:+} s"));
         let start = self.audit.now();
@@ -295,7 +324,7 @@ impl<'a> Nemesis<'a> {
 
     async fn put_back_old_copy(&self) {
         let copy = self.control.machine(self.fragile, |it| it.files.copy()).await;
-        // Each node stores a message for this.
+        self.audit.write_to_all().await;
         self.audit.recover().await;
         sleep(GOSSIP).await;
         let before = self.control.machine(self.fragile, |it| it.stores_given_up).await;
@@ -303,12 +332,6 @@ impl<'a> Nemesis<'a> {
         if !self.comes_to(self.fragile, move |it| it.stores_given_up > before).await {
             trace::fail("copy-accepted", format_args!("node {} runs on an old copy", self.fragile));
         }
-    }
-
-    /// Tries once. It is refused if the node is a member.
-    async fn readmit(&self) {
-        let address = peer_address(self.fragile).to_string();
-        _ = timeout(COMMAND, self.audit.client().add_node(self.fragile, &address)).await;
     }
 }
 

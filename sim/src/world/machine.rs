@@ -1,8 +1,10 @@
 //! A node's machine: its disk, its clock, and a supervisor that starts the node whenever nothing holds it down.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use holdfast_node::{End, config::Settings};
-use holdfast_storage::MemoryFiles;
+use holdfast_storage::{MemoryFiles, Store};
 
 use super::{network::Network, node::Node};
 use crate::{
@@ -76,6 +78,17 @@ impl Machine {
 
     pub(crate) fn is_up(&self) -> bool {
         self.node.is_some()
+    }
+
+    /// Whether its store is all that the node has made it, and nothing else.
+    pub(super) fn is_sound(&self) -> bool {
+        !self.is_harmed && !self.may_exit && self.sick_disk == 0
+    }
+
+    /// Enters it, and returns the store of a node that runs.
+    pub(super) fn store(&mut self, network: &Network) -> Option<Arc<Store>> {
+        self.enter(network);
+        self.node.as_mut().filter(|_| self.paused == 0)?.store()
     }
 
     /// As SIGTERM.

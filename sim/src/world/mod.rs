@@ -24,8 +24,13 @@ use tokio::sync::oneshot;
 pub(crate) use self::{
     machine::{Death, Machine},
     network::CLIENTS,
+    replicas::{Applied, Group},
 };
-use self::{network::Network, process::Process, replicas::States};
+use self::{
+    network::Network,
+    process::Process,
+    replicas::{Lives, States},
+};
 use crate::{
     plan::Cluster,
     system::{self, Micros},
@@ -48,8 +53,12 @@ fn settings(cluster: &Cluster, id: u32) -> Result<Settings> {
         client_address(id),
         cluster.flags
     );
-    for peer in (1..=cluster.nodes).filter(|_| cluster.nodes > 1 && id <= cluster.nodes) {
-        words += &format!(" --peers {peer}={}", peer_address(peer));
+    words += &format!(" --shards {}", cluster.layout.shards);
+    words.extend(cluster.layout.replicas.map(|copies| format!(" --replicas {copies}")));
+    words.extend(id.checked_rem(cluster.zones).map(|zone| format!(" --zone zone-{zone}")));
+    if cluster.nodes > 1 && id <= cluster.nodes {
+        let peers = (1..=cluster.founders).chain((id > cluster.founders).then_some(id));
+        words.extend(peers.map(|peer| format!(" --peers {peer}={}", peer_address(peer))));
     }
     let command = Settings::augment_args(Command::new("serve").no_binary_name(true));
     Ok(Settings::from_arg_matches(&command.try_get_matches_from(words.split_whitespace())?)?)
@@ -63,6 +72,7 @@ pub(crate) struct World {
     /// How many of the machines are the cluster's.
     nodes: usize,
     states: States,
+    lives: Lives,
 }
 
 type Order = Box<dyn FnOnce(&mut World)>;
@@ -106,6 +116,7 @@ impl World {
             machines: (1..=machines).map(machine).collect::<Result<_>>()?,
             nodes: cluster.nodes as usize,
             states: States::default(),
+            lives: Lives::default(),
         };
         let (mut clients, (orders, ordered)) = (Process::new(), mpsc::channel::<Order>());
         let control = Control { host: Arc::new(clients.host.clone()), orders };
@@ -157,13 +168,24 @@ impl World {
         }
     }
 
-    /// Checks the state of each node that runs. Returns the index that each has applied.
-    pub(crate) fn compare_states(&mut self) -> Vec<Option<u64>> {
-        let look = |machine: &mut Machine| {
-            machine.enter(&self.network);
-            let store = machine.node.as_mut().filter(|_| machine.paused == 0)?.store()?;
-            self.states.look_at(machine.id, &store)
-        };
-        self.machines[..self.nodes].iter_mut().map(look).collect()
+    /// Checks the state of each replica on each node that runs.
+    pub(crate) fn compare_states(&mut self) -> Applied {
+        let mut applied = Applied::new();
+        for machine in &mut self.machines[..self.nodes] {
+            for (group, store) in machine.store(&self.network).into_iter().flat_map(replicas::of) {
+                let index = self.states.look_at(machine.id, group, &store);
+                applied.entry(group).or_default().insert(machine.id, index);
+            }
+        }
+        applied
+    }
+
+    /// Checks that no replica has come back after it was deleted.
+    pub(crate) fn count_heads(&mut self) {
+        for machine in self.machines[..self.nodes].iter_mut().filter(|it| it.is_sound()) {
+            if let Some(store) = machine.store(&self.network) {
+                self.lives.look_at(machine.id, &store);
+            }
+        }
     }
 }
