@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::{
     Commit, Delivery, PullRequest, Pulled, ReceiveRequest, Session, Start,
-    local::receive::FUTILE_PAUSE,
+    local::receive::{FUTILE_PAUSE, Prospect},
     route::{Home, Scope, home_of},
 };
 
@@ -99,12 +99,15 @@ impl Session {
             // All are asked, so that the group starts in each at its first receive.
             let offers = homes
                 .iter()
-                .map(|home| self.at_home(*home, scope, |at| at.has_offer(request, Duration::ZERO)));
+                .map(|home| self.at_home(*home, scope, |at| at.prospect(request, Duration::ZERO)));
+            let mut offers =
+                Vec::from_iter(homes.iter().zip(join_all(Vec::from_iter(offers)).await));
+            offers.sort_by_key(|(_, offer)| *offer != Ok(Prospect::Repeat));
             let (mut failure, mut was_futile) = (None, false);
-            for (home, offer) in homes.iter().zip(join_all(Vec::from_iter(offers)).await) {
-                was_futile |= offer == Ok(true);
+            for (home, offer) in offers {
                 let received = match offer {
-                    Ok(true) => {
+                    Ok(Prospect::Repeat | Prospect::Messages) => {
+                        was_futile = true;
                         self.at_home(*home, scope, |at| at.receive(request, Duration::ZERO)).await
                     }
                     nothing => nothing.map(|_| Vec::new()),
@@ -125,7 +128,7 @@ impl Session {
             }
             let wait = |home: Home| {
                 Box::pin(async move {
-                    match self.at_home(home, held, |at| at.has_offer(request, held.left())).await {
+                    match self.at_home(home, held, |at| at.prospect(request, held.left())).await {
                         Err(error) if error.code == Code::Unavailable => {
                             sleep(FAILED_PAUSE.min(held.left())).await
                         }

@@ -121,6 +121,15 @@ impl Receivers {
     }
 }
 
+/// What a receive may expect of a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Prospect {
+    /// The leases of its own lost reply.
+    Repeat,
+    Messages,
+    Nothing,
+}
+
 /// What one look at the view has to offer.
 #[derive(Default, PartialEq)]
 struct Offer {
@@ -262,7 +271,11 @@ impl Local<'_> {
     }
 
     /// Waits until a receive might get something, and leases nothing. For a topic that other shards have parts of.
-    pub(crate) async fn has_offer(&self, request: &ReceiveRequest, wait: Duration) -> Result<bool> {
+    pub(crate) async fn prospect(
+        &self,
+        request: &ReceiveRequest,
+        wait: Duration,
+    ) -> Result<Prospect> {
         let deadline = Instant::now() + wait;
         if request.wait < SHORT_WAIT {
             self.barrier().await?;
@@ -275,12 +288,13 @@ impl Local<'_> {
             let offer = self.confirmed(|view| self.offer(view, request, 1)).await?;
             let offer = offer.ok_or_else(|| no_such_group(&request.group))?;
             if offer.needs_load || !offer.again.is_empty() || !offer.backlog.is_empty() {
-                return Ok(true);
+                return Ok(if offer.is_repeat { Prospect::Repeat } else { Prospect::Messages });
             }
             if Instant::now() >= deadline {
-                return offer.withheld.map_or(Ok(offer.may_have_more), |limit| {
-                    Err(Code::LimitReached.because(limit))
-                });
+                let rest = if offer.may_have_more { Prospect::Messages } else { Prospect::Nothing };
+                return offer
+                    .withheld
+                    .map_or(Ok(rest), |limit| Err(Code::LimitReached.because(limit)));
             }
             match parked.take() {
                 None => parked = Some(hold.park(HoldKey::Topic(offer.topic), Offset(0))?),

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 use holdfast_model::{
-    FilterText, GroupName, Offset, Position, QueueId, Result, TopicId, TopicName, limits::millis,
+    FilterText, GroupName, Need, Offset, Position, QueueId, Result, TopicId, TopicName,
+    limits::millis,
 };
 use holdfast_queue::{
     command::{Command, Consumption},
@@ -70,6 +71,7 @@ impl Local<'_> {
         start: Start,
     ) -> Result<()> {
         let look = |view: &View| {
+            self.permit(Need::CONSUME.on(topic).within(group))?;
             let row = view.topic(topic)?;
             Ok((row, self.is_first_contact(view, group, row.id)))
         };

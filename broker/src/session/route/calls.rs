@@ -29,6 +29,7 @@ use crate::session::{
     local::{
         Local,
         groups::{Depth, GroupPart},
+        receive::Prospect,
         traffic::Totals,
         transactions::Bookmark,
     },
@@ -88,7 +89,7 @@ calls! {
     Read half(locator: Locator) -> Option<Cargo>;
 
     Poll pull(&request: PullRequest, wait: Duration) -> Pulled;
-    Poll has_offer(&request: ReceiveRequest, wait: Duration) -> bool;
+    Poll prospect(&request: ReceiveRequest, wait: Duration) -> Prospect;
     Lease receive(&request: ReceiveRequest, wait: Duration) -> Vec<Delivery>;
     Write subscribe(&request: ReceiveRequest) -> ();
     Write settle(&group: GroupName, &receipts: Vec<Receipt>, settlement: Settlement) -> Vec<Result<()>>;
