@@ -129,6 +129,8 @@ pub enum Command {
     PutTopic {
         topic: TopicName,
         change: TopicChange,
+        /// The shards that get a new one only if there are no others.
+        avoided: Vec<ShardId>,
     },
     PutGroup {
         group: GroupName,
@@ -195,13 +197,7 @@ pub enum Command {
 
     // For the metadata group of a cluster with shards.
     Govern(Decree),
-    /// As `PutTopic`, with a say in where a new one goes.
-    PlaceTopic {
-        topic: TopicName,
-        change: TopicChange,
-        /// Taken only if there are no others.
-        avoided: Vec<ShardId>,
-    },
+
     /// Comes before a group's first use of a topic in its shards.
     Enrol {
         of: Consumption,

@@ -29,3 +29,8 @@ pub fn no_topic_for_letter(name: &TopicName) -> Error {
          the topic again, or drop the letter"
     ))
 }
+
+pub fn just_changed(name: &TopicName) -> Error {
+    Code::Unavailable
+        .because(format_args!("topic {name} has just been created or deleted; try again"))
+}

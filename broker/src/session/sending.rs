@@ -135,9 +135,11 @@ impl Session {
             self.permit_sending(view, request)?;
             view.settings(name).map(|_| view.catalog.get(name).cloned())
         };
-        let may_create = self.commons().config.auto_create_topics || name.owner().is_some();
+
         let mut known = self.confirmed(look).await;
-        if may_create && known.as_ref().is_err_and(|error| error.code == Code::TopicNotFound) {
+        if self.may_create(name)
+            && known.as_ref().is_err_and(|error| error.code == Code::TopicNotFound)
+        {
             let queues =
                 name.owner().map_or(request.default_queues.clamp(1, limits::QUEUES), |_| 1);
             let now_ms = self.root().now_ms(&self.root().view());

@@ -31,8 +31,13 @@ impl Session {
         joined(&self.root().view(), name, parts)
     }
 
+    /// On first use.
+    pub(super) fn may_create(&self, name: &TopicName) -> bool {
+        self.commons().config.auto_create_topics || name.owner().is_some()
+    }
+
     pub(super) fn placing(&self, name: &TopicName, change: TopicChange) -> Command {
-        Command::PlaceTopic { topic: name.clone(), change, avoided: self.shards.avoided() }
+        Command::PutTopic { topic: name.clone(), change, avoided: self.shards.avoided() }
     }
 
     /// On first use. One that somebody else has just created is left as it is.
@@ -68,9 +73,8 @@ impl Session {
     /// clients will not send or consume without a route. Any right on the topic will do, since a consumer may
     /// start before the first producer, and its group needs a place in the topic to miss nothing.
     pub async fn ensure_topic(&self, name: &TopicName) -> Result<Layout> {
-        let may_create = self.commons().config.auto_create_topics || name.owner().is_some();
         match self.layout(name).await {
-            Err(error) if error.code == Code::TopicNotFound && may_create => {
+            Err(error) if error.code == Code::TopicNotFound && self.may_create(name) => {
                 self.create_topic(name, TopicChange::default()).await?;
                 self.spread(&self.homes(name), Scope::of(name)).await;
                 self.layout(name).await

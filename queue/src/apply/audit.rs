@@ -35,9 +35,9 @@ impl Subject {
     fn of(command: &Command, entry_topic: Option<&TopicName>) -> Option<Self> {
         Some(match command.bare() {
             Command::Send(_) => Self::Topic(entry_topic?.clone()),
-            Command::PutTopic { topic, .. }
-            | Command::PlaceTopic { topic, .. }
-            | Command::DeleteTopic { topic } => Self::Topic(topic.clone()),
+            Command::PutTopic { topic, .. } | Command::DeleteTopic { topic } => {
+                Self::Topic(topic.clone())
+            }
             Command::PutGroup { group, .. } | Command::DeleteGroup { group } => {
                 Self::Group(group.clone())
             }

@@ -225,8 +225,8 @@ impl Apply<'_, '_> {
             Command::Send(send) => {
                 self.send(index, entry_topic.expect("an entry with sends has a topic"), &send)
             }
-            Command::PutTopic { topic, change } => self.place_topic(&topic, change, &[]),
-            Command::PlaceTopic { topic, change, avoided } => {
+
+            Command::PutTopic { topic, change, avoided } => {
                 self.place_topic(&topic, change, &avoided)
             }
             Command::CheckTopic { topic, change } => self.check_topic(&topic, change),

@@ -8,7 +8,7 @@ use holdfast_storage::Read;
 use super::{Applied, Apply, check_room, usage::Item};
 use crate::{
     command::Reply,
-    missing::{check_queue, no_such_topic},
+    missing::{check_queue, just_changed, no_such_topic},
     tables::{
         Detached, Footprint, Grave, NO_TOPIC, PendingCounts, Queues, Replays, Subscriptions,
         TopicRow, Topics, Turns,
@@ -55,8 +55,7 @@ impl Apply<'_, '_> {
     /// Creates a topic that a caller has asked for, if there is room for it.
     pub(super) fn found_topic(&mut self, name: &TopicName, queues: u32) -> Applied<TopicRow> {
         if self.is_foreign(name)? {
-            let fault = format!("topic {name} has just been created or deleted; try again");
-            return Err(Code::Unavailable.because(fault).into());
+            return Err(just_changed(name).into());
         }
         check_room("topics", self.totals.topics, limits::NAMED_THINGS)?;
         self.charge_for_queues(name, 1, queues)?;

@@ -4,6 +4,8 @@ mod failures;
 mod founding;
 mod moves;
 mod recovery;
+mod routing;
+mod spread;
 mod stock;
 
 use std::time::Duration;

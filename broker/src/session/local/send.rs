@@ -197,6 +197,7 @@ impl Local<'_> {
             .enumerate()
             .map(|(n, outgoing)| parcel(outgoing).map_err(|e| request.numbered(n, e)));
         let create_with = match topic.owner() {
+            _ if self.shard.id.is_some() => None,
             Some(_) => Some(1),
             None => self
                 .commons()

@@ -19,6 +19,8 @@ use super::Local;
 /// RocketMQ starts a new group at the beginning of a queue whose first message is still in memory, and every
 /// quick start relies on it. An age does the same, and is the same on every node.
 const YOUNG_MS: u64 = millis(Duration::from_hours(1));
+/// A shard that subscribes a group within this time of its enrolment does so for the same request.
+const PROMPT_MS: u64 = 1000;
 
 /// Where a group that is new to a topic wants to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,12 +100,29 @@ impl Local<'_> {
     ) -> Result<()> {
         let mut offsets = Vec::new();
         if let Some(start) = start {
-            for queue in topic.queue_ids() {
-                offsets.push((queue, self.resolve_start(topic.id, queue, start).await?));
+            let missed_since = self
+                .missed_since(of, topic)
+                .filter(|_| matches!(start, Start::Recent | Start::At(Position::Latest)));
+            for queue in topic.queue_ids().filter(|it| topic.part.has(*it)) {
+                let mut offset = self.resolve_start(topic.id, queue, start).await?;
+                if let Some(time_ms) = missed_since {
+                    offset =
+                        offset.min(self.resolve(topic.id, queue, Position::Time(time_ms)).await?);
+                }
+                offsets.push((queue, offset));
             }
         }
         let subscribe = Command::Subscribe { of: of.clone(), filter, start: offsets };
         self.submit(subscribe).await.map(drop)
+    }
+
+    /// When the group began in a spread topic, if that is a while ago. This shard may have been out of reach then, and
+    /// the end of its queues would skip what has come since.
+    fn missed_since(&self, of: &Consumption, topic: TopicRow) -> Option<u64> {
+        let metadata = self.metadata();
+        let began_ms =
+            metadata.contact(&of.group, &of.topic).filter(|_| topic.part.others > 0)?.seen_ms;
+        (self.root().now_ms(&metadata) > began_ms + PROMPT_MS).then_some(began_ms)
     }
 
     async fn resolve_start(&self, topic: TopicId, queue: QueueId, start: Start) -> Result<Offset> {

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use dashmap::DashMap;
 use futures::future::{self, BoxFuture, Either, FutureExt, join_all};
 use holdfast_model::{Code, Need, Result, Sent, ShardId, TopicName};
-use holdfast_queue::{catalog::Edition, tables::Listing, view::View};
+use holdfast_queue::{catalog::Edition, missing::just_changed, tables::Listing, view::View};
 use tokio::{
     sync::oneshot,
     time::{timeout, timeout_at},
@@ -229,18 +229,16 @@ impl Session {
             Ok(trip) => trip,
             Err(error) => return future::err(error).boxed(),
         };
-        let (shard, node) = (trip.shard, trip.node);
+        let (shard, node, session) = (trip.shard, trip.node, self.clone());
         if node == self.shards.node()
             && let Some(here) = self.shards.get(shard)
         {
-            return self
-                .local(&here)
-                .send(request, room)
-                .map(move |sent| {
-                    drop(trip);
-                    sent
-                })
-                .boxed();
+            let (topic, sending) = (request.topic.clone(), self.local(&here).send(request, room));
+            return Box::pin(async move {
+                let sent = sending.await;
+                drop(trip);
+                session.unless_outdated(&topic, sent).await
+            });
         }
         let bytes = request.messages.iter().map(|it| it.message.size() as u64).sum();
         self.caller.connection.activity.notes().count_sent(
@@ -249,8 +247,7 @@ impl Session {
             bytes,
         );
         let remote = Remote { session: self, node, shard, scope: Scope::any() };
-        let (reply, session) =
-            (remote.start(Kind::Write, remote.request(Method::store, &request)), self.clone());
+        let reply = remote.start(Kind::Write, remote.request(Method::store, &request));
         Box::pin(async move {
             let sent = async { decode::<Result<Vec<Sent>>>(&reply.await?)?.0 }.await;
             drop(trip);
@@ -265,7 +262,22 @@ impl Session {
                     sent => sent,
                 };
             drop(room);
-            sent
+            session.unless_outdated(&request.topic, sent).await
         })
+    }
+
+    /// A shard lacks a topic that this node has yet to see deleted. The next try may well find it, or make it anew.
+    async fn unless_outdated(
+        &self,
+        topic: &TopicName,
+        sent: Result<Vec<Sent>>,
+    ) -> Result<Vec<Sent>> {
+        if sent.as_ref().is_err_and(|error| error.code == Code::TopicNotFound) {
+            let exists = Box::pin(self.current(|view| Ok(view.settings(topic).is_ok()))).await?;
+            if exists || self.may_create(topic) {
+                return Err(just_changed(topic));
+            }
+        }
+        sent
     }
 }

@@ -133,7 +133,7 @@ fn a_letter_that_was_dropped_is_not_missed() {
     rig.run(Command::DropLetters { group: group(), offsets: vec![Offset(1)..Offset(2)] });
     let (topic, retention) = (group().dead_letter_topic(), Some(Retention::Millis(1000)));
     let change = TopicChange { retention, ..TopicChange::default() };
-    rig.run(Command::PutTopic { topic: topic.clone(), change });
+    rig.run(Command::PutTopic { topic: topic.clone(), change, avoided: Vec::new() });
     rig.now_ms += HOUR_MS;
     rig.trim();
     assert_eq!(rig.view().contact(&group(), &topic).unwrap().missed, 2);

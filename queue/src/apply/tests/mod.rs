@@ -9,6 +9,7 @@ mod letters;
 mod messages;
 mod purges;
 mod retention;
+mod shards;
 mod traces;
 mod usage;
 
@@ -126,7 +127,7 @@ impl Rig {
     }
 
     fn put_topic(&mut self, change: TopicChange) {
-        self.run(Command::PutTopic { topic: topic(), change });
+        self.run(Command::PutTopic { topic: topic(), change, avoided: Vec::new() });
     }
 
     /// Reports that the cluster ran for all of the time since the last report, or for none of it.

@@ -25,7 +25,11 @@ fn named(group: usize) -> Consumption {
 
 fn put_topic(number: usize) -> Command {
     let change = TopicChange { queues: Some(1), ..TopicChange::default() };
-    Command::PutTopic { topic: TopicName::new(&format!("t{number}")).unwrap(), change }
+    Command::PutTopic {
+        topic: TopicName::new(&format!("t{number}")).unwrap(),
+        change,
+        avoided: Vec::new(),
+    }
 }
 
 fn give_up(of: Consumption, offset: Offset) -> Command {
@@ -101,7 +105,7 @@ fn stored_bytes_add_up_whatever_users_do() {
                         queues: Some(1),
                         ..Default::default()
                     };
-                    rig.run(Command::PutTopic { topic, change });
+                    rig.run(Command::PutTopic { topic, change, avoided: Vec::new() });
                     rig.trim();
                     continue;
                 }

@@ -1,0 +1,170 @@
+//! A metadata group and its shards, with the test carrying what passes between them, early, late and twice.
+
+use holdfast_meta::Decree;
+use holdfast_model::{GroupChange, Settlement, ShardId};
+
+use super::{leases::next, *};
+use crate::{
+    command::{Arrival, Requeue, Update},
+    crossing::Destination,
+    tables::Departures,
+};
+
+fn metadata(shards: u16) -> Rig {
+    let mut root = Rig::new();
+    root.run(Command::Govern(Decree::Found { shards, replicas: None }));
+    root
+}
+
+fn shard(id: u16) -> Rig {
+    Rig { index: ShardId(id).first_index(), payer: None, ..Rig::new() }
+}
+
+impl Rig {
+    fn id(&self) -> ShardId {
+        ShardId::of_index(self.index)
+    }
+
+    fn place(&mut self, topic: &TopicName, change: TopicChange, avoided: &[u16]) -> Vec<u16> {
+        let avoided = avoided.iter().copied().map(ShardId).collect();
+        self.run(Command::PutTopic { topic: topic.clone(), change, avoided });
+        self.view.catalog[topic].shards().iter().map(|it| it.0).collect()
+    }
+
+    /// What a node with this metadata would propose.
+    fn adoption(&self, root: &Self, topic: &TopicName) -> Command {
+        let mut updates = root.view.updates_of_topic(topic, (self.id(), &self.view));
+        updates.extend(root.view.update_of_group(&group(), &self.view));
+        Command::Adopt { as_of: root.view.totals.last_id, updates }
+    }
+
+    fn adopt(&mut self, root: &Self, topic: &TopicName) {
+        self.run(self.adoption(root, topic));
+    }
+
+    /// All that is kept for `to`, and the last ticket of it.
+    fn load(&self, to: &Destination) -> (Draft, u64) {
+        let rows =
+            self.store.read().scan::<Departures>((to.clone(), 0)..=(to.clone(), u64::MAX), 99);
+        let crossings: Vec<_> =
+            rows.unwrap().into_iter().map(|((_, ticket), it)| (ticket, it)).collect();
+        let (last, arrival) =
+            (crossings.last().unwrap().0, Arrival { from: self.id(), to: to.clone(), crossings });
+        let messages = vec![Message::default(); arrival.messages()];
+        (Draft { topic: Some(topic()), commands: vec![Command::Arrive(arrival)], messages }, last)
+    }
+}
+
+#[test]
+fn topics_go_to_the_shards_with_the_fewest_and_last_to_those_avoided() {
+    let mut root = metadata(3);
+    let mut place = |name, shards, avoided: &[u16]| {
+        root.place(
+            &TopicName::new(name).unwrap(),
+            TopicChange { shards, ..TopicChange::default() },
+            avoided,
+        )
+    };
+    assert_eq!(place("a", None, &[]), [0]);
+    assert_eq!(place("b", None, &[1]), [2]);
+    assert_eq!(place("c", Some(2), &[0]), [1, 2]);
+    assert_eq!(place("d", None, &[0, 1, 2]), [0]);
+    assert_eq!(place("a", None, &[0]), [0], "a topic stays where it is");
+    for (name, shards, code) in [("e", 4, Code::InvalidArgument), ("a", 2, Code::Conflict)] {
+        let change = TopicChange { shards: Some(shards), ..TopicChange::default() };
+        let put =
+            Command::PutTopic { topic: TopicName::new(name).unwrap(), change, avoided: Vec::new() };
+        assert_eq!(root.try_run(put), Err(code), "{name}");
+    }
+}
+
+#[test]
+fn old_metadata_neither_undoes_a_change_nor_brings_back_what_was_deleted() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let queues = |queues| TopicChange { queues: Some(queues), ..TopicChange::default() };
+    root.place(&topic(), queues(1), &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    let first = shard.adoption(&root, &topic());
+    root.place(&topic(), queues(2), &[]);
+    root.run(Command::PutGroup {
+        group: group(),
+        change: GroupChange { fifo: Some(true), ..GroupChange::default() },
+    });
+    shard.adopt(&root, &topic());
+    shard.run(first.clone());
+    assert_eq!((shard.view.topics[&topic()].queues, shard.view.groups[&group()].fifo), (2, true));
+
+    shard.send(vec![parcel()]);
+    root.run(Command::DeleteTopic { topic: topic() });
+    root.run(Command::DeleteGroup { group: group() });
+    let removal = shard.adoption(&root, &topic());
+    shard.run(removal.clone());
+    shard.run(first);
+    assert!(shard.view.topics.is_empty() && shard.view.groups.is_empty());
+    assert_eq!(shard.send_merged(vec![send_of(vec![parcel()])]), [Err(Code::Unavailable)]);
+
+    root.place(&topic(), queues(1), &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    shard.adopt(&root, &topic());
+    shard.send(vec![parcel()]);
+    shard.run(removal);
+    assert_eq!(shard.bounds(&topic(), 0), 0..1, "a late removal spares what was made since");
+    assert!(shard.view.groups.contains_key(&group()));
+}
+
+#[test]
+fn a_topic_that_is_made_anew_replaces_its_copy_though_the_shard_missed_the_deletion() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    root.place(&topic(), TopicChange::default(), &[]);
+    shard.adopt(&root, &topic());
+    shard.send(vec![parcel()]);
+    root.run(Command::DeleteTopic { topic: topic() });
+    root.place(&topic(), TopicChange::default(), &[]);
+    let updates: Vec<Update> = root.view.updates((shard.id(), &shard.view)).collect();
+    shard.run(Command::Adopt { as_of: root.view.totals.last_id, updates });
+    assert_eq!(shard.bounds(&topic(), 0), 0..0);
+    assert_eq!(root.view.updates((shard.id(), &shard.view)).count(), 0);
+}
+
+#[test]
+fn a_dead_letter_crosses_once_each_way_however_often_it_is_carried() {
+    let (mut root, mut source, mut target) = (metadata(3), shard(1), shard(2));
+    let letters = group().dead_letter_topic();
+    assert_eq!(root.place(&topic(), TopicChange::default(), &[0]), [1]);
+    assert_eq!(root.place(&letters, TopicChange::default(), &[0]), [2]);
+    source.adopt(&root, &topic());
+    root.run(Command::Enrol { of: of(), is_use: true });
+    source.adopt(&root, &topic());
+    target.adopt(&root, &letters);
+    source.send(vec![parcel()]);
+    source.run(Command::Subscribe { of: of(), filter: None, start: Vec::new() });
+    let granted = source.receive(1, next())[0];
+    source.settle(granted, Settlement::DeadLetter).unwrap();
+
+    let there = Destination::Queue(letters.clone(), QueueId(0));
+    let (letter, through) = source.load(&there);
+    assert_eq!(target.apply(&letter), [Ok(Reply::Done)]);
+    source.run(Command::Delivered { to: there.clone(), through, keep: true });
+    assert_eq!(source.load(&there).1, through, "a backup needs it");
+    for _ in 0..2 {
+        source.run(Command::Delivered { to: there.clone(), through, keep: false });
+    }
+    assert!(source.view.passages.is_empty());
+
+    let origin = Requeue { topic: topic(), queue: QueueId(0), offset: Offset(0), key: None };
+    target.run(Command::Replay { group: group(), letters: vec![(Offset(0), Some(origin))] });
+    // No waiting letter tells of it any more.
+    target.apply(&letter);
+    assert_eq!(target.bounds(&letters, 0), 0..1);
+
+    let (replay, _) = target.load(&Destination::Queue(topic(), QueueId(0)));
+    source.apply(&replay);
+    let again = source.receive(9, next());
+    assert_eq!(
+        again.iter().map(|it| it.message.locator).collect::<Vec<_>>(),
+        [granted.message.locator]
+    );
+    source.settle(again[0], Settlement::Ack).unwrap();
+    source.apply(&replay);
+    assert_eq!(source.receive(9, next()), []);
+}

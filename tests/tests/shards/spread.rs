@@ -1,0 +1,173 @@
+//! A topic whose queues are on several shards.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    time::Duration,
+};
+
+use anyhow::Result;
+use holdfast_client::{
+    CancellationToken, Client, Code, Message, Mode, Position, StoredMessage, proto,
+};
+use holdfast_tests::in_time;
+use tokio::sync::mpsc;
+
+use crate::routing::apart;
+
+const KEYS: u64 = 12;
+const MESSAGES: u64 = 120;
+
+async fn fill(client: &Client) -> Result<()> {
+    let request = proto::PutTopicRequest {
+        name: "orders".into(),
+        queues: Some(6),
+        shards: Some(3),
+        ..Default::default()
+    };
+    let shards: Vec<_> =
+        client.put_topic(request).await?.queues.iter().filter_map(|it| it.shard).collect();
+    assert_eq!(shards, [0, 1, 2, 0, 1, 2]);
+    let message = |n: u64| Message::new(n.to_string()).order_key((n % KEYS).to_string()).key("all");
+    let producer = client.producer("orders");
+    for first in (0..MESSAGES).step_by(5) {
+        producer.send_all((first..first + 5).map(message)).await?;
+    }
+    Ok(())
+}
+
+fn assert_keys_in_order(messages: &[StoredMessage]) {
+    let mut by_key = BTreeMap::<u64, Vec<u64>>::new();
+    for message in messages {
+        let number: u64 = str::from_utf8(message.body()).unwrap().parse().unwrap();
+        by_key.entry(number % KEYS).or_default().push(number);
+    }
+    let sent = (0..KEYS).map(|key| (key, (0..MESSAGES).filter(|n| n % KEYS == key).collect()));
+    assert_eq!(by_key, sent.collect());
+    assert_eq!(messages.iter().map(|it| it.queue % 3).collect::<BTreeSet<_>>().len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fifo_group_gets_each_key_in_order_and_is_woken_by_any_shard() -> Result<()> {
+    let (cluster, clients) = apart().await?;
+    fill(&clients[0]).await?;
+    clients[1]
+        .put_group(proto::PutGroupRequest {
+            name: "billing".into(),
+            fifo: Some(true),
+            ..Default::default()
+        })
+        .await?;
+    let mut messages = Vec::new();
+    for client in clients.iter().cycle() {
+        let leases = client.receive("billing", "orders").wait(Duration::ZERO).await?;
+        if leases.is_empty() {
+            break;
+        }
+        clients[0].ack("billing", &leases).await?;
+        messages.extend(leases.into_iter().map(|it| it.message));
+    }
+    assert_keys_in_order(&messages);
+
+    let mut leases = Vec::new();
+    for queue in 0..3 {
+        cluster.node(2).holds(0).await?;
+        let held = tokio::spawn(
+            clients[1].receive("billing", "orders").wait(Duration::from_secs(60)).into_future(),
+        );
+        cluster.node(2).holds(3).await?;
+        clients[2].producer("orders").send(Message::new("late").queue(queue)).await?;
+        leases.extend(in_time("the receive wakes", held).await???);
+    }
+    assert_eq!(leases.iter().map(|it| it.message.queue).collect::<Vec<_>>(), [0, 1, 2]);
+    assert!(clients[1].ack("billing", &leases).await?.iter().all(Result::is_ok));
+    let info = clients[2].group("billing").await?;
+    assert_eq!((info.lag(), info.topics[0].queues.len(), info.topics[0].unacked), (0, 6, 0));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_is_assigned_the_queues_of_all_shards() -> Result<()> {
+    let (_cluster, clients) = apart().await?;
+    fill(&clients[0]).await?;
+    let (stop, (handled, mut seen)) = (CancellationToken::new(), mpsc::unbounded_channel());
+    let consumer = clients[1]
+        .consumer("billing", "orders")
+        .mode(Mode::Ordered)
+        .start(Position::earliest())
+        .stop_on(&stop);
+    let running = tokio::spawn(consumer.run(move |delivery| {
+        _ = handled.send(delivery.message);
+        async { Ok::<_, Infallible>(()) }
+    }));
+    let mut messages = Vec::new();
+    while (messages.len() as u64) < MESSAGES {
+        messages.extend(in_time("a message is handled", seen.recv()).await?);
+    }
+    stop.cancel();
+    running.await??;
+    assert_keys_in_order(&messages);
+    assert_eq!(clients[2].group("billing").await?.lag(), 0);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn operators_see_and_change_it_as_one() -> Result<()> {
+    let (_cluster, clients) = apart().await?;
+    let [one, two, three] = &clients[..] else { unreachable!() };
+    fill(one).await?;
+    let stored = async || {
+        Ok::<u64, anyhow::Error>(
+            three
+                .topic("orders")
+                .await?
+                .queues
+                .iter()
+                .map(|it| it.max_offset - it.min_offset)
+                .sum(),
+        )
+    };
+    for newest_first in [false, true] {
+        let by = Some(proto::find_messages_request::By::Key("all".into()));
+        let mut request = proto::FindMessagesRequest {
+            topic: "orders".into(),
+            by,
+            max_messages: 25,
+            newest_first,
+            after: None,
+        };
+        let mut found = Vec::new();
+        loop {
+            let page = two.find_messages(request.clone()).await?;
+            found.extend(page.messages);
+            request.after = page.next;
+            if request.after.is_none() {
+                break;
+            }
+        }
+        if newest_first {
+            found.reverse();
+        }
+        assert_keys_in_order(&found);
+    }
+
+    let once = || Message::new("once").id("the same");
+    assert!(!one.producer("orders").send(once()).await?.duplicate);
+    assert!(two.producer("orders").send(once()).await?.duplicate);
+    let refused = one.producer("orders").send(Message::new("nowhere").queue(7)).await.unwrap_err();
+    assert_eq!((refused.code(), stored().await?), (Code::QueueNotFound, MESSAGES + 1));
+
+    one.commit_offset("billing", "orders", 4, 0).await?;
+    assert_eq!(
+        two.seek("billing", "orders", Position::latest())
+            .await?
+            .iter()
+            .map(|it| it.queue)
+            .collect::<Vec<_>>(),
+        [0, 1, 2, 3, 4, 5]
+    );
+    assert_eq!(three.group("billing").await?.lag(), 0);
+    let purge = proto::PurgeTopicRequest { name: "orders".into(), ..Default::default() };
+    assert_eq!((two.purge_topic(purge).await?.messages, stored().await?), (MESSAGES + 1, 0));
+    Ok(())
+}
