@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::Admission;
 
 /// The shards of a new cluster, unless its operator asks for another number.
-pub const DEFAULT_SHARDS: u16 = 0;
+pub const DEFAULT_SHARDS: u16 = 12;
 /// More copies of a shard would only slow its commits down.
 pub const MAX_REPLICAS: u8 = 9;
 

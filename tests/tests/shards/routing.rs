@@ -51,7 +51,7 @@ async fn every_node_serves_the_messages_of_every_shard() -> Result<()> {
     request.after = first.next;
     assert_eq!((first.leases.len(), three.leases(request).await?.leases.len()), (2, 1));
 
-    one.seek("billing", "t1", Position::earliest()).await?;
+    one.seek("billing", "t1", Position::EARLIEST).await?;
     assert_eq!(three.group("billing").await?.lag(), 2);
     let seeks =
         proto::ListAuditEventsRequest { action: Some("group.seek".into()), ..Default::default() };

@@ -94,7 +94,7 @@ async fn a_member_is_assigned_the_queues_of_all_shards() -> Result<()> {
     let consumer = clients[1]
         .consumer("billing", "orders")
         .mode(Mode::Ordered)
-        .start(Position::earliest())
+        .start(Position::EARLIEST)
         .stop_on(&stop);
     let running = tokio::spawn(consumer.run(move |delivery| {
         _ = handled.send(delivery.message);
@@ -159,7 +159,7 @@ async fn operators_see_and_change_it_as_one() -> Result<()> {
 
     one.commit_offset("billing", "orders", 4, 0).await?;
     assert_eq!(
-        two.seek("billing", "orders", Position::latest())
+        two.seek("billing", "orders", Position::LATEST)
             .await?
             .iter()
             .map(|it| it.queue)
