@@ -4,6 +4,7 @@
 //! `driver/` for the peers. Each result is appended to `results.jsonl` at once, so runs add up and a
 //! stuck peer costs only its own rows. `docs/performance.md` describes the method.
 
+mod cgroup;
 mod command;
 mod driver;
 mod flood;
@@ -16,6 +17,7 @@ mod plan;
 mod report;
 mod results;
 mod runs;
+mod scaling;
 mod scenarios;
 mod session;
 mod shapes;

@@ -31,6 +31,7 @@ pub(crate) async fn all(mut session: Session<'_>, results: &Results) -> Result<(
                 (plan.runs, stock::RUN * u32::try_from(plan.clients.len() * plan.mishaps.len())?)
             }
             Kind::Scenario(Scenario::Mirror) => (plan.runs, COUNTED_RUN + plan.duration * 40),
+            Kind::Scenario(Scenario::Scaling(_)) => (plan.runs, COUNTED_RUN),
             Kind::Scenario(Scenario::Soak) => (1, plan.soak),
             Kind::Scenario(_) => (1, plan.duration * 6 + SLACK),
         };

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     flood, memory, mirror,
     results::{Figures, figures},
+    scaling,
     session::Session,
     shapes, stock,
     usage::{self, MIB, idle_cpu_percent},
@@ -33,6 +34,7 @@ pub(crate) async fn run(scenario: Scenario, session: &mut Session<'_>) -> Result
         Scenario::CatchUp => catch_up(session).await,
         Scenario::Memory => memory_loads(session).await,
         Scenario::Flood => flood::run(session).await,
+        Scenario::Scaling(scaling) => scaling::run(scaling, session).await,
         Scenario::StockClients => stock::run(session).await,
         Scenario::Mirror => mirror::run(session).await,
     }

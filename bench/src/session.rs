@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use holdfast_tests::Cluster;
+use holdfast_tests::{Cluster, ClusterBuilder};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -98,6 +98,13 @@ impl<'a> Session<'a> {
         }
         self.load("produce --in-flight 256", each).await?;
         self.load("latency --rate 5000 --in-flight 256", each).await.map(drop)
+    }
+
+    /// Goes on with another cluster of Holdfast in place of the usual one.
+    pub(crate) async fn use_cluster(&mut self, builder: ClusterBuilder) -> Result<()> {
+        self.clean_up()?;
+        self.nodes = Some(Nodes::Holdfast(builder.dir(&self.dir).start().await?));
+        Ok(rustix::fs::syncfs(fs::File::open(&self.plan.out)?)?)
     }
 
     pub(crate) fn nodes(&self) -> &Nodes {

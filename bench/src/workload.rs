@@ -68,6 +68,18 @@ pub(crate) enum Workload {
     Memory,
     /// One user's latency while another sends ten times its quota
     Flood,
+    /// Three nodes with the default shards, against one shard
+    Shards,
+    /// What each of three, six and nine nodes bears, and their throughput with capped CPUs
+    ScaleOut,
+    /// What a node with 100 idle replicas costs
+    IdleShards,
+    /// A node that leads 30 shards is killed or frozen, against one that leads the only shard
+    ShardFailover,
+    /// Send to receive with the pull held through a node that has no replica
+    Outsider,
+    /// Three nodes become six under load
+    Growth,
     /// RocketMQ's own clients through a kill, a freeze and a restart
     StockClients,
     /// A mirror copies and follows RocketMQ, and then another Holdfast. It always runs last
@@ -104,8 +116,19 @@ pub(crate) enum Scenario {
     CatchUp,
     Memory,
     Flood,
+    Scaling(Scaling),
     StockClients,
     Mirror,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scaling {
+    Shards,
+    ScaleOut,
+    Idle,
+    Failover,
+    Outsider,
+    Growth,
 }
 
 #[derive(Clone, Copy)]
@@ -147,6 +170,12 @@ impl Workload {
             Self::CatchUp => Kind::Scenario(Scenario::CatchUp),
             Self::Memory => Kind::Scenario(Scenario::Memory),
             Self::Flood => Kind::Scenario(Scenario::Flood),
+            Self::Shards => Kind::Scenario(Scenario::Scaling(Scaling::Shards)),
+            Self::ScaleOut => Kind::Scenario(Scenario::Scaling(Scaling::ScaleOut)),
+            Self::IdleShards => Kind::Scenario(Scenario::Scaling(Scaling::Idle)),
+            Self::ShardFailover => Kind::Scenario(Scenario::Scaling(Scaling::Failover)),
+            Self::Outsider => Kind::Scenario(Scenario::Scaling(Scaling::Outsider)),
+            Self::Growth => Kind::Scenario(Scenario::Scaling(Scaling::Growth)),
             Self::StockClients => Kind::Scenario(Scenario::StockClients),
             Self::Mirror => Kind::Scenario(Scenario::Mirror),
         }

@@ -73,7 +73,11 @@ impl Connection {
 
     /// The client's settings, as the flags give them.
     pub(crate) fn builder(&self) -> Result<Builder> {
-        let mut builder = Client::builder(&self.servers).timeout(self.timeout);
+        self.builder_for(&self.servers)
+    }
+
+    pub(crate) fn builder_for(&self, servers: &[String]) -> Result<Builder> {
+        let mut builder = Client::builder(servers).timeout(self.timeout);
         if let Some(id) = self.cluster_id {
             builder = builder.cluster_id(format!("{id:016x}"));
         }

@@ -1,6 +1,5 @@
 //! Whether the memory budget is a limit: heavy loads on three nodes that have 256 MiB each, beside small sends.
 
-mod cgroup;
 mod loads;
 mod small;
 
@@ -15,8 +14,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::loads::Load;
-use self::{cgroup::Cgroup, loads::Served};
+use self::loads::Served;
 use crate::{
+    cgroup::Cgroup,
     results::{Figures, figures},
     usage,
 };
@@ -32,7 +32,7 @@ pub(crate) fn figure(load: Load, name: &str) -> String {
 }
 
 pub(crate) async fn measure(load: Load, dir: &Path) -> Result<Figures> {
-    let groups = (1..=3).map(|id| Cgroup::new(&id.to_string(), LIMIT_MIB << 20));
+    let groups = (1..=3).map(|id| Cgroup::with_memory(&id.to_string(), LIMIT_MIB << 20));
     let groups = groups.collect::<Result<Vec<_>>>().unwrap_or_else(|error| {
         eprintln!("the nodes run without a limit: {error:#}");
         Vec::new()

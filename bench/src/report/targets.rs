@@ -231,6 +231,57 @@ impl Judge<'_> {
         self.ratio(&memory, AtMost(1.1), own("peak_mib_with_all"), own("peak_mib_with_a_tenth"));
     }
 
+    fn scaling(&mut self) {
+        for (what, figure) in [("CPU", "busiest_cpu_us"), ("Bytes", "busiest_bytes")] {
+            let what = format!("{what} for each message on the busiest node, 9 nodes ÷ 3");
+            self.within(
+                &what,
+                AtMost(0.45),
+                ScaleOut,
+                [&format!("9.{figure}"), &format!("3.{figure}")],
+            );
+        }
+        for (nodes, factor) in [(6, 1.7), (9, 2.4)] {
+            let figures = [&*format!("{nodes}.capped_per_second"), "3.capped_per_second"];
+            self.within(&format!("Capped nodes, {nodes} ÷ 3"), AtLeast(factor), ScaleOut, figures);
+        }
+        for (what, bound, figure) in [
+            ("1 topic", AtLeast(0.9), "one_topic"),
+            ("100 topics", AtLeast(0.9), "100_topics"),
+            ("p50", AtMost(1.1), "p50_ms"),
+        ] {
+            let figures = [&*format!("default.{figure}"), &format!("one.{figure}")];
+            self.within(&format!("Default shards ÷ one, {what}"), bound, Shards, figures);
+        }
+        self.row(
+            "100 idle replicas, % of a core",
+            AtMost(5.0),
+            self.own(IdleShards, "cpu_percent"),
+        );
+        self.row("100 idle replicas, MiB", AtMost(100.0), self.own(IdleShards, "mib"));
+        for (fault, factor) in [("killed", 2.0), ("frozen", 1.0)] {
+            let figures = [&*format!("30.{fault}_ms"), &format!("1.{fault}_ms")];
+            self.within(
+                &format!("Gap in acks, a leader of 30 shards {fault} ÷ of one"),
+                AtMost(factor),
+                ShardFailover,
+                figures,
+            );
+        }
+        self.row("Sends that fail while nodes are added", AtMost(0.0), self.own(Growth, "failed"));
+        self.row(
+            "A node's share afterwards, % off the mean",
+            AtMost(20.0),
+            self.own(Growth, "share_off_percent"),
+        );
+        self.within(
+            "p99 meanwhile ÷ before",
+            AtMost(2.0),
+            Growth,
+            ["p99_ms_during", "p99_ms_before"],
+        );
+    }
+
     fn alone(&mut self) {
         for (what, bound, workload, name) in [
             ("Soak: elections", AtMost(0.0), Soak, "elections"),
@@ -267,6 +318,7 @@ pub(super) fn judge(table: Table) -> String {
     judge.throughput();
     judge.latency();
     judge.failover();
+    judge.scaling();
     judge.alone();
     judge.shapes();
     judge.memory();

@@ -42,7 +42,8 @@ impl Consume {
         let name = stage.named_topic.as_ref().context(
             "name the topic to read with --topic; `bench produce --topic NAME` fills one",
         )?;
-        let (topic, leader) = (stage.client.topic(name).await?, stage.leader().await?);
+        let topic = stage.client.topic(name).await?;
+        let leader = stage.leader(&topic).await?;
         let (window, began) = (Window::of(Duration::ZERO, FOREVER), Instant::now());
         let reading = async {
             match &self.lease {

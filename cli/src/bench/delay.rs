@@ -38,7 +38,8 @@ pub(super) struct Delay {
 
 impl Delay {
     pub(super) async fn run(self, stage: &mut Stage) -> Result<Report> {
-        let (topic, leader) = (stage.topic(1).await?, stage.leader().await?);
+        let topic = stage.topic(1).await?;
+        let leader = stage.leader(&topic).await?;
         let (window, delay) = (Window::of(Duration::ZERO, FOREVER), self.delay.min(FOREVER));
         let (due, due_by_the_clock) = (window.began + delay, SystemTime::now() + delay);
         let (ledger, producer) = (Ledger::new(&window), &stage.client.producer(&topic.name));

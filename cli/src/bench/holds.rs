@@ -33,7 +33,8 @@ pub(super) struct Holds {
 
 impl Holds {
     pub(super) async fn run(self, stage: &mut Stage) -> Result<Report> {
-        let (topic, leader) = (stage.topic(QUEUES).await?, stage.leader().await?);
+        let topic = stage.topic(QUEUES).await?;
+        let leader = stage.leader(&topic).await?;
         let mut clients = Vec::new();
         for _ in 0..self.connections {
             clients.push(stage.connection.builder()?.pings(false).connect().await?);

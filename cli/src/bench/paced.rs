@@ -43,6 +43,8 @@ pub(super) struct Paced {
 enum Role {
     Leader,
     Follower,
+    /// A node without a replica
+    Outsider,
 }
 
 /// When each message is to be sent.
@@ -66,12 +68,13 @@ impl Schedule {
 impl Paced {
     pub(super) async fn run(self, stage: &mut Stage) -> Result<Report> {
         let topic = stage.topic(1).await?;
-        let prefer = match self.hold_on {
-            Role::Leader => Prefer::Leader,
-            Role::Follower => Prefer::Followers,
+        let consumer = match self.hold_on {
+            Role::Leader => stage.connection.builder()?.prefer(Prefer::Leader),
+            Role::Follower => stage.connection.builder()?.prefer(Prefer::Followers),
+            Role::Outsider => stage.connection.builder_for(&[stage.outsider(&topic).await?])?,
         };
-        let consumer = stage.connection.builder()?.prefer(prefer).connect().await?;
-        let (producer, leader) = (stage.client.producer(&topic.name), stage.leader().await?);
+        let consumer = consumer.connect().await?;
+        let (producer, leader) = (stage.client.producer(&topic.name), stage.leader(&topic).await?);
         let window = Arc::new(Window::start(&self.timing));
         let schedule = Schedule { began: window.began, rate: self.rate };
         let ledger = Ledger::new(&window);

@@ -58,7 +58,7 @@ impl Produce {
         let pairs = clients.iter().cycle().zip(topics.iter().cycle()).take(lanes as usize);
         let producers = pairs.map(|(client, topic)| client.producer(&topic.name));
 
-        let leader = stage.leader().await?;
+        let leader = stage.leader(&topics[0]).await?;
         let window = Window::start(&self.timing);
         let ledger = Ledger::new(&window);
         let sending: FuturesUnordered<_> =

@@ -4,7 +4,10 @@ use std::{rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_client::{Client, proto::Topic};
+use holdfast_client::{
+    Client,
+    proto::{Cluster, Topic, cluster::Shard},
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::interrupt::Interrupt;
@@ -50,16 +53,25 @@ impl Stage {
         Ok(created.buffered(ADMIN_CALLS_AT_ONCE).try_collect().await?)
     }
 
-    /// The leader's client address. Waits out an election.
-    pub(super) async fn leader(&self) -> Result<String> {
+    /// The client address of the node that leads a topic's first queue. Waits out an election.
+    pub(super) async fn leader(&self, topic: &Topic) -> Result<String> {
         for _ in 0..300 {
             let cluster = self.client.cluster().await?;
-            if let Some(leader) = cluster.nodes.iter().find(|it| Some(it.id) == cluster.leader) {
+            let leader = shard_of(topic, &cluster).and_then(|shard| shard.leader);
+            if let Some(leader) = cluster.nodes.iter().find(|it| Some(it.id) == leader) {
                 return Ok(leader.address.clone());
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        bail!("the cluster has no leader")
+        bail!("the topic's shard has no leader")
+    }
+
+    /// The client address of a node without a replica of a topic's first queue.
+    pub(super) async fn outsider(&self, topic: &Topic) -> Result<String> {
+        let cluster = self.client.cluster().await?;
+        let shard = shard_of(topic, &cluster).context("the topic has no shard")?;
+        let outsider = cluster.nodes.iter().find(|node| !shard.replicas.contains(&node.id));
+        Ok(outsider.context("every node has a replica of the topic")?.address.clone())
     }
 
     /// Says that the warm-up is over. Like [`draining`](Self::draining), scripts wait for this line.
@@ -89,4 +101,8 @@ impl Stage {
         });
         deleted.buffered(ADMIN_CALLS_AT_ONCE).try_collect().await
     }
+}
+
+fn shard_of<'c>(topic: &Topic, cluster: &'c Cluster) -> Option<&'c Shard> {
+    cluster.shards.iter().find(|shard| Some(shard.id) == topic.queues[0].shard)
 }
