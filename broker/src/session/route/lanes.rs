@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use futures::future::{self, BoxFuture, Either, FutureExt, join_all};
-use holdfast_model::{Code, Need, Result, Sent, ShardId, TopicName};
+use holdfast_model::{Code, Result, Sent, ShardId, TopicName};
 use holdfast_queue::{catalog::Edition, missing::just_changed, tables::Listing, view::View};
 use tokio::{
     sync::oneshot,
@@ -107,6 +107,8 @@ enum Way {
     Root,
     Open(Listing, Vec<Result<Trip>>),
     Lane,
+    /// The caller may lack the right, and must not hold up a lane while that is found out.
+    Doubtful,
 }
 
 impl Session {
@@ -121,22 +123,31 @@ impl Session {
                 Either::Right(self.set_out(&listing, trips, request, room))
             }
             Way::Lane => Either::Right(self.wait_in_lane(request, room)),
+            Way::Doubtful => Either::Right(self.clone().once_permitted(request, room)),
         }
+    }
+
+    fn once_permitted(self, request: SendRequest, room: Option<Room>) -> Sending {
+        Box::pin(async move {
+            self.current(|view| self.permit_sending(view, &request)).await?;
+            self.wait_in_lane(request, room).await
+        })
     }
 
     fn way(&self, request: &SendRequest) -> Way {
         let (metadata, lanes) = (self.root().view(), &self.desk.lanes);
-        let Some(listing) = metadata.catalog.get(&request.topic) else {
-            let is_own = !metadata.is_sharded() || metadata.topics.contains_key(&request.topic);
-            return if is_own { Way::Root } else { Way::Lane };
-        };
-        if !lanes.is_open(&request.topic, listing.topic.edition)
-            || wants_priorities(listing.topic, request)
-            || self.permit(&metadata, Need::ANY).is_err()
-        {
-            return Way::Lane;
+        if !metadata.is_sharded() || metadata.topics.contains_key(&request.topic) {
+            return Way::Root;
         }
-        let listing = listing.clone();
+        if self.permit_sending(&metadata, request).is_err() {
+            return Way::Doubtful;
+        }
+        let is_ready = |it: &&Listing| {
+            lanes.is_open(&request.topic, it.topic.edition) && !wants_priorities(it.topic, request)
+        };
+        let Some(listing) = metadata.catalog.get(&request.topic).filter(is_ready).cloned() else {
+            return Way::Lane;
+        };
         drop(metadata);
         let trips = listing
             .shards()

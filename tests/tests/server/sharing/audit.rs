@@ -272,7 +272,11 @@ async fn changes_to_the_cluster_are_recorded_and_the_trail_outlives_its_nodes() 
     let (third, address) = (cluster.node(3), cluster.node(3).spec().peer.to_string());
     Caller::new(third, "root").http.delete("/v1/cluster/nodes/3").await?.ok()?;
     trail.shows("root node.remove 3", "/peer_address", json!([address, null])).await?;
-    assert_eq!(root.http.delete("/v1/cluster/nodes/3").await?.status, 409);
+    eventually("it has been drained and removed", || async {
+        ensure!(root.http.delete("/v1/cluster/nodes/3").await?.status == 409);
+        Ok(())
+    })
+    .await?;
     third.wipe()?;
     third.start()?;
     third.logs("is not a member").await?;

@@ -47,7 +47,7 @@ const HTTP: Table = &[
     ),
     (
         "user cluster",
-        "addNode removeNode transferLeader listUsers createUser grant revoke rotateSecret setQuota deleteUser \
+        "updateCluster addNode removeNode transferLeader listUsers createUser grant revoke rotateSecret setQuota deleteUser \
          listAuditEvents disconnectClient",
     ),
 ];
