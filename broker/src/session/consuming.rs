@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, select_all, try_join_all};
 use holdfast_model::{
-    Code, Fence, GroupName, Need, Offset, QueueId, Result, Settlement, TopicName,
+    Code, Fence, GroupName, Need, Offset, QueueId, Result, Settlement, TopicName, limits,
 };
 use holdfast_queue::{
     command::{Command, Consumption},
@@ -51,6 +51,8 @@ impl Session {
     /// Leases messages to the caller, and waits for one if there is none. If there are some, and a limit on what
     /// is unacked keeps them back for the whole wait, that is an error.
     pub async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
+        limits::check_max_messages(request.max_messages)?;
+        let lease_ms = limits::check_duration("the lease", request.lease, limits::LEASE)?.max(1);
         let (request, scope) = (&request, request.scope().waiting(request.wait));
         self.count_delivered(&request.topic, [].into_iter());
         let deliveries = loop {
@@ -80,7 +82,7 @@ impl Session {
                 request.group.clone(),
                 member,
                 receipts,
-                request.lease,
+                lease_ms,
             ));
         }
         Ok(deliveries)
@@ -159,7 +161,7 @@ impl Session {
         queue: QueueId,
         start: Option<Start>,
     ) -> Result<Option<Offset>> {
-        let scope = Scope::using(Need::CONSUME.on(topic).within(group));
+        let scope = Scope::using(Need::CONSUME.on(topic).within(group)).up_to(queue);
         self.over_topic(scope, |homes| async move {
             if let Some(start) = start.filter(|_| homes.len() > 1) {
                 self.on_reachable(&homes, scope, |at| at.begin(group, topic, start)).await?;

@@ -204,7 +204,8 @@ impl Session {
         queues: Vec<QueueId>,
         duration: Duration,
     ) -> Result<Vec<QueueId>> {
-        let (scope, queues) = (Scope::using(Need::CONSUME.on(topic).within(group)), &queues);
+        let (last, queues) = (queues.iter().copied().max().unwrap_or_default(), &queues);
+        let scope = Scope::using(Need::CONSUME.on(topic).within(group)).up_to(last);
         self.over_topic(scope, |homes| async move {
             let locks = homes.iter().map(|home| {
                 let own: Vec<_> =

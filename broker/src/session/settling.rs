@@ -105,9 +105,9 @@ impl Session {
         group: GroupName,
         member: MemberId,
         mut receipts: Vec<Receipt>,
-        lease: Duration,
+        lease_ms: u64,
     ) {
-        let (started, lease_ms) = (Instant::now(), limits::millis(lease).max(1));
+        let (started, interval) = (Instant::now(), Duration::from_millis(lease_ms / 3));
         let (mut renewed, mut was_member) = (started, false);
         let home = receipts.first().and_then(|receipt| self.root().view().home(receipt.shard()));
         while started.elapsed() < MAX_RENEWAL {
@@ -128,7 +128,7 @@ impl Session {
             }
             was_member = is_member;
             if is_member
-                && renewed.elapsed() >= lease / 3
+                && renewed.elapsed() >= interval
                 && self.authorize(Need::CONSUME.within(&group)).await.is_ok()
             {
                 let renew = Command::Renew { receipts: receipts.clone(), lease_ms };

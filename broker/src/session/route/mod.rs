@@ -15,6 +15,7 @@ use futures::future::{join_all, try_join_all};
 use holdfast_model::{Code, GroupName, Need, QueueId, Result, ShardId, TopicName, limits};
 use holdfast_queue::{
     command::{Command, Consumption, Reply},
+    missing::check_queue,
     view::View,
 };
 use tokio::time::{Instant, sleep};
@@ -43,11 +44,13 @@ pub(super) struct Scope<'a> {
     /// What the caller needs to begin the group's use of the topic, if the request may do so.
     enrols: Option<Need<'a>>,
     held_until: Option<Instant>,
+    /// The highest queue that it names. A request that is refused for that begins nothing.
+    queue: QueueId,
 }
 
 impl<'a> Scope<'a> {
     pub(super) fn any() -> Self {
-        Self { topic: None, group: None, enrols: None, held_until: None }
+        Self { topic: None, group: None, enrols: None, held_until: None, queue: QueueId(0) }
     }
 
     pub(super) fn of(topic: &'a TopicName) -> Self {
@@ -55,11 +58,15 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn using(need: Need<'a>) -> Self {
-        Self { topic: need.topic, group: need.group, enrols: Some(need), held_until: None }
+        Self { topic: need.topic, group: need.group, enrols: Some(need), ..Self::any() }
     }
 
     pub(super) fn within(self, group: &'a GroupName) -> Self {
         Self { group: Some(group), ..self }
+    }
+
+    pub(super) fn up_to(self, queue: QueueId) -> Self {
+        Self { queue, ..self }
     }
 
     pub(super) fn waiting(self, wait: Duration) -> Self {
@@ -203,8 +210,18 @@ impl Session {
         loop {
             let homes = self.homes(topic);
             let was_listed = homes[0].is_some();
-            if let Some(need) = scope.enrols.filter(|_| was_listed) {
-                self.enrol(need, true).await?;
+            if let Some(need) =
+                scope.enrols.filter(|need| was_listed && self.must_enrol(*need, true))
+            {
+                let has_queue = |view: &View| {
+                    self.permit(view, need)?;
+                    check_queue(topic, view.settings(topic)?.queues, scope.queue)
+                };
+                Box::pin(async {
+                    self.confirmed(has_queue).await?;
+                    self.enrol(need, true).await
+                })
+                .await?;
             }
             let error = match run(homes).await {
                 Err(error) if matches!(error.code, Code::TopicNotFound | Code::GroupNotFound) => {
@@ -230,7 +247,10 @@ impl Session {
     where
         F: Future<Output = Result<T>>,
     {
-        self.over_topic(scope, |homes| self.at_home(home_of(&homes, queue), scope, &call)).await
+        self.over_topic(scope.up_to(queue), |homes| {
+            self.at_home(home_of(&homes, queue), scope, &call)
+        })
+        .await
     }
 
     /// At each shard of the scope's topic.
@@ -331,13 +351,19 @@ impl Session {
         self.at_home(home, scope, |at| at.run(command, &None)).await
     }
 
+    fn must_enrol(&self, need: Need<'_>, is_use: bool) -> bool {
+        need.topic
+            .zip(need.group)
+            .is_some_and(|(topic, group)| self.root().view().must_enrol(group, topic, is_use))
+    }
+
     /// Has the root note that a group consumes a listed topic, unless it knows. Tells whether that was news.
     pub(super) async fn enrol(&self, need: Need<'_>, is_use: bool) -> Result<bool> {
         let (topic, group) = need.topic.zip(need.group).expect("a group enrols in a topic");
-        let is_news = self.root().view().must_enrol(group, topic, is_use);
+        let is_news = self.must_enrol(need, is_use);
         if is_news {
             let enrol = Command::Enrol { of: Consumption::new(group, topic), is_use };
-            Box::pin(self.write(need, enrol)).await?;
+            self.write(need, enrol).await?;
         }
         Ok(is_news)
     }
