@@ -68,7 +68,7 @@ fn open(path: &Path) -> Arc<Store> {
 fn serve(path: &Path, work: impl AsyncFnOnce(&Broker, Session)) {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let broker = Broker::start(Config::default(), open(path)).await.unwrap();
-        broker.replica().serving().wait_for(|serving| *serving).await.unwrap();
+        broker.started().wait_for(|started| *started).await.unwrap();
         let root = Credentials::Secret { access_key: "root".into(), secret: Secret::new(SECRET) };
         work(&broker, broker.session(root).with_timeout(limits::WAIT)).await;
         broker.shutdown().await;

@@ -18,7 +18,7 @@ async fn start() -> (TempDir, Broker) {
     let dir = tempfile::tempdir().unwrap();
     let store = DataDir::lock(dir.path()).unwrap().open(1, &Options { memory_bytes: 16 << 20 });
     let broker = Broker::start(Config::default(), store.unwrap()).await.unwrap();
-    broker.replica().serving().wait_for(|serving| *serving).await.unwrap();
+    broker.started().wait_for(|started| *started).await.unwrap();
     (dir, broker)
 }
 

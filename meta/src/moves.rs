@@ -32,7 +32,9 @@ pub fn moves(picture: &Picture, new_replica: impl FnMut() -> u64) -> Vec<(ShardI
         if !is_sound {
             round.repair(**id, shard);
         }
-        is_sound && shard.row.seats.iter().all(|seat| picture.is_up(seat))
+        // A replica that cannot catch up may hold a history of its own, which a move would delete.
+        let serves = |node: &Node| node.is_up() && !node.behind.contains(id);
+        is_sound && shard.row.seats.iter().all(|seat| picture.holder(seat).is_some_and(serves))
     });
     movable.retain(|(id, shard)| !round.spread(**id, shard));
     round.even_out(movable);

@@ -5,17 +5,20 @@ use std::sync::{Arc, Weak};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 
 use crate::consensus::Consensus;
 use crate::disk::Disk;
 use crate::propose::Outbox;
+use crate::shards::{Held, Shards};
 use crate::types::LogId;
 
 pub(crate) struct Gauges {
     /// Weak, so that a registry keeps no store open.
     pub(crate) consensus: Weak<Consensus>,
+    pub(crate) shards: Weak<Shards>,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) disk: Arc<Disk>,
 }
@@ -30,7 +33,7 @@ impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let Some(consensus) = self.consensus.upgrade() else { return Ok(()) };
         let raft = consensus.inspect(Clone::clone);
-        let index = |id: Option<LogId>| id.map_or(0, |id| id.index);
+
         for (name, help, value) in [
             ("raft_is_leader", "Whether this node leads.", consensus.is_leader().into()),
             (
@@ -90,6 +93,9 @@ impl Collector for Gauges {
             let gauge = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
         }
+        if let Some(shards) = self.shards.upgrade() {
+            encode_logs(&shards, &mut encoder)?;
+        }
         let Some(cluster) = consensus.formed_cluster() else { return Ok(()) };
         let info = Info::new([("cluster_id", format!("{cluster:016x}"))]);
         info.encode(encoder.encode_descriptor(
@@ -99,4 +105,30 @@ impl Collector for Gauges {
             info.metric_type(),
         )?)
     }
+}
+
+fn index(id: Option<LogId>) -> u64 {
+    id.map_or(0, |id| id.index)
+}
+
+/// How far this node's log of each shard goes, counted from the shard's first entry.
+fn encode_logs(shards: &Shards, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    let places = |Held { quiet, .. }: Held| {
+        let consensus = &quiet.monitor.consensus;
+        (quiet.shard, consensus.inspect(|raft| [index(raft.last_applied), index(raft.purged)]))
+    };
+    let logs: Vec<_> = shards.all().into_iter().map(places).collect();
+    let series = [
+        ("shard_applied_index", "The last entry of the shard that this node has applied."),
+        ("shard_purged_index", "The last entry of the shard that only a snapshot can replace."),
+    ];
+    for (at, (name, help)) in series.into_iter().enumerate() {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (shard, places) in &logs {
+            let place = places[at].saturating_sub(shard.first_index());
+            let gauge = ConstGauge::new(i64::try_from(place).unwrap_or(i64::MAX));
+            gauge.encode(family.encode_family(&[("shard", shard.to_string())])?)?;
+        }
+    }
+    Ok(())
 }

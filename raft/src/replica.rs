@@ -282,7 +282,8 @@ impl Replica {
         let Parts { consensus, outbox, disk, counters, .. } = &*self.0;
         counters.register(registry);
         let (consensus, outbox, disk) = (Arc::downgrade(consensus), outbox.clone(), disk.clone());
-        registry.register_collector(Box::new(Gauges { consensus, outbox, disk }));
+        let shards = Arc::downgrade(&self.0.node.shards);
+        registry.register_collector(Box::new(Gauges { consensus, shards, outbox, disk }));
     }
 
     /// Resolves, with the reason, if the replica stops by itself: its store failed, or its release is too old.

@@ -200,12 +200,12 @@ fn load(
 ) -> Result<(Parts, Server, LogStore, StateMachine), StartError> {
     let (log, memory) = open(&config, &store)?;
     let (memory, life, counters) = match root {
-        None => (memory, Life::default(), Counters::default()),
+        None => (Arc::new(memory), Life::default(), Counters::default()),
         Some(root) => {
             (memory.beside(&root.consensus.memory), root.life.child(), root.counters.for_shard())
         }
     };
-    let memory = Arc::new(memory);
+
     let outbox = Arc::new(Outbox::new(memory.me, memory.boot, config.proposal_bytes));
     let (publish, applied) = watch::channel(Default::default());
     let audience = Audience {

@@ -114,7 +114,7 @@ impl Survey {
             record: self.consensus.own_record(),
             pinned: self.consensus.config.cluster,
             forgotten: self.consensus.memory.forgotten().map(Into::into),
-            parted: self.consensus.memory.parted(),
+            parted: self.consensus.memory.parted().into_iter().collect(),
             heard: self.consensus.memory.marks(),
             formed: self.consensus.view().is_formed(),
             lost_data: self.consensus.store.replaces_damaged(),

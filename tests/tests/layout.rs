@@ -14,8 +14,8 @@ use syn::{
 };
 
 const CRATES: &[&str] = &[
-    "model", "storage", "host", "raft", "queue", "client", "broker", "rocketmq", "node", "mirror",
-    "cli", "bench", "jepsen",
+    "model", "storage", "host", "raft", "queue", "meta", "client", "broker", "rocketmq", "node",
+    "mirror", "cli", "bench", "jepsen",
 ];
 
 /// For each top-level module, the others that it names.

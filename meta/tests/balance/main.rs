@@ -46,6 +46,16 @@ fn new_nodes_fill_with_no_more_copying_than_that_takes() {
 }
 
 #[test]
+fn a_shard_with_a_replica_that_cannot_catch_up_is_not_moved_for_balance() {
+    let mut world = World::new(0, 3, 1, 12, Some(3));
+    world.settle();
+    world.node(1).behind = (0..12).map(ShardId).collect();
+    world.grow(3);
+    world.settle();
+    assert_eq!(world.copied, 0);
+}
+
+#[test]
 fn a_node_copies_one_large_shard_at_a_time() {
     let mut world = World::new(0, 3, 1, 24, Some(3));
     world.settle();

@@ -11,9 +11,9 @@
 mod history;
 mod marks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use holdfast_storage::{Note, Result, Store, Wreck};
 use parking_lot::Mutex;
@@ -46,8 +46,18 @@ pub(crate) struct Memory {
     tip: Mutex<Option<Tip>>,
     /// The state is written late, and a kill must not hide what was acknowledged meanwhile.
     tip_note: Note,
-    /// The members that hold a committed entry which this node lacked as their leader, each with its run.
-    parted: Mutex<BTreeMap<MemberId, u64>>,
+    /// The members that hold a committed entry which this node lacked as their leader.
+    parted: Mutex<BTreeMap<MemberId, Parted>>,
+    /// On the root: the memories of the node's shards.
+    shards: Mutex<Vec<Weak<Self>>>,
+}
+
+/// The run of a member that has a history of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Parted {
+    pub(crate) boot: u64,
+    /// Its node as a member of the root, which is how the status names it.
+    pub(crate) host: MemberId,
 }
 
 impl Memory {
@@ -82,6 +92,7 @@ impl Memory {
             tip: Mutex::new(of_cluster(identity.cluster, tip_note.found())),
             tip_note,
             parted: Mutex::default(),
+            shards: Mutex::default(),
         };
         if let Some(reason) = of_cluster(identity.cluster, forgotten) {
             memory.withdraw(reason);
@@ -90,8 +101,13 @@ impl Memory {
     }
 
     /// Makes this the memory of a shard's replica, which withdraws together with the root's.
-    pub(crate) fn beside(self, root: &Self) -> Self {
-        Self { forgotten: root.forgotten.clone(), withdrawn: root.withdrawn.clone(), ..self }
+    pub(crate) fn beside(self, root: &Self) -> Arc<Self> {
+        let (forgotten, withdrawn) = (root.forgotten.clone(), root.withdrawn.clone());
+        let memory = Arc::new(Self { forgotten, withdrawn, ..self });
+        let mut shards = root.shards.lock();
+        shards.retain(|shard| shard.strong_count() > 0);
+        shards.push(Arc::downgrade(&memory));
+        memory
     }
 
     pub(crate) fn keep_marks(&self, is_member: impl Fn(&MemberId) -> bool) {
@@ -194,22 +210,31 @@ impl Memory {
     }
 
     /// Records whether a run of `member` has a history of its own, and tells whether that is news.
-    pub(crate) fn set_parted(&self, member: MemberId, boot: u64, has_parted: bool) -> bool {
+    pub(crate) fn set_parted(&self, member: MemberId, run: Parted, has_parted: bool) -> bool {
         let mut parted = self.parted.lock();
         if has_parted {
-            parted.insert(member, boot) != Some(boot)
+            parted.insert(member, run) != Some(run)
         } else {
             parted.remove(&member).is_some()
         }
     }
 
-    /// Those whose history has parted from this node's. One that has followed a leader in a later run has another store.
-    pub(crate) fn parted(&self) -> Vec<MemberId> {
-        let (parted, marks) = (self.parted.lock(), self.marks.lock());
-        let still = |(member, boot): &(&MemberId, &u64)| {
-            marks.of.get(member).is_none_or(|mark| mark.boot <= **boot)
-        };
-        parted.iter().filter(still).map(|(member, _)| *member).collect()
+    pub(crate) fn has_parted(&self, member: MemberId) -> bool {
+        self.still_parted().contains_key(&member)
+    }
+
+    /// On the root: the members whose history has parted from this node's, here or in any shard.
+    pub(crate) fn parted(&self) -> BTreeSet<MemberId> {
+        let shards: Vec<_> = self.shards.lock().iter().filter_map(Weak::upgrade).collect();
+        let all = shards.iter().map(Arc::as_ref).chain([self]);
+        all.flat_map(|memory| memory.still_parted().into_values()).map(|run| run.host).collect()
+    }
+
+    /// One that has followed a leader in a later run has another store.
+    fn still_parted(&self) -> BTreeMap<MemberId, Parted> {
+        let (mut parted, marks) = (self.parted.lock().clone(), self.marks.lock());
+        parted.retain(|member, run| marks.of.get(member).is_none_or(|it| it.boot <= run.boot));
+        parted
     }
 }
 

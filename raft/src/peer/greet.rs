@@ -4,9 +4,10 @@ use std::io;
 
 use super::hello::{Callee, Greeting, Hello};
 use crate::consensus::Consensus;
-use crate::memory::{Logged, Tip, includes};
+use crate::memory::{Logged, Parted, Tip, includes};
 use crate::store::era_at;
 use crate::types::{LeaderId, MemberId};
+use crate::view::by_node;
 
 pub(super) fn own(consensus: &Consensus) -> Greeting {
     Greeting {
@@ -75,9 +76,14 @@ pub(crate) async fn check_history(
     }
     let era = consensus.store.run(move |store| era_at(store, index)).await?;
     let has_parted = !includes(tip, logged, era.map(|(_, era)| era));
-    if consensus.memory.set_parted(member, boot, has_parted) && has_parted {
+    let host = match by_node(consensus.root().view().membership()).get(&member.node) {
+        Some((host, _)) if consensus.is_quiet() => *host,
+        _ => member,
+    };
+    if consensus.memory.set_parted(member, Parted { boot, host }, has_parted) && has_parted {
         tracing::error!(
             node = member.node,
+            shard = consensus.store.shard().map(tracing::field::display),
             entry = index,
             term = tip.id.leader_id.term,
             "histories have parted: that node has a committed entry which this leader lacks. Both stores are kept"

@@ -83,7 +83,7 @@ impl Replication {
     ) -> io::Result<VoteResponse<Types>> {
         self.survey.may_vote().await?;
         // Winning with its vote would only depose the leader of a history that this node cannot lead.
-        if self.consensus.memory.parted().contains(&target) {
+        if self.consensus.memory.has_parted(target) {
             return Err(io::Error::other("its history has parted from this node's"));
         }
         let (asked, limit) = (Instant::now(), self.consensus.config.call_timeout());

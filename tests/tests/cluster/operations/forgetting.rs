@@ -90,7 +90,7 @@ async fn an_old_copy_gives_no_vote_to_a_lagging_node_that_can_tell_and_keeps_its
 
 /// Node 1 holds 70 numbers. Nodes 2 and 3 have agreed on the first 20, and on 5 of their own.
 async fn parted() -> Result<Cluster> {
-    let cluster = cluster_of(3).start().await?;
+    let cluster = cluster_of(3).shards(1).start().await?;
     let (holder, old, lagging) = (cluster.node(1), cluster.node(2), cluster.node(3));
     send_numbers(&client(cluster.servers())?, 20, 100).await?;
     assert_numbers(cluster.nodes(), 20).await?;
@@ -122,7 +122,7 @@ async fn histories_that_have_parted_are_both_kept_until_the_majoritys_is_chosen(
     cli(&cluster, &["cluster", "transfer-leader"]).await?;
     holder.start()?;
     reports(holder, "have parted").await?;
-    exceeds(cluster.leader().await?, "holdfast_raft_parted_nodes", 0.0).await?;
+    exceeds(cluster.leader_of(NUMBERS, 0).await?, "holdfast_raft_parted_nodes", 0.0).await?;
 
     holder.stop().await?;
     let rejoin = ["rejoin", "--data-dir", &data_dir(holder), "--force"];

@@ -183,16 +183,19 @@ fn flip_bit(node: &Node, extension: &str, number: u64) -> Result<()> {
     Ok(())
 }
 
-/// Fills and deletes a topic, so that the running nodes purge their logs past all that came before.
+/// Fills and deletes a topic, so that the running nodes purge their logs past all that came before. The cluster must
+/// have one shard.
 async fn force_purge(cluster: &Cluster) -> Result<()> {
     let client = client(cluster.servers())?;
-    let before = cluster.leader().await?.http().metric("holdfast_raft_last_index").await?;
+    client.producer("ballast").send(Message::new("first")).await?;
+    let leader = cluster.leader_of("ballast", 0).await?;
+    let before = leader.metric("holdfast_shard_applied_index").await?;
     for _ in 0..12 {
         client.producer("ballast").send(Message::new(vec![0; 512 << 10])).await?;
     }
     client.delete_topic("ballast").await?;
     for node in cluster.nodes().iter().filter(|node| node.is_running()) {
-        exceeds(node, "holdfast_raft_purged_index", before + 1.0).await?;
+        exceeds(node, "holdfast_shard_purged_index", before + 1.0).await?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_snapshot_brings_all_state_although_each_side_crashes_on_the_way() -> Result<()> {
-    let cluster = cluster_of(3).env("HOLDFAST_SNAPSHOT_RATE", "300KiB").start().await?;
+    let cluster = cluster_of(3).shards(1).env("HOLDFAST_SNAPSHOT_RATE", "300KiB").start().await?;
     let away = cluster.followers().await?[0];
     send_numbers(&client(cluster.servers())?, 10, 100).await?;
     away.kill();
@@ -61,10 +61,10 @@ async fn a_snapshot_brings_all_state_although_each_side_crashes_on_the_way() -> 
 
 #[tokio::test]
 async fn each_node_in_turn_is_wiped_under_load_and_takes_its_place_again() -> Result<()> {
-    let cluster = cluster_of(3).start().await?;
+    let cluster = cluster_of(3).shards(1).start().await?;
     let load = Load::start(&cluster).await?;
     for node in cluster.nodes() {
-        // The first is refilled from the log, and the others by snapshot.
+        // The first is refilled before any of the log is purged, and the others after.
         if node.id() == 2 {
             force_purge(&cluster).await?;
         }

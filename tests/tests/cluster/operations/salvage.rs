@@ -150,7 +150,7 @@ fn harm_state(node: &Node) -> Result<()> {
 #[tokio::test]
 async fn a_damaged_state_is_rebuilt_from_the_log_or_else_the_messages_are_written_out() -> Result<()>
 {
-    let cluster = cluster_of(1).start().await?;
+    let cluster = cluster_of(1).shards(1).start().await?;
     let node = cluster.node(1);
     send_numbers(&pinned(node)?, 20, 1000).await?;
     // Opening a store moves its write-ahead log into tables.
