@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Result;
 use holdfast_client::{
-    CancellationToken, Client, Code, Message, Mode, Position, StoredMessage, proto,
+    CancellationToken, Client, Code, Message, Mode, Position, StoredMessage,
+    proto::{self, groups_client::GroupsClient},
 };
 use holdfast_tests::in_time;
 use tokio::sync::mpsc;
@@ -169,5 +170,45 @@ async fn operators_see_and_change_it_as_one() -> Result<()> {
     assert_eq!(three.group("billing").await?.lag(), 0);
     let purge = proto::PurgeTopicRequest { name: "orders".into(), ..Default::default() };
     assert_eq!((two.purge_topic(purge).await?.messages, stored().await?), (MESSAGES + 1, 0));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_receive_gets_its_leases_whichever_shard_has_them() -> Result<()> {
+    let (cluster, clients) = apart().await?;
+    fill(&clients[0]).await?;
+    let request =
+        serde_json::json!({"topic": "orders", "max": 1, "request_id": "r", "lease_ms": 600_000});
+    let mut replies = Vec::new();
+    for node in cluster.nodes().iter().cycle().take(12) {
+        replies.push(node.http().post("/v1/groups/billing/receive", &request).await?.ok()?);
+    }
+    replies.dedup();
+    assert_eq!(replies.len(), 1, "{replies:?}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stranger_cannot_say_where_a_group_starts() -> Result<()> {
+    let (cluster, clients) = apart().await?;
+    fill(&clients[0]).await?;
+    // The metadata group now knows of the group, and two of the shards do not.
+    clients[0].commit_offset("billing", "orders", 0, 0).await?;
+    let (secret, right) = ("a secret of some length", proto::Right::Administer.into());
+    let grant = proto::Grant { right, topics: "*".into(), groups: "*".into() };
+    clients[0].create_user("root", Some(secret), vec![grant]).await?;
+    for node in cluster.nodes() {
+        let root = Client::builder([node.address()]).credentials("root", secret).build()?;
+        // Takes a barrier.
+        root.users().await?;
+        let (group, topic, start) = ("billing".into(), "orders".into(), Some(Position::LATEST));
+        let mut stranger = GroupsClient::connect(format!("http://{}", node.address())).await?;
+        let refused =
+            stranger.get_offset(proto::GetOffsetRequest { group, topic, queue: 1, start });
+        assert_eq!(refused.await.unwrap_err().code(), tonic::Code::Unauthenticated);
+        for queue in 1..3 {
+            assert_eq!(root.offset("billing", "orders", queue).await?, None);
+        }
+    }
     Ok(())
 }
