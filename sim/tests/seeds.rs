@@ -17,8 +17,16 @@ fn assert_clean(words: &str) -> String {
 #[test]
 fn the_first_seeds_are_clean_and_run_the_same_twice() {
     let summary = assert_clean("seeds 6 --twice");
-    for done in ["operations checked", "states compared", "snapshots installed", "torn tails"] {
-        assert!(summary.contains(done), "no {done} in:\n{summary}");
+    for done in [
+        "operations checked",
+        "states compared",
+        "snapshots installed",
+        "torn tails",
+        "replicas deleted",
+        "dead letters checked across shards",
+    ] {
+        let mut lines = summary.lines().filter(|line| line.contains(done));
+        assert!(lines.any(|it| !it.trim_start().starts_with("0 ")), "no {done} in:\n{summary}");
     }
 }
 
