@@ -207,7 +207,7 @@ async fn a_stranger_cannot_say_where_a_group_starts() -> Result<()> {
             stranger.get_offset(proto::GetOffsetRequest { group, topic, queue: 1, start });
         assert_eq!(refused.await.unwrap_err().code(), tonic::Code::Unauthenticated);
         for queue in 1..3 {
-            assert_eq!(root.offset("billing", "orders", queue).await?, None);
+            assert_eq!(root.committed_offset("billing", "orders", queue).await?, None);
         }
     }
     Ok(())
