@@ -105,6 +105,14 @@ pub fn salvage<M: Machine>(
     // The root speaks for the end of the whole store.
     kept_until_ms.insert(None, kept_until_ms.values().copied().max().unwrap_or(0));
     losses.retain(|group, _| kept_until_ms.contains_key(group));
+    if let Some(end) = losses.get_mut(&None).and_then(|root| root.end.as_mut()) {
+        // The record of their founding is lost, so nothing else speaks of them.
+        let gone = wreck.shards().into_iter().filter(|it| !kept_until_ms.contains_key(&Some(it.0)));
+        let entries = |(shard, wreck): (ShardId, Wreck)| {
+            last_applied(&wreck).map_or(0, |last| last.index.saturating_sub(shard.first_index()))
+        };
+        end.entries += gone.map(entries).sum::<u64>();
+    }
     for (group, end) in losses.iter_mut().filter_map(|(group, it)| Some((group, it.end.as_mut()?)))
     {
         end.kept_until_ms = Some(kept_until_ms[group]).filter(|ms| *ms > 0);

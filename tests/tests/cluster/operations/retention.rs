@@ -51,7 +51,7 @@ async fn is_trimmed_to(node: &Node, topic: &str, offset: u64) -> Result<()> {
     .await
 }
 
-/// Returns once retention has been at work since the call.
+/// Returns once retention has been at work since the call, in the probe's shard.
 async fn retention_runs(node: &Node, probe: &str) -> Result<()> {
     node.http().put(&format!("/v1/topics/{probe}"), &json!({"retention_ms": 1})).await?.ok()?;
     send(node, probe, 1).await?;
@@ -61,7 +61,7 @@ async fn retention_runs(node: &Node, probe: &str) -> Result<()> {
 #[tokio::test]
 async fn neither_a_long_stop_nor_an_old_backup_erases_anything() -> Result<()> {
     let Some(library) = library("retention over a long stop") else { return Ok(()) };
-    let cluster = cluster_of(1).start().await?;
+    let cluster = cluster_of(1).shards(1).start().await?;
     let node = cluster.node(1);
     node.http()
         .put("/v1/topics/short", &json!({"queues": 1, "retention_ms": 3_600_000}))
