@@ -14,12 +14,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const BODY_BYTES: usize = 4096;
 
 /// Its caches are so small that they keep no entry above 1 MiB.
-async fn start() -> (TempDir, Broker) {
+async fn start_with(config: Config) -> (TempDir, Broker) {
     let dir = tempfile::tempdir().unwrap();
     let store = DataDir::lock(dir.path()).unwrap().open(1, &Options { memory_bytes: 16 << 20 });
-    let broker = Broker::start(Config::default(), store.unwrap()).await.unwrap();
+    let broker = Broker::start(config, store.unwrap()).await.unwrap();
     broker.started().wait_for(|started| *started).await.unwrap();
     (dir, broker)
+}
+
+async fn start() -> (TempDir, Broker) {
+    start_with(Config::default()).await
 }
 
 fn topic() -> TopicName {
@@ -128,7 +132,7 @@ async fn root_and_consumer(broker: &Broker, topics: &str) -> (Session, Session) 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn settling_takes_the_right_to_the_topic_as_well_as_to_the_group() {
-    let (_dir, broker) = start().await;
+    let (_dir, broker) = start_with(Config { shards: 1, ..Config::default() }).await;
     let (root, app) = root_and_consumer(&broker, "payments").await;
     let (group, payments) = (receive().group, TopicName::new("payments").unwrap());
     let mut receipts = Vec::new();
@@ -148,6 +152,24 @@ async fn settling_takes_the_right_to_the_topic_as_well_as_to_the_group() {
     let results = app.settle(&group, receipts, Settlement::Ack).await.unwrap();
     let codes: Vec<_> = results.into_iter().map(|result| result.map_err(|it| it.code)).collect();
     assert_eq!(codes, [Err(Code::StaleReceipt), Ok(())]);
+    broker.shutdown().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_shard_refuses_its_own_receipts() {
+    let (_dir, broker) = start().await;
+    let (root, app) = root_and_consumer(&broker, "payments").await;
+    let mut receipts = Vec::new();
+    for topic in [topic(), TopicName::new("payments").unwrap()] {
+        root.send(SendRequest::new(topic.clone(), vec![Outgoing::default()])).await.unwrap();
+        let leased = root.receive(ReceiveRequest { topic, ..receive() }).await.unwrap();
+        receipts.push(leased[0].receipt);
+    }
+    for (session, want) in [(&app, [Err(Code::Forbidden), Ok(())]), (&root, [Ok(()), Ok(())])] {
+        let extend = Settlement::Extend(PATIENCE);
+        let results = session.settle(&receive().group, receipts.clone(), extend).await.unwrap();
+        assert_eq!(Vec::from_iter(results.into_iter().map(|it| it.map_err(|it| it.code))), want);
+    }
     broker.shutdown().await;
 }
 

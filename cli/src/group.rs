@@ -226,17 +226,19 @@ fn list(groups: &[GroupInfo]) -> String {
     let rows = groups.iter().map(|info| {
         let name = optional(info.group.as_ref().map(|group| &group.name));
         let topics: Vec<_> = info.topics.iter().map(|topic| topic.topic.as_str()).collect();
-        row![
-            name,
-            info.members.len(),
-            info.lag(),
-            unacked(info),
-            info.dead_letters,
-            info.missed,
-            topics.join(","),
-            info.lag_ms() / 1000,
-            info.group.as_ref().is_some_and(|group| group.paused)
-        ]
+        let progress = match info.unavailable {
+            true => row!["unavailable", "", "", "", "", ""],
+            false => row![
+                info.lag(),
+                unacked(info),
+                info.dead_letters,
+                info.missed,
+                topics.join(","),
+                info.lag_ms() / 1000
+            ],
+        };
+        let paused = info.group.as_ref().is_some_and(|group| group.paused);
+        [row![name, info.members.len()], progress, row![paused]].concat()
     });
     output::table("GROUP MEMBERS LAG UNACKED DEAD_LETTERS MISSED TOPICS LAG_SECONDS PAUSED", rows)
 }

@@ -26,10 +26,16 @@ impl Client {
 
     /// A group's settings, members and lag.
     pub async fn group(&self, name: &str) -> Result<GroupInfo> {
-        rpc!(self, Read, groups.get_group(GetGroupRequest { name: name.into() }))
+        rpc!(self, Read, groups.get_group(GetGroupRequest { name: name.into(), partial: false }))
     }
 
-    /// All groups.
+    /// A group's settings, which a shard that is out of reach does not hold up.
+    pub(crate) async fn group_settings(&self, name: &str) -> Result<Group> {
+        let request = GetGroupRequest { name: name.into(), partial: true };
+        Ok(rpc!(self, Read, groups.get_group(request.clone()))?.group.unwrap_or_default())
+    }
+
+    /// All groups. One that is `unavailable` lacks the topics of a shard that is out of reach.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
         Ok(rpc!(self, Read, groups.list_groups(ListGroupsRequest {}))?.groups)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use holdfast_client::{
     Client,
-    proto::{GroupCopy, Lane, ListLanesRequest, ListMirrorsRequest, Topic},
+    proto::{GroupCopy, GroupInfo, Lane, ListLanesRequest, ListMirrorsRequest, Topic},
 };
 use prost::Message as _;
 use serde::Serialize;
@@ -169,7 +169,7 @@ async fn obstacles(
             };
             of_topics.extend(obstacle.map(|it| (name, it)));
         }
-        for info in target.groups().await?.into_iter().filter(|it| !it.topics.is_empty()) {
+        for info in whole_groups(target).await?.into_iter().filter(|it| !it.topics.is_empty()) {
             let name = info.group.unwrap_or_default().name;
             if let Some((name, _)) = survey
                 .groups
@@ -211,4 +211,13 @@ fn break_in_history(from: &SourceTopic, lanes: &[Lane], options: &Options) -> Op
         let overtaken = is_overtaken.then(|| lost_error(&lane.name, lane.next..from.oldest, None));
         overtaken.or(check_end(lane, from).err().map(|error| error.to_string()))
     })
+}
+
+/// All groups. A list may lack what is on a shard that is out of reach, which asking for the one group waits for.
+pub(crate) async fn whole_groups(client: &Client) -> holdfast_client::Result<Vec<GroupInfo>> {
+    let mut groups = client.groups().await?;
+    for info in groups.iter_mut().filter(|it| it.unavailable) {
+        *info = client.group(&info.group.take().unwrap_or_default().name).await?;
+    }
+    Ok(groups)
 }

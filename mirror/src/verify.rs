@@ -12,6 +12,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    plan::whole_groups,
     round::Mirror,
     source::holdfast,
     survey::{SourceLane, Stretch, Survey},
@@ -113,7 +114,7 @@ impl Mirror {
     async fn look(&self) -> Result<Look> {
         let target = &self.writer.client;
         // The copy's first, so that they cannot have got ahead of what the source is seen to have.
-        let (groups, standing) = (target.groups().await?, self.standing().await?);
+        let (groups, standing) = (whole_groups(target).await?, self.standing().await?);
         let status = self.own(&standing);
         let survey = self.source.survey(&self.options.selection).await?;
         let (mut lanes, mut differences) = (BTreeMap::new(), Vec::new());

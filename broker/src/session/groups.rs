@@ -13,11 +13,10 @@ use holdfast_queue::{
 };
 
 use super::{
-    GroupInfo, Refusal, SeekRequest, Session, SkipRequest,
+    GroupInfo, SeekRequest, Session, SkipRequest,
     local::groups::{Depth, GroupPart},
     route::{Home, Scope, home_of},
 };
-use crate::shards::out_of_reach;
 
 impl Session {
     /// Creates a group, or changes the settings that are given.
@@ -49,6 +48,11 @@ impl Session {
 
     /// Describes a group, with everything acknowledged so far.
     pub async fn group(&self, group: &GroupName) -> Result<GroupInfo> {
+        self.group_in_reach(group).await?.whole()
+    }
+
+    /// [`group`](Self::group), for a caller that can do without the shards that are out of reach.
+    pub async fn group_in_reach(&self, group: &GroupName) -> Result<GroupInfo> {
         self.current(|view| {
             self.permit(view, Need::CONSUME.within(group))
                 .and_then(|()| view.group(group).map(drop))
@@ -61,7 +65,7 @@ impl Session {
         described.ok_or_else(|| holdfast_queue::missing::no_such_group(group))
     }
 
-    /// The groups that the caller may consume in, by name.
+    /// The groups that the caller may consume in, by name, as far as their shards are in reach.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
         let groups = self.current(|view| {
             self.permit(view, Need::ANY)?;
@@ -92,13 +96,8 @@ impl Session {
         );
         for ((home, groups), parts) in by_home.iter().zip(try_join_all(calls).await?) {
             if let (Some(shard), None) = (home, &parts) {
-                let reason = format!("{}, so its topics are left out here", out_of_reach(*shard));
-                let refusal = Refusal { reason, at_ms: self.root().replica.cluster_time_ms() };
                 for (name, _) in groups {
-                    infos
-                        .get_mut(name)
-                        .into_iter()
-                        .for_each(|it| it.refusals.push(refusal.clone()));
+                    infos.get_mut(name).into_iter().for_each(|it| it.out_of_reach = Some(*shard));
                 }
             }
             for part in parts.into_iter().flatten() {
@@ -141,6 +140,7 @@ impl Session {
             topics: Vec::new(),
             dead_letters: 0,
             missed: 0,
+            out_of_reach: None,
         })
     }
 

@@ -4,7 +4,7 @@ use holdfast_model::{AccessKey, GroupName, Need, Result, Right};
 use holdfast_queue::view::{View, reached::Reached};
 use std::collections::BTreeSet;
 
-use super::{Session, local::groups::Depth};
+use super::{GroupInfo, Session, local::groups::Depth};
 use crate::Cluster;
 
 /// Of the groups that hold a topic back, and likewise of the limits reached.
@@ -102,7 +102,8 @@ impl Session {
             let infos = self
                 .describe_groups(some.iter().filter_map(with_right).collect(), Depth::Known)
                 .await?;
-            backlogs.extend(infos.into_iter().map(|info| Backlog {
+            // A lag that is too low would end an alert.
+            backlogs.extend(infos.into_iter().flat_map(GroupInfo::whole).map(|info| Backlog {
                 lag: info.lag(),
                 lag_ms: info.lag_ms(),
                 unacked: info.topics.iter().map(|topic| topic.unacked).sum(),

@@ -157,8 +157,8 @@ impl Consumer {
         if self.mode != Mode::Concurrent {
             return Ok(self.mode);
         }
-        match persist(|| self.client.group(&self.group)).await {
-            Ok(info) if info.group.as_ref().is_some_and(|group| group.fifo) => Ok(Mode::Ordered),
+        match persist(|| self.client.group_settings(&self.group)).await {
+            Ok(group) if group.fifo => Ok(Mode::Ordered),
             Err(error) if error.code() != Code::GroupNotFound => Err(error),
             _ => Ok(Mode::Concurrent),
         }

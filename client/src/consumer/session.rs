@@ -170,10 +170,10 @@ impl Session {
         let Consumer { client, group, .. } = &self.settings;
         let mut backoff = Backoff::default();
         loop {
-            match client.group(group).await {
+            match client.group_settings(group).await {
                 // Our wait for retries is about to create it, which takes no administrator's right.
                 Err(error) if error.code() == Code::GroupNotFound => sleep(backoff.next()).await,
-                info => return Ok(info?.group.unwrap_or_default()),
+                settings => return settings,
             }
         }
     }

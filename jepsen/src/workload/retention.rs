@@ -42,7 +42,8 @@ async fn watch_ageing(clients: Arc<Clients>, node: Endpoint) {
             .perform(who, Call::GetOldest, topic, |it| Reply::Offset(Some(it.queues[0].min_offset)))
             .await;
         let group = async {
-            from_grpc(node.groups().get_group(GetGroupRequest { name: name.into() }).await)
+            let request = GetGroupRequest { name: name.into(), partial: false };
+            from_grpc(node.groups().get_group(request).await)
         };
         clients.perform(who, Call::GetMissed, group, |it| Reply::Offset(Some(it.missed))).await;
         clients.pace(500).await;

@@ -135,6 +135,7 @@ declare namespace Api {
     dead_letters: number;
     missed: number;
     refusals: { reason: string; at: string }[];
+    unavailable: boolean;
   };
   type Move = { queue: number; before: number | null; after: number };
   type Sought = { moves: Move[]; forgotten: number; kept: number };

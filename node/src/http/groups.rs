@@ -56,7 +56,7 @@ pub(super) async fn put(
 }
 
 pub(super) async fn info(api: Native, Path(name): Path<String>) -> Reply<json::GroupInfo> {
-    reply(api.get_group(proto::GetGroupRequest { name }).await?)
+    reply(api.get_group(proto::GetGroupRequest { name, partial: false }).await?)
 }
 
 pub(super) async fn list(api: Native) -> Reply<json::Groups> {

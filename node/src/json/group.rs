@@ -38,12 +38,22 @@ pub struct GroupInfo {
     /// Messages that retention deleted before the group had read them.
     missed: u64,
     refusals: Vec<Refusal>,
+    /// Only in a list: a shard that it uses is out of reach, so topics are missing, and the counts are too low.
+    unavailable: bool,
 }
 
 impl From<proto::GroupInfo> for GroupInfo {
     fn from(value: proto::GroupInfo) -> Self {
         let (lag, lag_seconds) = (value.lag(), value.lag_ms() as f64 / 1000.0);
-        let proto::GroupInfo { group, members, topics, dead_letters, missed, refusals } = value;
+        let proto::GroupInfo {
+            group,
+            members,
+            topics,
+            dead_letters,
+            missed,
+            refusals,
+            unavailable,
+        } = value;
         Self {
             group: group.unwrap_or_default().into(),
             lag,
@@ -53,6 +63,7 @@ impl From<proto::GroupInfo> for GroupInfo {
             dead_letters,
             missed,
             refusals: each(refusals),
+            unavailable,
         }
     }
 }

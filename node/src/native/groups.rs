@@ -25,7 +25,8 @@ impl Native {
         &self,
         request: proto::GetGroupRequest,
     ) -> Result<proto::GroupInfo> {
-        self.session.group(&GroupName::new(&request.name)?).await.map(group_info)
+        let info = self.session.group_in_reach(&GroupName::new(&request.name)?).await?;
+        Ok(group_info(if request.partial { info } else { info.whole()? }))
     }
 
     pub(crate) async fn list_groups(
@@ -167,6 +168,7 @@ fn group_info(info: GroupInfo) -> proto::GroupInfo {
         topics: info.topics.into_iter().map(group_topic).collect(),
         dead_letters: info.dead_letters,
         missed: info.missed,
+        unavailable: info.out_of_reach.is_some(),
         refusals: info
             .refusals
             .into_iter()

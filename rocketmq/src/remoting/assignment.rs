@@ -54,7 +54,7 @@ async fn assigned(
     if !layout.permission.reads() {
         return Ok(Vec::new());
     }
-    let info = call.session.group(group).await?;
+    let info = call.session.group_in_reach(group).await?;
     if info.settings.leased_topics.contains(&topic) {
         return Ok(vec![(ANY_QUEUE.into(), "POP")]);
     }

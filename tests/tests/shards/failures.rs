@@ -42,6 +42,9 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     let live = shards.iter().find(|it| !is_dead(it)).context("all shards are on the same nodes")?;
     let survivor = cluster.node(shards[0].replicas[2]);
     all.producer(&topics[0]).send(Message::new("0")).await?;
+    for topic in [&topics[0], &topics[live.id as usize]] {
+        all.pull(topic, 0, 0).group("billing").wait(Duration::ZERO).await?;
+    }
     victims.iter().for_each(|id| cluster.node(*id).kill());
 
     let names = |it: &String| {
@@ -60,8 +63,13 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     let listed = client.topics().await?;
     assert!(listed.iter().any(|it| it.name == topics[0] && it.unavailable), "{listed:?}");
     assert!(survivor.metric("holdfast_shards_leaderless").await? >= 1.0);
+    // A group there is never described as if it had nothing left to do.
+    assert!(client.groups().await?[0].unavailable);
+    assert_eq!(survivor.http().get("/v1/groups/billing").await?.status, 503);
+    assert!(survivor.metric("holdfast_group_lag").await.is_err());
 
     cluster.start_all().await?;
     healthy(survivor).await?;
+    assert_eq!(client.group("billing").await?.lag(), 2);
     assert_numbers(&client, &topics[0], 1).await
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use holdfast_model::{
     Code, Fence, FilterText, GroupName, GroupSettings, LedgerId, Locator, Member, MemberId, Need,
-    Offset, QueueId, Result, Right, SubscriptionId, TopicId, TopicName, limits,
+    Offset, QueueId, Result, Right, ShardId, SubscriptionId, TopicId, TopicName, limits,
 };
 use holdfast_queue::{
     command::{Command, Consumption},
@@ -15,7 +15,7 @@ use holdfast_queue::{
 };
 
 use super::Local;
-use crate::{Refusal, session::local::receive::FILTER_NOTE_MS};
+use crate::{Refusal, session::local::receive::FILTER_NOTE_MS, shards::out_of_reach};
 
 /// A group's new place in a queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub struct GroupInfo {
     pub missed: u64,
     /// What its consumers were refused lately, and may not have shown.
     pub refusals: Vec<Refusal>,
+    /// A shard that it uses and that did not answer. Its topics are missing, and the counts are too low.
+    pub out_of_reach: Option<ShardId>,
 }
 
 /// A group's progress in one topic.
@@ -276,6 +278,11 @@ fn filter_in_use<'v>(
 }
 
 impl GroupInfo {
+    /// Fails if a shard is missing from it.
+    pub fn whole(self) -> Result<Self> {
+        self.out_of_reach.map_or(Ok(self), |shard| Err(out_of_reach(shard)))
+    }
+
     /// The messages that it has yet to be given, over all its topics.
     pub fn lag(&self) -> u64 {
         self.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.lag).sum()

@@ -22,7 +22,12 @@ export const groupMarks = ({ fifo, paused }) => [fifo && badge("FIFO"), " ", pau
 /** @type {Column<Api.Group>[]} */
 const COLUMNS = [
   textColumn("Group", (group) => group.name, {
-    cell: (group) => [link("groups", group.name), " ", groupMarks(group)],
+    cell: (group) => [
+      link("groups", group.name),
+      " ",
+      groupMarks(group),
+      group.unavailable && badge("unavailable", "bad"),
+    ],
     style: "name",
   }),
   column("Topics", (group) => topicLinks(group.topics.map(({ topic }) => topic)), "minor wrap"),

@@ -1,6 +1,6 @@
 //! Groups and their settings.
 
-use holdfast_broker::{Code, GroupChange, GroupName, GroupSettings, Result, TopicName};
+use holdfast_broker::{Code, GroupChange, GroupInfo, GroupName, GroupSettings, Result, TopicName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ fn describe(name: &GroupName, settings: &GroupSettings) -> Value {
 }
 
 pub(super) async fn config(call: Call) -> Result<Command> {
-    let group = call.session.group(&call.group("group")?).await?;
+    let group = call.session.group_in_reach(&call.group("group")?).await?;
     found(describe(&group.name, &group.settings))
 }
 
@@ -73,7 +73,8 @@ pub(super) async fn delete(call: Call) -> Result<Command> {
 }
 
 pub(super) async fn of_topic(call: Call) -> Result<Command> {
-    let (topic, mut groups) = (call.topic()?, call.session.groups().await?);
+    let (topic, groups) = (call.topic()?, call.session.groups().await?);
+    let mut groups = groups.into_iter().map(GroupInfo::whole).collect::<Result<Vec<_>>>()?;
     groups.retain(|group| group.topics.iter().any(|consumed| consumed.topic == topic));
     found(json!({"groupList": groups.iter().map(|group| &group.name).collect::<Vec<_>>()}))
 }

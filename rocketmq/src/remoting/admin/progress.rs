@@ -68,7 +68,7 @@ pub(super) async fn of_group(call: Call) -> Result<Command> {
 pub(super) async fn of_all_groups(call: Call) -> Result<Command> {
     let (mut listed, mut lag) = (Vec::new(), 0);
     for group in call.session.groups().await? {
-        let mut topics = Vec::new();
+        let (group, mut topics) = (group.whole()?, Vec::new());
         for consumed in group.topics.chunks(1) {
             topics.push(consume_stats(&call, &group.name, consumed, 1).await?);
         }
