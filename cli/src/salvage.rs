@@ -138,8 +138,8 @@ fn report_all(
     let (stores, mut text) = (BTreeMap::from_iter(root.open_shards()), String::new());
     for (shard, losses) in &salvaged.losses {
         let store = shard.map_or(root, |shard| &stores[&shard]);
-        let mut own =
-            report(losses, &holdfast_broker::lost_messages(store, &losses.applied.lost_entries)?);
+        let messages = holdfast_broker::lost_messages(store, &losses.applied.lost_entries)?;
+        let mut own = report(*shard, losses, &messages);
         for topic in orphans(*shard, salvaged, inventory) {
             own += &output::line(format_args!(
                 "Lost: topic {topic}, with the record of its creation."
@@ -154,7 +154,7 @@ fn report_all(
     Ok(text)
 }
 
-fn report(losses: &Losses, messages: &LostMessages) -> String {
+fn report(shard: Option<ShardId>, losses: &Losses, messages: &LostMessages) -> String {
     let mut text = String::new();
     if !messages.queued.is_empty() {
         let rows = messages.queued.iter().map(|(topic, queue, offsets)| {
@@ -181,7 +181,7 @@ fn report(losses: &Losses, messages: &LostMessages) -> String {
                 unapplied.len()
             )
         }),
-        losses.end.map(lost_end),
+        losses.end.map(|end| lost_end(shard, end)),
         losses.applied.lost_expiring.then(|| {
             "Lost: part of the index by which messages are looked up and repeats are matched.".into()
         }),
@@ -190,12 +190,13 @@ fn report(losses: &Losses, messages: &LostMessages) -> String {
     text
 }
 
-fn lost_end(LostEnd { entries, kept_until_ms }: LostEnd) -> String {
+fn lost_end(shard: Option<ShardId>, LostEnd { entries, kept_until_ms }: LostEnd) -> String {
     let what = match kept_until_ms {
         Some(ms) => format!(
             "the last writes before the node stopped, all that came after {}",
             json::time(ms)
         ),
+        None if shard.is_some() => "all that was ever written to it".into(),
         None => "everything. No topic, message, offset or user is left".into(),
     };
     match entries {

@@ -40,6 +40,7 @@ async fn a_snapshot_brings_all_state_although_each_side_crashes_on_the_way() -> 
         sender.reconfigure(|spec| spec.env.retain(|(name, _)| name != "HOLDFAST_SNAPSHOT_RATE"));
     }
     cluster.start_all().await?;
+    healthy(&cluster, away).await?;
 
     let http = away.http();
     assert!(http.metric("holdfast_raft_snapshots_installed_total").await? > 0.0);

@@ -125,8 +125,9 @@ async fn a_node_that_has_lost_its_only_write_ahead_log_says_how_much_that_was() 
         node.stop().await?;
         fs::remove_file(newest(node, ".log")?)?;
         let said = salvage(&cluster).await?;
-        let entries = said.split_once("That is ").and_then(|(_, it)| it.split(' ').next());
-        let entries: u64 = entries.with_context(|| said.clone())?.parse()?;
+        let counts = said.split("That is ").skip(1).filter_map(|it| it.split(' ').next());
+        let entries: u64 = counts.map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        assert_eq!(said.contains("Lost: everything"), !has_tables, "{said}");
         assert!(said.contains(want) && (20..100).contains(&entries), "{said}");
     }
     Ok(())
