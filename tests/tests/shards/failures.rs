@@ -43,7 +43,8 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     let survivor = cluster.node(shards[0].replicas[2]);
     all.producer(&topics[0]).send(Message::new("0")).await?;
     for topic in [&topics[0], &topics[live.id as usize]] {
-        all.pull(topic, 0, 0).group("billing").wait(Duration::ZERO).await?;
+        let path = format!("/v1/groups/billing/offsets/{topic}/0");
+        survivor.http().put(&path, &serde_json::json!({"offset": 0})).await?.ok()?;
     }
     victims.iter().for_each(|id| cluster.node(*id).kill());
 

@@ -184,9 +184,14 @@ async fn a_dead_letter_outlives_its_neighbours_and_does_not_keep_them() -> Resul
     let id = before["messages"][0]["id"].as_str().expect("it has an id");
     let found = get(node, &format!("/v1/topics/%25DLQ%25g/messages?id={id}")).await?;
     assert_eq!(found["messages"][0]["offset"], 3);
-    client.replay_dead_letters("g", 99).await?;
-    let replayed = client.receive("g", "jobs").await?;
-    let offsets: Vec<_> = replayed.iter().map(|lease| lease.message.offset).collect();
+    // Neither reply has to bring them all.
+    let mut offsets = Vec::new();
+    while offsets.len() < BATCHES as usize {
+        client.replay_dead_letters("g", 99).await?;
+        let replayed = client.receive("g", "jobs").await?;
+        ensure!(!replayed.is_empty(), "only {offsets:?} came back");
+        offsets.extend(replayed.iter().map(|lease| lease.message.offset));
+    }
     assert_eq!(offsets, (0..BATCHES).map(|batch| batch * 100 + 7).collect::<Vec<_>>());
     Ok(())
 }
