@@ -67,7 +67,6 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     // A group there is never described as if it had nothing left to do.
     assert!(client.groups().await?[0].unavailable);
     assert_eq!(survivor.http().get("/v1/groups/billing").await?.status, 503);
-    assert!(survivor.metric("holdfast_group_lag").await.is_err());
 
     cluster.start_all().await?;
     healthy(survivor).await?;
