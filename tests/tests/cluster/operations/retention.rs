@@ -186,7 +186,7 @@ async fn a_dead_letter_outlives_its_neighbours_and_does_not_keep_them() -> Resul
     assert_eq!(found["messages"][0]["offset"], 3);
     // Neither reply has to bring them all.
     let mut offsets = Vec::new();
-    while offsets.len() < BATCHES as usize {
+    while (offsets.len() as u64) < BATCHES {
         client.replay_dead_letters("g", 99).await?;
         let replayed = client.receive("g", "jobs").await?;
         ensure!(!replayed.is_empty(), "only {offsets:?} came back");
