@@ -22,7 +22,7 @@ const SHORT_POLL: Duration = Duration::from_secs(1);
 /// However short its wait, a filtered pull may search a backlog for this long.
 const MIN_SEARCH: Duration = Duration::from_secs(5);
 
-/// See [`Session::pull`].
+/// See [`Session::pull`](crate::Session::pull).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PullRequest {
     /// The topic.

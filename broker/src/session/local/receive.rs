@@ -42,7 +42,7 @@ pub(crate) const FUTILE_PAUSE: Duration = Duration::from_millis(10);
 /// A shorter wait leaves no time for this node to catch up by itself.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
-/// See [`Session::receive`].
+/// See [`Session::receive`](crate::Session::receive).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReceiveRequest {
     /// Created if it is missing.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Local;
 
-/// See [`Session::seek`].
+/// See [`Session::seek`](crate::Session::seek).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SeekRequest {
     /// The group.

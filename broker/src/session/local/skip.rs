@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Local;
 
-/// See [`Session::skip`].
+/// See [`Session::skip`](crate::Session::skip).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the rest says which message")]
 pub struct SkipRequest {
