@@ -26,11 +26,15 @@ const FAREWELL: Duration = Duration::from_millis(900);
 /// For how long a node that has handed over its leaderships is given none.
 const REST: Duration = Duration::from_secs(300);
 
+/// A removal shows before it is committed, and a new leader may undo it. The node's drain must then go on.
+const FORGET_AFTER: Duration = Duration::from_secs(3);
+
 pub(super) async fn run(root: Arc<Shard>) {
     let mut governor = Governor {
         root: &root,
         unfounded_since: None,
         drained_since: BTreeMap::new(),
+        absent_since: BTreeMap::new(),
         refusal: None,
     };
     loop {
@@ -41,6 +45,7 @@ pub(super) async fn run(root: Arc<Shard>) {
             governor.round(&survey).await;
         } else {
             governor.unfounded_since = None;
+            governor.absent_since.clear();
         }
         sleep(PAUSE).await;
         if governor.unfounded_since.is_none_or(|since| since.elapsed() > GATHERING) {
@@ -55,6 +60,8 @@ struct Governor<'a> {
     unfounded_since: Option<Instant>,
     /// Since when each member that is to go has had no seat.
     drained_since: BTreeMap<u32, Instant>,
+    /// Since when each node that has a row has been no member.
+    absent_since: BTreeMap<u32, Instant>,
     /// The last one that was logged.
     refusal: Option<String>,
 }
@@ -81,7 +88,7 @@ impl Governor<'_> {
         }
     }
 
-    fn node_changes(&self, Survey { picture, notices }: &Survey) -> Vec<Decree> {
+    fn node_changes(&mut self, Survey { picture, notices }: &Survey) -> Vec<Decree> {
         let (view, now_ms) = (self.root.view(), self.root.replica.cluster_time_ms());
         let mut changes = Vec::new();
         for (id, notice) in notices {
@@ -89,9 +96,15 @@ impl Governor<'_> {
                 changes.push(Decree::Node(*id, NodeChange::Zone(notice.zone.clone())));
             }
         }
+        self.absent_since
+            .retain(|id, _| view.nodes.contains_key(id) && !picture.nodes.contains_key(id));
         for (id, row) in &view.nodes {
             if !picture.nodes.contains_key(id) {
-                changes.push(Decree::Node(*id, NodeChange::Forget));
+                if self.absent_since.entry(*id).or_insert_with(Instant::now).elapsed()
+                    >= FORGET_AFTER
+                {
+                    changes.push(Decree::Node(*id, NodeChange::Forget));
+                }
             } else if row.rest.is_some_and(|rest| rest.since_ms + millis(REST) <= now_ms) {
                 changes.push(Decree::Node(*id, NodeChange::Rest(None)));
             }
