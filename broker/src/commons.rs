@@ -1,11 +1,11 @@
 //! What all of a node's replicas and callers share.
 
+use std::sync::Arc;
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use holdfast_model::{GroupName, TopicName};
 use parking_lot::Mutex;
-use std::sync::Arc;
 use tokio::{
     sync::broadcast,
     time::{self, Instant},

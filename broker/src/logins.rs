@@ -10,10 +10,9 @@ use std::{
     time::Duration,
 };
 
+use holdfast_model::UserId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use holdfast_model::UserId;
 
 const FREE_FAILURES: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_millis(50);

@@ -1,7 +1,8 @@
 //! Why a request failed.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 /// The result of a request.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

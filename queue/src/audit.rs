@@ -1,8 +1,7 @@
 //! The record of an administrative change. The order of the fields is the on-disk format.
 
-use serde::{Deserialize, Serialize};
-
 use holdfast_model::AccessKey;
+use serde::{Deserialize, Serialize};
 
 /// Who made a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

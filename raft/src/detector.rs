@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
+use crate::disk::Disks;
 use crate::memory::Synced;
 use crate::types::{LeaderId, MemberId};
 
@@ -25,7 +26,7 @@ pub(crate) struct Row {
     /// Whether it leads, and has a quorum.
     pub(crate) leads: bool,
     /// A leader's verdict on the disks of its shard.
-    pub(crate) full: bool,
+    pub(crate) disks: Disks,
     /// Whether it serves, or waits for a proposal of its own.
     pub(crate) in_use: bool,
     pub(crate) applied: Option<u64>,
@@ -238,7 +239,7 @@ mod tests {
 
     fn row(node: u64, term: u64, leads: bool) -> Row {
         let vote = LeaderId { term, node_id: node.into() };
-        Row { replica: 0, vote, leads, full: false, in_use: true, applied: None }
+        Row { replica: 0, vote, leads, disks: Disks::Roomy, in_use: true, applied: None }
     }
 
     fn pulse(row: Option<Row>) -> Pulse {

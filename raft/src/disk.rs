@@ -7,17 +7,30 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use holdfast_storage::Space;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::config::Config;
 use crate::store::StoreHandle;
 use crate::types::{MemberId, Membership};
 use crate::view::has_quorum;
+
+/// A leader's verdict on the disks of its group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Disks {
+    /// Sends are taken.
+    #[default]
+    Roomy,
+    /// The leader is handing over to a node with room, or has yet to hear from one. Sends should be tried again.
+    InDoubt,
+    /// Sends are refused.
+    Full,
+}
 
 pub(crate) struct Disk {
     me: MemberId,
@@ -26,17 +39,18 @@ pub(crate) struct Disk {
     fixed_reserve: Option<u64>,
     free: Arc<AtomicU64>,
     reserve: Arc<AtomicU64>,
-    /// The leader's verdict.
-    cluster_full: AtomicBool,
+    verdict: Mutex<Disks>,
+    /// Since when this node, as leader, has seen no room for sends.
+    short_since: Mutex<Option<Instant>>,
     /// When each follower last answered this node as leader, and whether it was low.
     followers: Mutex<HashMap<MemberId, (Instant, bool)>>,
 }
 
 impl Disk {
     pub(crate) fn new(me: MemberId, config: &Config) -> Self {
-        let (free, reserve, cluster_full, followers) = Default::default();
+        let (free, reserve, verdict, short_since, followers) = Default::default();
         let (patience, fixed_reserve) = (config.call_timeout(), config.disk_reserve);
-        Self { me, patience, fixed_reserve, free, reserve, cluster_full, followers }
+        Self { me, patience, fixed_reserve, free, reserve, verdict, short_since, followers }
     }
 
     /// The same disk, as a shard's replica and its followers see it.
@@ -66,12 +80,14 @@ impl Disk {
         }
     }
 
-    pub(crate) fn cluster_full(&self) -> bool {
-        self.cluster_full.load(Relaxed)
+    pub(crate) fn verdict(&self) -> Disks {
+        *self.verdict.lock()
     }
 
-    pub(crate) fn set_cluster_full(&self, full: bool) {
-        self.cluster_full.store(full, Relaxed);
+    /// Takes the verdict of another node, which leads.
+    pub(crate) fn take_verdict(&self, verdict: Disks) {
+        *self.verdict.lock() = verdict;
+        *self.short_since.lock() = None;
     }
 
     pub(crate) fn heard_from_follower(&self, follower: MemberId, low: bool) {
@@ -92,17 +108,18 @@ impl Disk {
         self.is_low_at(member) == Some(false)
     }
 
-    /// Whether the members are too short of space for sends, as their leader sees it.
-    pub(crate) fn is_full(&self, membership: &Membership) -> bool {
-        is_full(membership, |member| self.is_low_at(member))
+    /// Whether this leader is low, and a quorum is known to have room.
+    pub(crate) fn should_hand_over(&self, membership: &Membership) -> bool {
+        self.is_low() && has_quorum(membership.get_joint_config(), |voter| self.is_sound(voter))
     }
 
-    /// Gives the leader's verdict, and tells whether the members are [full](Self::is_full).
-    pub(crate) fn judge(&self, membership: &Membership) -> bool {
-        let full = self.is_full(membership);
-        // A leader cannot pause as a follower does, so it must not be the one to fill up.
-        self.set_cluster_full(full || self.check_room().is_err());
-        full
+    /// Gives the leader's verdict.
+    pub(crate) fn judge(&self, membership: &Membership) {
+        let seen = weigh(membership, self.check_room().is_ok(), |member| self.is_low_at(member));
+        let mut since = self.short_since.lock();
+        *since = (seen != Disks::Roomy).then(|| since.unwrap_or_else(Instant::now));
+        let has_lasted = since.is_some_and(|since| since.elapsed() > self.patience);
+        *self.verdict.lock() = if has_lasted { Disks::Full } else { seen };
     }
 
     pub(crate) async fn measure(&self, store: &StoreHandle) {
@@ -120,30 +137,63 @@ impl Disk {
     }
 }
 
-/// Silent voters count against the quorum, but are no reason to blame the disks unless one is low.
-fn is_full(membership: &Membership, is_low: impl Fn(MemberId) -> Option<bool>) -> bool {
-    membership.voter_ids().any(|voter| is_low(voter) == Some(true))
-        && !has_quorum(membership.get_joint_config(), |voter| is_low(voter) == Some(false))
+/// Silent voters are no reason to blame the disks unless one is low. A leader cannot pause as a follower does, so it
+/// must not be the one to fill up.
+fn weigh(
+    membership: &Membership,
+    leader_has_room: bool,
+    is_low: impl Fn(MemberId) -> Option<bool>,
+) -> Disks {
+    let voters = membership.get_joint_config();
+    if !membership.voter_ids().any(|voter| is_low(voter) == Some(true)) {
+        Disks::Roomy
+    } else if !has_quorum(voters, |voter| is_low(voter) != Some(true)) {
+        Disks::Full
+    } else if leader_has_room && has_quorum(voters, |voter| is_low(voter) == Some(false)) {
+        Disks::Roomy
+    } else {
+        Disks::InDoubt
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Disks::*, *};
+
+    fn voters(count: usize) -> Membership {
+        Membership::new_with_defaults(vec![(0..count as u64).map(MemberId::from).collect()], [])
+    }
 
     #[test]
-    fn sends_stop_when_no_quorum_has_room() {
+    fn sends_are_refused_only_when_no_quorum_can_have_room() {
         let (roomy, low, silent) = (Some(false), Some(true), None);
-        for (disks, want) in [
-            (vec![roomy], false),
-            (vec![low], true),
-            (vec![roomy, roomy, low], false),
-            (vec![roomy, low, low], true),
-            (vec![roomy, low, silent], true),
-            (vec![roomy, silent, silent], false),
+        for (disks, leader_has_room, want) in [
+            (vec![roomy], true, Roomy),
+            (vec![low], true, Full),
+            (vec![roomy, roomy, low], true, Roomy),
+            (vec![low, roomy, roomy], true, Roomy),
+            (vec![low, roomy, roomy], false, InDoubt),
+            (vec![roomy, low, low], true, Full),
+            (vec![roomy, low, silent], true, InDoubt),
+            (vec![roomy, silent, silent], true, Roomy),
         ] {
-            let voters = (0..disks.len() as u64).map(MemberId::from).collect();
-            let membership = Membership::new_with_defaults(vec![voters], []);
-            assert_eq!(is_full(&membership, |id| disks[id.node as usize]), want, "{disks:?}");
+            let seen = weigh(&voters(disks.len()), leader_has_room, |id| disks[id.node as usize]);
+            assert_eq!(seen, want, "{disks:?} {leader_has_room}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_doubt_that_lasts_becomes_a_refusal_and_a_new_leadership_doubts_afresh() {
+        let disk = Disk::new(0.into(), &Config::default());
+        let judge = || {
+            disk.heard_from_follower(1.into(), true);
+            disk.judge(&voters(3));
+            disk.verdict()
+        };
+        assert_eq!(judge(), InDoubt);
+        tokio::time::advance(disk.patience * 2).await;
+        assert_eq!(judge(), Full);
+        disk.take_verdict(Roomy);
+        assert_eq!(judge(), InDoubt);
     }
 }

@@ -64,6 +64,7 @@ mod view;
 
 pub use backup::{Backup, Cut};
 pub use config::{Config, NEWEST_FORMAT, PeerTls};
+pub use disk::Disks;
 pub use error::{
     BackupError, CallError, MembershipError, ProposeError, StartError, TooOld, Unavailable,
 };

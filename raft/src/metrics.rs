@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 
 use crate::consensus::Consensus;
-use crate::disk::Disk;
+use crate::disk::{Disk, Disks};
 use crate::propose::Outbox;
 use crate::shards::{Held, Shards};
 use crate::types::LogId;
@@ -87,7 +87,7 @@ impl Collector for Gauges {
             (
                 "disk_full",
                 "Whether sends are refused for lack of disk space.",
-                self.disk.cluster_full().into(),
+                (self.disk.verdict() == Disks::Full).into(),
             ),
         ] {
             let gauge = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));

@@ -122,8 +122,9 @@ impl Monitor {
     pub(crate) async fn follow_disk(self: Arc<Self>) {
         loop {
             if self.consensus.is_leader() {
-                let full = self.disk.judge(self.consensus.view().membership());
-                if self.disk.is_low() && !full {
+                let view = self.consensus.view();
+                self.disk.judge(view.membership());
+                if self.disk.should_hand_over(view.membership()) {
                     let _ = self.members.transfer(None).await;
                 }
             }

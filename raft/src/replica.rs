@@ -17,7 +17,7 @@ use crate::backup::{Backup, Cut};
 use crate::barrier::Barrier;
 use crate::consensus::Consensus;
 use crate::counters::Counters;
-use crate::disk::Disk;
+use crate::disk::{Disk, Disks};
 use crate::error::{BackupError, CallError, MembershipError, Unavailable};
 use crate::exchange::{Call, Exchange};
 use crate::life::Life;
@@ -216,9 +216,9 @@ impl Replica {
         self.0.survey.is_introduced()
     }
 
-    /// Whether sends must be refused because no quorum has disk space for them.
-    pub fn disk_full(&self) -> bool {
-        self.0.disk.cluster_full()
+    /// Whether there is disk space for sends.
+    pub fn disks(&self) -> Disks {
+        self.0.disk.verdict()
     }
 
     /// Whether this node has less than twice its reserve free.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use crate::consensus::Consensus;
-use crate::disk::Disk;
+use crate::disk::{Disk, Disks};
 use crate::members::parted_histories;
 use crate::peer::Description;
 use crate::survey::Survey;
@@ -82,7 +82,7 @@ pub(crate) fn gather(
     if leader.is_none() {
         problems.push("there is no leader".into());
     }
-    if disk.cluster_full() {
+    if disk.verdict() == Disks::Full {
         problems.push("sends are refused for lack of disk space".into());
     }
     // Until it has caught up, a node's list of members may be out of date, or empty.

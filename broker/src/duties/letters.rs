@@ -11,6 +11,7 @@ use holdfast_queue::{
     entry::{Entry, is_lost},
     read::runs_from,
 };
+use holdfast_raft::Disks;
 use holdfast_storage::{Result, Store};
 use tokio::time;
 
@@ -32,7 +33,9 @@ pub(super) async fn detach(shard: Arc<Shard>) {
     loop {
         let attached: Vec<_> = shard.view().attached_letters().filter(|_| shard.leads()).collect();
         let mut has_advanced = false;
-        for (group, topic, offsets) in attached.into_iter().filter(|_| !shard.replica.disk_full()) {
+        for (group, topic, offsets) in
+            attached.into_iter().filter(|_| shard.replica.disks() == Disks::Roomy)
+        {
             let Ok(copies) = shard
                 .read_log(&shard.commons.own_tab(), move |store| copy(store, group, topic, offsets))
                 .await

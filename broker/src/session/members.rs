@@ -1,8 +1,8 @@
 //! Who is in a group, and which queues each member has.
 
-use futures::future::{select_all, try_join_all};
 use std::{collections::BTreeSet, time::Duration};
 
+use futures::future::{select_all, try_join_all};
 use holdfast_model::{
     AccessKey, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result,
     TopicName,

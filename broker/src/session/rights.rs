@@ -1,6 +1,5 @@
 //! Who the caller is, and what it may do.
 
-use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};
 
 use holdfast_model::{
@@ -12,6 +11,7 @@ use holdfast_queue::{
     tables::UserRow,
     view::{Reach, View},
 };
+use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 
 use super::Session;

@@ -1,8 +1,9 @@
 //! What operators watch. It comes from this node's view, so that it is there when no leader is.
 
+use std::collections::BTreeSet;
+
 use holdfast_model::{AccessKey, GroupName, Need, Result, Right};
 use holdfast_queue::view::{View, reached::Reached};
-use std::collections::BTreeSet;
 
 use super::{GroupInfo, Session, local::groups::Depth};
 use crate::Cluster;

@@ -3,9 +3,9 @@
 //! Each node asks the producers that are connected to it. It first claims the check through the log, so that
 //! a half message is asked about once in each interval, and only a check that has someone to go to counts.
 
-use futures::future::join_all;
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::join_all;
 use holdfast_model::{Locator, Message, Need, QueueId, Result, TopicName, TransactionId};
 use holdfast_queue::{
     command::{Command, expect_reply},

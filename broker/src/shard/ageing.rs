@@ -11,7 +11,6 @@ use holdfast_queue::{
     run_clock::RunClock,
     view::{Holders, Overdue, View},
 };
-
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 

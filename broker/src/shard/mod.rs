@@ -9,7 +9,6 @@ mod read;
 mod survey;
 mod users;
 
-use crate::view_lock::ViewGuard;
 use std::ops::DerefMut;
 use std::sync::{
     Arc,
@@ -29,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::cluster::{Cluster, Node, ShardInfo};
 pub(crate) use self::survey::Survey;
 use self::{ageing::Ageing, users::UsersElsewhere};
+use crate::view_lock::ViewGuard;
 use crate::{
     commons::Commons,
     error::no_leader,

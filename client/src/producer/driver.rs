@@ -1,6 +1,5 @@
 //! The task that keeps a producer's window moving, over one stream after another.
 
-use crate::Result;
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{
@@ -10,6 +9,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{Outbox, window::Window};
+use crate::Result;
 use crate::{Code, Error, call::Backoff, proto::send_stream_response::Outcome, transport::Node};
 
 /// With this many requests in flight, a batch that still has room waits and grows.

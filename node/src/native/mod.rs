@@ -13,12 +13,13 @@ mod users;
 
 use std::net::SocketAddr;
 
-pub(crate) use self::admin::role_name;
-pub use self::convert::message as api_message;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use holdfast_broker::{Broker, Code, Connection, Credentials, Result, Secret, Session, Tab};
 use holdfast_proto::v1::{CLUSTER_ID_KEY, parse_cluster_id};
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
+
+pub(crate) use self::admin::role_name;
+pub use self::convert::message as api_message;
 
 /// The operations, for one caller.
 #[derive(Clone)]

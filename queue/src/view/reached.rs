@@ -1,9 +1,9 @@
 //! The limits that something has reached, for health and metrics.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use holdfast_model::{AccessKey, GroupName, TopicName, UserId, limits};
+use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::tables::Footprint;

@@ -70,7 +70,7 @@ impl Steward {
 
     fn is_short_of_room(&self) -> bool {
         let Members { consensus, disk, .. } = &*self.members;
-        disk.is_low() && !disk.is_full(consensus.view().membership())
+        disk.should_hand_over(consensus.view().membership())
     }
 
     /// The root's, which every node knows.

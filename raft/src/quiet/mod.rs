@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::consensus::Consensus;
 use crate::detector::{Detector, Peers, Row};
+use crate::disk::Disks;
 use crate::members::Steward;
 use crate::monitor::Monitor;
 use crate::peer::Callee;
@@ -95,7 +96,7 @@ impl Quiet {
             replica: consensus.me.disk,
             vote: view.vote.leader_id,
             leads: is_leader && is_led,
-            full: is_leader && disk.cluster_full(),
+            disks: if is_leader { disk.verdict() } else { Disks::Roomy },
             in_use: *consensus.serving.borrow() || outbox.bytes() > 0,
             applied,
         })
@@ -138,7 +139,7 @@ impl Quiet {
         if let Some((peer, row)) = leader.filter(|(_, row)| row.leads && row.vote == vote) {
             self.consensus.heard_from_leader(Some(peer.heard.elapsed()));
             self.takeover.heard_leader_at(peer.heard);
-            self.monitor.disk.set_cluster_full(row.full);
+            self.monitor.disk.take_verdict(row.disks);
             return true;
         }
         if view.leader.is_some_and(|leader| peers.has_stopped(self.shard, leader)) {

@@ -18,7 +18,7 @@ use super::Replication;
 use crate::clock::wall_ms;
 use crate::config::MAX_NODES;
 use crate::consensus::Consensus;
-use crate::disk::Disk;
+use crate::disk::{Disk, Disks};
 use crate::error::invalid;
 use crate::memory::{Mark, Marks};
 use crate::peer::{Callee, Calls, Link, Purpose};
@@ -35,8 +35,7 @@ struct Append {
     request: AppendEntriesRequest<Types>,
     /// How long ago the leader heard from a quorum. Hearing from a leader that has none is no contact.
     quorum_age: Option<Duration>,
-    /// Whether the cluster is too short of disk space for sends.
-    cluster_full: bool,
+    disks: Disks,
     /// With a heartbeat: how far each member has come, so that any of them can tell on one that forgets.
     heard: Option<Marks>,
 }
@@ -205,7 +204,7 @@ impl Pipe {
         let append = Append {
             request,
             quorum_age: consensus.contact_age(),
-            cluster_full: disk.cluster_full(),
+            disks: disk.verdict(),
             heard: (purpose == Purpose::Heartbeats && spreads_marks(consensus, self.target))
                 .then(|| heard_by_leader(consensus)),
         };
@@ -254,7 +253,7 @@ impl Replication {
                 }
                 written = link.writer.write_some(), if !link.writer.is_idle() => written?,
                 frame = link.reader.frame::<Append>(), if appending.len() < WINDOW_APPENDS && link.writer.is_idle() => {
-                    let (Append { mut request, quorum_age, cluster_full, heard }, payloads) = frame?;
+                    let (Append { mut request, quorum_age, disks, heard }, payloads) = frame?;
                     if payloads.len() != request.entries.len() {
                         return Err(invalid("an append's entries and payloads differ in number"));
                     }
@@ -267,7 +266,7 @@ impl Replication {
                     if request.vote >= self.consensus.view.borrow().vote {
                         self.takeover.heard_leader();
                     }
-                    self.disk.set_cluster_full(cluster_full);
+                    self.disk.take_verdict(disks);
                     let entries = request.entries.into_iter().zip(payloads);
                     request.entries = entries.map(|(entry, payload)| with_payload(entry, payload)).collect();
                     // Unconstrained, so that the first poll always hands the request over and order is kept.

@@ -1,6 +1,5 @@
 //! Listing, replaying and dropping a group's dead letters.
 
-use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, ops::Range};
 
 use holdfast_model::{
@@ -16,6 +15,7 @@ use holdfast_queue::{
     view::{Reach, View},
 };
 use holdfast_storage::{Read, Store};
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::session::SendRequest;

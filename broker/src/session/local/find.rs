@@ -1,6 +1,5 @@
 //! Finding messages by id, key or locator, and offsets by time.
 
-use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeSet,
     ops::{Bound, RangeBounds, RangeInclusive},
@@ -16,6 +15,7 @@ use holdfast_queue::{
     view::View,
 };
 use holdfast_storage::{Read, Reader};
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::session::rights::unnamed;

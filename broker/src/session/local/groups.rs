@@ -1,6 +1,5 @@
 //! A group's settings and offsets.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 use holdfast_model::{
@@ -13,6 +12,7 @@ use holdfast_queue::{
     trace::Standing,
     view::{Reach, View},
 };
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::{Refusal, session::local::receive::FILTER_NOTE_MS, shards::out_of_reach};

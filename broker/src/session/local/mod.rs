@@ -26,7 +26,6 @@ pub(super) mod unfinished;
 pub(super) mod usage;
 pub(super) mod whole;
 
-use crate::view_lock::ViewGuard;
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use holdfast_model::{GroupName, Message, Need, Result, TopicName};
@@ -38,6 +37,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Session;
+use crate::view_lock::ViewGuard;
 use crate::{error::no_leader, shard::Shard};
 
 /// How long a write waits for what it has sent to another shard. That arrives later all the same.

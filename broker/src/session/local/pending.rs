@@ -1,6 +1,5 @@
 //! Listing and finding the messages that have no offset yet: delayed ones and halves.
 
-use serde::{Deserialize, Serialize};
 use std::ops::Bound;
 
 use holdfast_model::{
@@ -9,6 +8,7 @@ use holdfast_model::{
 };
 use holdfast_queue::tables::{HalfRow, Halves, IdRow, Ids, Placed, Timers, TopicRow};
 use holdfast_storage::{Read, Reader, Store, Table};
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::session::{By, Lookup, Page, local::find::nothing_at, rights::unnamed};

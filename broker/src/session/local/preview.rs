@@ -1,6 +1,5 @@
 //! Counting what a change of a topic, or its deletion, would destroy.
 
-use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashSet},
     ops::Bound,
@@ -13,6 +12,7 @@ use holdfast_queue::{
     unacked::each_unacked,
 };
 use holdfast_storage::{Read, Store};
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 

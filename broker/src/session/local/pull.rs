@@ -1,6 +1,5 @@
 //! Pulls: read a queue from an offset, and be held while there is nothing to read.
 
-use serde::{Deserialize, Serialize};
 use std::{ops::Range, time::Duration};
 
 use holdfast_model::{
@@ -11,6 +10,7 @@ use holdfast_queue::{
     read::{Scan, Scanned},
     view::View,
 };
+use serde::{Deserialize, Serialize};
 use tokio::time::{self, Instant};
 
 use super::Local;

@@ -1,6 +1,5 @@
 //! Deleting a topic's messages, and keeping the topic.
 
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 use holdfast_model::{GroupName, Need, Offset, Position, Purged, Result, TopicName};
@@ -11,6 +10,7 @@ use holdfast_queue::{
     view::View,
 };
 use holdfast_storage::Store;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::Local;

@@ -4,7 +4,6 @@
 //! wakes at most one of them. It runs the filter here, proposes what it found, and apply grants whatever other
 //! nodes have not taken meanwhile.
 
-use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeSet,
     sync::{Arc, Weak},
@@ -23,6 +22,7 @@ use holdfast_queue::{
     tables::Leasable,
     view::View,
 };
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Mutex, oneshot},
     time::{self, Instant},

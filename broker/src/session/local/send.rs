@@ -1,7 +1,5 @@
 //! Sending, and recalling what is not yet due.
 
-use crate::{Room, error::no_leader};
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,10 +14,13 @@ use holdfast_queue::{
     tables::{HalfRow, Placed, Placement},
     view::View,
 };
+use holdfast_raft::Disks;
+use serde::{Deserialize, Serialize};
 use tokio::time;
 
 use super::Local;
 use crate::session::quotas::{Pass, REFUSAL_DELAY, Standing};
+use crate::{Room, error::no_leader};
 
 const DEFAULT_FIRST_CHECK: Duration = Duration::from_secs(6);
 
@@ -186,10 +187,7 @@ impl Local<'_> {
     /// Checks a request whole, and describes it for apply.
     pub(crate) fn describe(&self, request: &SendRequest) -> Result<Send> {
         let SendRequest { topic, messages, sequence, default_queues, repeats } = request;
-        if self.shard.replica.disk_full() {
-            return Err(Code::DiskFull
-                .because("the cluster's disks are nearly full: free space or shorten retention"));
-        }
+        check_disks(self.shard.replica.disks())?;
         self.shard.ageing.check_room_in(topic)?;
         request.check_sizes()?;
         let parcels = messages
@@ -220,6 +218,16 @@ impl Local<'_> {
         let id = recalled.map(|(_, message)| message.id).unwrap_or_default();
         let recall = Command::Recall { topic: topic.clone(), handle, id };
         Ok(expect_reply!(self.submit(recall).await?, Recalled))
+    }
+}
+
+fn check_disks(disks: Disks) -> Result<()> {
+    match disks {
+        Disks::Roomy => Ok(()),
+        Disks::InDoubt => Err(Code::Unavailable
+            .because("a node's disk is nearly full, and others are taking over; try again")),
+        Disks::Full => Err(Code::DiskFull
+            .because("the cluster's disks are nearly full: free space or shorten retention")),
     }
 }
 

@@ -1,7 +1,6 @@
 //! Where a group starts. A start position applies only to its first contact with a topic's name: from then on,
 //! a queue in which it has no offset is read from the beginning.
 
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 use holdfast_model::{
@@ -13,6 +12,7 @@ use holdfast_queue::{
     tables::TopicRow,
     view::View,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 

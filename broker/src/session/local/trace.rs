@@ -1,6 +1,5 @@
 //! What became of a message, in each group of its topic.
 
-use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 
 use bytes::Bytes;
@@ -12,6 +11,7 @@ use holdfast_queue::{
     trace::{Facts, Standing, Step, facts},
     view::View,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::session::{GroupTopic, Lookup, Page, PendingMessage, Wait, local::pending::undated};

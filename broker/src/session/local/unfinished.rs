@@ -1,6 +1,5 @@
 //! What a group has not finished: how old that is, what is in the way, and its leases one by one.
 
-use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, time::Duration};
 
 use dashmap::DashMap;
@@ -17,6 +16,7 @@ use holdfast_queue::{
     unacked::{Survey, waiting_behind},
 };
 use holdfast_storage::{Read, Store};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Local;

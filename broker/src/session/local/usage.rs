@@ -1,7 +1,5 @@
 //! What fills the disks, and how fast: by topic and by user.
 
-use serde::{Deserialize, Serialize};
-
 use holdfast_model::{
     AccessKey, Grant, Need, QueueId, Result, Right, TopicId, TopicName, UserId, limits,
 };
@@ -11,6 +9,7 @@ use holdfast_queue::{
     view::{Amount, Flow},
 };
 use holdfast_storage::Store;
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 

@@ -1,6 +1,5 @@
 //! Reading all that a mirror or an export copies.
 
-use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
     ops::{Bound, Range},
@@ -18,6 +17,7 @@ use holdfast_queue::{
     tables::{Halves, OriginRow, Pending, Timers, TopicRow},
 };
 use holdfast_storage::{Read, Store};
+use serde::{Deserialize, Serialize};
 
 use super::Local;
 use crate::session::{DeadLetter, Page, PendingKind, Whole, local::pending::undated};

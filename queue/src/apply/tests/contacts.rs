@@ -1,7 +1,8 @@
 //! Where a group starts.
 
-use super::*;
 use holdfast_model::Fence;
+
+use super::*;
 
 impl Rig {
     fn start_at_the_end(&mut self) {

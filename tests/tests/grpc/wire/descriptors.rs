@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use holdfast_tests::stock::Language;
 use prost::Message;
 use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorSet};
-
-use holdfast_tests::stock::Language;
 
 /// The calls that are refused, of whose messages we declare only the status.
 const REFUSED: [&str; 5] =

@@ -1,23 +1,28 @@
 //! What the log tells every replica to do. The order of variants and fields is the on-disk format.
 
+mod consuming;
+mod copying;
+mod reply;
+mod sending;
+mod sharding;
+
 use std::ops::Range;
 
 use holdfast_meta::Decree;
 use holdfast_model::{
-    AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, GroupSettings, LedgerId, Locator,
-    Member, MemberId, Offset, Purged, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result,
-    Secret, Sequence, Settlement, ShardId, Sought, TopicChange, TopicId, TopicName, UserId,
+    AccessKey, Fence, FilterText, Grant, GroupChange, GroupName, LedgerId, Locator, Member,
+    MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Secret, Settlement, ShardId,
+    TopicChange, TopicId, TopicName, UserId,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::{consuming::*, copying::*, reply::*, sending::*, sharding::*};
 use crate::{
     Actor, Change,
-    catalog::Edition,
     crossing::Destination,
     format1,
-    mirroring::{CopyTo, GroupCopy, LeaseCopy, Report, Start},
     source::Source,
-    tables::{Crossing, Leasable, OriginRow, Placement, RefusalRow, TopicRow, UserRow},
+    tables::{Placement, RefusalRow},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -235,80 +240,6 @@ pub enum Command {
     },
 }
 
-/// What the metadata says of a topic or a group.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Update {
-    /// With the groups that knew its name, if it is new to the shard.
-    Topic(TopicName, TopicRow, Vec<GroupName>),
-    NoTopic(TopicName),
-    Group(GroupUpdate),
-    NoGroup(GroupName),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GroupUpdate {
-    pub group: GroupName,
-    /// The copy's edition, from which the members differ.
-    pub from: Edition,
-    pub to: Edition,
-    pub settings: GroupSettings,
-    pub joined: Vec<Member>,
-    pub left: Vec<MemberId>,
-    /// It no longer follows a mirror's source.
-    pub has_arrived: bool,
-}
-
-/// The oldest of a shard's crossings for one destination, with their tickets.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Arrival {
-    pub from: ShardId,
-    pub to: Destination,
-    pub crossings: Vec<(u64, Crossing)>,
-}
-
-impl Arrival {
-    pub fn messages(&self) -> usize {
-        self.crossings.iter().filter_map(|(_, it)| it.locator()).count()
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Mirroring {
-    Start(Start),
-    /// Its messages are in the entry around it, which names the topic that they were first sent to.
-    Copy(Copies),
-    /// Drops pending messages that the source no longer has.
-    DropHeld {
-        topic: TopicName,
-        keys: Vec<u64>,
-    },
-    FollowGroup(GroupCopy),
-    FollowUsers(Vec<(AccessKey, UserRow)>),
-    Report(Report),
-    /// A shard has promoted one of the source's topics.
-    Promoted,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Copies {
-    pub topic: TopicName,
-    pub to: CopyTo,
-    pub parcels: Vec<Parcel>,
-    /// One for each parcel.
-    pub pasts: Vec<Past>,
-    pub has_derived_ids: bool,
-}
-
-/// What its source knew of a message.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Past {
-    pub stored_ms: u64,
-    /// What the source finds it by, with an offset or without. 0: nothing.
-    pub key: u64,
-    /// If it is a dead letter.
-    pub origin: Option<OriginRow>,
-}
-
 impl Command {
     /// Without the wrappers that say whose it is.
     pub fn bare(&self) -> &Self {
@@ -357,50 +288,6 @@ impl Command {
     }
 }
 
-/// The message that a copy stands for, and how often it has failed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
-    pub topic: TopicName,
-    pub locator: Locator,
-    pub attempts: u32,
-}
-
-impl Failure {
-    /// Pairs the failures of a send with the copies that it has stored.
-    pub fn with_copies(
-        failures: Vec<Option<Self>>,
-        placed: &[(Placement, bool)],
-    ) -> Vec<(Self, Placement)> {
-        let stored = failures.into_iter().zip(placed).filter(|(_, (_, is_repeat))| !is_repeat);
-        stored.filter_map(|(failure, (copy, _))| Some((failure?, *copy))).collect()
-    }
-}
-
-/// Has a group give up one message.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Skip {
-    pub of: Consumption,
-    pub queue: QueueId,
-    pub offset: Offset,
-    pub found: Whereabouts,
-    pub dead_letter: bool,
-    /// See [`OriginRow::returns_as_copy`](crate::tables::OriginRow::returns_as_copy).
-    pub returns_as_copy: bool,
-}
-
-/// Where a group keeps a message that it has not finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Whereabouts {
-    /// It is the next of its queue.
-    Next,
-    /// Under the lease with this number.
-    Leased(u64),
-    /// Behind the order key with this hash.
-    Blocked(u64),
-    /// As a delayed copy in the group's retry topic, after this many attempts.
-    Copy(RecallHandle, u32),
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Purge {
     pub topic: TopicName,
@@ -412,23 +299,6 @@ pub struct Purge {
     pub unacked: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Payer {
-    pub user: UserId,
-    /// Whether the user gets only a share of what all share. One who administers everything does not.
-    pub has_share: bool,
-    pub toll: Toll,
-}
-
-/// What the user's quota asks of a send.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Toll {
-    /// For how long it uses up the user's rate.
-    pub cost_us: u64,
-    /// Its own node cannot tell how much other sends will have stored by its turn. 0: no limit.
-    pub most_stored_bytes: u64,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trim {
     pub topic: TopicName,
@@ -438,97 +308,6 @@ pub struct Trim {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrimTopics(pub(super) Vec<TopicName>);
-
-/// Points dead letters at copies of their own, so that they no longer pin the messages sent along with them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DetachLetters {
-    pub group: GroupName,
-    pub topic: TopicId,
-    /// The runs that were copied, in order, each as its offsets.
-    pub runs: Vec<Range<Offset>>,
-    /// No letter before this needs a copy any more.
-    pub until: Offset,
-}
-
-/// A group and a topic that it consumes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Consumption {
-    pub group: GroupName,
-    pub topic: TopicName,
-}
-
-impl Consumption {
-    pub fn new(group: &GroupName, topic: &TopicName) -> Self {
-        Self { group: group.clone(), topic: topic.clone() }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Send {
-    /// The queues to create the topic with, if it is missing and may be created.
-    pub create_with: Option<u32>,
-    pub sequence: Option<Sequence>,
-    pub repeats: Repeats,
-    pub parcels: Vec<Parcel>,
-}
-
-/// All that apply needs to know about one message.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Parcel {
-    pub route: Route,
-    pub release: Release,
-    pub bytes: u64,
-    /// The hashes of its id and of its content, if it came with an id.
-    pub fingerprint: Option<(u64, u64)>,
-    pub key_hashes: Vec<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Route {
-    NextInTurn,
-    Queue(QueueId),
-    KeyHash(u64),
-    Priority(u32),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Release {
-    Now,
-    AfterMs(u64),
-    AtMs(u64),
-    OnCommit { producer_group: Box<str>, first_check_ms: u64 },
-}
-
-/// What a node thinks that a receive can have. Other nodes may get there first, so apply grants what is left.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lease {
-    pub ledger: LedgerId,
-    pub max_messages: usize,
-    pub lease_ms: u64,
-    pub request: Option<u64>,
-    pub renewable: bool,
-    /// Open leases that are due again, or that this same request was granted before.
-    pub again: Vec<u64>,
-    pub claims: Vec<Claim>,
-}
-
-/// New messages of one queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Claim {
-    /// Whatever comes next: for a receive that needs to look at no message.
-    Next(QueueId),
-    /// In `from..to`, the filter matches `picks`, given with the hashes of their order keys.
-    Picked { queue: QueueId, from: Offset, to: Offset, picks: Vec<(Offset, Option<u64>)> },
-}
-
-/// Where a dead letter came from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Requeue {
-    pub topic: TopicName,
-    pub queue: QueueId,
-    pub offset: Offset,
-    pub key: Option<u64>,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum UserChange {
@@ -555,48 +334,3 @@ pub enum UserChange {
         new: Vec<Grant>,
     },
 }
-
-/// What apply tells the proposer. It is no part of the format.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reply {
-    Done,
-    /// A duty has more to do.
-    Unfinished,
-    /// Where each message went, and whether it was there already.
-    Placed(Vec<(Placement, bool)>),
-    Recalled(String),
-    Group(GroupSettings),
-    Sought(Sought),
-    Locked(Vec<QueueId>),
-    Leased(Vec<Granted>),
-    Settled(Vec<Result<()>>),
-    Claimed(Vec<Locator>),
-    /// The dead letters that were replayed or dropped.
-    Letters(usize),
-    /// The receipts that are still to be renewed.
-    Renewed(Vec<Receipt>),
-    Purged(Purged),
-    /// Where the lane stands, if it was copied to one.
-    Copied(u64),
-    /// The leases whose messages must be copied first, by topic. The group was not moved in those topics.
-    Missing(Vec<(TopicName, Vec<LeaseCopy>)>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Granted {
-    pub message: Leasable,
-    pub receipt: Receipt,
-    pub attempt: u32,
-}
-
-/// Unwraps the one kind of reply that a command has.
-#[macro_export]
-macro_rules! expect_reply {
-    ($reply:expr, $kind:ident) => {
-        match $reply {
-            $crate::command::Reply::$kind(inner) => inner,
-            other => unreachable!("expected {}, got {other:?}", stringify!($kind)),
-        }
-    };
-}
-pub use expect_reply;
