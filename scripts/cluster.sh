@@ -34,8 +34,16 @@ await() {
   done
 }
 
-known_leader() { "$BINARY" cluster status --json | grep -oE '"node": ?[0-9]+, ?"leader": ?[0-9]+' | grep -oE '[0-9]+$'; }
-leader() { await known_leader; }
+last_number() { grep -oE '[0-9]+$'; }
+
+known_leader() {
+  local shard
+  shard=$("$BINARY" topic info "$1" --json | grep -oE '"shard": ?[0-9]+' | sed -n 1p | last_number) &&
+    "$BINARY" cluster status --json | grep -oE "\"id\": ?$shard, ?\"leader\": ?[0-9]+" | last_number
+}
+
+# leader TOPIC: the node that leads its shard.
+leader() { await known_leader "$1"; }
 
 start_node() {
   "$BINARY" serve --id "$1" --data-dir "$WORK/node-$1" --listen "$(client_address "$1")" \

@@ -22,15 +22,15 @@ fn is_straggler(lag: u64, report: &Report) -> bool {
     report.takes_clients && lag >= BEHIND_ENTRIES && report.applied_age_ms >= BEHIND_MS
 }
 
-/// Returns once no other node is behind this one, as far as their reports tell.
+/// Returns once no other node is behind this one, as far as their pulses tell, or for the root their reports.
 pub(crate) async fn let_them_catch_up(replica: &Replica) {
-    let has_straggler = || {
+    let is_root_behind = || {
         let status = replica.status();
         let mut others = status.nodes.iter().filter(|node| node.id != status.node);
         others.any(|node| is_straggler(node.lag, &Report::decode(&node.report)))
     };
     let caught_up = async {
-        while has_straggler() {
+        while replica.has_straggler().unwrap_or_else(is_root_behind) {
             sleep(LOOK).await;
         }
     };

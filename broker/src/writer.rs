@@ -66,12 +66,8 @@ struct Caller {
 }
 
 impl Writer {
-    /// With a `replica`, large writes wait for its stragglers.
-    pub(crate) fn start(
-        proposer: Proposer<Replies>,
-        replica: Option<Replica>,
-        account: Account,
-    ) -> Self {
+    /// Large writes wait for the stragglers of `replica`.
+    pub(crate) fn start(proposer: Proposer<Replies>, replica: Replica, account: Account) -> Self {
         let ((queue, writes), closed) = (mpsc::unbounded_channel(), CancellationToken::new());
         let log = Log { proposer, replica };
         tokio::spawn(closed.clone().run_until_cancelled_owned(merge_and_propose(writes, log)));
@@ -138,7 +134,7 @@ impl Writer {
 
 struct Log {
     proposer: Proposer<Replies>,
-    replica: Option<Replica>,
+    replica: Replica,
 }
 
 /// An entry in the making, and who waits for it.
@@ -159,7 +155,7 @@ impl Batch {
         let trip = pace.depart(self.callers.len(), Instant::now());
         let (replies, callers) =
             (log.proposer.propose(self.draft.encode(), self.deadline), self.callers);
-        let mut if_large = log.replica.clone().filter(|_| self.bytes > SIZES[1]);
+        let mut if_large = (self.bytes > SIZES[1]).then(|| log.replica.clone());
         async move {
             let mut replies = replies.await.map(Vec::into_iter);
             for caller in callers {

@@ -32,5 +32,5 @@ pub fn no_topic_for_letter(name: &TopicName) -> Error {
 
 pub fn just_changed(name: &TopicName) -> Error {
     Code::Unavailable
-        .because(format_args!("topic {name} has just been created or deleted; try again"))
+        .because(format_args!("topic {name} has just been created, changed or deleted; try again"))
 }

@@ -33,6 +33,8 @@ impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let Some(consensus) = self.consensus.upgrade() else { return Ok(()) };
         let raft = consensus.inspect(Clone::clone);
+        let held = self.shards.upgrade().map(|shards| shards.all()).unwrap_or_default();
+        let mut disks = held.iter().map(|it| &it.quiet.monitor.disk).chain([&self.disk]);
 
         for (name, help, value) in [
             ("raft_is_leader", "Whether this node leads.", consensus.is_leader().into()),
@@ -86,16 +88,14 @@ impl Collector for Gauges {
             ("disk_free_bytes", "Free space where the data directory is.", self.disk.free()),
             (
                 "disk_full",
-                "Whether sends are refused for lack of disk space.",
-                (self.disk.verdict() == Disks::Full).into(),
+                "Whether a group that this node is in refuses sends for lack of disk space.",
+                disks.any(|disk| disk.verdict() == Disks::Full).into(),
             ),
         ] {
             let gauge = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
         }
-        if let Some(shards) = self.shards.upgrade() {
-            encode_logs(&shards, &mut encoder)?;
-        }
+        encode_logs(&held, &mut encoder)?;
         let Some(cluster) = consensus.formed_cluster() else { return Ok(()) };
         let info = Info::new([("cluster_id", format!("{cluster:016x}"))]);
         info.encode(encoder.encode_descriptor(
@@ -112,12 +112,12 @@ fn index(id: Option<LogId>) -> u64 {
 }
 
 /// How far this node's log of each shard goes, counted from the shard's first entry.
-fn encode_logs(shards: &Shards, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
-    let places = |Held { quiet, .. }: Held| {
+fn encode_logs(held: &[Held], encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    let places = |Held { quiet, .. }: &Held| {
         let consensus = &quiet.monitor.consensus;
         (quiet.shard, consensus.inspect(|raft| [index(raft.last_applied), index(raft.purged)]))
     };
-    let logs: Vec<_> = shards.all().into_iter().map(places).collect();
+    let logs: Vec<_> = held.iter().map(places).collect();
     let series = [
         ("shard_applied_index", "The last entry of the shard that this node has applied."),
         ("shard_purged_index", "The last entry of the shard that only a snapshot can replace."),

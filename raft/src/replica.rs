@@ -216,6 +216,12 @@ impl Replica {
         self.0.survey.is_introduced()
     }
 
+    /// On a shard's replica: whether another one serves, and is some heartbeats behind it. `None` on the root.
+    pub fn has_straggler(&self) -> Option<bool> {
+        let held = self.0.node.shards.get(self.0.consensus.group.shard()?);
+        Some(held.is_some_and(|held| held.quiet.has_straggler()))
+    }
+
     /// Whether there is disk space for sends.
     pub fn disks(&self) -> Disks {
         self.0.disk.verdict()

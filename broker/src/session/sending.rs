@@ -7,7 +7,7 @@ use holdfast_model::{
 use holdfast_queue::{
     command::{Arrival, Command, Failure},
     crossing::Destination,
-    missing::no_such_topic,
+    missing::{check_queue, no_such_topic},
     tables::{Listing, Placed, Placement, TopicRow},
     view::View,
 };
@@ -28,6 +28,15 @@ pub(super) fn wants_priorities(
     !topic.priorities
         && unrouted.any(|it| it.message.priority().is_some())
         && name.owner().is_none()
+}
+
+/// A send to a spread topic is checked by its node, which may not know of the latest queues.
+pub(super) fn check_spread_queues(listing: &Listing, request: &SendRequest) -> Result<()> {
+    if listing.shards().len() == 1 {
+        return Ok(());
+    }
+    let mut named = request.messages.iter().filter_map(|it| it.queue);
+    named.try_for_each(|queue| check_queue(&request.topic, listing.topic.queues, queue))
 }
 
 impl Session {
@@ -133,7 +142,10 @@ impl Session {
         let name = &request.topic;
         let look = |view: &View| {
             self.permit_sending(view, request)?;
-            view.settings(name).map(|_| view.catalog.get(name).cloned())
+            view.settings(name)?;
+            let listing = view.catalog.get(name);
+            listing.map_or(Ok(()), |listing| check_spread_queues(listing, request))?;
+            Ok(listing.cloned())
         };
 
         let mut known = self.confirmed(look).await;

@@ -49,14 +49,10 @@ impl Session {
         limits::check_size("the number of receipts", receipts.len(), limits::REPLY_MESSAGES)?;
         let (receipts, mut by_home) =
             (Vec::from_iter(receipts), BTreeMap::<Home, (Vec<_>, Vec<_>)>::new());
-        let mut homes = BTreeMap::new();
+        let homes = self.homes_named(receipts.iter().flatten().map(|it| it.shard())).await?;
         for (position, receipt) in receipts.iter().enumerate() {
             let Ok(receipt) = receipt else { continue };
-            let home = match homes.get(&receipt.shard()) {
-                Some(home) => *home,
-                None => self.home(receipt.shard()).await?,
-            };
-            homes.insert(receipt.shard(), home);
+            let home = homes[&receipt.shard()];
             by_home.entry(home).or_default().extend([(position, *receipt)]);
         }
         // Rights and arguments are checked even so.

@@ -6,7 +6,11 @@ use futures::future::try_join_all;
 use holdfast_model::{
     Code, Existence, Layout, Need, Purged, QueueId, Result, Topic, TopicChange, TopicName,
 };
-use holdfast_queue::{command::Command, missing::no_such_topic, view::View};
+use holdfast_queue::{
+    command::{Command, Update},
+    missing::no_such_topic,
+    view::View,
+};
 
 use super::{Loss, PurgeOutcome, Session, route::Scope};
 
@@ -114,10 +118,19 @@ impl Session {
     /// name from the beginning.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER.on(name))).await?;
-        let homes = self.homes(name);
+        let shards = Vec::from_iter(self.homes(name).into_iter().filter(Option::is_some));
         self.submit(self.audited(Command::DeleteTopic { topic: name.clone() })).await?;
-        self.spread(&homes, Scope::of(name)).await;
-        Ok(())
+        // Until a shard has heard, a node that lags could still have it acknowledge a send. So could one without a copy.
+        let (as_of, updates) =
+            (self.root().view().totals.last_id, vec![Update::NoTopic(name.clone())]);
+        let removal = Command::Adopt { as_of, updates };
+        let told = self.on_all(&shards, Scope::any(), |at| at.run(&removal, &None)).await;
+        told.map(drop).map_err(|error| {
+    Code::OutcomeUnknown.because(format_args!(
+        "topic {name} is no longer listed, and its shard will delete the messages, but has not confirmed that: {}",
+        error.message
+    ))
+})
     }
 
     /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.

@@ -48,13 +48,13 @@ impl Session {
         self.in_topic(Scope::of(topic), |at| at.consumed_traffic(group, topic)).await.map(total)
     }
 
-    /// With everything acknowledged so far, in the shards that are within reach.
+    /// With everything acknowledged so far.
     pub async fn usage(&self) -> Result<Usage> {
         self.current(|view| self.permit(view, Need::ANY)).await?;
         let mut homes = self.all_homes();
         // The root names the users, also where no shard has a topic.
         homes.extend((!homes.contains(&None)).then_some(None));
-        self.on_reachable(&homes, Scope::any(), |at| at.usage(true)).await.map(joined)
+        self.on_all(&homes, Scope::any(), |at| at.usage(true)).await.map(joined)
     }
 
     /// As this node knows it, also without a leader. Empty for a caller without rights.

@@ -1,6 +1,6 @@
 //! Brings a shard's copies of topics and groups up to what the root says of them.
 
-use holdfast_model::{Result, ShardId};
+use holdfast_model::{Code, Result, ShardId};
 use holdfast_queue::{
     command::{Command, Update},
     view::View,
@@ -8,6 +8,7 @@ use holdfast_queue::{
 use tokio::time::Instant;
 
 use super::Shard;
+use crate::error::no_leader;
 
 /// So that one apply stays short.
 const UPDATES_AT_ONCE: usize = 64;
@@ -48,12 +49,17 @@ impl Shard {
                         .submit(Command::Adopt { as_of, updates: updates.to_vec() }, deadline);
                     // Whatever became of it, the caller's own request has changed nothing.
                     adopted.await.map_err(|error| match error.code {
-                        holdfast_model::Code::OutcomeUnknown => crate::error::no_leader(),
+                        Code::OutcomeUnknown => no_leader(),
                         _ => error,
                     })?;
                 }
             }
-            Ok(())
+            let is_lacking = needed().1.iter().any(|update| self.view().lacks(update));
+            if is_lacking {
+                Err(Code::Unavailable.because("topics and groups keep changing; try again"))
+            } else {
+                Ok(())
+            }
         };
         Box::pin(adopt).await
     }

@@ -91,11 +91,7 @@ impl Shard {
         let (id, commons) = (store.shard(), Arc::clone(&audience.commons));
         let (ageing, users_elsewhere, adopting, is_retired) = Default::default();
         Self {
-            writer: Writer::start(
-                proposer,
-                id.is_none().then(|| replica.clone()),
-                commons.budget.account(),
-            ),
+            writer: Writer::start(proposer, replica.clone(), commons.budget.account()),
             serving: replica.serving(),
             id,
             commons,

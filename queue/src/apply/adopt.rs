@@ -21,16 +21,26 @@ impl Apply<'_, '_> {
                     self.adopt_topic(&name, topic, &audience, may_create)?
                 }
                 Update::Group(update) => self.adopt_group(update, may_create)?,
-                Update::NoTopic(name) => self.remove_topic(&name, as_of)?,
-                Update::NoGroup(name) => self.remove_group(&name, as_of)?,
+                Update::NoTopic(name) => {
+                    self.note_removal(as_of);
+                    self.remove_topic(&name, as_of)?;
+                }
+                Update::NoGroup(name) => {
+                    self.note_removal(as_of);
+                    self.remove_group(&name, as_of)?;
+                }
             }
         }
         Ok(Reply::Done)
     }
 
+    /// A copy that is replaced needs no such note: the later edition keeps the earlier one out.
+    fn note_removal(&mut self, as_of: u64) {
+        self.totals.removed_as_of = self.totals.removed_as_of.max(as_of);
+    }
+
     /// Unless it was created after `as_of`.
     fn remove_topic(&mut self, name: &TopicName, as_of: u64) -> Applied<()> {
-        self.totals.removed_as_of = self.totals.removed_as_of.max(as_of);
         if self.txn.get::<Topics>(name)?.is_some_and(|topic| topic.edition.id <= as_of) {
             self.delete_topic(name)?;
         }
@@ -39,7 +49,6 @@ impl Apply<'_, '_> {
 
     /// Likewise. One without a roster was made by a command that its deletion overtook.
     fn remove_group(&mut self, name: &GroupName, as_of: u64) -> Applied<()> {
-        self.totals.removed_as_of = self.totals.removed_as_of.max(as_of);
         let id = self.txn.get::<Rosters>(name)?.unwrap_or_default().edition.id;
         if id <= as_of && self.has_group(name)? {
             self.delete_group(name)?;
@@ -87,6 +96,12 @@ impl Apply<'_, '_> {
                     }
                 }
                 self.create_topic(name, listed)?;
+                // Their members may have outlived a former topic of this name.
+                for group in audience {
+                    if !self.assignees(group, name)?.is_empty() {
+                        self.rebalance(group, name)?;
+                    }
+                }
             }
             _ => {}
         }

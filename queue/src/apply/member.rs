@@ -67,18 +67,19 @@ impl Apply<'_, '_> {
         Ok(Reply::Done)
     }
 
+    /// The group's members among whom the topic's queues are shared.
+    pub(super) fn assignees(&self, group: &GroupName, name: &TopicName) -> Applied<Vec<MemberId>> {
+        let members = self.txn.scan_prefix::<Members>(group, usize::MAX)?.into_iter();
+        Ok(members
+            .filter(|(_, member)| assigned_topics(member).any(|each| each == name))
+            .map(|(_, member)| member.id)
+            .collect())
+    }
+
     /// Shares a topic's queues among the group's native members, giving each moved queue a new generation.
     pub(super) fn rebalance(&mut self, group: &GroupName, name: &TopicName) -> Applied<()> {
         let Some(topic) = self.txn.get::<Topics>(name)? else { return Ok(()) };
-        let members = self
-            .txn
-            .scan_prefix::<Members>(group, usize::MAX)?
-            .into_iter()
-            .map(|(_, member)| member);
-        let members: Vec<_> = members
-            .filter(|member| assigned_topics(member).any(|each| each == name))
-            .map(|member| member.id)
-            .collect();
+        let members = self.assignees(group, name)?;
         let subscription = self.subscription(&Consumption::new(group, name), topic.id)?;
         let mut queues = self.txn.get::<Assignments>(&subscription.id)?.unwrap_or_default().queues;
         queues.resize(topic.assigned_queues() as usize, (None, 0));

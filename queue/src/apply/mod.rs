@@ -229,7 +229,7 @@ impl Apply<'_, '_> {
             Command::PutTopic { topic, change, avoided } => {
                 self.place_topic(&topic, change, &avoided)
             }
-            Command::CheckTopic { topic, change } => self.check_topic(&topic, change),
+            Command::CheckTopic { topic, change } => self.prepare_narrowing(&topic, change),
             Command::Govern(decree) => self.govern(decree),
             Command::Enrol { of, is_use } => self.enrol(&of, is_use),
             Command::Adopt { as_of, updates } => self.adopt(as_of, updates),

@@ -12,7 +12,7 @@ use holdfast_storage::{Expiring, Read};
 use super::{Applied, Apply, mirror::check_unmirrored};
 use crate::{
     command::{Parcel, Release, Reply, Route, Send},
-    missing::{check_queue, no_such_topic},
+    missing::{check_queue, just_changed, no_such_topic},
     tables::{
         Answers, HalfRow, KeyQueues, MEMORY_MS, NO_TOPIC, Pending, PendingCounts, Placed,
         Placement, ProducerRow, Producers, TimerRow, Timers, TopicRow, Topics, Turns,
@@ -145,6 +145,9 @@ impl Apply<'_, '_> {
             .or(send.create_with)
             .ok_or_else(|| no_such_topic(name))?;
         existing.map_or(Ok(()), |topic| topic.permission.check_write(name))?;
+        if existing.is_some_and(|topic| !self.is_ready_for(topic, send)) {
+            return Err(just_changed(name).into());
+        }
         let mut halves = 0;
         for parcel in &send.parcels {
             if let Route::Queue(queue) = parcel.route {
@@ -170,6 +173,16 @@ impl Apply<'_, '_> {
             self.txn.put::<Topics>(name, &topic);
         }
         Ok(topic)
+    }
+
+    /// A node whose metadata is older than this copy may have sent what belongs on another shard.
+    fn is_ready_for(&self, topic: TopicRow, send: &Send) -> bool {
+        let belongs = |parcel: &Parcel| {
+            let queue = queue_of(parcel.route, topic, &mut 0);
+            queue.0 >= topic.queues || topic.part.has(queue)
+        };
+        topic.paused_until_ms <= self.now_ms
+            && (topic.part.others == 0 || send.parcels.iter().all(belongs))
     }
 
     pub(super) fn check_room_for_halves(&self, topic: Option<TopicRow>, more: u64) -> Applied<()> {

@@ -45,6 +45,8 @@ pub struct TopicRow {
     /// Of its listing. Zero in a topic that the metadata group stores itself.
     pub edition: Edition,
     pub part: Part,
+    /// Until when it takes no sends, because a narrower edition is about to follow.
+    pub paused_until_ms: u64,
 }
 
 impl TopicRow {
@@ -71,6 +73,7 @@ impl TopicRow {
             former_periods: (0, 0),
             edition: Edition::default(),
             part: Part::default(),
+            paused_until_ms: 0,
         }
     }
 

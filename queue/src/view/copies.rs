@@ -1,4 +1,4 @@
-//! What a shard must adopt for its copies to match the metadata. `self` is the metadata group's view throughout.
+//! What a shard must adopt for its copies to match the metadata. `self` is the metadata group's view, unless said otherwise.
 
 use holdfast_model::{GroupName, Member, ShardId, TopicName};
 
@@ -84,6 +84,17 @@ impl View {
                     .is_some_and(|it| it.arrived_ms.is_some()),
             })
         })
+    }
+
+    /// In a shard's view: whether the update brings a topic or group of which it has no edition at all.
+    pub fn lacks(&self, update: &Update) -> bool {
+        match update {
+            Update::Topic(name, topic, _) => {
+                self.topics.get(name).is_none_or(|copy| copy.edition.id < topic.edition.id)
+            }
+            Update::Group(update) => update.from.id != update.to.id,
+            Update::NoTopic(_) | Update::NoGroup(_) => false,
+        }
     }
 
     /// For all the copies that a shard has.

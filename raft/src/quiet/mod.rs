@@ -8,6 +8,7 @@
 
 mod elect;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use holdfast_model::ShardId;
@@ -29,6 +30,8 @@ use crate::view::{View, has_quorum};
 const IDLE_BEATS: u32 = 2;
 /// A leader abdicates after so many heartbeats without a quorum, since it refuses every vote until then.
 const LONELY_BEATS: u32 = 12;
+/// A replica that has yet to apply what this one had so many heartbeats ago is a straggler.
+const STRAGGLER_BEATS: usize = 6;
 
 pub(crate) struct Quiet {
     pub(crate) shard: ShardId,
@@ -51,6 +54,8 @@ struct Beats {
     progress: Option<(LeaderId, Option<u64>)>,
     idle: u32,
     lonely: u32,
+    /// The index applied at each of the latest, oldest first.
+    applied: VecDeque<Option<u64>>,
 }
 
 impl Quiet {
@@ -155,6 +160,10 @@ impl Quiet {
         let has_moved = std::mem::replace(&mut beats.progress, progress) != progress;
         beats.idle = if has_moved { 0 } else { beats.idle.saturating_add(1) };
         beats.lonely = if is_leader && !is_led { beats.lonely + 1 } else { 0 };
+        if beats.applied.len() > STRAGGLER_BEATS {
+            beats.applied.pop_front();
+        }
+        beats.applied.push_back(applied);
 
         // It may have missed the last commit index, or have restarted. Or this leader has been deposed.
         let is_out_of_step = |id| {
@@ -169,6 +178,14 @@ impl Quiet {
             let raft = self.consensus.raft().clone();
             self.monitor.life.spawn(async move { _ = raft.trigger().heartbeat().await });
         }
+    }
+
+    /// Whether another replica serves, and is well behind this one.
+    pub(crate) fn has_straggler(&self) -> bool {
+        let goal = self.beats.lock().applied.front().copied().flatten();
+        let (view, peers) = (self.consensus.view(), self.detector.peers());
+        let mut rows = self.others(&view).filter_map(|id| peers.find(self.shard, id));
+        rows.any(|(_, row)| row.in_use && row.applied < goal)
     }
 
     fn others(&self, view: &View) -> impl Iterator<Item = MemberId> {

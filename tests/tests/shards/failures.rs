@@ -67,6 +67,7 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     // A group there is never described as if it had nothing left to do.
     assert!(client.groups().await?[0].unavailable);
     assert_eq!(survivor.http().get("/v1/groups/billing").await?.status, 503);
+    assert_eq!(survivor.http().get("/v1/usage").await?.status, 503);
 
     cluster.start_all().await?;
     healthy(survivor).await?;

@@ -213,13 +213,20 @@ impl Local<'_> {
                 Requeue { key: letter.order_key_hash(), topic: letter.sent_to, queue, offset };
             origins.push((letter.offset, Some(requeue)));
         }
-        if !copies.is_empty() {
+        let has_copies = !copies.is_empty();
+        if has_copies {
             let copies = SendRequest::new(group.retry_topic(), copies);
             self.session.send(SendRequest { repeats: Repeats::Never, ..copies }).await?;
         }
         let is_futile = origins.is_empty();
         let replay = Command::Replay { group: group.clone(), letters: origins };
-        self.take_letters(group, (!is_futile).then_some(replay)).await
+        let taken = self.take_letters(group, (!is_futile).then_some(replay)).await;
+        // `unavailable` would have the call repeated, and the copies with it.
+        taken.map_err(|error| match error.code {
+            Code::Unavailable if has_copies => Code::OutcomeUnknown
+                .because("the letters were sent again, and may still be listed as dead"),
+            _ => error,
+        })
     }
 
     async fn copy_for_replay(

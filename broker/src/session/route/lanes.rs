@@ -25,7 +25,10 @@ use super::{
 use crate::{
     Room,
     error::no_leader,
-    session::{Desk, SendRequest, Session, sending::wants_priorities},
+    session::{
+        Desk, SendRequest, Session,
+        sending::{check_spread_queues, wants_priorities},
+    },
     shards::out_of_reach,
 };
 
@@ -143,7 +146,9 @@ impl Session {
             return Way::Doubtful;
         }
         let is_ready = |it: &&Listing| {
-            lanes.is_open(&request.topic, it.topic.edition) && !wants_priorities(it.topic, request)
+            lanes.is_open(&request.topic, it.topic.edition)
+                && !wants_priorities(it.topic, request)
+                && check_spread_queues(it, request).is_ok()
         };
         let Some(listing) = metadata.catalog.get(&request.topic).filter(is_ready).cloned() else {
             return Way::Lane;
@@ -284,6 +289,12 @@ impl Session {
         sent: Result<Vec<Sent>>,
     ) -> Result<Vec<Sent>> {
         if sent.as_ref().is_err_and(|error| error.code == Code::TopicNotFound) {
+            self.desk
+                .lanes
+                .topics
+                .get_mut(topic)
+                .iter_mut()
+                .for_each(|lane| lane.adopted = Edition::default());
             let exists = Box::pin(self.current(|view| Ok(view.settings(topic).is_ok()))).await?;
             if exists || self.may_create(topic) {
                 return Err(just_changed(topic));

@@ -9,7 +9,11 @@ mod remote;
 mod serve;
 mod spread;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::{join_all, try_join_all};
 use holdfast_model::{Code, GroupName, Need, QueueId, Result, ShardId, TopicName, limits};
@@ -95,12 +99,23 @@ impl Session {
 
     /// Of a shard that a client's handle names.
     pub(super) async fn home(&self, shard: ShardId) -> Result<Home> {
-        let look = |view: &View| (view.home(shard), shard.0 == 0 && view.stores_topics());
-        let known = look(&self.root().view());
-        match known {
-            (None, false) => self.current(|view| Ok(look(view).0)).await,
-            (home, _) => Ok(home),
+        Ok(self.homes_named([shard]).await?[&shard])
+    }
+
+    /// The same for many, behind one barrier at most.
+    pub(super) async fn homes_named(
+        &self,
+        shards: impl IntoIterator<Item = ShardId>,
+    ) -> Result<BTreeMap<ShardId, Home>> {
+        let shards = BTreeSet::from_iter(shards);
+        let is_known = |view: &View, shard: ShardId| {
+            view.home(shard).is_some() || shard.0 == 0 && view.stores_topics()
+        };
+        if !shards.iter().all(|shard| is_known(&self.root().view(), *shard)) {
+            self.barrier().await?;
         }
+        let view = self.root().view();
+        Ok(shards.into_iter().map(|shard| (shard, view.home(shard))).collect())
     }
 
     /// All that have topics, in order.

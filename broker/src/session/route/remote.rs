@@ -39,7 +39,7 @@ pub(super) enum Kind {
 pub(super) struct Header {
     pub(super) method: Method,
     pub(super) shard: ShardId,
-    /// The age of the caller's metadata.
+    /// How far the caller's node has applied the root's log.
     pub(super) as_of: u64,
     pub(super) topic: Option<TopicName>,
     pub(super) group: Option<GroupName>,
@@ -75,7 +75,7 @@ impl Remote<'_> {
         let header = Header {
             method,
             shard: self.shard,
-            as_of: session.root().view().totals.last_id,
+            as_of: session.root().replica.applied().max(session.root().view().log_index),
             topic: self.scope.topic.cloned(),
             group: self.scope.group.cloned(),
             voucher: if caller.voucher == Voucher::Broker {

@@ -78,8 +78,7 @@ impl Session {
         Ok(Box::pin(async move {
             let _open = tab;
             session.identify();
-            if (topic.is_some() || group.is_some()) && session.root().view().totals.last_id < as_of
-            {
+            if session.root().replica.applied() < as_of {
                 session.barrier().await?;
             }
             let local = session.local(&shard);

@@ -29,15 +29,16 @@ pub(super) fn split(
             in_turn.find(|part| open[*part]).unwrap_or(0)
         }
     };
+    // A repeat that is split otherwise must not be answered as the first one was. So to the shards it is another producer's.
+    let split_by = format!("{} {} {writable}", topic.edition.id, topic.key_queues());
+    request.sequence.iter_mut().for_each(|it| it.producer ^= text_hash(&split_by));
     let mut parts = vec![(request, Vec::new()); open.len()];
     for (position, Outgoing { message, queue, visibility }) in messages.into_iter().enumerate() {
-        // Named here, so that a shard whose copy of the topic differs cannot pick a queue that is not its own.
         let of_key = || {
             (!message.order_key.is_empty())
                 .then(|| topic.queue_of_key(text_hash(&message.order_key)))
         };
-        let queue = queue.or_else(of_key);
-        let part = match queue {
+        let part = match queue.or_else(of_key) {
             Some(queue) => queue.0 as usize % open.len(),
             None if message.id.is_empty() => anywhere,
             None => among(writable, text_hash(&message.id)),
@@ -82,6 +83,7 @@ mod tests {
     use holdfast_model::{
         Locator, Message, Offset, Outcome, QueueId, Sequence, TopicId, TopicName,
     };
+    use holdfast_queue::catalog::Edition;
 
     use super::*;
 
@@ -130,6 +132,21 @@ mod tests {
             positions(&[("", "", None)], sequence, &[true; 3], 0),
             [Some(vec![]), Some(vec![0]), Some(vec![])]
         );
+    }
+
+    #[test]
+    fn a_request_that_is_split_otherwise_is_no_repeat() {
+        let producer = |topic| {
+            let request = SendRequest::new(TopicName::new("t").unwrap(), Vec::new());
+            let sequence = Some(Sequence { producer: 1, epoch: 0, number: 3 });
+            let part = split(SendRequest { sequence, ..request }, topic, &[true; 3], 0).remove(0);
+            part.unwrap().0.sequence.unwrap().producer
+        };
+        let topic = TopicRow::new(TopicId(1), 6);
+        let edition = |id, version| TopicRow { edition: Edition { id, version }, ..topic };
+        assert_eq!(producer(topic), producer(TopicRow { queues: 9, ..edition(0, 7) }));
+        assert_ne!(producer(topic), producer(TopicRow { write_queues: 4, ..topic }));
+        assert_ne!(producer(topic), producer(edition(7, 7)));
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! A metadata group and its shards, with the test carrying what passes between them, early, late and twice.
 
 use holdfast_meta::Decree;
-use holdfast_model::{GroupChange, Settlement, ShardId};
+use holdfast_model::{
+    Filter, FilterText, GroupChange, Member, MemberId, Protocol, Settlement, ShardId,
+};
 
 use super::{leases::next, *};
 use crate::{
@@ -167,4 +169,84 @@ fn a_dead_letter_crosses_once_each_way_however_often_it_is_carried() {
     source.settle(again[0], Settlement::Ack).unwrap();
     source.apply(&replay);
     assert_eq!(source.receive(9, next()), []);
+}
+
+#[test]
+fn adoptions_of_new_topics_may_overtake_each_other() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let later = TopicName::new("later").unwrap();
+    root.place(&topic(), TopicChange::default(), &[]);
+    let first = shard.adoption(&root, &topic());
+    root.place(&later, TopicChange::default(), &[]);
+    shard.adopt(&root, &later);
+    shard.run(first);
+    assert_eq!(shard.view.topics.len(), 2);
+}
+
+#[test]
+fn a_shard_refuses_what_belongs_in_the_queues_of_another() {
+    let (mut root, mut shard) = (metadata(2), shard(0));
+    let spread = TopicChange { queues: Some(4), shards: Some(2), ..TopicChange::default() };
+    root.place(&topic(), spread, &[]);
+    shard.adopt(&root, &topic());
+    for (route, want) in [
+        (Route::Queue(QueueId(2)), Ok(2)),
+        (Route::Queue(QueueId(3)), Err(Code::Unavailable)),
+        (Route::Queue(QueueId(5)), Err(Code::QueueNotFound)),
+        (Route::KeyHash(6), Ok(2)),
+        (Route::KeyHash(5), Err(Code::Unavailable)),
+        (Route::NextInTurn, Ok(0)),
+    ] {
+        let sent = shard.send_merged(vec![send_of(vec![Parcel { route, ..parcel() }])]).remove(0);
+        assert_eq!(sent.map(|placed| placed[0].queue.0), want, "{route:?}");
+    }
+}
+
+#[test]
+fn nothing_is_sent_between_the_check_of_fewer_queues_and_their_adoption() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let send =
+        |shard: &mut Rig| shard.send_merged(vec![send_of(vec![parcel()])]).remove(0).map(drop);
+    let narrow = |count| TopicChange {
+        read_queues: Some(count),
+        write_queues: Some(count),
+        ..TopicChange::default()
+    };
+    root.place(&topic(), TopicChange { queues: Some(4), ..TopicChange::default() }, &[]);
+    shard.adopt(&root, &topic());
+
+    shard.run(Command::CheckTopic { topic: topic(), change: narrow(3) });
+    assert_eq!(send(&mut shard), Err(Code::Unavailable));
+    root.place(&topic(), narrow(3), &[]);
+    shard.adopt(&root, &topic());
+    assert_eq!(send(&mut shard), Ok(()));
+
+    // The node that asked dies before the change is made.
+    shard.run(Command::CheckTopic { topic: topic(), change: narrow(2) });
+    shard.now_ms += 5000;
+    assert_eq!(send(&mut shard), Ok(()));
+}
+
+#[test]
+fn a_member_gets_the_queues_of_a_topic_that_is_made_anew() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let member = Member {
+        id: MemberId::new("worker").unwrap(),
+        protocol: Protocol::Native,
+        address: String::new(),
+        subscriptions: [(topic(), FilterText::from(&Filter::default()))].into(),
+        attributes: Default::default(),
+    };
+    for round in 0..2 {
+        root.place(&topic(), TopicChange::default(), &[]);
+        root.run(Command::Enrol { of: of(), is_use: true });
+        if round == 0 {
+            root.run(Command::Join { group: group(), member: member.clone() });
+        }
+        shard.adopt(&root, &topic());
+        let subscription = shard.view.subscription(&group(), shard.view.topics[&topic()].id);
+        let queues = &shard.view.assignments[&subscription.unwrap().id].queues;
+        assert_eq!(queues[0].0.as_ref(), Some(&member.id), "round {round}");
+        root.run(Command::DeleteTopic { topic: topic() });
+    }
 }
