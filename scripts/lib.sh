@@ -60,11 +60,30 @@ need() {
   have "$command" || need_packages "${@:-$command}"
 }
 
+# Puts conda-forge's installer on the PATH. On Linux it is fetched if it is missing.
+need_micromamba() {
+  local version=2.9.0 platform sum home
+  home=$CACHE/micromamba-$version
+  PATH=$PATH:$home/bin
+  have micromamba && return
+  case $(uname -sm) in
+  'Linux x86_64') platform=linux-64 sum=8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd ;;
+  'Linux aarch64') platform=linux-aarch64 sum=e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f ;;
+  *) return 1 ;;
+  esac
+  need curl && need bzip2 && mkdir -p "$home" || return
+  say "Installing micromamba from conda-forge in $home"
+  curl -fsSL "https://conda.anaconda.org/conda-forge/$platform/micromamba-$version-0.tar.bz2" -o "$home/package" &&
+    sha256sum --check --quiet <<<"$sum  $home/package" &&
+    tar -xjf "$home/package" -C "$home" bin/micromamba &&
+    rm "$home/package"
+}
+
 # need_conda NAME SPEC: installs a conda-forge package in $CACHE/NAME, unless it is there. Needs no root.
 need_conda() {
   local prefix=$CACHE/$1
   compgen -G "$prefix/conda-meta/${2%%=*}-*.json" >/dev/null && return 0
-  have micromamba || return 1
+  need_micromamba || return 1
   say "Installing $2 from conda-forge in $prefix"
   quietly micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge "$2" || {
     rm -rf "$prefix"

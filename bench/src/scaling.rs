@@ -160,9 +160,7 @@ async fn growth(session: &mut Session<'_>) -> Result<Figures> {
     session.drive(&format!("{fill} --warmup 0s --duration 1h"))?.report().await?;
     session.prepare().await?;
 
-    let drivers = senders(session).await?;
-    sleep(session.plan.duration).await;
-    let (before_ms, failed_before) = ended(drivers).await?;
+    let (before_ms, failed_before) = steadily(session).await?;
     let (drivers, began) = (senders(session).await?, Instant::now());
     for node in &session.cluster().nodes()[3..] {
         session.cluster().add(node).await?;
@@ -170,6 +168,7 @@ async fn growth(session: &mut Session<'_>) -> Result<Figures> {
     balanced(session).await?;
     let seconds = began.elapsed().as_secs_f64();
     let (during_ms, failed) = ended(drivers).await?;
+    let (after_ms, failed_after) = steadily(session).await?;
 
     let status = session.cluster().leader().await?.status().await?;
     let shards = status["shards"].as_array().context("it lists no shards")?;
@@ -183,14 +182,21 @@ async fn growth(session: &mut Session<'_>) -> Result<Figures> {
     let mean = shares.iter().sum::<f64>() / shares.len() as f64;
     Ok(figures([
         ("seconds", seconds),
-        ("failed", failed_before + failed),
+        ("failed", failed_before + failed + failed_after),
         ("p99_ms_before", before_ms),
         ("p99_ms_during", during_ms),
+        ("p99_ms_after", after_ms),
         (
             "share_off_percent",
             shares.iter().map(|it| (it / mean - 1.0).abs() * 100.0).fold(0.0, f64::max),
         ),
     ]))
+}
+
+async fn steadily(session: &mut Session<'_>) -> Result<(f64, f64)> {
+    let drivers = senders(session).await?;
+    sleep(session.plan.duration).await;
+    ended(drivers).await
 }
 
 /// Steady senders, each with a live consumer, on topics of four shards.

@@ -18,13 +18,14 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) async fn run(shards: Arc<Shards>) {
     let (root, run, start) = (&shards.root, rand::random(), Instant::now());
     let (commons, disk) = (&root.commons, root.store.identity().disk);
-    let (mut serves_since, mut ready_at) = (None, None::<Instant>);
+    let (mut sound_since, mut ready_at) = (None, None::<Instant>);
     loop {
         // Asked first: the view is current by the time that it is true.
         let serves = root.is_serving() && root.found_shards().await.is_ok();
-        serves_since = serves.then(|| serves_since.unwrap_or_else(Instant::now));
         let behind = behind(&shards);
         let is_sound = serves && behind.iter().all(|id| root.replica.shard_leader(*id).is_none());
+        // Not counted while it is being filled, or an election in the middle of that would end the wait.
+        sound_since = is_sound.then(|| sound_since.unwrap_or_else(Instant::now));
         let willingness = match ready_at {
             _ if commons.draining.is_cancelled() => Willingness::Resting,
             Some(at) if is_sound && at.elapsed() >= WARM_UP => Willingness::Willing,
@@ -37,7 +38,7 @@ pub(super) async fn run(shards: Arc<Shards>) {
 
         let survey = serves.then(|| root.survey()).flatten();
         survey.iter().for_each(|survey| shards.avoid(avoided(&survey.loads())));
-        if let Some(since) = serves_since.filter(|_| ready_at.is_none())
+        if let Some(since) = sound_since.filter(|_| ready_at.is_none())
             && survey.is_none_or(|it| may_start(&it.picture, &behind, since.elapsed()))
         {
             ready_at = Some(Instant::now());
