@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use futures::future::join_all;
 use holdfast_model::ShardId;
-use holdfast_raft::{Replica, Seating};
+use holdfast_raft::{Machine, Replica, Seating};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rig::{Lister, Node, Rig, eventually, metered};
@@ -70,9 +70,19 @@ impl Fleet {
     }
 
     pub(crate) async fn hold(&mut self, shard: u16, replica: u64, seating: &Seating) {
+        self.hold_with(shard, replica, seating, Lister).await;
+    }
+
+    pub(crate) async fn hold_with(
+        &mut self,
+        shard: u16,
+        replica: u64,
+        seating: &Seating,
+        machine: impl Machine<Reply = u64>,
+    ) {
         let root = &self.rig.nodes[&node_of(replica)];
         let store = root.store.open_shard(ShardId(shard), replica).unwrap();
-        let started = root.replica.start_shard(store.clone(), seating.clone(), Lister).await;
+        let started = root.replica.start_shard(store.clone(), seating.clone(), machine).await;
         let (running, proposer) = started.unwrap();
         self.replicas.insert((shard, node_of(replica)), Node { replica: running, proposer, store });
     }

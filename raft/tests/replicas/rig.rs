@@ -42,6 +42,26 @@ impl Table for Length {
 
 pub(crate) struct Lister;
 
+/// Applies an entry only once it is given leave, or no more can be given.
+pub(crate) struct Dawdler(pub(crate) std::sync::mpsc::Receiver<()>);
+
+impl Machine for Dawdler {
+    type Reply = u64;
+
+    fn apply(&mut self, txn: &mut Txn<'_>, entry: Committed) -> Result<u64> {
+        _ = self.0.recv();
+        Lister.apply(txn, entry)
+    }
+
+    fn publish(&mut self, _: Changes) -> Result<()> {
+        Ok(())
+    }
+
+    fn reload(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl Machine for Lister {
     /// The payload's position in the list.
     type Reply = u64;

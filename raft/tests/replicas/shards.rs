@@ -9,7 +9,7 @@ use holdfast_raft::{MembershipError, ProposeError, Role};
 use tokio::time::{Instant, sleep};
 
 use crate::fleet::{Fleet, seating};
-use crate::rig::{deadline, eventually};
+use crate::rig::{Dawdler, deadline, eventually};
 
 const THREE: &[u64] = &[1, 2, 3];
 
@@ -294,4 +294,19 @@ async fn the_root_has_a_limit_of_voters_and_its_learners_are_healthy() {
 
     (1..=4).for_each(|node| fleet.root(node).limit_voters(5));
     learners(&[]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_serves_and_falls_behind_is_a_straggler_until_it_has_caught_up() {
+    let (mut fleet, founding) = (Fleet::start(3).await, seating(1, THREE, THREE));
+    let (leave, given) = std::sync::mpsc::channel();
+    fleet.hold(0, 1, &founding).await;
+    fleet.hold(0, 2, &founding).await;
+    fleet.hold_with(0, 3, &founding, Dawdler(given)).await;
+    fleet.leader(0).await;
+    fleet.write(0..1, 1, "slow").await;
+    let finds = |want| (fleet.at(0, 1).replica.has_straggler() == Some(want)).then_some(());
+    eventually("a straggler", || finds(true)).await;
+    drop(leave);
+    eventually("no straggler", || finds(false)).await;
 }

@@ -74,3 +74,26 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
     assert_eq!(client.group("billing").await?.lag(), 2);
     assert_numbers(&client, &topics[0], 1).await
 }
+
+#[tokio::test]
+async fn a_deletion_is_not_acknowledged_until_its_shard_has_heard() -> Result<()> {
+    let cluster = cluster_of(3, 3).env("HOLDFAST_REPLICAS", "1").start().await?;
+    let topics = topic_on_each_shard(&client(cluster.nodes())?).await?;
+    let holder = cluster.node(healthy(cluster.node(1)).await?.shards[0].replicas[0]);
+    let other = cluster.others(holder)[0];
+    client([other])?.producer(&topics[0]).send(Message::new("old")).await?;
+    holder.kill();
+    sees(other, "the shard is lost", |it| it.shards[0].leader.is_none()).await?;
+
+    let refused = client([other])?.delete_topic(&topics[0]).await.unwrap_err();
+    assert!(
+        refused.is_outcome_unknown() && refused.message().contains("no longer listed"),
+        "{refused}"
+    );
+    // The name is free all the same, and the old messages never come back under it.
+    let client = client([other])?;
+    client.producer(&topics[0]).send(Message::new("0").queue(0)).await?;
+    cluster.start_all().await?;
+    healthy(holder).await?;
+    assert_numbers(&super::client([holder])?, &topics[0], 1).await
+}

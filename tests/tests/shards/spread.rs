@@ -212,3 +212,23 @@ async fn a_stranger_cannot_say_where_a_group_starts() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_producer_goes_on_when_its_topic_is_made_anew_on_other_shards() -> Result<()> {
+    let (_cluster, clients) = apart().await?;
+    let producer = clients[0].producer("orders");
+    for shards in [1, 2, 3, 1] {
+        let request = proto::PutTopicRequest {
+            name: "orders".into(),
+            queues: Some(6),
+            shards: Some(shards),
+            ..Default::default()
+        };
+        clients[1].put_topic(request).await?;
+        producer.send_all((0..6).map(|queue| Message::new("one").queue(queue))).await?;
+        let queues = clients[2].topic("orders").await?.queues;
+        assert!(queues.iter().all(|it| it.max_offset == 1), "on {shards}: {queues:?}");
+        clients[1].delete_topic("orders").await?;
+    }
+    Ok(())
+}
