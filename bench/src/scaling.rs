@@ -28,6 +28,7 @@ pub(crate) async fn run(scaling: Scaling, session: &mut Session<'_>) -> Result<F
         Scaling::Shards => against_one_shard(session).await,
         Scaling::ScaleOut => scale_out(session).await,
         Scaling::Idle => idle(session).await,
+        Scaling::Crowd => crowd(session).await,
         Scaling::Failover => failover(session).await,
         Scaling::Outsider => outsider(session).await,
         Scaling::Growth => growth(session).await,
@@ -118,6 +119,25 @@ async fn idle(session: &mut Session<'_>) -> Result<Figures> {
     let pids = session.nodes().pids();
     let cpu = usage::idle_cpu_percent(&pids).await;
     Ok(figures([("cpu_percent", cpu), ("mib", usage::resident_mib(&pids))]))
+}
+
+/// Each node watches every other, so this is the cost that grows with the cluster.
+async fn crowd(session: &mut Session<'_>) -> Result<Figures> {
+    session.use_cluster(nodes(24).founders(3).shards(24)).await?;
+    let (mut all, mut members) = (Figures::new(), 3);
+    for count in [6, 12, 24] {
+        let (cluster, nodes) = (session.cluster(), &session.cluster().nodes()[..count]);
+        for node in &nodes[std::mem::replace(&mut members, count)..] {
+            cluster.add(node).await?;
+        }
+        cluster.balanced(&Vec::from_iter(nodes.iter().map(Node::id))).await?;
+        let pids = Vec::from_iter(nodes.iter().filter_map(Node::pid));
+        all.insert(format!("{count}.cpu_percent"), usage::idle_cpu_percent(&pids).await);
+        all.insert(format!("{count}.mib"), usage::resident_mib(&pids));
+    }
+    // It fails unless all is read back.
+    session.drive("produce --topics 24 --messages 24000 --warmup 0s")?.report().await?;
+    Ok(all)
 }
 
 async fn failover(session: &mut Session<'_>) -> Result<Figures> {

@@ -74,6 +74,8 @@ pub(crate) enum Workload {
     ScaleOut,
     /// What a node with 100 idle replicas costs
     IdleShards,
+    /// What an idle node costs among 6, 12 and 24
+    IdleNodes,
     /// A node that leads 30 shards is killed or frozen, against one that leads the only shard
     ShardFailover,
     /// Send to receive with the pull held through a node that has no replica
@@ -126,6 +128,7 @@ pub(crate) enum Scaling {
     Shards,
     ScaleOut,
     Idle,
+    Crowd,
     Failover,
     Outsider,
     Growth,
@@ -173,6 +176,7 @@ impl Workload {
             Self::Shards => Kind::Scenario(Scenario::Scaling(Scaling::Shards)),
             Self::ScaleOut => Kind::Scenario(Scenario::Scaling(Scaling::ScaleOut)),
             Self::IdleShards => Kind::Scenario(Scenario::Scaling(Scaling::Idle)),
+            Self::IdleNodes => Kind::Scenario(Scenario::Scaling(Scaling::Crowd)),
             Self::ShardFailover => Kind::Scenario(Scenario::Scaling(Scaling::Failover)),
             Self::Outsider => Kind::Scenario(Scenario::Scaling(Scaling::Outsider)),
             Self::Growth => Kind::Scenario(Scenario::Scaling(Scaling::Growth)),

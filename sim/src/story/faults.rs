@@ -45,14 +45,20 @@ pub(super) struct Nemesis<'a> {
 }
 
 impl<'a> Nemesis<'a> {
-    pub(super) fn new(control: &'a Control, audit: &'a Audit, cluster: &'a Cluster) -> Self {
+    pub(super) async fn new(control: &'a Control, audit: &'a Audit, cluster: &'a Cluster) -> Self {
+        let mut fragile = rand::random_range(1..=cluster.founders);
+        for node in 1..=cluster.founders {
+            if control.machine(node, |it| it.has_harmed_body).await {
+                fragile = node;
+            }
+        }
         Self {
             control,
             audit,
             cluster,
             moves: Moves { client: audit.client(), cluster },
             nodes: (1..=cluster.nodes).collect(),
-            fragile: rand::random_range(1..=cluster.founders),
+            fragile,
             clocks_are_wrong: Cell::new(false),
         }
     }
@@ -116,7 +122,9 @@ impl<'a> Nemesis<'a> {
             Fault::Replace => {
                 self.keep_down(&nodes, pick(&DEATHS), self.moves.await_replacement(nodes[0])).await;
             }
-            Fault::Wipe => self.harm(|it| it.files = Default::default()).await,
+            Fault::Wipe => {
+                self.harm(|it| (it.files, it.has_harmed_body) = Default::default()).await
+            }
             Fault::BitFlip => self.harm(flip_a_bit).await,
             Fault::Membership | Fault::Drain => {
                 self.moves.remove(self.fragile, fault == Fault::Drain).await;
@@ -340,6 +348,7 @@ fn flip_a_bit(machine: &mut Machine) {
     let folder = Path::new(DATA_DIR).join("shard-0/bodies");
     let bodies = machine.files.names(&folder).unwrap_or_default();
     if let Some(name) = bodies.choose(&mut rand::rng()).filter(|_| rand::random()) {
+        machine.has_harmed_body = true;
         return harm_bodies(&machine.files, &folder.join(name));
     }
     let log = Path::new(DATA_DIR).join("shard-0/db/000001.log");

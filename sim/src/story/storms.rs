@@ -63,7 +63,7 @@ pub(super) async fn run(control: &Control, cluster: &Cluster, plan: &Storms) -> 
     let mut has_recovered = true;
     for &length in &plan.lengths {
         has_recovered =
-            has_recovered && Nemesis::new(control, &audit, cluster).storm(plan, length).await;
+            has_recovered && Nemesis::new(control, &audit, cluster).await.storm(plan, length).await;
     }
     if has_recovered {
         audit.finish().await?;

@@ -40,6 +40,8 @@ pub(crate) struct Machine {
     /// Whether a fault has harmed its store, and how often it has given a store up.
     pub(crate) is_harmed: bool,
     pub(crate) stores_given_up: u32,
+    /// Harm to a body shows only when that is read, which may be after the storm.
+    pub(crate) has_harmed_body: bool,
     pub(crate) clock_error: i64,
     /// The longest that an fsync takes.
     pub(crate) fsync: Micros,
@@ -64,6 +66,7 @@ impl Machine {
             may_exit: false,
             is_harmed: false,
             stores_given_up: 0,
+            has_harmed_body: false,
             clock_error: 0,
             fsync,
             doom: None,
@@ -167,7 +170,9 @@ impl Machine {
         for line in trace::take_log(self.id) {
             let gives_up = GIVES_UP.iter().any(|sign| line.contains(sign));
             self.stores_given_up += u32::from(gives_up);
-            if line.contains(PARTED) || gives_up && !self.is_harmed {
+            let finds_body =
+                gives_up && std::mem::take(&mut self.has_harmed_body) && line.contains("body");
+            if line.contains(PARTED) || gives_up && !self.is_harmed && !finds_body {
                 trace::fail("store-given-up", format_args!("node {}: {line}", self.id));
             }
         }
