@@ -11,7 +11,7 @@ use crate::{
     connection::Connection,
     dead_letters, lease,
     output::{self, optional, row},
-    shell::Confirmation,
+    shell::{Confirmation, if_countable, pointing_to_update},
     standing, unfinished,
 };
 
@@ -114,10 +114,7 @@ impl Args {
                 let created = client
                     .put_group(PutGroupRequest { create_only: true, ..settings.into() })
                     .await;
-                show(
-                    &connection,
-                    created.map_err(|error| crate::shell::pointing_to_update(error, "group"))?,
-                )
+                show(&connection, created.map_err(|error| pointing_to_update(error, "group"))?)
             }
             Verb::Update(settings) => {
                 let request = PutGroupRequest { must_exist: true, ..settings.into() };
@@ -134,8 +131,10 @@ impl Args {
             }
             Verb::Seek(seek) => seek.run(&client, &connection).await,
             Verb::Delete { group, confirmation } => {
-                let unacked =
-                    output::count(unacked(&client.group(&group).await?), "unacked message");
+                let unacked = if_countable(client.group(&group).await)?
+                    .map_or("unacked messages".into(), |it| {
+                        output::count(unacked(&it), "unacked message")
+                    });
                 confirmation
                     .ask(&format!("delete the group {group}, its offsets and its {unacked}"))?;
                 client.delete_group(&group).await?;

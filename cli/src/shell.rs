@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use holdfast_client::CancellationToken;
+use holdfast_client::{CancellationToken, Code};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -60,10 +60,18 @@ pub(crate) fn stop_signal() -> Result<CancellationToken> {
 /// Adds to the refusal of a `create` what to do about it.
 pub(crate) fn pointing_to_update(error: holdfast_client::Error, noun: &str) -> anyhow::Error {
     match error.code() {
-        holdfast_client::Code::Conflict => {
+        Code::Conflict => {
             anyhow::anyhow!("{error}; `holdfast {noun} update` changes it")
         }
         _ => error.into(),
+    }
+}
+
+/// What a command would destroy, or `None` if a shard that could tell is out of reach. That must not keep it from running.
+pub(crate) fn if_countable<T>(count: holdfast_client::Result<T>) -> Result<Option<T>> {
+    match count {
+        Err(error) if error.code() == Code::Unavailable => Ok(None),
+        count => Ok(Some(count?)),
     }
 }
 

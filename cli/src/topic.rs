@@ -3,6 +3,7 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
+use futures::future::try_join;
 use holdfast_broker::{Permission, Retention};
 use holdfast_client::{
     Client,
@@ -15,7 +16,7 @@ use crate::{
     export,
     output::{self, row},
     purge,
-    shell::Confirmation,
+    shell::{Confirmation, if_countable, pointing_to_update},
 };
 
 #[derive(clap::Args)]
@@ -137,10 +138,12 @@ impl Args {
         let topic = match verb {
             Verb::Create(settings) => {
                 let request = PutTopicRequest { create_only: true, ..settings.into() };
-                client
-                    .put_topic(request)
-                    .await
-                    .map_err(|error| crate::shell::pointing_to_update(error, "topic"))?
+                // No update changes a topic's shards.
+                let names_shards = request.shards.is_some();
+                client.put_topic(request).await.map_err(|error| match names_shards {
+                    true => error.into(),
+                    false => pointing_to_update(error, "topic"),
+                })?
             }
             Verb::Update { settings, confirmation } => {
                 update(&client, settings.into(), &confirmation).await?
@@ -154,8 +157,11 @@ impl Args {
                     .show(client.topics().await?, json::Topics::from, |topics| list(topics));
             }
             Verb::Delete { topic, confirmation } => {
-                let loss = client.preview_topic_deletion(&topic).await?;
-                let messages = all_messages(&client.topic(&topic).await?, loss);
+                let counted = try_join(client.topic(&topic), client.preview_topic_deletion(&topic));
+                let messages = if_countable(counted.await)?
+                    .map_or("messages, which cannot be counted now".into(), |(it, loss)| {
+                        all_messages(&it, loss)
+                    });
                 confirmation.ask(&format!("delete the topic {topic} and its {messages}"))?;
                 client.delete_topic(&topic).await?;
                 return connection
@@ -171,13 +177,16 @@ async fn update(
     request: PutTopicRequest,
     confirmation: &Confirmation,
 ) -> Result<Topic> {
-    let loss = client.preview_topic_change(request.clone()).await?;
-    let doomed = format!("{} of the topic {}", counted(loss), request.name);
-    if loss.messages > 0 {
+    let doomed = match if_countable(client.preview_topic_change(request.clone()).await)? {
+        Some(loss) => (loss.messages > 0).then(|| counted(loss)),
+        None => Some("what the new settings do not retain".into()),
+    };
+    let doomed = doomed.map(|it| format!("{it} of the topic {}", request.name));
+    if let Some(doomed) = &doomed {
         confirmation.ask(&format!("delete {doomed}"))?;
     }
     let topic = client.put_topic(PutTopicRequest { must_exist: true, ..request }).await?;
-    if loss.messages > 0 {
+    if let Some(doomed) = doomed {
         output::note(format_args!("this deletes {doomed}"));
     }
     Ok(topic)

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use futures::future::join_all;
 use holdfast_model::{Code, GroupName, Need, Result, TopicName, UserId};
 use holdfast_queue::view::Traffic;
 use holdfast_storage::Space;
@@ -64,17 +65,20 @@ impl Session {
         joined(self.as_known(&homes, |at| at.usage(false)).await)
     }
 
-    /// Without the shards that are out of reach.
+    /// For a shard without a majority, as one of its replicas last knew it. Without those that have none left.
     pub(super) async fn stored_by_users(&self) -> BTreeMap<UserId, u64> {
-        let (parts, mut all) = (
-            self.on_reachable(&self.all_homes(), Scope::any(), |at| at.stored_bytes()).await,
-            BTreeMap::new(),
-        );
-        parts
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|(user, bytes)| *all.entry(user).or_default() += bytes);
+        let homes = self.all_homes();
+        let parts = homes.iter().map(async |home| {
+            let current = self.if_in_reach(*home, Scope::any(), |at| at.stored_bytes(true)).await;
+            match current.ok().flatten() {
+                None => self.if_known(*home, |at| at.stored_bytes(false)).await,
+                current => current,
+            }
+        });
+        let mut all = BTreeMap::new();
+        for (user, bytes) in join_all(Vec::from_iter(parts)).await.into_iter().flatten().flatten() {
+            *all.entry(user).or_default() += bytes;
+        }
         all
     }
 }

@@ -82,6 +82,7 @@ async fn a_deletion_is_not_acknowledged_until_its_shard_has_heard() -> Result<()
     let holder = cluster.node(healthy(cluster.node(1)).await?.shards[0].replicas[0]);
     let other = cluster.others(holder)[0];
     client([other])?.producer(&topics[0]).send(Message::new("old")).await?;
+    assert_eq!(client([other])?.create_topic("beside", 1).await?.queues[0].shard, Some(0));
     holder.kill();
     sees(other, "the shard is lost", |it| it.shards[0].leader.is_none()).await?;
 
@@ -90,6 +91,8 @@ async fn a_deletion_is_not_acknowledged_until_its_shard_has_heard() -> Result<()
         refused.is_outcome_unknown() && refused.message().contains("no longer listed"),
         "{refused}"
     );
+    assert_refused(&cluster, "topic delete beside --force --timeout 8s", "outcome_unknown").await;
+    assert!(client([other])?.topics().await?.iter().all(|it| it.name != "beside"));
     // The name is free all the same, and the old messages never come back under it.
     let client = client([other])?;
     client.producer(&topics[0]).send(Message::new("0").queue(0)).await?;

@@ -99,8 +99,10 @@ impl Local<'_> {
     }
 
     /// By each user who has stored anything here.
-    pub(crate) async fn stored_bytes(&self) -> Result<Vec<(UserId, u64)>> {
-        self.catch_up().await?;
+    pub(crate) async fn stored_bytes(&self, is_current: bool) -> Result<Vec<(UserId, u64)>> {
+        if is_current {
+            self.catch_up().await?;
+        }
         Ok(self.shard.view().usages().map(|(user, usage)| (user, usage.stored_bytes)).collect())
     }
 }

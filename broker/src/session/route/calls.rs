@@ -126,7 +126,7 @@ calls! {
     Read stored_traffic(&topic: TopicName) -> Traffic;
     Read consumed_traffic(&group: GroupName, &topic: TopicName) -> Traffic;
     Read usage(is_current: bool) -> Usage;
-    Read stored_bytes() -> Vec<(UserId, u64)>;
+    Read stored_bytes(is_current: bool) -> Vec<(UserId, u64)>;
 
     Write start_mirror(&source: String, &start: mirroring::Start) -> TopicChange;
     Write copy(&source: String, &topic: TopicName, to: CopyTo, messages: Vec<Whole>) -> u64;
