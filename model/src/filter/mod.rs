@@ -114,9 +114,8 @@ impl fmt::Display for Filter {
 
 impl Serialize for Filter {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        // Tags without the spaces of `Display`, which could take the text past its limit.
         let text = match self.0.as_deref() {
-            Some(Rule::Tags(tags)) => Vec::from_iter(tags.iter().map(String::as_str)).join("||"),
+            Some(Rule::Tags(tags)) => shortest_text(tags),
             _ => self.to_string(),
         };
         (self.is_sql(), text).serialize(to)
@@ -128,6 +127,15 @@ impl<'de> Deserialize<'de> for Filter {
         let (is_sql, text): (bool, String) = Deserialize::deserialize(from)?;
         if is_sql { Self::sql(&text) } else { Self::tags(&text) }.map_err(de::Error::custom)
     }
+}
+
+/// Has only the spaces that any text of these tags has, since those of `Display` could take it past its limit. A tag
+/// that ends in a bar needs one before the next separator, so such tags go last.
+fn shortest_text(tags: &BTreeSet<String>) -> String {
+    let (barred, plain): (Vec<_>, Vec<_>) =
+        tags.iter().map(String::as_str).partition(|tag| tag.ends_with('|'));
+    let barred = Some(barred.join(" ||")).filter(|text| !text.is_empty());
+    Vec::from_iter(plain.into_iter().chain(barred.as_deref())).join("||")
 }
 
 fn check_length(text: &str) -> Result<()> {

@@ -65,6 +65,16 @@ fn tags_match_whole_and_are_normalised() {
 }
 
 #[test]
+fn a_tag_that_ends_in_a_bar_reaches_another_node_unchanged() {
+    let longest = format!("{}||A|", "B".repeat(limits::FILTER_BYTES - 4));
+    for text in ["new| || paid", "A| || B| || |C || |", &longest] {
+        let filter = Filter::tags(text).unwrap();
+        let bytes = postcard::to_stdvec(&filter).unwrap();
+        assert_eq!(postcard::from_bytes::<Filter>(&bytes).unwrap(), filter);
+    }
+}
+
+#[test]
 fn sql_has_rocketmqs_meaning() {
     let properties = [
         ("n", "5"),
