@@ -15,9 +15,19 @@ const CHECKSUM: usize = size_of::<u32>();
 
 /// They are kept apart from the body, so that a lost or misdirected write fails them too.
 #[derive(Serialize, Deserialize)]
+#[serde(try_from = "(usize, Bytes)")]
 pub(crate) struct Pages {
     pub(crate) length: usize,
     checksums: Bytes,
+}
+
+impl TryFrom<(usize, Bytes)> for Pages {
+    type Error = &'static str;
+
+    fn try_from((length, checksums): (usize, Bytes)) -> Result<Self, Self::Error> {
+        let fits = checksums.len() == length.div_ceil(PAGE) * CHECKSUM;
+        fits.then_some(Self { length, checksums }).ok_or("each page has one checksum")
+    }
 }
 
 fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
@@ -81,5 +91,16 @@ mod tests {
         }
         file.set_len(9000).unwrap();
         assert!(matches!(pages.read(&*file, 7, 8192..8193), Err(Error::Damaged(_))));
+    }
+
+    #[test]
+    fn a_length_must_have_a_checksum_for_each_page() {
+        for (length, bytes, is_sound) in
+            [(5, 4, true), (5, 0, false), (4096, 4, true), (4097, 4, false), (usize::MAX, 4, false)]
+        {
+            let stub = Pages { length, checksums: vec![0; bytes].into() };
+            let read = postcard::from_bytes::<Pages>(&postcard::to_stdvec(&stub).unwrap());
+            assert_eq!(read.is_ok(), is_sound, "{length} with {bytes}");
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     bodies::{Bodies, Filling, register::Update},
     db::Db,
     engine::{Family, Scope, TableWriter},
-    entry::LogRow,
+    entry::{Content, LogRow},
     error::Result,
     files::{Files, SHARED},
     log::Log,
@@ -70,6 +70,9 @@ impl Staging {
     }
 
     fn write_entry(&mut self, entry: LogRow) -> io::Result<()> {
+        if matches!(entry.content, Content::Stub(_)) {
+            return Err(io::Error::other(format!("entry {} comes without its body", entry.index)));
+        }
         let (row, mut value) =
             (entry.slimmed(self.least_body, self.scope, &mut self.bodies)?, Vec::new());
         self.staged.body_files.extend(self.bodies.latest_file());
