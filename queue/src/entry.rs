@@ -153,7 +153,9 @@ impl Entry {
     }
 
     fn span(&self, slot: u16) -> Result<Range<usize>> {
-        Ok(start_of(&self.table, slot.into())?..start_of(&self.table, usize::from(slot) + 1)?)
+        let span =
+            start_of(&self.table, slot.into())?..start_of(&self.table, usize::from(slot) + 1)?;
+        if span.is_empty() { Err(malformed()) } else { Ok(span) }
     }
 }
 
@@ -237,5 +239,16 @@ mod tests {
         ] {
             assert_eq!(window(100..200, upcoming.into_iter()), 100..want, "{case}");
         }
+    }
+
+    #[test]
+    fn a_message_that_ends_before_it_begins_is_malformed() {
+        let (topic, messages) = (TopicName::new("t").ok(), vec![Message::default(); 3]);
+        let mut payload = Draft { topic, messages, ..Draft::default() }.encode().to_vec();
+        payload[2 * WORD] = 0;
+        let entry = Entry::parse(1, Bytes::from(payload)).unwrap();
+        let mut cursor = entry.cursor();
+        assert!(cursor.message(0, [1, 2]).is_ok());
+        assert_eq!(cursor.message(1, [2]), Err(malformed()));
     }
 }
