@@ -112,9 +112,10 @@ impl Reader {
             Source::Socket { frames, .. } => frames.get_mut().next().await.ok_or(end)??,
             Source::Stream(incoming) => return from_parts(incoming.recv().await.ok_or(end)?),
         };
-        let (lengths, message): (Vec<usize>, M) = postcard::from_bytes(&frame).map_err(invalid)?;
+        let ((lengths, message), rest): ((Vec<usize>, M), _) =
+            postcard::take_from_bytes(&frame).map_err(invalid)?;
         let total = lengths.iter().try_fold(0_usize, |sum, length| sum.checked_add(*length));
-        let start = total.and_then(|total| frame.len().checked_sub(total));
+        let start = total.filter(|total| *total <= rest.len()).map(|total| frame.len() - total);
         frame
             .advance(start.ok_or_else(|| invalid("a frame's payloads are longer than the frame"))?);
         Ok((message, lengths.into_iter().map(|length| frame.split_to(length)).collect()))
@@ -304,6 +305,7 @@ mod tests {
             (b"GET / HTTP/1.1\r\n".to_vec(), "not Holdfast's peer protocol"),
             (framed(&[0, 0, 0], 1), "checksum"),
             (framed(&[1, 99, 0], crc32fast::hash(&[1, 99, 0])), "longer than the frame"),
+            (framed(&[1, 2, 0], crc32fast::hash(&[1, 2, 0])), "longer than the frame"),
             (framed(&[0], 1), "end of file"),
         ] {
             let mut link = Link::new(Box::new(io::Cursor::new(bytes)));
