@@ -13,6 +13,7 @@ pub use super::refound::refound;
 use super::{
     BackupPart, BackupReader, LogStore, PURGED, Progress, StoreHandle, encode, snapshot_meta,
 };
+use crate::error::invalid;
 use crate::machine::Machine;
 use crate::types::LogId;
 use crate::view::by_node;
@@ -167,10 +168,26 @@ impl Filling {
 
     fn finish(self) -> io::Result<Arc<Store>> {
         let Self { store, staging, applied } = self;
-        let purged = encode(&applied.ok_or_else(|| io::Error::other(EMPTY))?);
-        store.install(staging.finish()?, &[(PURGED, &purged)])?;
-        Ok(store)
+        let applied = applied.ok_or_else(|| io::Error::other(EMPTY))?;
+        store.install(staging.finish()?, &[(PURGED, &encode(&applied))])?;
+        check_cut(&store, applied).map(|()| store)
     }
+}
+
+/// Checksums tell only that a backup is as it was written. A new history must be able to follow it.
+fn check_cut(store: &Store, applied: LogId) -> io::Result<()> {
+    let fault = if Progress::load(&store.read())?.applied != Some(applied) {
+        "it is of more than one log index"
+    } else if ShardId::of_index(applied.index) != store.shard().unwrap_or(ShardId(0)) {
+        "its log index is another shard's"
+    } else if applied.leader_id.term >= u64::MAX / 2 {
+        "no cluster reaches its term"
+    } else if store.last_entry()?.is_some_and(|last| last.index > applied.index) {
+        "it has a log entry beyond its state"
+    } else {
+        return Ok(());
+    };
+    Err(invalid(format!("the backup is malformed: {fault}")))
 }
 
 #[cfg(test)]
