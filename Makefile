@@ -6,6 +6,7 @@ DEBUG_BINARY = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/holdfast
 PLANTED = $(abspath $(or $(CARGO_TARGET_DIR),target))/planted
 OUTAGES = $(or $(CARGO_TARGET_DIR),target)/tmp/upgrade-outages
 SEEDS = 1000
+SECONDS = 600
 # Dependencies are optimised already, so this compiles the workspace alone.
 OPTIMISED = CARGO_PROFILE_DEV_OPT_LEVEL=2
 WITH_DOCKER = HOLDFAST_BIN=$(DEBUG_BINARY) scripts/with-docker
@@ -14,7 +15,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#(!.*\b(ba)?sh$$| shellcheck shell=)' . \
 	--exclude-dir=target --exclude-dir=.git --exclude-dir=node_modules)
 
 .NOTPARALLEL:
-.PHONY: help setup stock-clients fault-tools jepsen sim upgrade compare demo example test quick lint dist bench
+.PHONY: help setup stock-clients fault-tools jepsen sim fuzz upgrade compare demo example test quick lint dist bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -88,6 +89,9 @@ sim: setup ## Simulate many clusters, and check that the planted bugs are caught
 	$(or $(CARGO_TARGET_DIR),target)/release/holdfast-sim seeds $(SEEDS)
 	$(OPTIMISED) scripts/plant --bin holdfast-sim
 	$(PLANTED)/debug/holdfast-sim planted
+
+fuzz: setup ## Fuzz each parser of outside bytes (slow); TARGETS='filters peer' SECONDS=60
+	scripts/fuzz $(SECONDS) $(TARGETS)
 
 upgrade: stock-clients fault-tools ## Build release 0.1, and upgrade clusters and programs of it (slow)
 	@scripts/need curl

@@ -22,6 +22,8 @@ pub mod command;
 pub mod crossing;
 pub mod entry;
 mod format1;
+#[cfg(test)]
+mod fuzz;
 pub mod letters;
 pub mod mirroring;
 pub mod missing;

@@ -145,7 +145,7 @@ fn reader(codec: Codec, packed: &mut impl BufRead) -> io::Result<Box<dyn Read + 
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::io::Write;
 
     use flate2::bufread::ZlibEncoder;
@@ -153,9 +153,9 @@ mod tests {
 
     use super::*;
 
-    const CODECS: [Codec; 4] = [Codec::Zlib, Codec::Gzip, Codec::Lz4, Codec::Zstd];
+    pub(crate) const CODECS: [Codec; 4] = [Codec::Zlib, Codec::Gzip, Codec::Lz4, Codec::Zstd];
 
-    fn pack(codec: Codec, plain: &[u8]) -> Vec<u8> {
+    pub(crate) fn pack(codec: Codec, plain: &[u8]) -> Vec<u8> {
         let mut packed = Vec::new();
         match codec {
             Codec::Zlib => ZlibEncoder::new(plain, Compression::fast()).read_to_end(&mut packed),

@@ -62,7 +62,7 @@ fn sources(folder: &Path, module: &[String]) -> Result<Vec<(Vec<String>, String)
         let path = entry?.path();
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let inner = match name.as_str() {
-            "tests" | "frozen" => continue,
+            "tests" | "frozen" | "fuzz" => continue,
             "mod" | "lib" | "main" => module.to_vec(),
             _ => [module, &[name]].concat(),
         };

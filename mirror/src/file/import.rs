@@ -30,7 +30,7 @@ pub struct Imported {
     pub appended: bool,
 }
 
-fn parse<T: DeserializeOwned>(line: Result<Vec<u8>>) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(line: Result<Vec<u8>>) -> Result<T> {
     let line = line?;
     // Serde would also fill a struct from an array.
     ensure!(line.trim_ascii_start().starts_with(b"{"), "expected a JSON object");

@@ -5,6 +5,8 @@
 //! for each message.
 
 mod expression;
+#[cfg(test)]
+mod fuzz;
 mod parse;
 #[cfg(test)]
 mod tests;

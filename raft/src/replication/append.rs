@@ -31,23 +31,23 @@ const WINDOW_APPENDS: usize = 256;
 
 /// Followed by one payload for each entry.
 #[derive(Serialize, Deserialize)]
-struct Append {
-    request: AppendEntriesRequest<Types>,
+pub(super) struct Append {
+    pub(super) request: AppendEntriesRequest<Types>,
     /// How long ago the leader heard from a quorum. Hearing from a leader that has none is no contact.
-    quorum_age: Option<Duration>,
+    pub(super) quorum_age: Option<Duration>,
     /// Whether the cluster is too short of disk space for sends.
-    cluster_full: bool,
+    pub(super) cluster_full: bool,
     /// With a heartbeat: how far each member has come, so that any of them can tell on one that forgets.
-    heard: Option<Marks>,
+    pub(super) heard: Option<Marks>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Appended {
-    result: StreamAppendResult<Types>,
-    wall_ms: u64,
-    disk_low: bool,
+pub(super) struct Appended {
+    pub(super) result: StreamAppendResult<Types>,
+    pub(super) wall_ms: u64,
+    pub(super) disk_low: bool,
     /// What a success promises.
-    mark: Option<Mark>,
+    pub(super) mark: Option<Mark>,
 }
 
 /// The leader's end.

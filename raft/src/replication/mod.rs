@@ -1,6 +1,8 @@
 //! Raft's own traffic: votes, appends and snapshots. This is the side that openraft calls.
 
 mod append;
+#[cfg(test)]
+mod fuzz;
 mod snapshot;
 
 use std::io;

@@ -22,7 +22,7 @@ const INSTALL_TIMEOUT: Duration = Duration::from_secs(600);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-enum Part {
+pub(super) enum Part {
     /// Followed by the chunk as its payload.
     Chunk,
     End {

@@ -50,7 +50,7 @@ pub enum BackupPart {
 }
 
 impl BackupPart {
-    fn encode(self) -> io::Result<Bytes> {
+    pub(super) fn encode(self) -> io::Result<Bytes> {
         match self {
             Self::Heading(of) => {
                 postcard::to_stdvec(&(HEADING, of)).map(Bytes::from).map_err(invalid)

@@ -4,6 +4,8 @@ mod applying;
 mod backup_file;
 mod export;
 mod founding;
+#[cfg(test)]
+mod fuzz;
 mod handle;
 mod leap;
 mod log;

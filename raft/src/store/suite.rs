@@ -21,7 +21,7 @@ use crate::memory::Memory;
 use crate::propose::Outbox;
 use crate::types::{Entry, LogId, StoredMembership, Types};
 
-struct Idle;
+pub(super) struct Idle;
 
 impl Machine for Idle {
     type Reply = ();

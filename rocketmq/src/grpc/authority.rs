@@ -117,13 +117,13 @@ fn string(block: &[u8], at: &mut usize) -> Option<Vec<u8>> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     const LIST: &[u8] = b"10.0.0.1:1;10.0.0.2:2";
 
     /// A HEADERS frame and a DATA frame. `name` says how the authority's name is spelled.
-    fn request(name: &[u8], flag: u8, authority: &[u8]) -> Vec<u8> {
+    pub(crate) fn request(name: &[u8], flag: u8, authority: &[u8]) -> Vec<u8> {
         let length = |bytes: &[u8]| u8::try_from(bytes.len()).unwrap();
         let block = [b"\x83\x44\x02/x", name, &[flag | length(authority)], authority].concat();
         let data = b"\0\0\x02\0\x01\0\0\0\x01\x41\x00";

@@ -91,7 +91,7 @@ pub(super) fn subscription(
 
 /// Some clients give a deadline no longer than the wait that they ask for. Others give only a deadline, which is
 /// their wait and the `request_timeout` of their settings.
-fn wait(
+pub(super) fn wait(
     request: &ReceiveMessageRequest,
     timeout: Option<Duration>,
     request_timeout: Option<Duration>,

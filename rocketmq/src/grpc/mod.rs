@@ -16,6 +16,8 @@ mod authority;
 mod call;
 mod consume;
 mod delivered;
+#[cfg(test)]
+mod fuzz;
 mod outgoing;
 mod produce;
 mod quirks;

@@ -19,6 +19,8 @@ mod delay;
 mod directory;
 mod dispatch;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod herding;
 mod intake;
 mod line;

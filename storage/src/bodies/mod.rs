@@ -7,6 +7,8 @@
 //! file goes when the last has released it.
 
 mod filling;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod label;
 pub(crate) mod pages;
 pub(crate) mod register;

@@ -90,7 +90,7 @@ impl Remote {
     }
 }
 
-fn record_of(raw: Raw) -> Record {
+pub(crate) fn record_of(raw: Raw) -> Record {
     let text = String::from_utf8_lossy(&raw.item.properties);
     let properties = properties::decode(&text);
     Record {

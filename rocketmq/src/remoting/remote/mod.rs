@@ -4,6 +4,8 @@ mod link;
 mod messages;
 mod questions;
 
+#[cfg(test)]
+pub(super) use self::messages::record_of;
 pub use self::{
     link::Remote,
     messages::{Pulled, Record},

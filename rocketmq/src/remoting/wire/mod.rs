@@ -3,8 +3,6 @@
 pub(super) mod code;
 mod command;
 mod frame;
-#[cfg(test)]
-mod fuzz;
 pub(super) mod group_config;
 mod header;
 pub(super) mod json;
