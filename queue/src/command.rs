@@ -1,6 +1,6 @@
 //! What the log tells every replica to do. The order of variants and fields is the on-disk format.
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use holdfast_meta::Decree;
 use holdfast_model::{
@@ -8,7 +8,7 @@ use holdfast_model::{
     Member, MemberId, Offset, Purged, QueueId, QuotaChange, RecallHandle, Receipt, Repeats, Result,
     Secret, Sequence, Settlement, ShardId, Sought, TopicChange, TopicId, TopicName, UserId,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{
     Actor, Change,
@@ -165,9 +165,9 @@ pub enum Command {
     },
 
     /// A command of a user, who pays for what it stores and creates.
-    Paid(Payer, Box<Command>),
+    Paid(Payer, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A command whose effect goes into the audit trail.
-    Audited(Actor, Box<Command>),
+    Audited(Actor, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A change that is made outside the tables, for the audit trail.
     Note(Change),
 
@@ -177,9 +177,9 @@ pub enum Command {
     Relay(Vec<u8>),
 
     /// A command whose client shows in traces.
-    From(Source, Box<Command>),
+    From(Source, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A send to a group's own topic, with what each of its messages is a copy of.
-    Copies(Vec<Option<Failure>>, Box<Command>),
+    Copies(Vec<Option<Failure>>, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A letter without an origin has been sent to the retry topic already.
     Replay {
         group: GroupName,
@@ -307,6 +307,21 @@ pub struct Past {
     pub key: u64,
     /// If it is a dead letter.
     pub origin: Option<OriginRow>,
+}
+
+/// Decodes a command within another. Postcard has no limit on depth, so damage could overflow the stack.
+fn wrapped<'de, D: Deserializer<'de>>(from: D) -> Result<Box<Command>, D::Error> {
+    /// Each kind of wrapper is used once at most.
+    const MOST: u8 = 16;
+    thread_local!(static DEPTH: Cell<u8> = const { Cell::new(0) });
+    let depth = DEPTH.get();
+    if depth == MOST {
+        return Err(de::Error::custom("commands are nested too deeply"));
+    }
+    DEPTH.set(depth + 1);
+    let command = Box::deserialize(from);
+    DEPTH.set(depth);
+    command
 }
 
 impl Command {

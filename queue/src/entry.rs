@@ -102,17 +102,19 @@ impl Entry {
 
     /// The command that brought the message in `slot`.
     pub fn command_of(&self, slot: u16) -> Result<Option<Command>> {
-        let mut end = 0;
+        let mut end = 0_usize;
         Ok(self.commands()?.into_iter().find(|command| {
-            end += match command.bare() {
+            end = end.saturating_add(match command.bare() {
                 Command::Send(send) => send.parcels.len(),
                 Command::Mirror(_, Mirroring::Copy(copies)) => copies.parcels.len(),
                 Command::Arrive(arrival) => arrival.messages(),
-                Command::DetachLetters(letters) => {
-                    letters.runs.iter().map(|run| run.end.since(run.start)).sum()
-                }
+                Command::DetachLetters(letters) => letters
+                    .runs
+                    .iter()
+                    .map(|run| run.end.since(run.start))
+                    .fold(0, usize::saturating_add),
                 _ => 0,
-            };
+            });
             usize::from(slot) < end
         }))
     }
@@ -226,7 +228,14 @@ pub fn is_lost(payload: &Payload) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use holdfast_model::{GroupName, Offset, TopicId};
+
     use super::*;
+    use crate::command::DetachLetters;
+
+    fn entry_of(command: Command) -> Entry {
+        Entry::parse(1, Draft { commands: vec![command], ..Draft::default() }.encode()).unwrap()
+    }
 
     #[test]
     fn a_window_takes_in_what_is_close_behind() {
@@ -250,5 +259,21 @@ mod tests {
         let mut cursor = entry.cursor();
         assert!(cursor.message(0, [1, 2]).is_ok());
         assert_eq!(cursor.message(1, [2]), Err(malformed()));
+    }
+
+    #[test]
+    fn commands_are_nested_only_so_deep() {
+        for (depth, is_read) in [(17, false), (16, true)] {
+            let wrap = |inner, _| Command::Copies(Vec::new(), Box::new(inner));
+            let entry = entry_of((0..depth).fold(Command::FireTimers, wrap));
+            assert_eq!(entry.commands().is_ok(), is_read, "{depth}");
+        }
+    }
+
+    #[test]
+    fn runs_of_any_length_can_be_counted() {
+        let (group, runs) = (GroupName::new("g").unwrap(), vec![Offset(0)..Offset(u64::MAX); 2]);
+        let letters = DetachLetters { group, topic: TopicId(1), runs, until: Offset(0) };
+        assert!(entry_of(Command::DetachLetters(letters)).command_of(0).unwrap().is_some());
     }
 }
