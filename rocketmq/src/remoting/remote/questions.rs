@@ -237,12 +237,13 @@ impl Remote {
         let delivered: BTreeMap<String, u64> = table(&mut answer, "offsetTable")?;
         let levels =
             self.bounds(address, LEVELS_TOPIC).await?.into_iter().map(|(queue, bounds)| {
+                let level = queue.saturating_add(1);
                 let next = delivered
-                    .get(&(queue + 1).to_string())
+                    .get(&level.to_string())
                     .copied()
                     .unwrap_or(0)
                     .max(bounds.offsets.start);
-                (queue + 1, (bounds.offsets.end.saturating_sub(next), bounds.last_ms))
+                (level, (bounds.offsets.end.saturating_sub(next), bounds.last_ms))
             });
         // A broker whose timers are turned off answers with an error.
         let none = [reply::NOT_SUPPORTED, reply::SYSTEM_ERROR];
