@@ -6,7 +6,7 @@ mod reply;
 mod sending;
 mod sharding;
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use holdfast_meta::Decree;
 use holdfast_model::{
@@ -14,7 +14,7 @@ use holdfast_model::{
     MemberId, Offset, QueueId, QuotaChange, RecallHandle, Receipt, Secret, Settlement, ShardId,
     TopicChange, TopicId, TopicName, UserId,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use self::{consuming::*, copying::*, reply::*, sending::*, sharding::*};
 use crate::{
@@ -170,9 +170,9 @@ pub enum Command {
     },
 
     /// A command of a user, who pays for what it stores and creates.
-    Paid(Payer, Box<Command>),
+    Paid(Payer, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A command whose effect goes into the audit trail.
-    Audited(Actor, Box<Command>),
+    Audited(Actor, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A change that is made outside the tables, for the audit trail.
     Note(Change),
 
@@ -182,9 +182,9 @@ pub enum Command {
     Relay(Vec<u8>),
 
     /// A command whose client shows in traces.
-    From(Source, Box<Command>),
+    From(Source, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A send to a group's own topic, with what each of its messages is a copy of.
-    Copies(Vec<Option<Failure>>, Box<Command>),
+    Copies(Vec<Option<Failure>>, #[serde(deserialize_with = "wrapped")] Box<Command>),
     /// A letter without an origin has been sent to the retry topic already.
     Replay {
         group: GroupName,
@@ -238,6 +238,21 @@ pub enum Command {
         /// A backup is being taken.
         keep: bool,
     },
+}
+
+/// Decodes a command within another. Postcard has no limit on depth, so damage could overflow the stack.
+fn wrapped<'de, D: Deserializer<'de>>(from: D) -> Result<Box<Command>, D::Error> {
+    /// Each kind of wrapper is used once at most.
+    const MOST: u8 = 16;
+    thread_local!(static DEPTH: Cell<u8> = const { Cell::new(0) });
+    let depth = DEPTH.get();
+    if depth == MOST {
+        return Err(de::Error::custom("commands are nested too deeply"));
+    }
+    DEPTH.set(depth + 1);
+    let command = Box::deserialize(from);
+    DEPTH.set(depth);
+    command
 }
 
 impl Command {
