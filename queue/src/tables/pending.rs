@@ -21,7 +21,7 @@ pub struct Pending {
 pub struct TimerRow {
     pub pending: Pending,
     pub owner: UserId,
-    /// The start of its key in [`Retries`], if it is there.
+    /// The start of its key in [`Retries`](super::Retries), if it is there.
     pub retry_of: Option<(SubscriptionId, u64)>,
 }
 
