@@ -19,7 +19,6 @@ use std::{
 use dashmap::DashMap;
 use holdfast_model::{Code, Offset, QueueId, Result, TopicId};
 use holdfast_storage::Latency;
-use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
@@ -45,8 +44,11 @@ pub(crate) enum HoldKey {
 /// The offset that a pull waits for, and a number that tells it from others.
 pub(crate) type Ticket = (Offset, u64);
 
+/// When a replica began to apply the commit that causes a wake-up, if one does.
+pub(crate) type CommittedAt = Option<std::time::Instant>;
+
 pub(crate) struct PullRequestHoldService {
-    parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<Option<std::time::Instant>>>>,
+    parked: DashMap<HoldKey, BTreeMap<Ticket, oneshot::Sender<CommittedAt>>>,
     everyone: Notify,
     next_ticket: AtomicU64,
     capacity: usize,
@@ -56,15 +58,14 @@ pub(crate) struct PullRequestHoldService {
     refused: Counter,
     swept: Counter,
     cancelled: Counter,
-    /// When this node learned of the commit that it is applying.
-    committed_at: Mutex<Option<std::time::Instant>>,
+
     commit_to_wake: Latency,
 }
 
 impl PullRequestHoldService {
     pub(crate) fn new(capacity: usize) -> Self {
         let (parked, next_ticket, held, woken, expired, refused, swept) = Default::default();
-        let (cancelled, committed_at, commit_to_wake) = Default::default();
+        let (cancelled, commit_to_wake) = Default::default();
         Self {
             parked,
             everyone: Notify::new(),
@@ -76,15 +77,8 @@ impl PullRequestHoldService {
             refused,
             swept,
             cancelled,
-            committed_at,
             commit_to_wake,
         }
-    }
-
-    /// Tells whether a commit is being applied, so that the wake-ups that it causes are timed from its start.
-    pub(crate) fn set_applying(&self, applying: bool) {
-        let mut committed_at = self.committed_at.lock();
-        *committed_at = applying.then(|| committed_at.unwrap_or_else(std::time::Instant::now));
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -97,7 +91,7 @@ impl PullRequestHoldService {
     }
 
     /// Wakes the pulls that wait for an offset below `max_offset`.
-    pub(crate) fn notify(&self, key: HoldKey, max_offset: Offset) {
+    pub(crate) fn notify(&self, key: HoldKey, max_offset: Offset, committed_at: CommittedAt) {
         let mut ready = BTreeMap::new();
         self.parked.remove_if_mut(&key, |_, waiting| {
             let later = waiting.split_off(&(max_offset, 0));
@@ -105,13 +99,13 @@ impl PullRequestHoldService {
             waiting.is_empty()
         });
         self.woken.inc_by(ready.len() as u64);
-        let committed_at = *self.committed_at.lock();
+
         ready.into_values().for_each(|wake| _ = wake.send(committed_at));
     }
 
     /// Wakes every pull that waits on `key`.
-    pub(crate) fn wake(&self, key: HoldKey) {
-        self.notify(key, Offset(u64::MAX));
+    pub(crate) fn wake(&self, key: HoldKey, committed_at: CommittedAt) {
+        self.notify(key, Offset(u64::MAX), committed_at);
     }
 
     /// Has every pull look again, after a change that may end any of them.
@@ -149,7 +143,7 @@ impl PullRequestHoldService {
             if self.parked.get(&key).is_some_and(|waiting| waiting.contains_key(&ticket)) {
                 tracing::warn!(?key, "the sweep had to wake a pull");
                 self.swept.inc();
-                self.wake(key);
+                self.wake(key, None);
             }
         }
     }
@@ -229,7 +223,7 @@ pub(crate) struct Parked<'a> {
     service: &'a PullRequestHoldService,
     key: HoldKey,
     ticket: Ticket,
-    woken: oneshot::Receiver<Option<std::time::Instant>>,
+    woken: oneshot::Receiver<CommittedAt>,
     asleep: bool,
 }
 
@@ -276,7 +270,7 @@ mod tests {
         let mut hold = service.hold(&tab, 0);
         let mut pulls = [(FIRST, 5), (FIRST, 5), (FIRST, 6), (SECOND, 5)]
             .map(|(key, at)| hold.park(key, Offset(at)).unwrap());
-        service.notify(FIRST, Offset(6));
+        service.notify(FIRST, Offset(6), None);
         assert_eq!(pulls.each_mut().map(is_woken), [true, true, false, false]);
     }
 
@@ -298,7 +292,7 @@ mod tests {
         let mut pulls = [FIRST, SECOND].map(|key| hold.park(key, Offset(0)).unwrap());
         assert_eq!(service.overdue(|_, _| Offset(0)), []);
         let overdue = service.overdue(|_, _| Offset(1));
-        service.notify(SECOND, Offset(1));
+        service.notify(SECOND, Offset(1), None);
         service.sweep(overdue);
         assert_eq!((pulls.each_mut().map(is_woken), service.swept.get()), ([true, true], 1));
     }

@@ -16,7 +16,13 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Config, commons::Commons, hold::HoldKey, view_lock::ViewLock, writer::Replies};
+use crate::{
+    Config,
+    commons::Commons,
+    hold::{CommittedAt, HoldKey},
+    view_lock::ViewLock,
+    writer::Replies,
+};
 
 pub(crate) struct Machine {
     store: Arc<Store>,
@@ -26,6 +32,7 @@ pub(crate) struct Machine {
     audience: Arc<Audience>,
     /// The index and time of the last entry that is applied and not yet published.
     last_entry: Option<(u64, u64)>,
+    committed_at: CommittedAt,
 }
 
 /// All that hears of what is applied.
@@ -55,7 +62,14 @@ impl LogClock {
 
 impl Machine {
     pub(crate) fn new(store: Arc<Store>, audience: Arc<Audience>, memory: usize) -> Self {
-        Self { store, state: StateMachine::new(memory), memory, audience, last_entry: None }
+        Self {
+            store,
+            state: StateMachine::new(memory),
+            memory,
+            audience,
+            last_entry: None,
+            committed_at: None,
+        }
     }
 }
 
@@ -65,7 +79,7 @@ impl holdfast_raft::Machine for Machine {
     fn apply(&mut self, txn: &mut Txn<'_>, committed: Committed) -> Result<Replies> {
         let Committed { index, time_ms, previous_time_ms, payload } = committed;
         self.last_entry = Some((index, time_ms));
-        self.audience.commons.holds.set_applying(true);
+        self.committed_at.get_or_insert_with(std::time::Instant::now);
         let effects = self.state.apply(txn, Stamp { index, time_ms, previous_time_ms }, payload)?;
         self.audience.commons.metrics.dead_letters.inc_by(effects.dead_letters);
         effects.relayed.into_iter().for_each(|note| _ = self.audience.commons.relayed.send(note));
@@ -80,8 +94,7 @@ impl holdfast_raft::Machine for Machine {
         }
         let news = view.update(&changes)?;
         drop(view);
-        self.audience.tell(news);
-        self.audience.commons.holds.set_applying(false);
+        self.audience.tell(news, self.committed_at.take());
         Ok(())
     }
 
@@ -89,7 +102,7 @@ impl holdfast_raft::Machine for Machine {
         self.state = StateMachine::new(self.memory);
         let fresh = View::load(&self.store.read())?;
         let wakeups = self.audience.view.write().replace(fresh);
-        self.audience.wake(wakeups);
+        self.audience.wake(wakeups, None);
         Ok(())
     }
 
@@ -139,10 +152,11 @@ impl Audience {
     fn tell(
         &self,
         News { wakeups, stored, missed, spent_us, rerated, events, has_lost_its_users }: News,
+        committed_at: CommittedAt,
     ) {
         self.commons.metrics.stored_messages.inc_by(stored.0);
         self.commons.metrics.stored_bytes.inc_by(stored.1);
-        self.wake(wakeups);
+        self.wake(wakeups, committed_at);
         for (user, spent_us, owed_us) in spent_us {
             // Log time alone would not do: it stands still while clocks are behind.
             let [spent, owed] = [spent_us, owed_us].map(Duration::from_micros);
@@ -160,7 +174,7 @@ impl Audience {
         }
     }
 
-    fn wake(&self, wakeups: Wakeups) {
+    fn wake(&self, wakeups: Wakeups, committed_at: CommittedAt) {
         let Wakeups {
             grown,
             sought,
@@ -173,12 +187,14 @@ impl Audience {
             everyone,
         } = wakeups;
         for (topic, queue, max_offset) in grown {
-            self.commons.holds.notify(HoldKey::Queue(topic, queue), max_offset);
+            self.commons.holds.notify(HoldKey::Queue(topic, queue), max_offset, committed_at);
         }
-        sought
+        sought.into_iter().for_each(|(topic, queue)| {
+            self.commons.holds.wake(HoldKey::Queue(topic, queue), committed_at)
+        });
+        topics
             .into_iter()
-            .for_each(|(topic, queue)| self.commons.holds.wake(HoldKey::Queue(topic, queue)));
-        topics.into_iter().for_each(|topic| self.commons.holds.wake(HoldKey::Topic(topic)));
+            .for_each(|topic| self.commons.holds.wake(HoldKey::Topic(topic), committed_at));
         groups.into_iter().for_each(|group| _ = self.group_changes.send(group));
         if timers {
             self.timers_changed.notify_one();

@@ -20,7 +20,9 @@ impl Shard {
                 let window = Window::read(store, ledger)?;
                 shard.view_mut().leases.finish_load(ledger, window);
                 let topic = shard.view().ledgers.get(&ledger).map(|row| row.topic);
-                topic.into_iter().for_each(|topic| shard.commons.holds.wake(HoldKey::Topic(topic)));
+                topic
+                    .into_iter()
+                    .for_each(|topic| shard.commons.holds.wake(HoldKey::Topic(topic), None));
             }
             Ok(())
         };
