@@ -97,8 +97,7 @@ pub async fn serve(
     let bound = ports.addresses()?;
     let store = store::open(settings, disk)?;
     _ = opened.send(Arc::downgrade(&store));
-    let (report_fault, mut fault) = oneshot::channel();
-    store.on_fault(move |fault| _ = report_fault.send(fault));
+    let fault = store::FaultWatch::new(&store);
 
     let config = holdfast_broker::Config {
         raft: holdfast_raft::Config {
@@ -137,12 +136,12 @@ pub async fn serve(
         }
         Err(error) => error.into(),
     };
-    match fault.try_recv() {
-        Ok(damage @ Fault::Damaged(_)) => {
+    match fault.found().await {
+        Some(damage @ Fault::Damaged(_)) => {
             store::repair(settings, &damage).map(|()| End::NeedsRestart)
         }
-        Ok(bug @ Fault::Bug(_)) => Err(store::halted(&bug)),
-        Ok(Fault::Io(_) | Fault::Removed) | Err(_) => Err(failure),
+        Some(bug @ Fault::Bug(_)) => Err(store::halted(&bug)),
+        Some(Fault::Io(_) | Fault::Removed) | None => Err(failure),
     }
 }
 
