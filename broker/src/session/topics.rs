@@ -126,11 +126,11 @@ impl Session {
         let removal = Command::Adopt { as_of, updates };
         let told = self.on_all(&shards, Scope::any(), |at| at.run(&removal, &None)).await;
         told.map(drop).map_err(|error| {
-    Code::OutcomeUnknown.because(format_args!(
-        "topic {name} is no longer listed, and its shard will delete the messages, but has not confirmed that: {}",
-        error.message
-    ))
-})
+            Code::OutcomeUnknown.because(format_args!(
+                "topic {name} is no longer listed, and its shard will delete the messages, but has not confirmed that: {}",
+                error.message
+            ))
+        })
     }
 
     /// What [`put_topic`](Self::put_topic) would delete from a topic that exists.
