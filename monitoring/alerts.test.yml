@@ -40,6 +40,10 @@ tests:
       - { series: 'holdfast_shards_degraded{job="holdfast", instance="a"}', values: 0x15 4x15 }
       - { series: 'holdfast_node_draining{job="holdfast", instance="a"}', values: 1x30 }
       - { series: 'holdfast_node_replicas{job="holdfast", instance="a"}', values: 40-1x30 }
+      - { series: 'holdfast_shard_applied_index{job="holdfast", instance="a", shard="1"}', values: 900000+900000x30 }
+      - { series: 'holdfast_shard_applied_index{job="holdfast", instance="b", shard="1"}', values: 1+900000x30 }
+      - { series: 'holdfast_shard_applied_index{job="holdfast", instance="c", shard="1"}', values: 0x30 }
+      - { series: 'holdfast_raft_shard_elections_total{job="holdfast", instance="a"}', values: 0+2x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
@@ -82,7 +86,10 @@ tests:
       - { series: 'holdfast_shards_degraded{job="holdfast", instance="a"}', values: 4x30 }
       - { series: 'holdfast_node_draining{job="holdfast", instance="a"}', values: 1x30 }
       - { series: 'holdfast_node_replicas{job="holdfast", instance="a"}', values: 4x30 }
+      - { series: 'holdfast_shard_applied_index{job="holdfast", instance="a", shard="1"}', values: 100+100x30 }
+      - { series: 'holdfast_shard_applied_index{job="holdfast", instance="b", shard="1"}', values: 100+10x30 }
+      - { series: 'holdfast_raft_shard_elections_total{job="holdfast", instance="a"}', values: 0+3x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: '{}', value: 29 }]
+        exp_samples: [{ labels: '{}', value: 31 }]

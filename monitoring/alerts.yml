@@ -49,6 +49,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Leaders keep changing; look at disks, CPU and the network, or raise --heartbeat."
+      - alert: HoldfastShardLagging
+        expr: (holdfast_shard_applied_index > 0) < on (job, shard) group_left max by (job, shard) (holdfast_shard_applied_index offset 5m)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is over five minutes behind in shard {{ $labels.shard }}."
+      - alert: HoldfastFrequentShardElections
+        expr: increase(holdfast_raft_shard_elections_total[10m]) > 5 * (holdfast_node_replicas > 0)
+        labels: { severity: warning }
+        annotations:
+          summary: "The leaders of the shards on {{ $labels.instance }} keep changing; look at disks, CPU and the network."
       - alert: HoldfastTwoClusters
         expr: count by (job) (count by (job, cluster_id) (holdfast_cluster_info)) > 1
         labels: { severity: critical }

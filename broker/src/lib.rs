@@ -49,7 +49,7 @@ pub use credentials::Credentials;
 /// The vocabulary of a session's calls, so that a front end needs this crate alone.
 pub use holdfast_model::*;
 pub use holdfast_queue::{
-    Actor, AuditEvent, Change,
+    AuditEvent, Change,
     command::Past,
     founded_shards, mirroring,
     offline::{Inventory, LostMessages, lost_messages, messages_in},

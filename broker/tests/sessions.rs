@@ -185,3 +185,60 @@ async fn a_consumer_creates_by_a_route_only_the_topics_of_its_grant() {
     assert_eq!(root.topics().await.unwrap().len(), 1);
     broker.shutdown().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_limit_on_leases_in_memory_is_for_all_shards_together() {
+    const EACH: usize = 14_000;
+    let (_dir, broker) = start().await;
+    let session = broker.session(Credentials::Anonymous).with_timeout(PATIENCE);
+    for number in 0..5 {
+        let topic = TopicName::new(&format!("orders-{number}")).unwrap();
+        let messages = vec![Outgoing::default(); EACH];
+        session.send(SendRequest::new(topic.clone(), messages)).await.unwrap();
+        let request =
+            ReceiveRequest { topic, max_messages: EACH, lease: PATIENCE * 10, ..receive() };
+        let mut leased = 0;
+        while leased < EACH {
+            leased += session.receive(request.clone()).await.unwrap().len();
+        }
+    }
+    let mut registry = prometheus_client::registry::Registry::default();
+    broker.register_metrics(&mut registry);
+    let cached = || {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        text.lines().find_map(|it| it.strip_prefix("cached_leases ")?.parse::<u32>().ok()).unwrap()
+    };
+    // Sooner than the windows would be dropped for being idle.
+    let bounded = tokio::time::timeout(Duration::from_secs(20), async {
+        while cached() > 65_536 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    });
+    bounded.await.unwrap();
+    assert!(cached() > 0);
+    broker.shutdown().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replay_into_a_topic_of_the_root_brings_its_deleted_group_back() {
+    let (_dir, broker) = start_with(Config { shards: 0, ..Config::default() }).await;
+    let session = broker.session(Credentials::Anonymous).with_timeout(PATIENCE);
+    let group = receive().group;
+    session.send(SendRequest::new(topic(), vec![Outgoing::default()])).await.unwrap();
+    session.update_cluster(Some(2), None).await.unwrap();
+    session.put_topic(&group.dead_letter_topic(), TopicChange::default()).await.unwrap();
+    let receipt = session.receive(receive()).await.unwrap()[0].receipt;
+    session.settle(&group, vec![receipt], Settlement::DeadLetter).await.unwrap();
+    let letter = PullRequest::new(group.dead_letter_topic(), QueueId(0), Offset(0));
+    assert_eq!(
+        session.pull(PullRequest { wait: PATIENCE, ..letter }).await.unwrap().messages.len(),
+        1
+    );
+
+    session.delete_group(&group).await.unwrap();
+    assert_eq!(session.replay_dead_letters(&group, None, 1).await.unwrap().taken, 1);
+    let replayed = session.receive(ReceiveRequest { retries_only: true, ..receive() }).await;
+    assert_eq!(replayed.unwrap().len(), 1);
+    broker.shutdown().await;
+}

@@ -18,7 +18,8 @@ pub fn moves(picture: &Picture, new_replica: impl FnMut() -> u64) -> Vec<(ShardI
     let (shares, copies) = (Shares::new(picture), picture.copies());
     let mut round = Round { picture, copies, shares, new_replica, rows: BTreeMap::new() };
     for (id, shard) in &picture.shards {
-        round.rows.extend(called_off(picture, &shard.row).map(|row| (*id, row)));
+        let row = called_off(picture, &shard.row).or_else(|| without_the_dead(picture, shard));
+        round.rows.extend(row.map(|row| (*id, row)));
     }
     let mut movable: Vec<_> = picture
         .shards
@@ -60,6 +61,22 @@ fn called_off(picture: &Picture, row: &ShardRow) -> Option<ShardRow> {
     let undone = ShardRow { seats: seats.collect(), ..row.clone() };
     let has_voters = undone.staying().next().is_some();
     has_voters.then_some(undone)
+}
+
+/// The row of a move that was called off, without a member that is not coming back. The shard may have let that one go
+/// before the move was undone, and would then wait for ever to give it its vote again.
+fn without_the_dead(picture: &Picture, Shard { row, leader, .. }: &Shard) -> Option<ShardRow> {
+    if leader.is_none() || !row.is_moving() || row.nodes(Standing::Joining).next().is_some() {
+        return None;
+    }
+    let is_dead = |seat: &Seat| picture.holder(seat).is_none_or(|it| it.is_going() && !it.is_up());
+    let seats = row.seats.iter().map(|seat| match is_dead(seat) {
+        true => Seat { standing: Standing::Leaving, ..*seat },
+        false => *seat,
+    });
+    let rest = ShardRow { seats: seats.collect(), ..row.clone() };
+    let can_settle = rest.staying().any(|seat| picture.is_up(seat));
+    (rest != *row && can_settle).then_some(rest)
 }
 
 struct Round<'a, F> {

@@ -97,7 +97,6 @@ pub async fn serve(
     let bound = ports.addresses()?;
     let store = store::open(settings, disk)?;
     _ = opened.send(Arc::downgrade(&store));
-    let fault = store::FaultWatch::new(&store);
 
     let config = holdfast_broker::Config {
         raft: holdfast_raft::Config {
@@ -116,7 +115,7 @@ pub async fn serve(
         zone: settings.zone.clone().unwrap_or_default(),
         replace_after: settings.replace_after,
     };
-    let failure = match Broker::start(config, store).await {
+    let failure = match Broker::start(config, Arc::clone(&store)).await {
         Ok(broker) => {
             let stopping = CancellationToken::new();
             let frontends = frontends(settings, &broker, expiries, &stopping)?;
@@ -136,7 +135,7 @@ pub async fn serve(
         }
         Err(error) => error.into(),
     };
-    match fault.found().await {
+    match store.fault() {
         Some(damage @ Fault::Damaged(_)) => {
             store::repair(settings, &damage).map(|()| End::NeedsRestart)
         }

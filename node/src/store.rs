@@ -1,10 +1,9 @@
 //! Opens the store, and decides what damage to it means.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use holdfast_storage::{DataDir, Disk, OpenError, Options, Store};
-use tokio::sync::oneshot;
 
 use crate::config::Settings;
 
@@ -29,30 +28,6 @@ pub(crate) fn open(settings: &Settings, disk: Disk) -> Result<Arc<Store>> {
         Err(error @ OpenError::Damaged { .. }) => Err(beyond_repair(&error)),
         Err(error @ OpenError::Bug { .. }) => Err(halted(&error)),
         opened => Ok(opened?),
-    }
-}
-
-/// Tells whether it was the store that made a node fail.
-pub(crate) struct FaultWatch {
-    store: Weak<Store>,
-    report: oneshot::Receiver<holdfast_storage::Error>,
-}
-
-impl FaultWatch {
-    pub(crate) fn new(store: &Arc<Store>) -> Self {
-        let (send, report) = oneshot::channel();
-        store.on_fault(move |fault| _ = send.send(fault));
-        Self { store: Arc::downgrade(store), report }
-    }
-
-    /// A store fails its callers at once, and reports damage only when it has left a note for the next start.
-    pub(crate) async fn found(mut self) -> Option<holdfast_storage::Error> {
-        // A watch that begins after the fault is told at once.
-        let late = self.store.upgrade().map(|store| Self::new(&store));
-        match late.is_some_and(|mut late| late.report.try_recv().is_ok()) {
-            true => self.report.await.ok(),
-            false => self.report.try_recv().ok(),
-        }
     }
 }
 

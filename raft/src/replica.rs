@@ -178,16 +178,9 @@ impl Replica {
 
     /// The cluster as this node sees it.
     pub fn status(&self) -> Status {
-        let Parts { consensus, survey, disk, life, counters, members, .. } = &*self.0;
+        let Parts { consensus, survey, disk, life, members, .. } = &*self.0;
         let failure = life.failure.borrow().clone();
-        status::gather(
-            consensus,
-            survey,
-            disk,
-            failure,
-            counters.elections.get(),
-            members.has_enough_voters(),
-        )
+        status::gather(consensus, survey, disk, failure, members.has_enough_voters())
     }
 
     /// Sets what this node adds when it describes itself, which each peer asks for about once a second.

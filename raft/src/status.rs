@@ -21,10 +21,7 @@ pub struct Status {
     pub leader: Option<u32>,
     /// The Raft term.
     pub term: u64,
-    /// The last entry that this node has applied.
-    pub applied: u64,
-    /// How many leaders this node has seen elected since it started.
-    pub elections: u64,
+
     /// The members, by id.
     pub nodes: Vec<NodeStatus>,
     /// What keeps the cluster from being healthy, in sentences. Empty when it is.
@@ -74,7 +71,7 @@ pub(crate) fn gather(
     survey: &Survey,
     disk: &Disk,
     failure: Option<String>,
-    elections: u64,
+
     has_enough_voters: bool,
 ) -> Status {
     let (view, leader, own) = (consensus.view(), consensus.live_leader(), survey.describe());
@@ -114,8 +111,7 @@ pub(crate) fn gather(
         node: consensus.me.node,
         leader: leader.map(|id| id.node),
         term: view.vote.leader_id.term,
-        applied: own.applied,
-        elections,
+
         nodes,
         problems,
     }

@@ -214,7 +214,7 @@ impl Plan {
             "--heartbeat {} --memory {} --snapshot-rate {} --drain {} {}",
             dice.pick(if is_weeks { &["60s"] } else { &["30ms", "50ms", "50ms", "100ms"] }),
             dice.pick(&["32MiB", "256MiB"]),
-            dice.pick(&["256KiB", "128MiB"]),
+            dice.pick(&["1MiB", "128MiB"]),
             dice.pick(&["0s", "3s"]),
             dice.pick(&["", "", "", "--max-held-pulls 4"]),
         );

@@ -3,7 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{
-        Arc, OnceLock,
+        Arc, Once, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
@@ -44,6 +44,7 @@ struct Common {
     folder: PathBuf,
     tenants: AtomicU64,
     fault: OnceLock<Error>,
+    noted: Once,
     fault_handlers: Mutex<Vec<(Tenant, FaultHandler)>>,
     _lock: Arc<Lock>,
 }
@@ -57,8 +58,9 @@ impl Db {
         lock: Arc<Lock>,
     ) -> Self {
         let (tenants, fault, fault_handlers, is_removed) = Default::default();
-        let folder = shard_dir.clone();
-        let common = Arc::new(Common { folder, tenants, fault, fault_handlers, _lock: lock });
+        let (folder, noted) = (shard_dir.clone(), Once::new());
+        let common =
+            Arc::new(Common { folder, tenants, fault, noted, fault_handlers, _lock: lock });
         let (scope, tenant) = (Scope::ROOT, Tenant(0));
         Self { engine: engine.into(), files, shard_dir, scope, tenant, is_removed, common }
     }
@@ -105,17 +107,28 @@ impl Db {
         if self.present().is_err() || error == Error::Removed {
             return Error::Removed;
         }
-        let Common { folder, fault, fault_handlers, .. } = &*self.common;
-        if fault.set(error.clone()).is_ok() {
-            if let Error::Damaged(reason) = &error
+        if self.common.fault.set(error.clone()).is_ok() {
+            self.note_damage();
+            let handlers = std::mem::take(&mut *self.common.fault_handlers.lock());
+            handlers.into_iter().for_each(|(_, handler)| handler(error.clone()));
+        }
+        error
+    }
+
+    /// The first fault. Callers are failed before the note of it is written, so this may wait for that.
+    pub(crate) fn fault(&self) -> Option<Error> {
+        self.common.fault.get().cloned().inspect(|_| self.note_damage())
+    }
+
+    fn note_damage(&self) {
+        let Common { folder, fault, noted, .. } = &*self.common;
+        noted.call_once(|| {
+            if let Some(Error::Damaged(reason)) = fault.get()
                 && let Err(cause) = self.files.replace(&folder.join(DAMAGE_NOTE), reason.as_bytes())
             {
                 tracing::warn!(%cause, "cannot leave a note of the damage");
             }
-            let handlers = std::mem::take(&mut *fault_handlers.lock());
-            handlers.into_iter().for_each(|(_, handler)| handler(error.clone()));
-        }
-        error
+        });
     }
 
     pub(crate) fn on_fault(&self, handler: FaultHandler) {

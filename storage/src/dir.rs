@@ -84,11 +84,6 @@ impl DataDir {
         Ok(Self { path: path.into(), disk, lock })
     }
 
-    /// Where the directory is.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Opens the store of `node`, or creates an empty one with a new disk id.
     pub fn open(&self, node: u32, options: &Options) -> Result<Arc<Store>, OpenError> {
         let failed = |error: Error| OpenError::at(&self.path, error);

@@ -56,9 +56,4 @@ impl Flusher {
             _ = self.spool.journal.mark();
         }
     }
-
-    /// Whether its store has closed, so that nothing follows the next [`finish`](Self::finish).
-    pub fn is_closed(&self) -> bool {
-        self.closed
-    }
 }

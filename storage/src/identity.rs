@@ -12,7 +12,7 @@ use crate::{
 /// The on-disk format that this release writes.
 pub const FORMAT_VERSION: u32 = 2;
 /// The number in the name of the store's folder.
-pub const SHARD: u8 = 0;
+pub(crate) const SHARD: u8 = 0;
 
 const FILE: &str = "identity";
 

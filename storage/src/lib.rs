@@ -65,8 +65,8 @@ pub use entry::LogEntry;
 pub use error::{Error, Result};
 pub use files::{MemoryFiles, Space};
 pub use flusher::Flusher;
-pub use holdfast_model::Key;
-pub use identity::{FORMAT_VERSION, Identity, SHARD};
+
+pub use identity::{FORMAT_VERSION, Identity};
 pub use metrics::Latency;
 pub use note::Note;
 pub use options::Options;

@@ -7,12 +7,13 @@ use holdfast_queue::{
     command::{Command, Reply},
     retention::Overtaken,
     tables::{Blocked, Chains},
+    view::LeaseIndex,
 };
 use holdfast_storage::{Read, Store};
 use tokio::time::{self, Instant};
 
 use super::{BATCH, rest_after};
-use crate::shard::Shard;
+use crate::{shard::Shard, shards::Shards};
 
 /// A ledger that has not changed for between one and two of these is dropped from memory.
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
@@ -21,6 +22,21 @@ pub(super) async fn drop_idle(shard: Arc<Shard>) {
     loop {
         time::sleep(IDLE_INTERVAL).await;
         shard.view_mut().leases.drop_idle();
+    }
+}
+
+/// Each replica keeps its own cache within the node's limit, and this keeps their sum so.
+pub(super) async fn bound_caches(shards: Arc<Shards>) {
+    let size = |shard: &Arc<Shard>| shard.view().leases.size();
+    loop {
+        shards.root.commons.tick().await;
+        let replicas = shards.with_root();
+        while replicas.iter().map(size).sum::<usize>() > LeaseIndex::MOST
+            && let Some(largest) = replicas.iter().max_by_key(|it| size(it))
+        {
+            let half = size(largest) / 2;
+            largest.view_mut().leases.shrink_to(half);
+        }
     }
 }
 

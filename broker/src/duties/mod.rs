@@ -39,6 +39,7 @@ pub(crate) fn start(
     let (shards, root) = (Arc::clone(shards), Arc::clone(&shards.root));
     let own = Session::own(Arc::clone(&shards), Arc::clone(desk));
     node::start(&shards, desk, &own);
+    spawn(&root, |_| leases::bound_caches(Arc::clone(&shards)));
     start_for(&root, &shards, &own);
     spawn(&root, |_| async move {
         while let Some(shard) = started.recv().await {

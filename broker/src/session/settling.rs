@@ -204,9 +204,13 @@ impl Session {
     ) -> Result<()> {
         let (is_listed, must_enrol) = self
             .confirmed(|view| {
-                view.settings(topic).map(|_| {
-                    (view.catalog.contains_key(topic), view.must_enrol(group, topic, is_use))
-                })
+                view.settings(topic)?;
+                // Leases that cross to a group which has been deleted are dropped.
+                let is_gone = view.is_sharded() && view.group(group).is_err();
+                Ok((
+                    view.catalog.contains_key(topic),
+                    is_gone || view.must_enrol(group, topic, is_use),
+                ))
             })
             .await?;
         if must_enrol {

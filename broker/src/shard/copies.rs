@@ -31,6 +31,10 @@ impl Shard {
         if needed().1.is_empty() {
             return Ok(());
         }
+        // One that is still being filled lacks everything, and would keep its caller from a replica that can answer.
+        if !self.is_serving() {
+            return Err(no_leader());
+        }
         let adopt = async {
             let _turn = self.adopting.lock().await;
             for round in 0..ROUNDS {

@@ -96,7 +96,10 @@ async fn send(node: &Endpoint, topic: &str) -> Answer<Vec<SendResult>> {
 /// The offset of the first message that the topic's group gets.
 async fn receive(node: &Endpoint, name: &str) -> Answer<Option<u64>> {
     let (group, topic, start) = (name.into(), name.into(), Some(Position::LATEST));
-    let request = ReceiveRequest { group, topic, start, wait_ms: Some(0), ..Default::default() };
+    // Without an id, the lease would be lost with the reply of a replica that the node has asked.
+    let request_id = format!("{:x}", rand::random::<u64>());
+    let request =
+        ReceiveRequest { group, topic, start, request_id, wait_ms: Some(0), ..Default::default() };
     let deliveries = from_grpc(node.groups().receive(request).await)?.deliveries;
     Ok(deliveries.first().and_then(|delivery| Some(delivery.message.as_ref()?.offset)))
 }

@@ -126,6 +126,22 @@ fn a_move_to_a_node_that_dies_is_undone() {
 }
 
 #[test]
+fn a_move_that_is_called_off_does_not_wait_for_the_lost_node_that_it_was_to_replace() {
+    let mut world = World::new(0, 3, 1, 1, Some(3));
+    world.settle();
+    world.grow(1);
+    world.node(1).liveness = Liveness::Lost;
+    world.round(0.0);
+    world.node(4).is_full = true;
+    (0..3).for_each(|_| _ = world.round(0.0));
+    let row = &world.picture.shards[&ShardId(0)].row;
+    assert_eq!(BTreeSet::from_iter(row.staying().map(|seat| seat.node)), [2, 3].into());
+    world.node(4).is_full = false;
+    world.settle();
+    assert_eq!([1, 2, 3, 4].map(|node| world.replicas(node)), [0, 1, 1, 1]);
+}
+
+#[test]
 fn a_resting_node_leads_nothing_and_a_warming_one_gets_nothing() {
     let mut world = World::new(0, 3, 1, 12, None);
     world.node(1).willingness = Willingness::Resting;

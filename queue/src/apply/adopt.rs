@@ -47,7 +47,7 @@ impl Apply<'_, '_> {
         Ok(())
     }
 
-    /// Likewise. One without a roster was made by a command that its deletion overtook.
+    /// Likewise.
     fn remove_group(&mut self, name: &GroupName, as_of: u64) -> Applied<()> {
         let id = self.txn.get::<Rosters>(name)?.unwrap_or_default().edition.id;
         if id <= as_of && self.has_group(name)? {
@@ -116,7 +116,7 @@ impl Apply<'_, '_> {
         }
         if to.id != present.id {
             self.remove_group(&group, to.id)?;
-            self.group(&group)?;
+            self.create_group(&group)?;
         }
         self.txn.put::<Groups>(&group, &settings);
         self.txn.put::<Rosters>(&group, &Roster { edition: to, ..Roster::default() });

@@ -1,6 +1,6 @@
 //! Both ends of a [crossing](crate::crossing).
 
-use holdfast_model::{GroupName, Locator, QueueId, TopicName};
+use holdfast_model::{GroupName, Locator, QueueId, ShardId, TopicName};
 use holdfast_storage::{Expiring, Read, Result};
 
 use super::{Applied, Apply, ROWS_AT_ONCE};
@@ -56,6 +56,24 @@ impl Apply<'_, '_> {
             }
         }
         Ok(Reply::Done)
+    }
+
+    /// Takes in the letters that left for a topic before it was made on this very shard, so that later ones do not
+    /// overtake them. Tells whether none is left. The courier's copies of them are then known for repeats.
+    pub(super) fn take_in_own_letters(&mut self, to: &Destination) -> Applied<bool> {
+        let Some(passage) = self.txn.get::<Passages>(to)? else { return Ok(true) };
+        let key = (to.clone(), ShardId::of_index(self.index));
+        let mut taken = self.txn.get::<Arrivals>(&key)?.unwrap_or(0).max(passage.delivered);
+        let tickets = (to.clone(), taken + 1)..=(to.clone(), u64::MAX);
+        for ((_, ticket), crossing) in self.txn.scan::<Departures>(tickets, ROWS_AT_ONCE)? {
+            let Crossing::Letter { message: Leasable { locator, .. }, .. } = crossing else {
+                break;
+            };
+            self.take_in(to, crossing, locator)?;
+            self.txn.put::<Arrivals>(&key, &ticket);
+            taken = ticket;
+        }
+        Ok(taken >= passage.last)
     }
 
     fn take_in(&mut self, to: &Destination, crossing: Crossing, copy: Locator) -> Applied<()> {

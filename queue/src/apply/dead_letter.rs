@@ -49,12 +49,17 @@ impl Apply<'_, '_> {
         let name = group.dead_letter_topic();
         let origin = self.origin((message.queue, message.offset), attempts, cause).value;
         let owner = self.owner_of_letters(group)?;
-        let topic = match self.txn.get::<Topics>(&name)? {
+        let (stored_here, there) =
+            (self.txn.get::<Topics>(&name)?, Destination::Queue(name.clone(), QUEUE));
+        let must_cross = match stored_here {
+            Some(_) => !self.take_in_own_letters(&there)?,
+            None => self.is_foreign(&name)?,
+        };
+        if must_cross {
+            return Ok(self.depart(there, &Crossing::Letter { message, origin, owner })?);
+        }
+        let topic = match stored_here {
             Some(topic) => topic,
-            None if self.is_foreign(&name)? => {
-                let letter = Crossing::Letter { message, origin, owner };
-                return Ok(self.depart(Destination::Queue(name, QUEUE), &letter)?);
-            }
             None => {
                 self.charge_for_letters(group)?;
                 self.create_topic(&name, TopicRow::new(NO_TOPIC, 1))?

@@ -12,7 +12,7 @@ use crate::{
     mirroring::{GroupCopy, LaneRow, LeaseCopy, MirroredGroupRow, Progress},
     tables::{
         Contacts, Groups, Leasable, LeaseRow, Leases, MirroredGroups, OffsetRow, Offsets,
-        ReplayRow, Replays, Subscriptions,
+        ReplayRow, Replays, Rosters, Subscriptions,
     },
     unacked::{Unacked, each_unacked},
 };
@@ -98,8 +98,12 @@ impl Apply<'_, '_> {
         let follows = known.is_none()
             || self.may_follow(&group)? && (has_topics || !self.is_promoted(source)?);
         let wanted = GroupSettings { leased_topics, ..change.applied_to(settings.clone()) };
-        if follows && !self.totals.is_shard && wanted != settings {
+        let is_changed = follows && !self.totals.is_shard && wanted != settings;
+        if is_changed {
             self.txn.put::<Groups>(&group, &wanted);
+        }
+        // Without a roster, the shards of its own topics would not adopt it.
+        if is_changed || self.txn.get::<Rosters>(&group)?.is_none() {
             self.revise_group(&group, &[])?;
         }
         let (has_arrived, mut missing) = (arrived_ms.is_some(), Vec::new());

@@ -23,11 +23,17 @@ const FILTERS_NOTED: usize = 16;
 const FIRST_CONTACT_MS: u64 = 60_000;
 
 impl Apply<'_, '_> {
-    /// The group's settings, creating it on first use.
+    /// The group's settings, creating it on first use. A shard has only those that it has adopted: any other has just
+    /// been deleted, and what was stored for it would be erased.
     pub(super) fn group(&mut self, name: &GroupName) -> Applied<GroupSettings> {
-        if let Some(settings) = self.txn.get::<Groups>(name)? {
-            return Ok(settings);
+        match self.txn.get::<Groups>(name)? {
+            Some(settings) => Ok(settings),
+            None if self.totals.is_shard => Err(no_such_group(name).into()),
+            None => self.create_group(name),
         }
+    }
+
+    pub(super) fn create_group(&mut self, name: &GroupName) -> Applied<GroupSettings> {
         check_room("groups", self.totals.groups, limits::NAMED_THINGS)?;
         self.charge(Item::Group(name), Footprint { groups: 1, ..Footprint::default() })?;
         self.totals.groups += 1;

@@ -13,7 +13,7 @@ use crate::tables::{Holder, LeaseRow, Leases};
 
 const PAGE_ROWS: usize = 1024;
 const WINDOW_LEASES: usize = 16_384;
-const ALL_LEASES: usize = 4 * WINDOW_LEASES;
+
 /// An idle window of up to this size costs less than it would to load.
 const IDLE_LEASES: usize = 16;
 /// A window that is full of leases which nobody can have yet is not loaded more often.
@@ -128,6 +128,9 @@ impl Window {
 }
 
 impl LeaseIndex {
+    /// How many leases a node keeps in memory.
+    pub const MOST: usize = 4 * WINDOW_LEASES;
+
     /// Starts a window of a ledger whose leases are on the disk alone.
     pub(super) fn start_cold(&mut self, ledger: LedgerId) {
         self.windows.insert(ledger, Window { horizons: [Some(0); 2], ..Window::default() });
@@ -154,7 +157,12 @@ impl LeaseIndex {
         self.size -= window.leases.len();
         change(window);
         self.size += window.leases.len();
-        while self.size > ALL_LEASES
+        self.shrink_to(Self::MOST);
+    }
+
+    /// Halves the largest windows until no more than so many leases are in memory.
+    pub fn shrink_to(&mut self, leases: usize) {
+        while self.size > leases
             && let Some(largest) =
                 self.windows.values_mut().max_by_key(|window| window.leases.len())
         {
@@ -300,7 +308,7 @@ mod tests {
         let mut index = LeaseIndex::default();
         for ledger in (0..5).map(LedgerId) {
             (0..20_000).for_each(|number| index.set((ledger, number), Some(lease(number))));
-            assert!(index.size() <= ALL_LEASES);
+            assert!(index.size() <= LeaseIndex::MOST);
         }
         assert_eq!(index.due(LedgerId(0), 2).collect::<Vec<_>>(), [0, 1, 2]);
         index.drop_idle();

@@ -22,11 +22,11 @@ use holdfast_model::{
 pub use self::{
     absorb::{News, Wakeups},
     holders::{Holders, Overdue},
-    leases::Window,
+    leases::{LeaseIndex, Window},
     reach::Reach,
     traffic::{Amount, Flow, Traffic},
 };
-use self::{leases::LeaseIndex, recent_runs::RecentRuns, traffic::Flows};
+use self::{recent_runs::RecentRuns, traffic::Flows};
 use crate::{
     catalog::Roster,
     crossing::{Destination, PassageRow},

@@ -67,6 +67,14 @@ impl Calls {
         .await
     }
 
+    /// Whether this is a shard that has all its voters, none of which is `member`.
+    pub(crate) fn can_spare(&self, member: MemberId) -> bool {
+        let Some(Route { shard, detector, .. }) = &self.route else { return false };
+        let (view, peers) = (self.consensus.view(), detector.peers());
+        let mut voters = view.membership().voter_ids();
+        voters.all(|voter| voter != member && peers.find(*shard, voter).is_some())
+    }
+
     fn take(&self, to: Callee) -> Option<Link> {
         self.idle.lock().get_mut(&to)?.pop()
     }

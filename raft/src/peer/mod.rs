@@ -19,7 +19,7 @@ mod trunks;
 
 pub(crate) use calls::{Calls, Route, introduce};
 pub(crate) use connect::{is_lasting_refusal, within};
-pub(crate) use frame::Link;
+pub(crate) use frame::{Link, Reader, Writer};
 pub(crate) use hello::{
     Callee, Greeting, Hello, Host, OTHER_CLUSTER, Purpose, Welcome, second_claimant,
 };

@@ -9,6 +9,9 @@ use super::Quiet;
 use crate::types::MemberId;
 use crate::view::View;
 
+/// How many places further back the replicas of an idle shard stand.
+const IDLE_RANKS: u32 = 3;
+
 impl Quiet {
     pub(crate) async fn stand(self: Arc<Self>) {
         let (mut vacant, found) = (self.vacant.subscribe(), self.consensus.view().vote.leader_id);
@@ -33,7 +36,11 @@ impl Quiet {
         let (me, config) = (self.consensus.me, &self.consensus.config);
         let vote = view.vote.leader_id;
         match view.leader {
-            Some(leader) => config.heartbeat / 5 * self.rank(view, leader),
+            // A dead node's elections share the survivors' CPUs, and those that clients wait for go first.
+            Some(leader) => {
+                config.heartbeat / 5
+                    * (self.rank(view, leader) + IDLE_RANKS * u32::from(self.is_idle()))
+            }
             None if vote.term == 0 => match self.steward.first_founder() {
                 Some(first) if first != me => config.call_timeout(),
                 _ => Duration::ZERO,

@@ -28,6 +28,8 @@ use crate::view::{View, has_quorum};
 
 /// A leader that has applied nothing for so many heartbeats sends one to whoever is still behind.
 const IDLE_BEATS: u32 = 2;
+/// A shard that has applied nothing for so many heartbeats is unlikely to be written to during an election.
+const UNUSED_BEATS: u32 = 20;
 /// A leader abdicates after so many heartbeats without a quorum, since it refuses every vote until then.
 const LONELY_BEATS: u32 = 12;
 /// A replica that has yet to apply what this one had so many heartbeats ago is a straggler.
@@ -186,6 +188,11 @@ impl Quiet {
         let (view, peers) = (self.consensus.view(), self.detector.peers());
         let mut rows = self.others(&view).filter_map(|id| peers.find(self.shard, id));
         rows.any(|(_, row)| row.in_use && row.applied < goal)
+    }
+
+    /// Whether it has applied nothing lately, and has nothing to propose.
+    fn is_idle(&self) -> bool {
+        self.beats.lock().idle >= UNUSED_BEATS && self.monitor.outbox.bytes() == 0
     }
 
     fn others(&self, view: &View) -> impl Iterator<Item = MemberId> {

@@ -21,7 +21,7 @@ pub(crate) struct Exporting {
     pub(crate) progress: Progress,
     /// `None` marks the end, so that an export that was given up does not pass for one that finished.
     chunks: mpsc::Receiver<Result<Option<Bytes>>>,
-    bytes_per_second: u64,
+    pub(crate) bytes_per_second: u64,
     next_due: Instant,
 }
 

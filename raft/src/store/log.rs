@@ -12,7 +12,7 @@ use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{PURGED, StoreHandle, VOTE, encode, read_meta};
+use super::{PURGED, StoreHandle, VOTE, encode, founding, read_meta};
 use crate::types::{Entry, LogId, Types, Vote, take_payload, with_payload};
 
 /// About how much is read at a time, to replicate or to apply. openraft's own limits count only entries.
@@ -35,7 +35,7 @@ pub(super) fn from_stored(stored: LogEntry) -> Result<Entry> {
 
 impl LogStore {
     pub(crate) fn open(store: StoreHandle) -> Result<Self> {
-        Ok(Self { purged: Arc::new(Mutex::new(read_meta(&store, PURGED)?)), store })
+        Ok(Self { purged: Arc::new(Mutex::new(founding::purged(&store)?)), store })
     }
 
     /// Fails if the state is beyond the log, where openraft would carry on without the bodies in between, or if the

@@ -167,12 +167,14 @@ impl Pair {
         trace::count("messages owed after a promotion by force", owed.len() as u64);
         let deadline = Instant::now() + PATIENCE;
         while !owed.is_empty() && Instant::now() < deadline {
-            let leases = self.copy.receive(NAME, NAME).max(100).wait(WAIT).await?;
+            // Not held, since the other workloads may have all the places for that.
+            let leases = self.copy.receive(NAME, NAME).max(100).wait(Duration::ZERO).await?;
             leases
                 .iter()
                 .filter_map(|it| number(it.message.message.as_ref()?))
                 .for_each(|it| _ = owed.remove(&it));
             self.copy.ack(NAME, &leases).await?;
+            dawdle(200).await;
         }
         if !owed.is_empty() {
             trace::fail("lost-in-failover", format_args!("the group never gets {owed:?}"));

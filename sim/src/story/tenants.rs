@@ -3,13 +3,17 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use holdfast_client::{
     Builder, Client, Code, Message,
     proto::{Grant, ListAuditEventsRequest, Right, SetQuotaRequest},
 };
 use holdfast_host::Host;
 use holdfast_jepsen::User;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::{
+    task::{JoinHandle, spawn_local},
+    time::timeout,
+};
 
 use super::{dawdle, refused};
 use crate::{
@@ -96,6 +100,12 @@ impl Office {
         Ok(())
     }
 
+    async fn catch_up_all(&self) -> Result<()> {
+        let nodes = self.admin.cluster().await?.nodes;
+        let all = try_join_all(nodes.iter().map(|node| self.catch_up(node.id)));
+        timeout(Duration::from_secs(1), all).await?.map(drop)
+    }
+
     async fn let_to(&self, name: &str) -> holdfast_client::Result<()> {
         let (admin, right) = (&self.admin, grant(Right::Produce, name));
         admin.create_topic(name, 1).await?;
@@ -105,13 +115,19 @@ impl Office {
         let access_key = name.into();
         admin.set_quota(SetQuotaRequest { access_key, stored_bytes, ..Default::default() }).await?;
 
+        // A change holds on each node from when that has applied it.
+        let holds = self.catch_up_all().await.is_ok();
+
         let tenant = self.brief_caller().credentials(name, SECRET).build()?;
         let message = || Message::new(vec![b'm'; BODY_BYTES]);
         for _ in 0..MESSAGES_IN_QUOTA {
             tenant.producer(name).send(message()).await?;
         }
-        let beyond = tenant.producer(name).send(message()).await;
-        refused(Code::LimitReached, beyond, "a send beyond the quota")?;
+        if holds {
+            let beyond = tenant.producer(name).send(message()).await;
+            refused(Code::LimitReached, beyond, "a send beyond the quota")?;
+            trace::count("quotas checked", 1);
+        }
         let foreign = tenant.producer("foreign").send(Message::new("m")).await;
         refused(Code::Forbidden, foreign, "a send to another's topic")?;
         admin.revoke(name, right).await.map(drop)
@@ -123,7 +139,7 @@ async fn keep_letting(office: Rc<Office>) {
         let name = format!("tenant-{round}");
         // A round that a fault has cut short shows nothing.
         if office.let_to(&name).await.is_ok() {
-            trace::count("tenants checked for rights and quotas", 1);
+            trace::count("tenants checked for rights", 1);
             office.revoked.replace(Some(name));
         }
         dawdle(4000).await;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// No more than about this waits for an fsync, or that of the write-ahead log would queue behind it.
-const UNSYNCED_BYTES: usize = 4 << 20;
+pub(super) const UNSYNCED_BYTES: usize = 4 << 20;
 
 /// A file is never opened for writing a second time, so what a crash has torn is never built upon.
 pub(crate) struct Filling {
@@ -28,6 +28,7 @@ pub(crate) struct Filling {
     pub(super) folder: PathBuf,
     pub(super) next_number: Arc<AtomicU64>,
     pub(super) file_bytes: u64,
+    pub(super) most_unsynced: usize,
     pub(super) open: Option<Open>,
     pub(super) updates: BTreeMap<Scope, Update>,
 }
@@ -47,6 +48,11 @@ impl Open {
 }
 
 impl Filling {
+    /// For a copy that no client waits for. It syncs in smaller steps, which hold theirs up for less.
+    pub(crate) fn in_background(self) -> Self {
+        Self { most_unsynced: UNSYNCED_BYTES / 4, ..self }
+    }
+
     /// The body can be found once what [`settle`](Self::settle) returns has been written.
     pub(crate) fn add(&mut self, scope: Scope, index: u64, body: &[u8]) -> io::Result<()> {
         let mut open = self.open.take().map_or_else(|| self.begin_file(), Ok)?;
@@ -63,7 +69,7 @@ impl Filling {
         update.places.insert(index, Some(place));
         update.extents.insert(open.number, Some(extent.clone()));
         let is_full = open.end >= self.file_bytes;
-        if is_full || open.unsynced_bytes >= UNSYNCED_BYTES {
+        if is_full || open.unsynced_bytes >= self.most_unsynced {
             open.sync()?;
         }
         self.open = Some(open).filter(|_| !is_full);

@@ -59,6 +59,7 @@ fn stub(input: &[u8]) -> Option<()> {
 fn written(lengths: &[usize]) -> [Vec<u8>; 2] {
     let (files, folder) = (Arc::new(MemoryFiles::default()), Path::new("/bodies"));
     let mut filling = Filling {
+        most_unsynced: usize::MAX,
         files: files.clone(),
         folder: folder.into(),
         next_number: Arc::default(),

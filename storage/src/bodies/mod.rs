@@ -142,6 +142,7 @@ impl Bodies {
             folder: self.folder.clone(),
             next_number: Arc::clone(&self.next_number),
             file_bytes: self.sizes.file,
+            most_unsynced: filling::UNSYNCED_BYTES,
             open: None,
             updates: BTreeMap::new(),
         }

@@ -91,17 +91,18 @@ impl Batch for Vec<Change> {
     }
 }
 
+/// A frozen copy shares each family until that is written to.
 #[derive(Clone, Default)]
-struct Maps(BTreeMap<Family, BTreeMap<Bytes, Bytes>>);
+struct Maps(BTreeMap<Family, Arc<BTreeMap<Bytes, Bytes>>>);
 
 impl Maps {
     fn of(&self, family: Family) -> &BTreeMap<Bytes, Bytes> {
         static EMPTY: BTreeMap<Bytes, Bytes> = BTreeMap::new();
-        self.0.get(&family).unwrap_or(&EMPTY)
+        self.0.get(&family).map_or(&EMPTY, Arc::as_ref)
     }
 
     fn of_mut(&mut self, family: Family) -> &mut BTreeMap<Bytes, Bytes> {
-        self.0.entry(family).or_default()
+        Arc::make_mut(self.0.entry(family).or_default())
     }
 }
 
@@ -182,7 +183,11 @@ impl Held {
             let table = log.unflushed.take();
             log.add(table);
         }
-        self.maps.of_mut(Family::Expiring).retain(|key, value| !self.expiries.cover(key, value));
+        if !self.expiries.0.is_empty() {
+            self.maps
+                .of_mut(Family::Expiring)
+                .retain(|key, value| !self.expiries.cover(key, value));
+        }
     }
 
     fn log(&mut self, scope: Scope) -> &mut Filed {

@@ -30,7 +30,8 @@ pub(super) fn pinned_bytes(state: &State, file: u64, indexes: &RangeInclusive<u6
 pub(super) fn rewrite(state: &State, files: &[u64], purged: u64) -> Result<()> {
     let State { db, log, .. } = state;
     let bodies = &log.shelf.bodies;
-    let (mut filling, mut gone, mut spent) = (bodies.filling(), Vec::new(), Vec::new());
+    let (mut filling, mut gone, mut spent) =
+        (bodies.filling().in_background(), Vec::new(), Vec::new());
     for &file in files {
         log.spool.close_file(file);
         let Some(extent) = bodies.extent(db.scope, file).filter(|it| *it.indexes.end() <= purged)

@@ -43,7 +43,7 @@ impl Staging {
         Ok(Self {
             tables: db.engine.table_writer(&staged.folder),
             scope: db.scope,
-            bodies: bodies.filling(),
+            bodies: bodies.filling().in_background(),
             least_body: bodies.sizes.least_body,
             updates: 0,
             staged,

@@ -259,6 +259,11 @@ impl Store {
         self.state.db.fail(error)
     }
 
+    /// The first fault, if there has been one. The next start knows of damage that this has returned.
+    pub fn fault(&self) -> Option<Error> {
+        self.state.db.fault()
+    }
+
     /// Calls `handler` on the first fault, at once if there has been one.
     pub fn on_fault(&self, handler: impl FnOnce(Error) + Send + 'static) {
         self.state.db.on_fault(Box::new(handler));

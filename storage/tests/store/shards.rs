@@ -395,8 +395,9 @@ fn damage_to_one_shard_is_a_fault_of_all() {
     edit(&largest(dir.path(), ".sst"), |bytes| bytes[SMALL / 2] ^= 1);
     let (stores, (tell, told)) = (with_shards(&open(dir.path())), mpsc::channel());
     stores[3].on_fault(move |error| tell.send(error).unwrap());
-    assert_eq!(scrub(&stores[0]), Ok(()));
+    assert_eq!((scrub(&stores[0]), stores[0].fault()), (Ok(()), None));
     assert!(matches!(scrub(&stores[2]), Err(Error::Damaged(_))));
+    assert!(matches!(stores[0].fault(), Some(Error::Damaged(_))));
     assert!(matches!(told.try_recv(), Ok(Error::Damaged(_))));
     assert!(stores.iter().all(|store| store.put_meta("vote", b"x").is_err()));
     drop(stores);

@@ -186,6 +186,9 @@ impl Local<'_> {
 
     /// For a command whose rights the session has checked, or that is the broker's own.
     pub(crate) async fn run(&self, command: &Command, cargo: &Option<Cargo>) -> Result<Reply> {
+        if !self.shard.is_serving() {
+            return Err(no_leader());
+        }
         let (command, writer) = (self.paid(command.clone(), Toll::default()), &self.shard.writer);
         match cargo {
             Some(Cargo { topic, messages }) => {

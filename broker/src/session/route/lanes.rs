@@ -41,6 +41,8 @@ type Sending = BoxFuture<'static, Result<Vec<Sent>>>;
 pub(crate) struct Lanes {
     topics: DashMap<TopicName, Lane>,
     roads: DashMap<ShardId, Road>,
+    /// Each closes when the latest send to another node's replica has its answer.
+    last_remote: DashMap<ShardId, oneshot::Receiver<()>>,
 }
 
 #[derive(Default)]
@@ -264,20 +266,20 @@ impl Session {
         );
         let remote = Remote { session: self, node, shard, scope: Scope::any() };
         let reply = remote.start(Kind::Write, remote.request(Method::store, &request));
+        let (answered, last) = oneshot::channel();
+        let before = self.desk.lanes.last_remote.insert(shard, last);
         Box::pin(async move {
-            let sent = async { decode::<Result<Vec<Sent>>>(&reply.await?)?.0 }.await;
-            drop(trip);
-            let sent =
-                match sent {
-                    Err(error) if error.code == Code::Unavailable => {
-                        Box::pin(session.at_home(Some(shard), Scope::of(&request.topic), |at| {
-                            at.store(&request)
-                        }))
-                        .await
-                    }
-                    sent => sent,
-                };
-            drop(room);
+            let mut sent = async { decode::<Result<Vec<Sent>>>(&reply.await?)?.0 }.await;
+            // Those that were turned away go elsewhere in their order, and keep later ones off the next road.
+            if sent.as_ref().is_err_and(|error| error.code == Code::Unavailable) {
+                sent = Box::pin(async {
+                    _ = timeout(CLEARING, future::OptionFuture::from(before)).await;
+                    let scope = Scope::of(&request.topic);
+                    session.at_home(Some(shard), scope, |at| at.store(&request)).await
+                })
+                .await;
+            }
+            drop((trip, answered, room));
             session.unless_outdated(&request.topic, sent).await
         })
     }

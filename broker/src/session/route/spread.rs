@@ -30,8 +30,8 @@ pub(super) fn split(
         }
     };
     // A repeat that is split otherwise must not be answered as the first one was. So to the shards it is another producer's.
-    let split_by = format!("{} {} {writable}", topic.edition.id, topic.key_queues());
-    request.sequence.iter_mut().for_each(|it| it.producer ^= text_hash(&split_by));
+    let split_by = || format!("{} {} {writable}", topic.edition.id, topic.key_queues());
+    request.sequence.iter_mut().for_each(|it| it.producer ^= text_hash(&split_by()));
     let mut parts = vec![(request, Vec::new()); open.len()];
     for (position, Outgoing { message, queue, visibility }) in messages.into_iter().enumerate() {
         let of_key = || {

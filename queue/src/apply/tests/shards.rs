@@ -2,14 +2,15 @@
 
 use holdfast_meta::Decree;
 use holdfast_model::{
-    Filter, FilterText, GroupChange, Member, MemberId, Protocol, Settlement, ShardId,
+    Fence, Filter, FilterText, GroupChange, Member, MemberId, Protocol, Settlement, ShardId,
 };
 
 use super::{leases::next, *};
 use crate::{
-    command::{Arrival, Requeue, Update},
+    command::{Arrival, Mirroring, Requeue, Update},
     crossing::Destination,
-    tables::Departures,
+    mirroring::GroupCopy,
+    tables::{Departures, Origins},
 };
 
 fn metadata(shards: u16) -> Rig {
@@ -115,6 +116,21 @@ fn old_metadata_neither_undoes_a_change_nor_brings_back_what_was_deleted() {
 }
 
 #[test]
+fn a_commit_that_its_groups_deletion_has_overtaken_is_refused() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    root.place(&topic(), TopicChange::default(), &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    shard.adopt(&root, &topic());
+    let commit =
+        Command::Commit { of: of(), queue: QueueId(0), offset: Offset(0), fence: Fence::None };
+    shard.run(commit.clone());
+    root.run(Command::DeleteGroup { group: group() });
+    shard.adopt(&root, &topic());
+    assert_eq!(shard.try_run(commit), Err(Code::GroupNotFound));
+    assert!(shard.view.groups.is_empty());
+}
+
+#[test]
 fn a_topic_that_is_made_anew_replaces_its_copy_though_the_shard_missed_the_deletion() {
     let (mut root, mut shard) = (metadata(1), shard(0));
     root.place(&topic(), TopicChange::default(), &[]);
@@ -169,6 +185,31 @@ fn a_dead_letter_crosses_once_each_way_however_often_it_is_carried() {
     source.settle(again[0], Settlement::Ack).unwrap();
     source.apply(&replay);
     assert_eq!(source.receive(9, next()), []);
+}
+
+#[test]
+fn a_dead_letter_does_not_overtake_one_that_left_before_their_topic_was_made() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let letters = group().dead_letter_topic();
+    root.place(&topic(), TopicChange { queues: Some(1), ..TopicChange::default() }, &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    shard.adopt(&root, &topic());
+    shard.send(vec![parcel(); 2]);
+    shard.run(Command::Subscribe { of: of(), filter: None, start: Vec::new() });
+    let granted = shard.receive(2, next());
+    shard.settle(granted[0], Settlement::DeadLetter).unwrap();
+    root.place(&letters, TopicChange::default(), &[]);
+    shard.adopt(&root, &letters);
+    shard.settle(granted[1], Settlement::DeadLetter).unwrap();
+    let there = Destination::Queue(letters.clone(), QueueId(0));
+    let (late, through) = shard.load(&there);
+    shard.apply(&late);
+    shard.run(Command::Delivered { to: there, through, keep: false });
+
+    assert_eq!(shard.bounds(&letters, 0), 0..2);
+    let id = shard.view.topics[&letters].id;
+    let origins = [0, 1].map(|it| shard.store.read().get::<Origins>(&(id, Offset(it))).unwrap());
+    assert_eq!(origins.map(|it| it.unwrap().value.offset), [Offset(0), Offset(1)]);
 }
 
 #[test]
@@ -249,4 +290,22 @@ fn a_member_gets_the_queues_of_a_topic_that_is_made_anew() {
         assert_eq!(queues[0].0.as_ref(), Some(&member.id), "round {round}");
         root.run(Command::DeleteTopic { topic: topic() });
     }
+}
+
+#[test]
+fn a_mirrored_group_without_topics_reaches_the_shard_of_its_dead_letters() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let copy = GroupCopy {
+        group: group(),
+        change: GroupChange::default(),
+        leased_topics: Default::default(),
+        topics: Vec::new(),
+        taken_letters: Vec::new(),
+        only_enters: false,
+    };
+    let follow = Command::Mirror("source".into(), Mirroring::FollowGroup(copy));
+    root.place(&group().dead_letter_topic(), TopicChange::default(), &[]);
+    root.run(follow.clone());
+    shard.adopt(&root, &group().dead_letter_topic());
+    assert!(shard.try_run(follow).is_ok() && shard.view.rosters.contains_key(&group()));
 }
