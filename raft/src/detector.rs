@@ -9,7 +9,7 @@ use holdfast_model::ShardId;
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
@@ -25,6 +25,8 @@ pub(crate) struct Row {
     pub(crate) vote: LeaderId,
     /// Whether it leads, and has a quorum.
     pub(crate) leads: bool,
+    /// Whether it knows of a leader with a quorum, be it itself.
+    pub(crate) is_led: bool,
     /// A leader's verdict on the disks of its shard.
     pub(crate) disks: Disks,
     /// Whether it serves, or waits for a proposal of its own.
@@ -106,6 +108,12 @@ impl Peers {
         self.0.get(&member.node).is_some_and(|peer| {
             peer.health == Health::Gone || peer.is_alive() && self.find(shard, member).is_none()
         })
+    }
+
+    /// Whether a node's replica knows of no leader, though there is one.
+    fn is_cut_off(&self, shard: ShardId, node: u32) -> bool {
+        let row = self.alive(node).and_then(|peer| peer.rows.get(&shard));
+        row.is_some_and(|row| !row.is_led) && self.leader(shard).is_some()
     }
 
     /// The latest of those who say that they lead with a quorum.
@@ -222,6 +230,22 @@ impl Detector {
         self.peers().0.get(&node).map_or(self.started, |peer| peer.heard).elapsed()
     }
 
+    /// Returns once a node's replica has been cut off from its shard for longer than news of an election takes.
+    pub(crate) async fn await_cut_off(&self, shard: ShardId, node: u32) {
+        let (mut news, is_cut_off) =
+            (self.news.subscribe(), || self.peers().is_cut_off(shard, node));
+        loop {
+            if !is_cut_off() {
+                _ = news.changed().await;
+                continue;
+            }
+            sleep(self.silence).await;
+            if is_cut_off() {
+                return;
+            }
+        }
+    }
+
     /// Returns once the replica runs on a node that is alive.
     pub(crate) async fn await_replica(&self, shard: ShardId, member: MemberId) {
         let mut news = self.news.subscribe();
@@ -239,7 +263,15 @@ mod tests {
 
     fn row(node: u64, term: u64, leads: bool) -> Row {
         let vote = LeaderId { term, node_id: node.into() };
-        Row { replica: 0, vote, leads, disks: Disks::Roomy, in_use: true, applied: None }
+        Row {
+            replica: 0,
+            vote,
+            leads,
+            is_led: true,
+            disks: Disks::Roomy,
+            in_use: true,
+            applied: None,
+        }
     }
 
     fn pulse(row: Option<Row>) -> Pulse {
@@ -264,6 +296,24 @@ mod tests {
             }
             assert_eq!((detector.is_alive(2), death.is_cancelled()), (alive, !alive), "{case}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_is_cut_off_once_it_has_lastingly_missed_a_leader_that_there_is() {
+        let detector = Detector::new(&Config::default());
+        let hear = |node, row| detector.hear(node, pulse(Some(row)), true, Instant::now());
+        let mut cut_off = std::pin::pin!(detector.await_cut_off(SHARD, 2));
+        let mut within =
+            async |ms| tokio::time::timeout(Duration::from_millis(ms), &mut cut_off).await.is_ok();
+        let unled = Row { is_led: false, ..row(2, 4, false) };
+        hear(2, unled);
+        assert!(!within(1000).await, "no other would do better");
+        hear(3, row(3, 5, true));
+        assert!(!within(200).await);
+        hear(2, row(3, 5, false));
+        assert!(!within(1000).await, "it was only late to hear of the election");
+        hear(2, unled);
+        assert!(within(300).await);
     }
 
     #[test]

@@ -73,6 +73,11 @@ impl Replica {
         self.0.node.shards.detector.peers().leader(shard).map(|leader| leader.node_id.node)
     }
 
+    /// Returns once the pulses show that a shard goes on without the replica on `node`, which this node still hears.
+    pub async fn cut_off(&self, shard: ShardId, node: u32) {
+        self.0.node.shards.detector.await_cut_off(shard, node).await;
+    }
+
     /// How long ago a node's last pulse came, or else this node started. Zero for this node.
     pub fn silence_of(&self, node: u32) -> Duration {
         self.0.node.shards.detector.silence_of(node)

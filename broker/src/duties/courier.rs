@@ -1,8 +1,11 @@
 //! Carries a shard's [crossings](holdfast_queue::crossing) to their destinations.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use futures::future::join_all;
+use futures::{StreamExt, stream::FuturesUnordered};
 use holdfast_model::{Message, Result, TopicName};
 use holdfast_queue::{
     command::{Arrival, Command},
@@ -34,22 +37,43 @@ struct Load {
     through: u64,
 }
 
+/// Each destination has its own trips, so that one which is out of reach holds up no other.
 pub(super) async fn carry(shard: Arc<Shard>, shards: Arc<Shards>, own: Session) {
+    let (ends, own) = ((&*shard, &*shards.root), &own);
+    let travel = |to: Destination, passage: PassageRow| async move {
+        if let Err(error) = trip(ends, own, &to, passage).await {
+            tracing::debug!(%error, "a crossing is put off");
+        }
+        to
+    };
+    let (mut trips, mut under_way) = (FuturesUnordered::new(), BTreeSet::new());
+    // A trip that has changed nothing is not made again before the next tick.
+    let mut tried = BTreeMap::new();
     loop {
         let changed = shard.audience.crossings_changed.notified();
-        let passages = Vec::from_iter(shard.view().passages.clone());
-
-        for some in passages.chunks(DESTINATIONS_AT_ONCE).take_while(|_| shard.leads()) {
-            let trips =
-                some.iter().map(|(to, passage)| trip((&shard, &shards.root), &own, to, *passage));
-            for error in join_all(trips).await.into_iter().filter_map(Result::err) {
-                tracing::debug!(%error, "a crossing is put off");
-            }
+        let room = if shard.leads() { DESTINATIONS_AT_ONCE - trips.len() } else { 0 };
+        let is_due = |(to, passage): &(&Destination, &PassageRow)| {
+            !under_way.contains(*to) && tried.get(*to) != Some(*passage)
+        };
+        let due = Vec::from_iter(
+            shard
+                .view()
+                .passages
+                .iter()
+                .filter(is_due)
+                .take(room)
+                .map(|(to, it)| (to.clone(), *it)),
+        );
+        for (to, passage) in due {
+            tried.insert(to.clone(), passage);
+            under_way.insert(to.clone());
+            trips.push(travel(to, passage));
         }
         tokio::select! {
-
+            biased;
+            () = shard.commons.tick() => tried.clear(),
+            Some(to) = trips.next() => drop(under_way.take(&to)),
             () = changed => {}
-            () = shard.commons.tick() => {}
         }
     }
 }

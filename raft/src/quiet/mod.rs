@@ -103,6 +103,7 @@ impl Quiet {
             replica: consensus.me.disk,
             vote: view.vote.leader_id,
             leads: is_leader && is_led,
+            is_led,
             disks: if is_leader { disk.verdict() } else { Disks::Roomy },
             in_use: *consensus.serving.borrow() || outbox.bytes() > 0,
             applied,

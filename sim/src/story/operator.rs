@@ -69,7 +69,8 @@ async fn work(client: &Client, name: &str) -> Result<()> {
         client.skip_message(skip).await?;
     }
     let replay = ReplayDeadLettersRequest { group: name.into(), offsets: vec![1], max_messages: 0 };
-    client.replay_dead_letters_with(replay).await?;
+    // A letter that has to cross shards may not be there yet.
+    ensure!(client.replay_dead_letters_with(replay).await?.replayed == 1);
     let want = [("done", 1), ("retrying", 1), ("filtered", 1), ("dead", 1), ("waiting", 0)];
     let got = states(client, name).await?;
     // The last may have gone to a try whose reply was lost.

@@ -115,11 +115,14 @@ impl Remote<'_> {
             hold.admit()?;
         }
         let mut serving = session.root().replica.serving();
+        // Such a replica serves for seconds more, and gets nothing that would wake a poll.
+        let cut_off = || session.root().replica.cut_off(self.shard, self.node);
         loop {
             let reply = tokio::select! {
                 biased;
                 reply = self.start(kind, request.clone()) => reply?,
                 _ = serving.wait_for(|serving| !serving), if is_poll => return Err(no_leader()),
+                () = cut_off(), if is_poll => return Err(out_of_reach(self.shard)),
                 () = session.root().stopping.cancelled(), if kind != Kind::Write => return Err(no_leader()),
             };
             let bytes = reply.len();
