@@ -331,13 +331,17 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn put_back_old_copy(&self) {
-        let copy = self.control.machine(self.fragile, |it| it.files.copy()).await;
+        let copy = self.control.machine(self.fragile, |it| (it.files.copy(), it.stores_given_up));
+        let (copy, at_copy) = copy.await;
         self.audit.write_to_all().await;
         self.audit.recover().await;
         sleep(GOSSIP).await;
         let before = self.control.machine(self.fragile, |it| it.stores_given_up).await;
         self.harm(|it| it.files = copy).await;
-        if !self.comes_to(self.fragile, move |it| it.stores_given_up > before).await {
+        // The copy of a store that was given up meanwhile is no member's, and joins as any new disk does.
+        if before == at_copy
+            && !self.comes_to(self.fragile, move |it| it.stores_given_up > before).await
+        {
             trace::fail("copy-accepted", format_args!("node {} runs on an old copy", self.fragile));
         }
     }

@@ -166,7 +166,8 @@ final class Run {
 
   /** Waits for these bodies, in any order, and fails if any other came. */
   static void expect(List<MessageExt> received, List<String> bodies) throws Exception {
-    await("all of " + bodies.size() + " messages arrive", () -> bodies(received).containsAll(bodies));
+    await("all of " + bodies.size() + " messages arrive",
+        () -> received.size() >= bodies.size() && bodies(received).containsAll(bodies));
     same(bodies.stream().sorted().toList(), bodies(received).stream().sorted().toList());
   }
 

@@ -11,6 +11,8 @@ final class Admin {
 
   public static void mqadmin(Run run) throws Exception {
     String name = run.topic;
+    // A JVM that has just started on a busy machine can spend the tool's whole timeout on loading classes.
+    Run.await("the tool gets an answer", () -> !print(run, "clusterList").contains("RemotingTimeoutException"));
     mqadmin(run, "clusterList", "DefaultCluster +\\S+ +0 +[0-9.]+:[0-9]+ ");
     mqadmin(run, "updateTopic -c DefaultCluster -t NAME -r 2 -w 2", "create topic to .* success");
     Run.await("the topic has a route", () -> run.queue(1) != null);
