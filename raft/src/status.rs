@@ -21,7 +21,6 @@ pub struct Status {
     pub leader: Option<u32>,
     /// The Raft term.
     pub term: u64,
-
     /// The members, by id.
     pub nodes: Vec<NodeStatus>,
     /// What keeps the cluster from being healthy, in sentences. Empty when it is.
@@ -71,7 +70,6 @@ pub(crate) fn gather(
     survey: &Survey,
     disk: &Disk,
     failure: Option<String>,
-
     has_enough_voters: bool,
 ) -> Status {
     let (view, leader, own) = (consensus.view(), consensus.live_leader(), survey.describe());
@@ -111,7 +109,6 @@ pub(crate) fn gather(
         node: consensus.me.node,
         leader: leader.map(|id| id.node),
         term: view.vote.leader_id.term,
-
         nodes,
         problems,
     }

@@ -65,7 +65,6 @@ pub use entry::LogEntry;
 pub use error::{Error, Result};
 pub use files::{MemoryFiles, Space};
 pub use flusher::Flusher;
-
 pub use identity::{FORMAT_VERSION, Identity};
 pub use metrics::Latency;
 pub use note::Note;

@@ -13,7 +13,6 @@ use crate::tables::{Holder, LeaseRow, Leases};
 
 const PAGE_ROWS: usize = 1024;
 const WINDOW_LEASES: usize = 16_384;
-
 /// An idle window of up to this size costs less than it would to load.
 const IDLE_LEASES: usize = 16;
 /// A window that is full of leases which nobody can have yet is not loaded more often.
