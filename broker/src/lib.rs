@@ -23,6 +23,7 @@ mod frozen;
 mod governor;
 mod group_rates;
 mod hold;
+mod lanes;
 mod logins;
 mod machine;
 mod meter;

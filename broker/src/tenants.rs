@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use crate::{
     clients::{Activity, Introduction},
+    lanes::Lanes,
     meter::{BURST, Meter},
 };
 
@@ -129,6 +130,7 @@ pub struct Connection {
     pub tls: bool,
     seats: Arc<Mutex<Vec<(UserId, Counted)>>>,
     pub(crate) activity: Arc<Activity>,
+    pub(crate) lanes: Lanes,
 }
 
 impl Connection {
@@ -140,6 +142,7 @@ impl Connection {
             tls: false,
             seats: Arc::default(),
             activity: Arc::new(Activity::new()),
+            lanes: Lanes::default(),
         }
     }
 

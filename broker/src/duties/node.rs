@@ -98,7 +98,7 @@ async fn forget_callers(root: Arc<Shard>, desk: Arc<Desk>) {
         desk.receivers.forget_idle();
         desk.surveys.forget_old();
         desk.cuts.forget_old();
-        desk.lanes.forget_deleted(&root.view());
+        desk.adopted.forget_deleted(&root.view());
     }
 }
 

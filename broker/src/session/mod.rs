@@ -77,7 +77,7 @@ use self::{
     local::{cuts::Cuts, receive::Receivers, unfinished::Surveys},
     refusals::LoggedRefusals,
     rights::{Caller, Voucher},
-    route::Lanes,
+    route::Adopted,
     transactions::Checkers,
 };
 use crate::{
@@ -92,7 +92,7 @@ pub(crate) struct Desk {
     pub(crate) checkers: Checkers,
     refusals: LoggedRefusals,
     pub(crate) surveys: Surveys,
-    pub(crate) lanes: Lanes,
+    pub(crate) adopted: Adopted,
     pub(crate) cuts: Cuts,
 }
 

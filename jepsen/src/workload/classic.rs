@@ -16,6 +16,7 @@ const SEND: i64 = 10;
 const PULL: i64 = 11;
 /// The pull may be held, and carries its own filter.
 const HELD: u32 = 6;
+const PIPELINED: usize = 4;
 
 pub(super) fn start(clients: &Arc<Clients>, crowd: &mut Crowd) {
     for node in &clients.nodes {
@@ -33,20 +34,38 @@ struct Link {
 
 impl Link {
     async fn call(&mut self, code: i64, fields: Value, body: &str) -> Answer<Frame> {
+        let number = self.ask(code, fields, body).await?;
+        self.answer(number).await
+    }
+
+    /// Returns the request's number.
+    async fn ask(&mut self, code: i64, fields: Value, body: &str) -> Answer<i64> {
         let signed = self.node.user.as_ref().map(|user| user.classic(&fields, body));
-        let exchange = async {
+        let asking = async {
             let mut raw = match self.open.take() {
                 Some(raw) => raw,
                 None => Raw::over(
                     self.node.dialer.dial().await.map_err(|it| Outcome::Failed(it.to_string()))?,
                 ),
             };
-            let reply = raw.call(code, signed.unwrap_or(fields), body).await;
-            self.open = reply.is_ok().then_some(raw);
-            reply.map_err(|error| Outcome::Unknown(error.to_string()))
+            let number = raw.ask(code, signed.unwrap_or(fields), body).await.map_err(unknown)?;
+            self.open = Some(raw);
+            Ok(number)
         };
-        timeout(CALL_TIMEOUT, exchange).await.map_err(|late| Outcome::Unknown(late.to_string()))?
+        timeout(CALL_TIMEOUT, asking).await.map_err(unknown)?
     }
+
+    async fn answer(&mut self, number: i64) -> Answer<Frame> {
+        let mut raw = self.open.take().ok_or_else(|| unknown("its connection has failed"))?;
+        let reply =
+            timeout(CALL_TIMEOUT, raw.answer(number)).await.map_err(unknown)?.map_err(unknown)?;
+        self.open = Some(raw);
+        Ok(reply)
+    }
+}
+
+fn unknown(why: impl ToString) -> Outcome {
+    Outcome::Unknown(why.to_string())
 }
 
 /// The protocol has no code which promises that nothing happened.
@@ -59,23 +78,40 @@ fn number(reply: &Frame, field: &str) -> u64 {
 }
 
 /// Sends each value once, since a classic send that is repeated is stored again.
+///
+/// Several may be under way, as with an asynchronous producer. They have no numbers, so only the node keeps their order.
 async fn producer(clients: Arc<Clients>, mut link: Link) {
     let (process, node) = (format!("classic-producer-{}", link.node.id), Some(link.node.id));
     loop {
-        let value = clients.next_value();
-        let properties = format!("UNIQ_KEY\x01{}", payload::id(value));
-        let fields =
-            json!({"topic": TOPIC.name(), "queueId": 0, "sysFlag": 0, "properties": properties});
-        let attempt = async {
-            let reply = link.call(SEND, fields, &payload::body(value)).await?;
-            match reply.code() {
-                0 => Ok(Reply::Stored(Place { queue: 0, offset: number(&reply, "queueOffset") })),
-                _ => Err(in_doubt(&reply)),
+        let mut under_way = Vec::new();
+        for earlier in 0..rand::random_range(1..=PIPELINED) {
+            if earlier > 0 {
+                clients.pace(if rand::random() { 500 } else { 1 }).await;
             }
-        };
-        let call = Call::Send { topic: TOPIC, value, mode: Mode::Plain };
-        clients.perform((&process, node), call, attempt, Reply::clone).await;
-        clients.pace(500).await;
+            let value = clients.next_value();
+            let properties = format!("UNIQ_KEY\x01{}", payload::id(value));
+            let fields = json!({"topic": TOPIC.name(), "queueId": 0, "sysFlag": 0, "properties": properties});
+            let call = Call::Send { topic: TOPIC, value, mode: Mode::Plain };
+            let op = clients.recorder.invoke(&process, node, call);
+            under_way.push((op, link.ask(SEND, fields, &payload::body(value)).await));
+            if link.open.is_none() {
+                break;
+            }
+        }
+        for (op, asked) in under_way {
+            let reply = async { link.answer(asked?).await }.await;
+            clients
+                .recorder
+                .complete(op, reply.map_or_else(|outcome| outcome, |it| as_stored(&it)));
+        }
+        clients.pace(1000).await;
+    }
+}
+
+fn as_stored(reply: &Frame) -> Outcome {
+    match reply.code() {
+        0 => Outcome::Ok(Reply::Stored(Place { queue: 0, offset: number(reply, "queueOffset") })),
+        _ => in_doubt(reply),
     }
 }
 

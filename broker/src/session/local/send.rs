@@ -1,9 +1,7 @@
 //! Sending, and recalling what is not yet due.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::Either;
 use holdfast_model::{
     Code, Error, Message, Need, Outcome, Outgoing, RecallHandle, Repeats, Result, Sent, Sequence,
     TopicName, TransactionId, Visibility, limits, text_hash,
@@ -41,7 +39,7 @@ pub struct SendRequest {
 
 /// What the view has to say about a send that is permitted.
 #[derive(Clone, Copy)]
-struct Terms {
+pub(crate) struct Terms {
     standing: Standing,
     may_create: bool,
     /// A derived id could be that of a message which was copied into the topic.
@@ -101,29 +99,17 @@ impl SendRequest {
 }
 
 impl Local<'_> {
-    /// The request takes its place in the log's order during this call.
-    pub(crate) fn send(
-        &self,
-        request: SendRequest,
-        room: Option<Room>,
-    ) -> impl Future<Output = Result<Vec<Sent>>> + std::marker::Send + use<> {
-        let terms = self.terms(&self.shard.view(), &request);
-        if let Ok(terms) = terms {
-            return Either::Left(self.submit_send(request, terms, room));
-        }
-        let (session, shard) = (self.session.clone(), Arc::clone(&self.shard));
-        Either::Right(Box::pin(async move {
-            let local = Local { session: &session, shard };
-            let terms = local.confirmed(|view| local.terms(view, &request)).await?;
-            local.submit_send(request, terms, room).await
-        }))
-    }
-
     pub(crate) async fn store(&self, request: &SendRequest) -> Result<Vec<Sent>> {
-        self.send(request.clone(), None).await
+        let terms = self.confirmed(|view| self.terms_in(view, request)).await?;
+        self.submit_send(request.clone(), terms, None).await
     }
 
-    fn terms(&self, view: &View, request: &SendRequest) -> Result<Terms> {
+    /// Without a barrier, so an error is not the last word.
+    pub(crate) fn terms(&self, request: &SendRequest) -> Result<Terms> {
+        self.terms_in(&self.shard.view(), request)
+    }
+
+    fn terms_in(&self, view: &View, request: &SendRequest) -> Result<Terms> {
         if !self.shard.is_serving() {
             return Err(no_leader());
         }
@@ -136,7 +122,8 @@ impl Local<'_> {
         Ok(Terms { standing: self.standing(&metadata, view), may_create, makes_ids })
     }
 
-    fn submit_send(
+    /// The request takes its place in the log's order during this call.
+    pub(crate) fn submit_send(
         &self,
         mut request: SendRequest,
         terms: Terms,

@@ -4,7 +4,7 @@
 
 mod backup;
 mod calls;
-mod lanes;
+mod dispatch;
 mod remote;
 mod serve;
 mod spread;
@@ -24,7 +24,7 @@ use holdfast_queue::{
 };
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::lanes::Lanes;
+pub(crate) use self::dispatch::Adopted;
 use self::{calls::Place, remote::Remote};
 use super::{Session, local::Local};
 use crate::{shard::Shard, shards::out_of_reach};

@@ -71,7 +71,10 @@ impl Session {
         if method == Method::store && topic.is_none() {
             // It is in memory already, and its own node holds its sender back.
             let room = account.charge(Lane::Writes, request.len());
-            let sent = session.local(&shard).send(decode(arguments)?.0, Some(room));
+            let (local, request) = (session.local(&shard), decode(arguments)?.0);
+            // To wait for a barrier here would let later sends pass. Its own node tries it again, in order.
+            let terms = local.terms(&request).map_err(|_| out_of_reach(id))?;
+            let sent = local.submit_send(request, terms, Some(room));
             return Ok(sent.map(|sent| Ok(encode(&sent))).boxed());
         }
         let arguments = request.slice_ref(arguments);
