@@ -89,7 +89,9 @@ impl Apply<'_, '_> {
 
     /// Adds to what an item costs the user who first paid for it. Refuses if that is past the user's share.
     pub(super) fn charge(&mut self, item: Item<'_>, more: Footprint) -> Applied<()> {
-        if !self.payer.has_share {
+        // The root counts what users share. It never sees the filters, so each shard counts its own.
+        let is_counted_here = !self.totals.is_shard || matches!(item, Item::Filters(..));
+        if !self.payer.has_share || !is_counted_here {
             return Ok(());
         }
         let user = self.paid_for(item)?.map_or(self.payer.user, |(user, _)| user);
@@ -110,7 +112,7 @@ impl Apply<'_, '_> {
 
     /// Charges for a topic of dead letters, even past the user's share.
     pub(super) fn charge_for_letters(&mut self, group: &GroupName) -> Result<()> {
-        let sharer = self.payer.has_share.then_some(self.payer.user);
+        let sharer = (self.payer.has_share && !self.totals.is_shard).then_some(self.payer.user);
         let creator = self.paid_for(Item::Group(group))?.map(|(user, _)| user);
         let one_topic = Footprint { topics: 1, groups: 0, rows: 1 };
         let topic = group.dead_letter_topic();

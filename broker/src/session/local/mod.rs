@@ -146,17 +146,6 @@ impl Local<'_> {
         self.shard.writer.submit(self.paid(command, Toll::default()), self.deadline())
     }
 
-    /// Shares of topics, groups and members are counted by the root alone.
-    fn paid(&self, command: Command, toll: Toll) -> Command {
-        match self.session.paid(command, toll) {
-            Command::Paid(mut payer, command) => {
-                payer.has_share &= self.shard.id.is_none();
-                Command::Paid(payer, command)
-            }
-            unpaid => unpaid,
-        }
-    }
-
     /// [`submit`](Self::submit), for a command that may make dead letters, replay them, or go into the audit trail.
     async fn submit_and_deliver(&self, command: Command) -> Result<Reply> {
         let last_id = self.shard.view().totals.last_id;

@@ -131,6 +131,25 @@ fn a_commit_that_its_groups_deletion_has_overtaken_is_refused() {
 }
 
 #[test]
+fn a_shard_charges_a_user_for_its_filters_and_nothing_else() {
+    let (mut root, mut shard, user) = (metadata(1), shard(0), UserId::of("shop"));
+    root.place(&topic(), TopicChange::default(), &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    shard.adopt(&root, &topic());
+    shard.payer = Some(Payer { user, has_share: true, ..Payer::default() });
+    let mut subscribe = |bytes| {
+        let filter = Some(FilterText { sql: false, text: "x".repeat(bytes) });
+        shard.try_run(Command::Subscribe { of: of(), filter, start: Vec::new() }).map(drop)
+    };
+    assert_eq!(subscribe(640), Ok(()));
+    assert_eq!(subscribe(64 * 200_000), Err(Code::LimitReached));
+    assert_eq!(shard.view.usage(user).footprint.rows, 10);
+    root.run(Command::DeleteGroup { group: group() });
+    shard.adopt(&root, &topic());
+    assert_eq!(shard.view.usage(user).footprint.rows, 0);
+}
+
+#[test]
 fn a_topic_that_is_made_anew_replaces_its_copy_though_the_shard_missed_the_deletion() {
     let (mut root, mut shard) = (metadata(1), shard(0));
     root.place(&topic(), TopicChange::default(), &[]);
