@@ -1,6 +1,9 @@
 //! Listing, replaying and dropping a group's dead letters.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::Range,
+};
 
 use holdfast_model::{
     Code, Filter, GroupName, Message, Need, Offset, Outgoing, QueueId, Repeats, Result, Stored,
@@ -90,7 +93,8 @@ impl Local<'_> {
         most: usize,
     ) -> Result<Vec<Stored>> {
         let (mut letters, mut bytes) = (Vec::new(), 0);
-        for offsets in ranges {
+        let mut ranges = VecDeque::from_iter(ranges.iter().cloned());
+        while let Some(offsets) = ranges.pop_front() {
             let (max_messages, filter) = (most - letters.len(), Filter::default());
             let scan =
                 Scan { topic, queue: QueueId(0), offsets: offsets.clone(), max_messages, filter };
@@ -107,8 +111,12 @@ impl Local<'_> {
                 }
                 letters.push(letter);
             }
-            if letters.len() == most || scanned.next < offsets.end {
+            if letters.len() == most || scanned.next == offsets.start {
                 break;
+            }
+            // A scan also ends where the cache does.
+            if scanned.next < offsets.end {
+                ranges.push_front(scanned.next..offsets.end);
             }
         }
         Ok(letters)

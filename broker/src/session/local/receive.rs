@@ -209,7 +209,8 @@ impl Local<'_> {
                 }
             } else if out_of_time && !has_any && offer.may_have_more && !is_overdue {
                 time::sleep(FUTILE_PAUSE).await;
-            } else if out_of_time && (!has_any || is_overdue) {
+            } else if out_of_time && (!has_any || is_overdue && last_tried.is_some()) {
+                // One that a stall has made overdue still tries once, or it would say "no" to what it sees.
                 return offer
                     .withheld
                     .map_or(Ok(Vec::new()), |limit| Err(Code::LimitReached.because(limit)));
