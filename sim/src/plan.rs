@@ -211,10 +211,9 @@ impl Plan {
             replicas: Some(dice.pick(&[3, 3, 4, 5])),
         };
         let flags = format!(
-            "--heartbeat {} --memory {} --snapshot-rate {} --drain {} {}",
+            "--heartbeat {} --memory {} --drain {} {}",
             dice.pick(if is_weeks { &["60s"] } else { &["30ms", "50ms", "50ms", "100ms"] }),
             dice.pick(&["32MiB", "256MiB"]),
-            dice.pick(&["1MiB", "128MiB"]),
             dice.pick(&["0s", "3s"]),
             dice.pick(&["", "", "", "--max-held-pulls 4"]),
         );
@@ -238,6 +237,9 @@ impl Plan {
         }
         let storms = Storms::roll(&mut dice, &cluster);
         cluster.fit_to(&storms.faults);
+        // A move gets a quarter of it, and must keep up with the clients.
+        let slow = if storms.rate > 1.0 { "1MiB" } else { dice.pick(&["256KiB", "1MiB"]) };
+        cluster.flags += &format!(" --snapshot-rate {}", dice.pick(&[slow, "128MiB"]));
         cluster.has_other_site = storms.mirror.is_some();
         Self { cluster, story: Story::Storms(storms) }
     }

@@ -92,7 +92,10 @@ fn overdue(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
 fn left_behind(held: &Op, since: Micros, polls: &[&Op]) -> Option<f64> {
     let later = &polls[polls.partition_point(|poll| poll.start < since)..];
     let during = later.iter().take_while(|poll| poll.start < held.end);
-    let mut overtakers: Vec<_> = during.filter(|poll| poll.end < held.end).collect();
+    // One that failed may have waited for its shard, about which other queues tell nothing.
+    let is_witness = |poll: &Op| held.is_ok() || end_shown(poll, held).is_some();
+    let mut overtakers: Vec<_> =
+        during.filter(|poll| poll.end < held.end && is_witness(poll)).collect();
     overtakers.sort_by_key(|poll| poll.end);
     let mut chain: Vec<Micros> = Vec::new();
     for poll in overtakers {
@@ -143,7 +146,7 @@ fn incidents(history: &History) -> impl Iterator<Item = Anomaly> {
 mod tests {
     use super::super::example::*;
     use super::*;
-    use crate::history::{Incident, PollStatus, Topic};
+    use crate::history::{Incident, Place, PollStatus, Topic};
 
     /// Node 1 is empty, and holds a pull at offset 0 with a wait of 4 s from 10 ms until `end_ms`.
     fn held_until(end_ms: u64) -> Example {
@@ -176,6 +179,35 @@ mod tests {
         witnessed(held_until(6_000), 100..6_000, &[(0, 7)]).shows(&[Kind::MissedWakeUp]);
         witnessed(held_until(6_000), 100..6_000, &[]).shows(&[]);
         witnessed(held_until(6_000).on(2), 100..6_000, &[(0, 7)]).shows(&[]);
+    }
+
+    #[test]
+    fn a_pull_that_waits_for_its_shard_is_not_overtaken_by_other_queues() {
+        let witnessed_in = |queue| {
+            let poll = |queue| Call::Poll {
+                topic: Topic::Log,
+                from: Place { queue, offset: 0 },
+                wait_ms: 0,
+            };
+            let reply = Reply::Polled {
+                status: PollStatus::NoNewMessage,
+                next_offset: 0,
+                max_offset: 1,
+                messages: vec![],
+            };
+            let held = Example::new(Topic::Log)
+                .send(7, unknown())
+                .poll(0, &[(0, 7)])
+                .op(poll(0), failed())
+                .during(10, 6_000);
+            let witness = |example: Example, time| {
+                example.op(poll(queue), Outcome::Ok(reply.clone())).during(time, time + 1)
+            };
+            let found = check(&(100..6_000).step_by(100).fold(held, witness).history);
+            Vec::from_iter(found.into_iter().map(|it| it.kind))
+        };
+        assert_eq!(witnessed_in(0), [Kind::MissedWakeUp]);
+        assert_eq!(witnessed_in(1), []);
     }
 
     #[test]

@@ -12,19 +12,41 @@ use holdfast_client::{
     },
 };
 
+use tokio::{sync::watch, task::spawn_local, time::timeout};
+
 use super::dawdle;
 use crate::trace;
 
 /// Longer than a clock may go back.
 const LONG: Duration = Duration::from_hours(12);
+const PATIENCE: Duration = Duration::from_mins(1);
 
-pub(super) async fn keep_working(client: Client) {
-    for round in 0_u64.. {
-        // A round that a fault has cut short shows nothing more.
-        if work(&client, &format!("on-call-{round}")).await.is_ok() {
-            trace::count("topics checked for traces and an operator's actions", 1);
+pub(super) struct Operator {
+    rounds: watch::Receiver<u64>,
+}
+
+impl Operator {
+    pub(super) fn start(client: Client) -> Self {
+        let (ended, rounds) = watch::channel(0);
+        spawn_local(async move {
+            for round in 0_u64.. {
+                // A round that a fault has cut short shows nothing more.
+                if work(&client, &format!("on-call-{round}")).await.is_ok() {
+                    trace::count("topics checked for traces and an operator's actions", 1);
+                }
+                ended.send_replace(round + 1);
+                dawdle(2000).await;
+            }
+        });
+        Self { rounds }
+    }
+
+    /// A round waits for its dead letters, so one that is lost shows here.
+    pub(super) async fn finish(mut self) {
+        let round = *self.rounds.borrow_and_update();
+        if timeout(PATIENCE, self.rounds.changed()).await.is_err() {
+            trace::fail("lost", format_args!("on-call-{round} still waits for its dead letters"));
         }
-        dawdle(2000).await;
     }
 }
 
@@ -68,9 +90,12 @@ async fn work(client: &Client, name: &str) -> Result<()> {
         let skip = SkipMessageRequest { group, topic, offset, dead_letter, ..Default::default() };
         client.skip_message(skip).await?;
     }
+    // They may have to cross shards.
+    while client.dead_letters(name, 0, 2).await?.len() < 2 {
+        dawdle(200).await;
+    }
     let replay = ReplayDeadLettersRequest { group: name.into(), offsets: vec![1], max_messages: 0 };
-    // A letter that has to cross shards may not be there yet.
-    ensure!(client.replay_dead_letters_with(replay).await?.replayed == 1);
+    demand("not-replayed", name, client.replay_dead_letters_with(replay).await?.replayed, 1);
     let want = [("done", 1), ("retrying", 1), ("filtered", 1), ("dead", 1), ("waiting", 0)];
     let got = states(client, name).await?;
     // The last may have gone to a try whose reply was lost.

@@ -14,7 +14,8 @@ use super::{
     key_batches::KeyBatches,
     letters::Letters,
     mirror::Sites,
-    operator, priorities,
+    operator::Operator,
+    priorities,
     push_consumers::PushConsumers,
     spread::Spread,
     tenants::{self, Tenants},
@@ -53,9 +54,7 @@ pub(super) async fn run(control: &Control, cluster: &Cluster, plan: &Storms) -> 
     if plan.priorities {
         spawn_local(priorities::keep_trying(client.clone()));
     }
-    if plan.operator {
-        spawn_local(operator::keep_working(client.clone()));
-    }
+    let operator = plan.operator.then(|| Operator::start(client.clone()));
     spawn_local(keep_comparing(control.clone()));
     spawn_local(keep_counting_heads(control.clone()));
     sleep(WARM_UP).await;
@@ -84,6 +83,9 @@ pub(super) async fn run(control: &Control, cluster: &Cluster, plan: &Storms) -> 
         }
         if let Some(push_consumers) = push_consumers {
             push_consumers.finish().await;
+        }
+        if let Some(operator) = operator {
+            operator.finish().await;
         }
         if let Some(sites) = sites {
             sites.finish().await?;
