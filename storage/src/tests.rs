@@ -9,7 +9,7 @@ use std::{
 use crate::{
     dir::DataDir,
     disk::Disk,
-    engine::Expiry,
+    engine::{Expiry, Scope},
     entry::LogEntry,
     options::Options,
     table::{Expiring, Read, Table},
@@ -32,7 +32,7 @@ fn an_install_and_a_survey_do_not_wait_for_each_other() {
     let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
     store.append(vec![LogEntry { index: 0, header: "h".into(), payload: "p".into() }], drop);
     store.state.log.sync().unwrap();
-    store.state.db.engine.flush().unwrap();
+    store.state.db.engine.flush(Scope::ROOT).unwrap();
     let staged = store.stage().unwrap().finish().unwrap();
 
     // The reader holds the install at its gate until the survey has queued up behind it.
@@ -66,7 +66,7 @@ fn the_files_of_a_sparse_topic_beside_a_busy_one_are_merged() {
         txn.pin_new(kept, 100, 1);
         txn.commit().unwrap();
         store.state.log.sync().unwrap();
-        store.state.db.engine.flush().unwrap();
+        store.state.db.engine.flush(Scope::ROOT).unwrap();
     };
     let stored = || {
         store.state.log.forget_tail();
@@ -114,7 +114,7 @@ fn rows_do_not_expire_from_under_an_export() {
     txn.commit().unwrap();
     let expire = || {
         store.set_expiry(Expiry { horizons: [(1, 9)].into(), next_scope: 2 }).unwrap();
-        store.state.db.engine.flush().unwrap();
+        store.state.db.engine.flush(Scope::ROOT).unwrap();
     };
 
     let export = store.export(0).unwrap();

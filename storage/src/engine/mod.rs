@@ -222,8 +222,8 @@ pub(crate) trait Engine: Rows {
     fn log_version(&self, scope: Scope) -> u64;
     /// How much of the log is in no table file yet.
     fn unflushed_log_bytes(&self, scope: Scope) -> u64;
-    /// Puts all that is written into table files.
-    fn flush(&self) -> Result<()>;
+    /// Puts at least a shard's rows into table files, or for the root all that is written.
+    fn flush(&self, scope: Scope) -> Result<()>;
     /// Replaces the log's files in a range with one that lacks the doomed entries.
     fn rewrite(&self, scope: Scope, doomed: Doomed) -> Result<()>;
     /// Lets these rows go, whenever it suits.

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::CStr,
+    fs, io,
     ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
@@ -35,7 +36,9 @@ pub(crate) type Database = DBWithThreadMode<MultiThreaded>;
 type Handle<'a> = Arc<BoundColumnFamily<'a>>;
 type Snapshot<'a> = SnapshotWithThreadMode<'a, Database>;
 
-const TABLE_BYTES: u64 = 32 << 20;
+/// The tables of a snapshot end at these sizes. Those of its state land in level 0, where twenty would slow all writes.
+const LOG_TABLE_BYTES: u64 = 32 << 20;
+const STATE_TABLE_BYTES: u64 = 512 << 20;
 
 #[derive(Debug)]
 pub(crate) struct RocksDriver;
@@ -293,11 +296,10 @@ impl Engine for Rocks {
         self.property(scope.log(), "rocksdb.cur-size-active-mem-table")
     }
 
-    fn flush(&self) -> Result<()> {
-        Ok(self
-            .families()
-            .into_iter()
-            .try_for_each(|it| self.db.flush_cf(&handle(&self.db, it)))?)
+    fn flush(&self, scope: Scope) -> Result<()> {
+        let is_due = |it: &Family| scope == Scope::ROOT || !it.is_log() || *it == scope.log();
+        let mut families = self.families().into_iter().filter(is_due);
+        Ok(families.try_for_each(|it| self.db.flush_cf(&handle(&self.db, it)))?)
     }
 
     fn rewrite(&self, scope: Scope, doomed: Doomed) -> Result<()> {
@@ -330,10 +332,13 @@ impl Engine for Rocks {
         // for stale blocks. So the flush begins a new one.
         self.db.flush_cf(&handle(&self.db, Family::State))?;
         for family in [scope.log(), Family::State, Family::Expiring] {
-            let files = <dyn Files>::starting_with(&Os, folder, family.name())?;
+            let mut files = <dyn Files>::starting_with(&Os, folder, family.name())?;
+            // A repeat clears the state again, so only the entries can be given away. A copy would hold up all writes.
+            if !family.is_log() {
+                files = files.iter().map(|file| second_name(file)).collect::<io::Result<_>>()?;
+            }
             let mut options = IngestExternalFileOptions::default();
-            // A repeat clears the state again, so only the entries can be given away.
-            options.set_move_files(family.is_log());
+            options.set_move_files(true);
             if !files.is_empty() {
                 self.db.ingest_external_file_cf_opts(&handle(&self.db, family), &options, files)?;
             }
@@ -352,6 +357,13 @@ impl Engine for Rocks {
             ..DiskStats::default()
         }
     }
+}
+
+fn second_name(file: &Path) -> io::Result<PathBuf> {
+    let name = file.file_name().unwrap_or_default().display();
+    let link = file.with_file_name(format!("link-{:x}-{name}", rand::random::<u64>()));
+    // Some file systems have no links.
+    fs::hard_link(file, &link).or_else(|_| fs::copy(file, &link).map(drop)).map(|()| link)
 }
 
 fn log_file(file: rocksdb::LiveFile) -> Option<(Family, LogFile)> {
@@ -433,8 +445,9 @@ impl TableWriter for Tables {
         static TUNING: LazyLock<[rocksdb::Options; 4]> = LazyLock::new(|| {
             Family::ALL.map(|it| family_options(it, &Options::default(), &Cache::new_lru_cache(0)))
         });
+        let most = if family.is_log() { LOG_TABLE_BYTES } else { STATE_TABLE_BYTES };
         if let Some((_, mut full)) =
-            self.current.take_if(|(of, file)| *of != family || file.file_size() >= TABLE_BYTES)
+            self.current.take_if(|(of, file)| *of != family || file.file_size() >= most)
         {
             full.finish()?;
         }

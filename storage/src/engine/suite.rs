@@ -134,7 +134,7 @@ impl Subject {
             }
             9 => {
                 self.sync();
-                self.engine().flush().unwrap();
+                self.engine().flush(Scope::ROOT).unwrap();
                 assert!(
                     self.engine().stats(Scope::ROOT).table_bytes > 0 || self.entries().is_empty()
                 );
@@ -241,7 +241,7 @@ fn both_drop_expired_rows_and_no_others() {
         };
         engine.write(Stamp::default(), 0, &mut fill).unwrap();
         engine.set_expiry(Scope::ROOT, Expiry { horizons: [(1, 6), (2, 5)].into(), next_scope: 3 });
-        engine.flush().unwrap();
+        engine.flush(Scope::ROOT).unwrap();
         let family = rocks::handle(&real.db, Family::Expiring);
         real.db.compact_range_cf(&family, None::<&[u8]>, None::<&[u8]>);
         assert_eq!(

@@ -283,7 +283,7 @@ impl Engine for Twin {
         self.held.lock().log(scope).unflushed_bytes()
     }
 
-    fn flush(&self) -> Result<()> {
+    fn flush(&self, _: Scope) -> Result<()> {
         self.sync().map(|()| self.held.lock().flush())
     }
 
@@ -319,7 +319,7 @@ impl Engine for Twin {
     fn ingest(&self, _: Scope, folder: &Path) -> Result<()> {
         let rows = self.driver.files.read(&folder.join(TABLE_FILE))?;
         self.log(Stamp::default(), postcard::from_bytes(&rows)?)?;
-        self.flush()
+        self.flush(Scope::ROOT)
     }
 
     fn stats(&self, scope: Scope) -> DiskStats {

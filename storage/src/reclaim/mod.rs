@@ -21,7 +21,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     bodies::{Share, register},
-    engine::{Doomed, Expiry, LogFile},
+    engine::{Doomed, Expiry, LogFile, Scope},
     error::Result,
     pins::{Pin, Pins},
     reader::Reader,
@@ -174,7 +174,7 @@ impl Reclaimer {
             && db.engine.unflushed_log_bytes(db.scope) > MIN_FLUSH_BYTES
         {
             // Garbage that is still in the WAL would stay there for as long as the node is quiet.
-            db.check(db.engine.flush())?;
+            db.check(db.engine.flush(Scope::ROOT))?;
             tables = self.tables()?;
         }
         let (mut known, mut worthwhile) = (mem::take(&mut surveyed.pinned_bytes), Vec::new());

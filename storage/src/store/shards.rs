@@ -83,7 +83,7 @@ impl Store {
         }
         db.check(db.files.remove_dir_all(&gone.shard_dir))?;
         db.check(db.files.sync_parent(&gone.shard_dir))?;
-        db.check(db.engine.flush().and_then(|()| self.empty_log(gone.scope)))
+        db.check(db.engine.flush(gone.scope).and_then(|()| self.empty_log(gone.scope)))
     }
 
     /// Waits for what is under way, and lets nothing more begin. Returns the index of the last entry.
