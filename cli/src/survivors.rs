@@ -66,7 +66,8 @@ impl Survivors {
             let (root, log) = opened.with_context(|| format!("cannot use {}", path.display()))?;
             let theirs = root.identity().cluster;
             cluster = cluster.or(theirs);
-            ensure!(theirs == cluster, "{} is not of the same cluster", path.display());
+            let advice = "if an earlier `recover` has taken its replicas already, leave it out";
+            ensure!(theirs == cluster, "{} is not of the same cluster; {advice}", path.display());
             others.roots.push((path.clone(), log.last_entry));
             for (shard, replica) in root.open_shards() {
                 let best = others.replicas.get(&shard).map(|(_, last)| *last);

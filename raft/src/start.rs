@@ -33,7 +33,9 @@ use crate::replica::{Node, Parts, Replica};
 use crate::replication::{Network, Replication};
 use crate::server::Server;
 use crate::shards::{Held, Shards};
-use crate::store::{Audience, LogStore, Progress, StateMachine, StoreHandle, found};
+use crate::store::{
+    Audience, LogStore, Progress, StateMachine, StoreHandle, found, was_interrupted,
+};
 use crate::survey::Survey;
 use crate::takeover::Takeover;
 
@@ -174,6 +176,10 @@ fn open(config: &Config, store: &StoreHandle) -> Result<(LogStore, Memory), Star
             "the store belongs to node {stored}, not to node {}",
             config.node
         )));
+    }
+    if was_interrupted(store)? {
+        let advice = "run it again, or give this store up with `holdfast rejoin`";
+        return Err(StartError::Config(format!("`holdfast recover` was interrupted: {advice}")));
     }
     let progress = Progress::load(&store.read())?;
     TooOld::check(progress.format, config.newest_format)?;

@@ -26,6 +26,7 @@ pub(crate) use self::export::Exporting;
 pub(crate) use self::founding::found;
 pub(crate) use self::handle::StoreHandle;
 pub(crate) use self::log::LogStore;
+pub(crate) use self::refound::was_interrupted;
 pub(crate) use self::state::{
     Applied, Audience, Snapshot, SnapshotData, SnapshotMeta, StateMachine,
 };

@@ -124,8 +124,9 @@ pub fn restore<M: Machine>(
     Ok(refound(root, peers, machine).map(drop)?)
 }
 
-/// Gives a root a copy of another node's replica, in the place of its own.
+/// Gives a root a copy of another node's replica, in the place of its own. [`refound`] must follow.
 pub fn take_over(root: &Arc<Store>, replica: &Store) -> io::Result<()> {
+    super::refound::begin(root)?;
     let (mut export, mut filling) = (replica.export(0)?, Filling::begin(root, replica.shard())?);
     while let Some(chunk) = export.next_chunk()? {
         filling.write(&chunk)?;

@@ -18,6 +18,17 @@ use crate::types::{Entry, LogId, Member, MemberId, Membership, Vote};
 
 /// Stands for a disk that has yet to announce itself.
 const NO_DISK: u64 = 0;
+/// Not empty while the store is of neither the old cluster nor the new.
+const REFOUNDING: &str = "refounding";
+
+/// Keeps the node from starting until [`refound`] has ended. A replica that was replaced has forgotten its vote.
+pub(super) fn begin(root: &Store) -> Result<()> {
+    root.put_meta(REFOUNDING, &[1])
+}
+
+pub(crate) fn was_interrupted(root: &Store) -> Result<bool> {
+    Ok(root.meta(REFOUNDING)?.is_some_and(|mark| !mark.is_empty()))
+}
 
 /// Makes this store's node the only voter of a new cluster and of each of its shards, which keep all that is in their
 /// logs. The other `peers` get places that they take by starting empty. Safe to repeat if it is interrupted. Returns
@@ -33,6 +44,7 @@ pub fn refound<M: Machine>(
 ) -> Result<Vec<ShardId>> {
     let machine = |store: &Arc<Store>| -> AnyMachine { Box::new(Erased(machine(store))) };
     let me = member(root);
+    begin(root)?;
     root.set_cluster(rand::random())?;
     let top = Ending::of(root, machine(root))?;
 
@@ -64,6 +76,7 @@ pub fn refound<M: Machine>(
     let members = peers.keys().chain([&me.node]).map(|it| (place(*it), record(*it))).collect();
     let holder = SoleHolder { node: me.node, disk: me.disk, version: landing, replicas };
     top.leap(landing, members, |machine, txn| machine.seat_alone(txn, &holder))?;
+    root.put_meta(REFOUNDING, &[])?;
     Ok(shards.into_iter().filter(|shard| !ends.contains_key(shard)).collect())
 }
 

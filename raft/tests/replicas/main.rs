@@ -125,6 +125,19 @@ async fn wiped_nodes_are_no_quorum_until_the_survivor_refounds() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_node_whose_recovery_broke_off_does_not_start() {
+    let mut rig = Rig::start(1).await;
+    rig.nodes[&1].propose("kept").await.unwrap();
+    rig.stop(1).await;
+    let empty = rig.store(2).await.open_shard(holdfast_model::ShardId(1), 7).unwrap();
+    offline::take_over(&rig.store(1).await, &empty).unwrap_err();
+    assert!(rig.run_with(1, |_| {}).await.unwrap_err().contains("was interrupted"));
+    offline::refound(&rig.store(1).await, &rig.peers(), |_| rig::Lister).unwrap();
+    rig.run_all().await;
+    rig.assert_all_list(&["kept"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_bug_that_every_replica_hits_halts_them_and_costs_no_store() {
     let mut rig = Rig::start(3).await;
     rig.nodes[&1].propose("kept").await.unwrap();
