@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use holdfast_model::{AccessKey, GroupName, QueueId, Result, Secret, ShardId, TopicName};
+use holdfast_model::{AccessKey, Error, GroupName, QueueId, Result, Secret, ShardId, TopicName};
 use holdfast_queue::command::UserChange;
 use holdfast_raft::{Replica, StartError};
 use holdfast_storage::Store;
@@ -142,6 +142,11 @@ impl Broker {
             .iter()
             .filter(|it| queue.is_none_or(|queue| listing.shard_of(queue) == Some(**it)));
         shards.flat_map(|shard| self.shards.holders(&metadata, *shard)).collect()
+    }
+
+    /// Whether a request has failed for a shard that no node can serve, while this one serves the others.
+    pub fn tells_of_lost_shard(&self, error: &Error) -> bool {
+        self.shards.is_beyond_all_nodes(error)
     }
 
     /// Adds the metrics of the broker and its replica, with names that the registry is to prefix.

@@ -38,8 +38,9 @@ pub(crate) struct Report {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Digest {
     pub(crate) has_halves: bool,
-    /// For each user with a quota: the bytes that it has stored, and the microseconds of its rate that it has ever spent.
-    pub(crate) usage: BTreeMap<UserId, (u64, u64)>,
+    /// For each user with a quota: the bytes that it has stored, and the microseconds of its rate that it has ever spent
+    /// and still owes.
+    pub(crate) usage: BTreeMap<UserId, (u64, u64, u64)>,
     pub(crate) holders: Holders,
     pub(crate) refuses_sends: bool,
     pub(crate) reached: Vec<Reached>,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use holdfast_model::limits::{DEFAULT_MAX_MESSAGES, DEFAULT_WAIT, millis};
+use holdfast_model::limits::{DEFAULT_MAX_MESSAGES, DEFAULT_WAIT, RIDING_COMMIT, millis};
+use tokio::time::Instant;
 
 use crate::{
     Client, Filter, Position, PullResponse, Result, StoredMessage,
@@ -128,12 +129,15 @@ impl IntoFuture for Pull {
         Box::pin(async move {
             let (nodes, topic, queue) =
                 (&self.client.nodes, &self.request.topic, Some(self.request.queue));
+            let began = Instant::now();
             let call = self.client.held_call(
                 Effect::Read,
                 (nodes.shard_of(topic, queue), self.wait),
                 |node, wait| {
-                    let request =
+                    let mut request =
                         PullRequest { wait_ms: Some(millis(wait)), ..self.request.clone() };
+                    let stale = request.commit.take_if(|_| began.elapsed() >= RIDING_COMMIT);
+                    request.group = stale.map(|commit| commit.group).or(request.group);
                     async move { node.messaging().pull(request).await }
                 },
             );

@@ -4,7 +4,7 @@ use holdfast_model::ShardId;
 
 use crate::{
     leaders::Leaderships,
-    picture::Picture,
+    picture::{Node, Picture, Willingness},
     rows::{Seat, ShardRow, Standing},
     shares::Shares,
 };
@@ -16,7 +16,8 @@ pub fn found(picture: &Picture, mut new_replica: impl FnMut() -> u64) -> Vec<(Sh
     let mut founded = Vec::new();
     for shard in picture.plan.seated_shards().filter(|id| !picture.shards.contains_key(id)) {
         let nodes = choose(picture, &shares);
-        let up: Vec<u32> = nodes.iter().copied().filter(|id| picture.nodes[id].is_up()).collect();
+        let is_ready = |node: &Node| node.is_up() && !is_copying(picture, node);
+        let up = Vec::from_iter(nodes.iter().copied().filter(|id| is_ready(&picture.nodes[id])));
         if 2 * up.len() <= nodes.len() {
             break;
         }
@@ -39,6 +40,11 @@ pub fn found(picture: &Picture, mut new_replica: impl FnMut() -> u64) -> Vec<(Sh
     rows.collect()
 }
 
+/// A new node starts no replica before it has the root, which takes long where that stores topics.
+fn is_copying(picture: &Picture, node: &Node) -> bool {
+    picture.plan.has_own_topics && !node.votes && node.willingness == Willingness::Warming
+}
+
 /// A node that is down or full comes last, but a shard never begins with fewer copies than it is to have.
 fn choose(picture: &Picture, shares: &Shares) -> Vec<u32> {
     let mut chosen = Vec::new();
@@ -46,7 +52,13 @@ fn choose(picture: &Picture, shares: &Shares) -> Vec<u32> {
         let free = picture.nodes.iter().filter(|(id, it)| !it.is_draining && !chosen.contains(*id));
         let best = free.min_by_key(|(id, node)| {
             let neighbours = picture.neighbours(**id, chosen.iter().copied());
-            (node.liveness, node.is_full, neighbours, shares.of(**id).replicas)
+            (
+                node.liveness,
+                is_copying(picture, node),
+                node.is_full,
+                neighbours,
+                shares.of(**id).replicas,
+            )
         });
         chosen.extend(best.map(|(id, _)| *id));
     }

@@ -60,6 +60,17 @@ pub fn evacuate(picture: &Picture, from: u32, to: Option<u32>) -> Vec<Transfer> 
     leaderships.changes(picture)
 }
 
+/// Who is to lead the metadata group after `from`. `None` leaves it to the voter that is furthest along.
+pub fn root_heir(picture: &Picture, from: u32, to: Option<u32>) -> Option<u32> {
+    let voters = picture.nodes.iter().filter(|(id, node)| **id != from && node.votes);
+    let rests = |node: &Node| attitude(node) == Willingness::Resting;
+    let willing = voters
+        .clone()
+        .find(|(_, node)| node.takes_replicas() && attitude(node) == Willingness::Willing);
+    let chosen = voters.clone().find(|(id, _)| Some(**id) == to);
+    chosen.or(willing.filter(|_| voters.clone().any(|(_, node)| rests(node)))).map(|(id, _)| *id)
+}
+
 fn attitude(node: &Node) -> Willingness {
     if node.is_draining { Willingness::Resting } else { node.willingness }
 }

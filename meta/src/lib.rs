@@ -18,7 +18,7 @@ mod voters;
 
 pub use founding::found;
 pub use health::{expects_leaders, listed, problems, warnings};
-pub use leaders::{Transfer, evacuate, transfers};
+pub use leaders::{Transfer, evacuate, root_heir, transfers};
 pub use load::{Load, avoided};
 pub use moves::moves;
 pub use picture::{Liveness, Node, Picture, Shard, Willingness};

@@ -90,6 +90,8 @@ pub const DEFAULT_OVERLAP: Duration = Duration::from_hours(1);
 /// RocketMQ's delay levels, which are also the default waits between a group's retries.
 pub const DELAY_LADDER_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+/// A pull that is tried again after this long leaves out its commit, which could undo a later one.
+pub const RIDING_COMMIT: Duration = Duration::from_secs(1);
 /// How long a pull or receive waits unless told otherwise.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(15);
 /// How long a lease lasts unless told otherwise.

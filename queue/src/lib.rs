@@ -40,5 +40,7 @@ pub mod trace;
 pub mod unacked;
 pub mod view;
 
-pub use apply::{Effects, Stamp, StateMachine, begin_history, founded_shards, seat_alone};
+pub use apply::{
+    Effects, FIRST_CONTACT_MS, Stamp, StateMachine, begin_history, founded_shards, seat_alone,
+};
 pub use audit::{Actor, AuditEvent, Change};

@@ -116,6 +116,12 @@ impl Peers {
         row.is_some_and(|row| !row.is_led) && self.leader(shard).is_some()
     }
 
+    /// Whether any replica knows of a leader, which this node need not hear.
+    pub(crate) fn is_led(&self, shard: ShardId) -> bool {
+        let mut alive = self.0.values().filter(|it| it.is_alive());
+        alive.any(|peer| peer.rows.get(&shard).is_some_and(|row| row.is_led))
+    }
+
     /// The latest of those who say that they lead with a quorum.
     pub(crate) fn leader(&self, shard: ShardId) -> Option<LeaderId> {
         let rows = self.0.values().filter(|it| it.is_alive()).filter_map(|it| it.rows.get(&shard));

@@ -73,6 +73,11 @@ impl Replica {
         self.0.node.shards.detector.peers().leader(shard).map(|leader| leader.node_id.node)
     }
 
+    /// Whether a replica of the shard tells of a leader, be it one that this node does not hear.
+    pub fn is_shard_led(&self, shard: ShardId) -> bool {
+        self.0.node.shards.detector.peers().is_led(shard)
+    }
+
     /// Returns once the pulses show that a shard goes on without the replica on `node`, which this node still hears.
     pub async fn cut_off(&self, shard: ShardId, node: u32) {
         self.0.node.shards.detector.await_cut_off(shard, node).await;

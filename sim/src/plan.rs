@@ -237,8 +237,9 @@ impl Plan {
         }
         let storms = Storms::roll(&mut dice, &cluster);
         cluster.fit_to(&storms.faults);
-        // A move gets a quarter of it, and must keep up with the clients.
-        let slow = if storms.rate > 1.0 { "1MiB" } else { dice.pick(&["256KiB", "1MiB"]) };
+        // A move gets a quarter of it, and must end within the checks' patience.
+        let is_small = storms.lengths.iter().sum::<Duration>().as_secs_f64() * storms.rate <= 8.0;
+        let slow = if is_small { "256KiB" } else { "1MiB" };
         cluster.flags += &format!(" --snapshot-rate {}", dice.pick(&[slow, "128MiB"]));
         cluster.has_other_site = storms.mirror.is_some();
         Self { cluster, story: Story::Storms(storms) }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_meta::{Decree, Liveness, NodeChange, Rest, evacuate, listed};
+use holdfast_meta::{Decree, Liveness, NodeChange, Rest, Standing, evacuate, listed, root_heir};
 use holdfast_model::{Code, Need, Result, ShardId};
 use holdfast_queue::{Change, command::Command, view::View};
 use holdfast_raft::{
@@ -13,7 +13,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Session;
-use crate::{Cluster, MAX_REPLICAS, error::of_membership, shard::Survey};
+use crate::{
+    Cluster, MAX_REPLICAS,
+    error::{no_leader, of_membership},
+    shard::Survey,
+};
 
 /// A removal that takes longer goes on after the reply.
 const REMOVAL_WAIT: Duration = Duration::from_secs(3);
@@ -49,13 +53,21 @@ impl Session {
     }
 
     async fn add_member(&self, id: u32, peer_address: String) -> Outcome {
-        self.root().replica.add_node(id, peer_address.clone()).await?;
-        if self.is_draining(id) {
-            self.change_node(id, NodeChange::Draining(false)).await?;
-            // The drain may have ended meanwhile.
-            self.root().replica.add_node(id, peer_address).await?;
+        let replica = &self.root().replica;
+        let is_there = || self.describe_node(id)["peer_address"] == peer_address;
+        // Its drain can be called off while it is down.
+        if !(self.is_draining(id) && is_there()) {
+            replica.add_node(id, peer_address.clone()).await?;
         }
-        Ok(())
+        if !self.is_draining(id) {
+            return Ok(());
+        }
+        self.change_node(id, NodeChange::Draining(false)).await?;
+        // The drain may have ended meanwhile.
+        match replica.add_node(id, peer_address.clone()).await {
+            Err(Refused(_)) if is_there() => Ok(()),
+            added => added,
+        }
     }
 
     /// Moves a node's replicas away and removes it, unless that would lose the quorum. Tells whether it is still
@@ -72,7 +84,13 @@ impl Session {
             self.change_node(id, NodeChange::Draining(true)).await.map_err(of_membership)?;
         }
         let wait = REMOVAL_WAIT.min(self.timeout / 2);
-        Ok(!comes_true(wait, || self.describe_node(id).is_null()).await)
+        let is_gone = || self.describe_node(id).is_null();
+        match comes_true(wait, is_gone).await {
+            false if !self.is_draining(id) && !is_gone() => {
+                Err(Code::Conflict.because(format_args!("the removal of node {id} was called off")))
+            }
+            has_gone => Ok(!has_gone),
+        }
     }
 
     async fn remove_at_once(&self, id: u32) -> Result<()> {
@@ -110,10 +128,12 @@ impl Session {
 
     /// Hands over all that a node leads, by default the metadata group's leader. `to` gets what it has a replica of.
     pub async fn transfer_leader(&self, from: Option<u32>, to: Option<u32>) -> Result<()> {
+        self.authorize_administrator().await?;
+        let leader = self.root().replica.leader();
+        let from = from.or(leader).ok_or_else(no_leader)?;
         self.change_cluster(move |session| async move {
-            let replica = &session.root().replica;
-            let (leader, is_sharded) = (replica.leader(), session.root().view().is_sharded());
-            let Some(from) = from.or(leader) else { return (Err(Unavailable), None) };
+            let (replica, is_sharded) =
+                (&session.root().replica, session.root().view().is_sharded());
             let moved = session.hand_over(from, to).await;
             let new = to.or_else(|| replica.leader().filter(|_| leader == Some(from)));
             let target = new.map(|id| id.to_string()).unwrap_or_default();
@@ -121,7 +141,18 @@ impl Session {
             let is_change = new != Some(from) && (is_sharded || leader == Some(from));
             (moved, is_change.then(|| Change::new("leader.transfer", target, &before, &after)))
         })
-        .await
+        .await?;
+        let shards = self.root().survey().into_iter().flat_map(|it| it.picture.shards);
+        let kept = shards.filter(|(_, shard)| {
+            shard.leader == Some(from)
+                && to != Some(from)
+                && shard.row.nodes(Standing::Member).eq([from])
+        });
+        listed("shard", kept.map(|(id, _)| id)).map_or(Ok(()), |kept| {
+            Err(Code::Conflict.because(format_args!(
+                "node {from} has handed over all but {kept}, of which it has the only copy"
+            )))
+        })
     }
 
     async fn hand_over(&self, from: u32, to: Option<u32>) -> Outcome {
@@ -131,15 +162,22 @@ impl Session {
         }
         let leads_root = root.replica.leader() == Some(from);
         let Some(Survey { picture, notices }) = root.survey() else {
-            return if leads_root { root.replica.transfer_leader(to).await } else { Ok(()) };
+            return match to.filter(|to| self.describe_node(*to).is_null()) {
+                _ if leads_root => root.replica.transfer_leader(to).await,
+                Some(to) => Err(Refused(format!("node {to} cannot lead: it is not a member"))),
+                None => Ok(()),
+            };
         };
         let is_fit = |id| {
-            picture.nodes.get(&id).is_some_and(|it| it.liveness == Liveness::Up && !it.is_draining)
+            picture
+                .nodes
+                .get(&id)
+                .is_some_and(|it| it.liveness == Liveness::Up && !it.is_draining && !it.is_full)
         };
         if let Some(to) = to {
             if !is_fit(to) {
                 return Err(Refused(format!(
-                    "node {to} cannot lead: it must be a member that is up, and not draining"
+                    "node {to} cannot lead: it must be a member that is up, has disk space, and is not draining"
                 )));
             }
             self.change_node(to, NodeChange::Rest(None)).await?;
@@ -148,7 +186,7 @@ impl Session {
             return Ok(());
         }
         if leads_root {
-            root.replica.transfer_leader(to.filter(|to| picture.nodes[to].votes)).await?;
+            root.replica.transfer_leader(root_heir(&picture, from, to)).await?;
         }
         // One that does not answer leads nothing.
         let Some(notice) = notices.get(&from) else { return Ok(()) };

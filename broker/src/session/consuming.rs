@@ -1,6 +1,9 @@
 //! Pulls and receives, and a group's place in a queue.
 
-use std::time::Duration;
+use std::{
+    sync::{LazyLock, OnceLock},
+    time::Duration,
+};
 
 use futures::future::{join_all, select_all, try_join_all};
 use holdfast_model::{
@@ -10,7 +13,7 @@ use holdfast_queue::{
     command::{Command, Consumption},
     view::View,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Commit, Delivery, PullRequest, Pulled, ReceiveRequest, Session, Start,
@@ -42,8 +45,12 @@ impl Session {
     pub async fn pull(&self, request: PullRequest) -> Result<Pulled> {
         let scope = scope_of(&request.topic, request.commit.as_ref()).waiting(request.wait);
         self.count_delivered(&request.topic, [].into_iter());
-        let pulled =
-            self.in_queue(scope, request.queue, |at| at.pull(&request, scope.left())).await?;
+        let (first_try, bare) = (OnceLock::new(), LazyLock::new(|| request.without_commit()));
+        let due = || match first_try.get_or_init(Instant::now).elapsed() < limits::RIDING_COMMIT {
+            true => &request,
+            false => &*bare,
+        };
+        let pulled = self.in_queue(scope, request.queue, |at| at.pull(due(), scope.left())).await?;
         self.count_delivered(&request.topic, pulled.messages.iter());
         Ok(pulled)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures::future::{select_all, try_join_all};
+use futures::future::{join_all, select_all};
 use holdfast_model::{
     AccessKey, Code, FilterText, GroupName, Member, MemberId, Need, Protocol, QueueId, Result,
     TopicName,
@@ -180,17 +180,19 @@ impl Session {
             if let [home] = homes[..] {
                 return ask(home, known).await;
             }
-            let look = || try_join_all(homes.iter().map(|home| ask(*home, None)));
+            let look = || async {
+                let part = async |home: Home| Ok((home, ask(home, None).await?));
+                self.those_not_lost(join_all(Vec::from_iter(homes.iter().copied().map(part))).await)
+            };
             let mut parts = look().await?;
-            if Some(joined(&homes, &parts).version) == known {
-                let changes = homes
-                    .iter()
-                    .zip(&parts)
-                    .map(|(home, part)| Box::pin(ask(*home, Some(part.version))));
-                select_all(changes).await.0?;
+            if Some(joined(&parts).version) == known {
+                let changes =
+                    parts.iter().map(|(home, part)| Box::pin(ask(*home, Some(part.version))));
+                // The next look tells of a failure too.
+                _ = select_all(changes).await;
                 parts = look().await?;
             }
-            Ok(joined(&homes, &parts))
+            Ok(joined(&parts))
         })
         .await
     }
@@ -217,9 +219,22 @@ impl Session {
                     })
                 })
             });
-            Ok(try_join_all(locks.flatten().collect::<Vec<_>>()).await?.concat())
+            let answers = join_all(Vec::from_iter(locks.flatten())).await;
+            let locked = match duration.is_zero() {
+                true => answers.into_iter().collect(),
+                false => self.those_not_lost(answers),
+            };
+            Ok(locked?.concat())
         })
         .await
+    }
+
+    /// A member does without the queues of a lost shard, and goes on with those of the others.
+    fn those_not_lost<T>(&self, mut answers: Vec<Result<T>>) -> Result<Vec<T>> {
+        if answers.iter().any(Result::is_ok) {
+            answers.retain(|it| !it.as_ref().is_err_and(|it| self.shards.is_beyond_all_nodes(it)));
+        }
+        answers.into_iter().collect()
     }
 
     /// Releases those of the queues that the member holds.
@@ -240,11 +255,11 @@ fn names_a_topic(member: &Member) -> bool {
 }
 
 /// A shard's versions count on from its first index.
-fn joined(homes: &[Home], parts: &[Assignment]) -> Assignment {
-    let counted = |(home, part): (&Home, &Assignment)| {
+fn joined(parts: &[(Home, Assignment)]) -> Assignment {
+    let counted = |(home, part): &(Home, Assignment)| {
         part.version.saturating_sub(home.unwrap_or_default().first_index())
     };
-    let mut queues: Vec<_> = parts.iter().flat_map(|part| part.queues.iter().copied()).collect();
+    let mut queues = Vec::from_iter(parts.iter().flat_map(|(_, part)| part.queues.iter().copied()));
     queues.sort_by_key(|it| it.queue);
-    Assignment { version: homes.iter().zip(parts).map(counted).sum(), queues }
+    Assignment { version: parts.iter().map(counted).sum(), queues }
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use holdfast_model::{
-    GroupName, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName, limits,
+    Code, GroupName, MemberId, Need, Offset, QueueId, Receipt, Result, Settlement, TopicName,
+    limits,
 };
 use holdfast_queue::command::{Command, expect_reply};
 use tokio::time::{self, Instant};
@@ -64,7 +65,8 @@ impl Session {
         });
         let answers = join_all(Vec::from_iter(calls)).await;
         // A shard that is out of reach fails its own receipts alone.
-        if let [Err(error), ..] = &answers[..]
+        let errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+        if let Some(error) = errors.min_by_key(|error| error.code != Code::OutcomeUnknown)
             && answers.iter().all(Result::is_err)
         {
             return Err(error.clone());

@@ -1,14 +1,14 @@
 //! The little that every node must know of every shard. It looks into its own replicas, and goes by the leaders'
 //! reports, which are about a second old, for the rest.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use holdfast_model::{Quota, ShardId, UserId};
 use holdfast_queue::view::reached::{Load, Reached};
 use parking_lot::Mutex;
 
 use super::Shards;
-use crate::{presence::Digest, shard::Shard};
+use crate::{meter::BURST, presence::Digest, shard::Shard};
 
 /// Of the topics that are held back, and likewise of the limits reached.
 const REPORTED: usize = 100;
@@ -17,7 +17,7 @@ const REPORTED: usize = 100;
 pub(crate) struct Digests {
     /// Of the shards with topics that this node leads.
     own: Mutex<Vec<(ShardId, Digest)>>,
-    /// Of those that it lacks.
+    /// Of those of which it has no replica that serves.
     heard: Mutex<BTreeMap<ShardId, Digest>>,
 }
 
@@ -39,11 +39,14 @@ impl Shards {
         let limited = metadata.users.iter().filter(|(_, user)| user.quota != Quota::default());
         let usage =
             limited.map(|(name, _)| UserId::of(name.as_str())).map(|id| (id, view.usage(id)));
+        let now_us = shard.now_ms(&view) * 1000;
         Digest {
             has_halves: view.totals.halves > 0,
             usage: usage
                 .filter(|(_, it)| it.stored_bytes + it.spent_us > 0)
-                .map(|(id, it)| (id, (it.stored_bytes, it.spent_us)))
+                .map(|(id, it)| {
+                    (id, (it.stored_bytes, it.spent_us, it.paid_at_us.saturating_sub(now_us)))
+                })
                 .collect(),
             holders: holders.into_iter().take(REPORTED).collect(),
             refuses_sends,
@@ -54,7 +57,14 @@ impl Shards {
     /// Of the root and all shards.
     pub(crate) fn all_digests(&self) -> Vec<Digest> {
         let heard = self.digests.heard.lock().clone();
-        self.with_root().iter().map(|shard| self.digest(shard)).chain(heard.into_values()).collect()
+        self.unheard().iter().map(|shard| self.digest(shard)).chain(heard.into_values()).collect()
+    }
+
+    /// The root, and the replicas that no digest stands in for.
+    fn unheard(&self) -> Vec<Arc<Shard>> {
+        let (mut replicas, heard) = (self.with_root(), self.digests.heard.lock());
+        replicas.retain(|shard| shard.id.is_none_or(|id| !heard.contains_key(&id)));
+        replicas
     }
 
     pub(crate) fn exchange_digests(&self, reported: Vec<(ShardId, Digest)>) {
@@ -68,10 +78,13 @@ impl Shards {
         let mut heard = self.digests.heard.lock();
         let is_led = |id: &ShardId| self.root.replica.shard_leader(*id).is_some();
         let is_reported = |id: &ShardId| reported.iter().any(|(it, _)| it == id);
-        heard.retain(|id, _| self.get(*id).is_none() && (is_reported(id) || !is_led(id)));
-        for (id, mut digest) in reported.into_iter().filter(|(id, _)| self.get(*id).is_none()) {
+        // One that is still being filled would tell of nothing.
+        let lacks = |id: &ShardId| self.get(*id).is_none_or(|it| !it.is_serving());
+        heard.retain(|id, _| lacks(id) && (is_reported(id) || !is_led(id)));
+        for (id, mut digest) in reported.into_iter().filter(|(id, _)| lacks(id)) {
             // A shard's first digest is old news.
-            for (user, (_, spent_us)) in digest.usage.iter_mut().filter(|_| heard.contains_key(&id))
+            for (user, (_, spent_us, owed_us)) in
+                digest.usage.iter_mut().filter(|_| heard.contains_key(&id))
             {
                 let before_us = heard[&id].usage.get(user).map_or(0, |usage| usage.1);
                 *spent_us = before_us.max(*spent_us);
@@ -81,7 +94,7 @@ impl Shards {
                     .tenants
                     .of(*user)
                     .rate
-                    .spend_of(more, more.min(crate::meter::BURST));
+                    .spend_of(more, Duration::from_micros(*owed_us).max(more.min(BURST)));
             }
             heard.insert(id, digest);
         }
@@ -89,15 +102,11 @@ impl Shards {
 
     /// What a user with a quota has stored, apart from one replica. Call it without any view.
     pub(crate) fn stored_elsewhere(&self, user: UserId, except: &Shard) -> u64 {
-        let held = self.with_root().into_iter().filter(|it| it.id != except.id);
+        let held = self.unheard().into_iter().filter(|it| it.id != except.id);
         let here: u64 = held.map(|shard| shard.view().usage(user).stored_bytes).sum();
-        here + self
-            .digests
-            .heard
-            .lock()
-            .values()
-            .filter_map(|it| Some(it.usage.get(&user)?.0))
-            .sum::<u64>()
+        let heard = self.digests.heard.lock();
+        let others = heard.iter().filter(|(id, _)| Some(**id) != except.id);
+        here + others.filter_map(|(_, it)| Some(it.usage.get(&user)?.0)).sum::<u64>()
     }
 
     pub(crate) fn limits_reached(&self, digests: &[Digest]) -> Vec<Reached> {

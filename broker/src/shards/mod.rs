@@ -119,6 +119,14 @@ impl Shards {
         }
     }
 
+    /// Whether a request has failed for a shard that is lost to the other nodes too, while this one serves the rest.
+    pub(crate) fn is_beyond_all_nodes(&self, error: &Error) -> bool {
+        let leaderless = Vec::from_iter(self.leaderless.lock().keys().copied());
+        let is_dead = |id| self.is_lost(id) && !self.root.replica.is_shard_led(id);
+        self.root.is_serving()
+            && leaderless.into_iter().any(|id| is_dead(id) && *error == out_of_reach(id))
+    }
+
     pub(crate) fn is_lost(&self, id: ShardId) -> bool {
         let patience = self.root.commons.config.raft.heartbeat * LOST_HEARTBEATS;
         self.leaderless.lock().get(&id).is_some_and(|since| since.elapsed() >= patience)

@@ -5,7 +5,8 @@ mod world;
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_meta::{
-    Liveness, Standing, Willingness, evacuate, expects_leaders, moves, problems, warnings,
+    Liveness, Standing, Willingness, evacuate, expects_leaders, moves, problems, root_heir,
+    warnings,
 };
 use holdfast_model::ShardId;
 use rand::{RngExt, seq::IteratorRandom};
@@ -31,6 +32,19 @@ fn shards_are_founded_evenly_and_nothing_moves_afterwards() {
             assert_eq!(world.copied, 0);
         }
     }
+}
+
+#[test]
+fn no_shard_is_founded_on_nodes_that_still_copy_the_topics_of_the_root() {
+    let mut world = World::new(0, 3, 1, 0, Some(3));
+    world.grow(3);
+    for id in 4..=6 {
+        (world.node(id).votes, world.node(id).willingness) = (false, Willingness::Warming);
+    }
+    (world.picture.plan.shards, world.picture.plan.has_own_topics) = (7, true);
+    let rows = holdfast_meta::found(&world.picture, || 1);
+    let seats = Vec::from_iter(rows.iter().flat_map(|(_, row)| &row.seats).map(|it| it.node));
+    assert_eq!((seats.len(), seats.iter().max()), (18, Some(&3)));
 }
 
 #[test]
@@ -150,6 +164,15 @@ fn a_resting_node_leads_nothing_and_a_warming_one_gets_nothing() {
     assert_eq!((heirs(None), heirs(Some(2))), ([3].into(), [2].into()));
     world.settle();
     assert_eq!([1, 2, 3].map(|node| world.leads(node)), [0, 4, 8]);
+}
+
+#[test]
+fn the_root_is_not_handed_to_a_resting_node_unless_it_is_named() {
+    let mut world = World::new(0, 3, 1, 1, None);
+    world.settle();
+    assert_eq!(root_heir(&world.picture, 2, None), None);
+    world.node(1).willingness = Willingness::Resting;
+    assert_eq!([None, Some(1)].map(|to| root_heir(&world.picture, 2, to)), [Some(3), Some(1)]);
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl Apply<'_, '_> {
     ) -> Result<Vec<ShardId>> {
         if let Some(group) = name.owner()
             && let Some(known) =
-                self.shards_used_by(&group)?.into_iter().find(|it| !avoided.contains(it))
+                self.shards_used_by(&group)?.into_iter().min_by_key(|it| avoided.contains(it))
         {
             return Ok(vec![known]);
         }

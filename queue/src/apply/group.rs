@@ -20,7 +20,7 @@ use crate::{
 /// How many different filters a subscription remembers.
 const FILTERS_NOTED: usize = 16;
 /// How long a new group's members have to say where they start. Some ask for each queue in turn.
-const FIRST_CONTACT_MS: u64 = 60_000;
+pub const FIRST_CONTACT_MS: u64 = 60_000;
 
 impl Apply<'_, '_> {
     /// The group's settings, creating it on first use. A shard has only those that it has adopted: any other has just

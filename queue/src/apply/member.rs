@@ -8,7 +8,7 @@ use holdfast_storage::Read;
 use super::{Applied, Apply, check_room, sharing::share_queues, usage::Item};
 use crate::{
     command::{Consumption, Reply},
-    tables::{AssignmentRow, Assignments, LockRow, Locks, Members, Subscriptions, Topics},
+    tables::{AssignmentRow, Assignments, Catalog, LockRow, Locks, Members, Subscriptions, Topics},
 };
 
 /// The topics whose queues are assigned to this member.
@@ -56,7 +56,12 @@ impl Apply<'_, '_> {
             self.txn.delete::<Members>(&key);
             self.revise_group(&key.0, &[])?;
             self.refund(Item::Member(&key.0, &key.1))?;
-            member.subscriptions.keys().try_for_each(|topic| self.note_consumer(&key.0, topic))?;
+            for topic in member.subscriptions.keys() {
+                // Of a listed topic the shards note that, and the contact here tells when the group began.
+                if self.txn.get::<Catalog>(topic)?.is_none() {
+                    self.note_consumer(&key.0, topic)?;
+                }
+            }
             // Classic consumers trust a lock for its whole term, so theirs are left to run out.
             for topic in assigned_topics(&member) {
                 self.release_locks(&key.0, topic, &member.id)?;

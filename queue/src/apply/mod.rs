@@ -47,6 +47,7 @@ use bytes::Bytes;
 use holdfast_model::{Code, Error, Locator, ShardId, TopicName, UserId};
 use holdfast_storage::{Read, Txn};
 
+pub use self::group::FIRST_CONTACT_MS;
 pub use self::history::{begin_history, founded_shards, seat_alone};
 use self::{queue::Appends, steps::Notes};
 use crate::{

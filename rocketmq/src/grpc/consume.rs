@@ -171,9 +171,12 @@ async fn settle(
     settlement: Settlement,
 ) -> Result<Vec<Result<()>>> {
     let outcomes = call.session.settle_given(group, handles, settlement).await?.into_iter();
-    Ok(outcomes
-        .map(|outcome| outcome.map_err(|error| Failure::new(Code::InvalidReceiptHandle, error)))
-        .collect())
+    let failure = |error: broker::Error| match error.code {
+        // The handle's shard is at fault, and may be back for the next try.
+        broker::Code::Unavailable | broker::Code::OutcomeUnknown => error.into(),
+        _ => Failure::new(Code::InvalidReceiptHandle, error),
+    };
+    Ok(outcomes.map(|outcome| outcome.map_err(failure)).collect())
 }
 
 #[cfg(test)]

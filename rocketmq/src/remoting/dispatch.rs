@@ -168,7 +168,8 @@ pub(super) async fn begin(
             Ok(reply) => reply,
             Err(error) => {
                 tracing::debug!(peer = %client.connection.peer, code, %error, "refused a RocketMQ request");
-                match failure::response(code, language, error.code) {
+                let is_in_vain = client.node.broker.tells_of_lost_shard(&error);
+                match failure::response(code, language, error.code, is_in_vain) {
                     Response::Reply(code) => Command::reply(code).with_remark(error.message),
                     Response::Silence => return None,
                     Response::HangUp => {

@@ -16,7 +16,13 @@ pub(super) enum Response {
     HangUp,
 }
 
-pub(super) fn response(request: i32, language: Language, error: Code) -> Response {
+/// `is_in_vain` if another node would do no better.
+pub(super) fn response(
+    request: i32,
+    language: Language,
+    error: Code,
+    is_in_vain: bool,
+) -> Response {
     let is_send = matches!(request, request::SEND | request::SEND_SHORT | request::SEND_BATCH);
     match (request, reply_code(error)) {
         // Java 4.9 and C++ would take any reply for "no offset", and skip the backlog.
@@ -24,8 +30,9 @@ pub(super) fn response(request: i32, language: Language, error: Code) -> Respons
         (request::QUERY_OFFSET, _) if error == Code::LimitReached => Response::HangUp,
         // After a reply, a client would not try its other name servers.
         (request::ROUTE, reply::UNAVAILABLE) => Response::HangUp,
-        // Java tries an asynchronous send again after a reset, but after no reply.
+        // Java tries an asynchronous send again after a reset, but after no reply. The reset fails its other sends too.
         _ if is_send
+            && !is_in_vain
             && language == Language::Java
             && matches!(error, Code::Unavailable | Code::OutcomeUnknown) =>
         {
@@ -88,7 +95,7 @@ mod tests {
             ("a send from Java that may", request::SEND_SHORT, Java, Code::Unavailable, HangUp),
             ("a send that may not", request::SEND_SHORT, Java, Code::TooLarge, Reply(13)),
         ] {
-            assert_eq!(response(request, language, error), want, "{case}");
+            assert_eq!(response(request, language, error, false), want, "{case}");
         }
     }
 }

@@ -113,6 +113,21 @@ async fn a_node_hands_over_all_that_it_leads_until_it_has_restarted() -> Result<
 }
 
 #[tokio::test]
+async fn a_node_with_the_only_copy_keeps_leading_it_and_its_drain_is_called_off_while_it_is_down()
+-> Result<()> {
+    let (cluster, _) = crate::routing::apart().await?;
+    cluster.balanced(&[1, 2, 3]).await?;
+    assert_refused(&cluster, "cluster transfer-leader --from 3", "it has the only copy").await;
+
+    let (first, down) = (cluster.node(1), cluster.node(3));
+    down.kill();
+    sees(first, "node 3 is missed", |it| it.leader.is_some() && !it.nodes[2].reachable).await?;
+    assert!(cli(&cluster, "cluster remove 3 --force --no-wait").await?.contains("is draining"));
+    cli(&cluster, &format!("cluster add 3 {}", down.spec().peer)).await?;
+    sees(first, "it stays", |it| it.nodes.len() == 3 && !it.nodes[2].draining).await.map(drop)
+}
+
+#[tokio::test]
 async fn copies_move_into_a_new_zone_and_then_outlive_another() -> Result<()> {
     const ZONES: [&str; 5] = ["a", "a", "b", "b", "c"];
     let zoned = |id: u32, spec: &mut holdfast_tests::NodeSpec| {

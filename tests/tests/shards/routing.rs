@@ -182,12 +182,23 @@ async fn a_pull_through_a_node_without_a_replica_outlives_the_node_that_held_it(
         .context("one has none")?;
     let client = client([outsider])?;
     client.create_topic("orders", 1).await?;
-    let held =
-        tokio::spawn(client.pull("orders", 0, 0).wait(Duration::from_secs(60)).into_future());
+    client.producer("orders").send(Message::new("read")).await?;
+    let pull = client.pull("orders", 0, 1).commit("billing", 1);
+    let held = tokio::spawn(pull.wait(Duration::from_secs(60)).into_future());
     let leader = cluster.leader_of("orders", 0).await?;
     leader.holds(1).await?;
+    let stored = || client.committed_offset("billing", "orders", 0);
+    eventually("its commit is stored", || async {
+        ensure!(stored().await? == Some(1));
+        Ok(())
+    })
+    .await?;
+    client.commit_offset("billing", "orders", 0, 0).await?;
+    // Only time makes the pull's commit stale.
+    client.pull("orders", 0, 1).wait(Duration::from_secs(1)).await?;
     leader.kill();
     client.producer("orders").send(Message::new("first")).await?;
     assert_eq!(in_time("the pull wakes", held).await???.messages[0].body(), "first");
+    assert_eq!(stored().await?, Some(0), "the rewind stands");
     Ok(())
 }

@@ -11,11 +11,13 @@ use holdfast_client::{
     CancellationToken, Client, Code, Message, Mode, Position, StoredMessage,
     proto::{self, groups_client::GroupsClient},
 };
-use holdfast_tests::in_time;
+use holdfast_tests::{Raw, eventually, in_time};
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::routing::apart;
 
+const SEND: i64 = 10;
 const KEYS: u64 = 12;
 const MESSAGES: u64 = 120;
 
@@ -113,6 +115,47 @@ async fn a_member_is_assigned_the_queues_of_all_shards() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn ordered_consumers_go_on_without_the_queues_of_a_lost_shard() -> Result<()> {
+    let (cluster, clients) = apart().await?;
+    cluster.balanced(&[1, 2, 3]).await?;
+    fill(&clients[0]).await?;
+    let (lost, live) =
+        (cluster.leader_of("orders", 0).await?, cluster.leader_of("orders", 1).await?);
+    let (client, (handled, mut seen)) = (crate::client([live])?, mpsc::unbounded_channel());
+    let consumer =
+        client.consumer("billing", "orders").mode(Mode::Ordered).start(Position::EARLIEST);
+    let running = tokio::spawn(consumer.run(move |delivery| {
+        _ = handled.send(delivery.message);
+        async { Ok::<_, Infallible>(()) }
+    }));
+    in_time("it has begun", seen.recv()).await?;
+
+    lost.kill();
+
+    let to = |queue| json!({"topic": "orders", "queueId": queue, "sysFlag": 0});
+    let groups = GroupsClient::connect(format!("http://{}", live.address())).await?;
+    let lock = proto::LockQueuesRequest {
+        group: "audit".into(),
+        member: "m".into(),
+        topic: "orders".into(),
+        queues: vec![0, 1],
+        duration_ms: 60_000,
+    };
+    let lock = || async { Ok(groups.clone().lock_queues(lock.clone()).await?.into_inner().locked) };
+    assert_eq!(eventually("the shard is given up", lock).await?, [1]);
+    let mut raw = Raw::connect(live).await?;
+    raw.language = "JAVA";
+    assert_eq!(raw.call(SEND, to(0), "refused").await?.code(), 14, "and the connection stays");
+    raw.ok(SEND, to(1), "late").await?;
+    while in_time("a message is handled", seen.recv()).await?.is_some_and(|it| it.body() != "late")
+    {
+    }
+    assert!(!running.is_finished());
+    running.abort();
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn operators_see_and_change_it_as_one() -> Result<()> {
     let (_cluster, clients) = apart().await?;
     let [one, two, three] = &clients[..] else { unreachable!() };
@@ -177,8 +220,7 @@ async fn operators_see_and_change_it_as_one() -> Result<()> {
 async fn a_repeated_receive_gets_its_leases_whichever_shard_has_them() -> Result<()> {
     let (cluster, clients) = apart().await?;
     fill(&clients[0]).await?;
-    let request =
-        serde_json::json!({"topic": "orders", "max": 1, "request_id": "r", "lease_ms": 600_000});
+    let request = json!({"topic": "orders", "max": 1, "request_id": "r", "lease_ms": 600_000});
     let mut replies = Vec::new();
     for node in cluster.nodes().iter().cycle().take(12) {
         replies.push(node.http().post("/v1/groups/billing/receive", &request).await?.ok()?);

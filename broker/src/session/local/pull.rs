@@ -65,6 +65,10 @@ impl PullRequest {
         }
     }
 
+    pub(crate) fn without_commit(&self) -> Self {
+        Self { commit: None, group: self.group().cloned(), ..self.clone() }
+    }
+
     fn group(&self) -> Option<&GroupName> {
         let committing = self.commit.as_ref().map(|commit| &commit.group);
         self.follow_seeks_of.as_ref().or(committing).or(self.group.as_ref())

@@ -8,6 +8,7 @@ use holdfast_model::{
     limits::millis,
 };
 use holdfast_queue::{
+    FIRST_CONTACT_MS,
     command::{Command, Consumption},
     tables::TopicRow,
     view::View,
@@ -44,7 +45,11 @@ impl Local<'_> {
             let row = view.topic(topic)?;
             let place = view.offset(group, row.id, queue).map(|stored| stored.offset);
             let stored = if start.is_some() { place } else { reported };
-            let is_new = self.is_first_contact(view, group, row.id);
+            // A caller that chooses its own start would skip all that has come since the group began on other shards.
+            let of = Consumption::new(group, topic);
+            let is_late =
+                start.is_none() && self.missed_since(&of, row, FIRST_CONTACT_MS).is_some();
+            let is_new = self.is_first_contact(view, group, row.id) && !is_late;
             let offset = stored.or((!is_new).then(|| view.queue(row.id, queue).min));
             Ok((row, offset, view.subscription(group, row.id).is_some()))
         };
@@ -101,7 +106,7 @@ impl Local<'_> {
         let mut offsets = Vec::new();
         if let Some(start) = start {
             let missed_since = self
-                .missed_since(of, topic)
+                .missed_since(of, topic, PROMPT_MS)
                 .filter(|_| matches!(start, Start::Recent | Start::At(Position::Latest)));
             for queue in topic.queue_ids().filter(|it| topic.part.has(*it)) {
                 let mut offset = self.resolve_start(topic.id, queue, start).await?;
@@ -116,13 +121,13 @@ impl Local<'_> {
         self.submit(subscribe).await.map(drop)
     }
 
-    /// When the group began in a spread topic, if that is a while ago. This shard may have been out of reach then, and
+    /// When the group began in a spread topic, if that is over `grace_ms` ago. This shard may have been out of reach then, and
     /// the end of its queues would skip what has come since.
-    fn missed_since(&self, of: &Consumption, topic: TopicRow) -> Option<u64> {
+    fn missed_since(&self, of: &Consumption, topic: TopicRow, grace_ms: u64) -> Option<u64> {
         let metadata = self.metadata();
         let began_ms =
             metadata.contact(&of.group, &of.topic).filter(|_| topic.part.others > 0)?.seen_ms;
-        (self.root().now_ms(&metadata) > began_ms + PROMPT_MS).then_some(began_ms)
+        (self.root().now_ms(&metadata) > began_ms + grace_ms).then_some(began_ms)
     }
 
     async fn resolve_start(&self, topic: TopicId, queue: QueueId, start: Start) -> Result<Offset> {

@@ -153,12 +153,11 @@ impl Session {
             let (request, positions) = part?;
             Some(self.take_road(shard, request, None).map(|sent| (sent, positions)))
         });
-        join_all(Vec::from_iter(sends))
-            .map(move |parts| {
-                drop(room);
-                spread::join(parts)
-            })
-            .boxed()
+        // The room must stay taken for as long as a part is under way, also if the caller leaves.
+        on_own_task(join_all(Vec::from_iter(sends)).map(move |parts| {
+            drop(room);
+            spread::join(parts)
+        }))
     }
 
     fn take_road(

@@ -82,6 +82,14 @@ fn topics_go_to_the_shards_with_the_fewest_and_last_to_those_avoided() {
 }
 
 #[test]
+fn dead_letters_stay_with_their_group_also_on_a_shard_that_is_avoided() {
+    let mut root = metadata(3);
+    assert_eq!(root.place(&topic(), TopicChange::default(), &[]), [0]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    assert_eq!(root.place(&group().dead_letter_topic(), TopicChange::default(), &[0]), [0]);
+}
+
+#[test]
 fn old_metadata_neither_undoes_a_change_nor_brings_back_what_was_deleted() {
     let (mut root, mut shard) = (metadata(1), shard(0));
     let queues = |queues| TopicChange { queues: Some(queues), ..TopicChange::default() };
@@ -309,6 +317,26 @@ fn a_member_gets_the_queues_of_a_topic_that_is_made_anew() {
         assert_eq!(queues[0].0.as_ref(), Some(&member.id), "round {round}");
         root.run(Command::DeleteTopic { topic: topic() });
     }
+}
+
+#[test]
+fn the_root_remembers_when_a_group_began_though_its_members_come_and_go() {
+    let mut root = metadata(2);
+    root.place(&topic(), TopicChange { shards: Some(2), ..TopicChange::default() }, &[]);
+    root.run(Command::Enrol { of: of(), is_use: true });
+    let began = |root: &Rig| root.view.contact(&group(), &topic()).unwrap().seen_ms;
+    let (first, id) = (began(&root), MemberId::new("m").unwrap());
+    let member = Member {
+        id: id.clone(),
+        protocol: Protocol::Classic,
+        address: String::new(),
+        subscriptions: [(topic(), FilterText::from(&Filter::default()))].into(),
+        attributes: Default::default(),
+    };
+    root.run(Command::Join { group: group(), member });
+    root.now_ms += 600_000;
+    root.run(Command::Leave { members: vec![(group(), id)] });
+    assert_eq!(began(&root), first);
 }
 
 #[test]
