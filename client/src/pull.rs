@@ -114,7 +114,8 @@ impl Pull {
         self
     }
 
-    /// Also commits a group's offset in this queue. The pull neither waits for that nor reports on it.
+    /// Also commits a group's offset in this queue. The pull neither waits for that nor reports on it, and leaves
+    /// it out if it is retried after a second or more.
     pub fn commit(mut self, group: &str, offset: u64) -> Self {
         self.request.commit = Some(RidingCommit { group: group.into(), offset, generation: None });
         self

@@ -68,11 +68,18 @@ pub fn warnings(picture: &Picture) -> Vec<String> {
             .push(format!("node {id} is draining, and is removed once its replicas have moved"));
     }
     let zones: BTreeSet<&str> = picture.nodes.values().map(|node| node.zone.as_str()).collect();
+    let voters = || picture.nodes.values().filter(|node| node.votes);
     for zone in zones.iter().filter(|_| zones.len() > 1 && copies > 1) {
-        let relying = those(picture, |shard| {
+        let holds_metadata = 2 * voters().filter(|it| it.zone == *zone).count() >= voters().count();
+        let shards = those(picture, |shard| {
             let holders = shard.row.staying().filter_map(|seat| picture.holder(seat));
             2 * holders.filter(|node| node.zone == *zone).count() >= shard.row.staying().count()
         });
+        let relying = match (holds_metadata, shards) {
+            (true, Some(shards)) => Some(format!("the metadata group and {shards}")),
+            (true, None) => Some("the metadata group".to_owned()),
+            (false, shards) => shards,
+        };
         let place = match *zone {
             "" => "the nodes without a zone".to_owned(),
             name => format!("zone {name}"),

@@ -22,8 +22,8 @@ pub(crate) const MAX_PAYLOAD: usize = 32 << 20;
 
 /// When all vote. More would only slow commits down, and each costs the leader connections and buffers.
 pub(crate) const MAX_NODES: usize = 9;
-/// When only a few vote.
-pub(crate) const MAX_NODES_WITH_SHARDS: usize = 128;
+/// The most nodes of a cluster in which only a few vote.
+pub const MAX_NODES_WITH_SHARDS: usize = 128;
 
 /// Mutual TLS between peers.
 #[derive(Clone, Debug)]

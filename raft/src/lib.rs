@@ -63,7 +63,7 @@ mod types;
 mod view;
 
 pub use backup::{Backup, Cut};
-pub use config::{Config, NEWEST_FORMAT, PeerTls};
+pub use config::{Config, MAX_NODES_WITH_SHARDS, NEWEST_FORMAT, PeerTls};
 pub use disk::Disks;
 pub use error::{
     BackupError, CallError, MembershipError, ProposeError, StartError, TooOld, Unavailable,

@@ -249,7 +249,8 @@ fn too_few_nodes_or_zones_are_warned_of() {
     for (nodes, zones, replicas, want) in [
         (3, 1, 3, &[][..]),
         (6, 3, 3, &[]),
-        (3, 2, 3, &["shard 0 would have no majority without zone 1"]),
+        (3, 2, 3, &["the metadata group and shard 0 would have no majority without zone 1"]),
+        (4, 3, 3, &["the metadata group would have no majority without zone 1"]),
         (2, 1, 3, &["3 copies of each shard were asked for, and there are nodes for 2"]),
     ] {
         assert_eq!(warnings(&World::new(0, nodes, zones, 1, Some(replicas)).picture), want);

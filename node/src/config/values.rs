@@ -3,6 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use holdfast_broker::{MAX_REPLICAS, ShardId};
+use holdfast_raft::MAX_NODES_WITH_SHARDS;
 
 use crate::parse;
 
@@ -27,8 +28,11 @@ pub fn peers(text: &str) -> Result<Peers, String> {
     if peers.is_empty() { Err("no peer is given".into()) } else { Ok(peers) }
 }
 
-/// Fails if an id or an address is given twice, or this node's is missing.
+/// Fails if there are too many, an id or an address is given twice, or this node's is missing.
 pub fn check_peers(peers: &[(u32, String)], own_id: u32) -> Result<(), String> {
+    if peers.len() > MAX_NODES_WITH_SHARDS {
+        return Err(format!("--peers may list at most {MAX_NODES_WITH_SHARDS} nodes"));
+    }
     for (position, (id, address)) in peers.iter().enumerate() {
         for (earlier_id, earlier_address) in &peers[..position] {
             if id == earlier_id {

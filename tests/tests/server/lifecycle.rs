@@ -55,11 +55,14 @@ async fn a_flag_beats_a_variable_and_a_variable_beats_the_file() -> Result<()> {
 
 #[tokio::test]
 async fn settings_that_cannot_work_are_refused() -> Result<()> {
+    let crowd =
+        format!("--peers {}", Vec::from_iter((0..129).map(|id| format!("{id}=n{id}:1"))).join(","));
     for (flags, status, cause) in [
         ("--config missing.toml", 2, "cannot read config file"),
         ("--peers 2=a:1,3=b:1", 2, "must include this node"),
         ("--peers 1=a:1,1=b:1", 2, "lists node 1 twice"),
         ("--peers 1=a:1,2=a:1", 2, "both node 1 and node 2"),
+        (&crowd, 2, "at most 128 nodes"),
         ("--peers a:1", 2, "id=host:port"),
         ("--listen a:1,b:1 --advertise c:1", 2, "one for each"),
         ("--advertise 0.0.0.0:1", 2, "no client can dial"),
