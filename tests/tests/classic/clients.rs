@@ -1,6 +1,7 @@
 //! Each stock client against three nodes.
 
 use anyhow::Result;
+use holdfast_tests::Cluster;
 use serde_json::json;
 
 use crate::program::{Program, three_nodes, with_clients};
@@ -20,6 +21,20 @@ fn java_5_and_mqadmin() -> Result<()> {
     with_clients(module_path!(), "java_5_and_mqadmin", async {
         let line = "java5 Admin Recalls Pops Layouts Sends Pushes Pulls Marks Requests";
         Program::run(&three_nodes().await?, line, &[]).await
+    })
+}
+
+#[test]
+fn java_5_through_nodes_without_a_replica() -> Result<()> {
+    with_clients(module_path!(), "java_5_through_nodes_without_a_replica", async {
+        let cluster = Cluster::builder(3).args(["--replicas", "1"]).start().await?;
+        cluster.healthy().await?;
+        Program::run(
+            &cluster,
+            "java5 Admin Recalls Pops Layouts Sends Pushes Pulls Marks Requests",
+            &[],
+        )
+        .await
     })
 }
 

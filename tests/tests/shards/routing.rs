@@ -1,12 +1,18 @@
 //! Requests for a shard of which their node has no replica.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use holdfast_client::{Client, Code, Message, Position, Verdict, proto};
-use holdfast_tests::{Cluster, eventually, in_time};
+use holdfast_proto::rocketmq::{
+    QueryRouteRequest, Resource, messaging_service_client::MessagingServiceClient,
+};
+use holdfast_tests::{Cluster, Raw, eventually, in_time};
+use serde_json::json;
 
 use crate::{client, cluster_of, healthy, topic_on_each_shard};
+
+const PULL: i64 = 11;
 
 /// Three nodes with one shard each, so that two calls in three go to another node.
 pub(crate) async fn apart() -> Result<(Cluster, Vec<Client>)> {
@@ -201,4 +207,48 @@ async fn a_pull_through_a_node_without_a_replica_outlives_the_node_that_held_it(
     assert_eq!(in_time("the pull wakes", held).await???.messages[0].body(), "first");
     assert_eq!(stored().await?, Some(0), "the rewind stands");
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_are_sent_straight_to_a_replica() -> Result<()> {
+    let cluster = cluster_of(4, 1).env("HOLDFAST_REPLICAS", "2").start().await?;
+    let seen = healthy(cluster.node(1)).await?;
+    let holders = BTreeSet::from_iter(seen.shards[0].replicas.iter().copied());
+    let outsiders = Vec::from_iter(cluster.nodes().iter().filter(|it| !holders.contains(&it.id())));
+    client([outsiders[0]])?.producer("orders").send(Message::new("first").queue(0)).await?;
+
+    let mut stub =
+        MessagingServiceClient::connect(format!("http://{}", outsiders[0].address())).await?;
+    let topic = Some(Resource { name: "orders".into(), ..Resource::default() });
+    let route = stub.query_route(QueryRouteRequest { topic, endpoints: None }).await?.into_inner();
+    let brokers = route.message_queues.into_iter().filter_map(|queue| Some(queue.broker?.name));
+    assert_eq!(
+        BTreeSet::from_iter(brokers),
+        holders.iter().map(|id| format!("node-{id}")).collect()
+    );
+
+    let pull = json!({
+        "topic": "orders", "queueId": 0, "consumerGroup": "g", "sysFlag": 4, "queueOffset": 0, "maxMsgNums": 1,
+        "subscription": "*",
+    });
+    let pulled = Raw::connect(outsiders[0]).await?.ok(PULL, pull, "").await?;
+    assert!(holders.contains(&pulled.field("suggestWhichBrokerId").parse()?), "{pulled:?}");
+
+    // Only the shard's leader has a replica among these, and a pull through another node counts at both.
+    let leader = cluster.leader_of("orders", 0).await?;
+    let client = client([outsiders[0], outsiders[1], leader])?;
+    client.pull("orders", 0, 0).await?;
+    eventually("the Rust client's pull goes there alone", || async {
+        tokio::select! {
+            pulled = client.pull("orders", 0, 1).wait(Duration::from_secs(60)) => bail!("it ended with {pulled:?}"),
+            checked = async {
+                leader.holds(1).await?;
+                for node in &outsiders {
+                    ensure!(node.metric("holdfast_held_pulls").await? == 0.0, "node {} has it", node.id());
+                }
+                Ok(())
+            } => checked,
+        }
+    })
+    .await
 }

@@ -52,6 +52,7 @@ async fn by_the_steps() -> Result<()> {
         let how = format!("By the steps, {stop_took:.1?} to stop and {start_took:.1?} to start");
         note_outages(&how, traffic, began)?;
 
+        Release::New.run(cluster, &["cluster", "update", "--shards", "3"]).await?;
         handles.redeem(&Api::of(node)).await?;
         holdings.redeem(cluster, node, stopped).await?;
         traffic.finish(&Api::of(node), None).await

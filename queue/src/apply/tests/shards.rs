@@ -9,7 +9,7 @@ use super::{leases::next, *};
 use crate::{
     command::{Arrival, Mirroring, Requeue, Update},
     crossing::Destination,
-    mirroring::GroupCopy,
+    mirroring::{GroupCopy, Start},
     tables::{Departures, Origins},
 };
 
@@ -79,6 +79,26 @@ fn topics_go_to_the_shards_with_the_fewest_and_last_to_those_avoided() {
             Command::PutTopic { topic: TopicName::new(name).unwrap(), change, avoided: Vec::new() };
         assert_eq!(root.try_run(put), Err(code), "{name}");
     }
+}
+
+#[test]
+fn a_spread_topic_shares_out_its_size_and_refuses_priorities_and_copies() {
+    let (mut root, mut shard) = (metadata(2), shard(0));
+    let spread =
+        TopicChange { shards: Some(2), retention_bytes: Some(1000), ..TopicChange::default() };
+    root.place(&topic(), spread, &[]);
+    shard.adopt(&root, &topic());
+    assert_eq!(shard.view.topics[&topic()].retention_bytes, 500);
+
+    let change = TopicChange { priorities: Some(true), ..TopicChange::default() };
+    let put = Command::PutTopic { topic: topic(), change, avoided: Vec::new() };
+    assert_eq!(root.try_run(put), Err(Code::Conflict));
+    let (change, lanes) = Default::default();
+    let import = Start { topic: topic(), incarnation: 0, is_import: true, change, lanes };
+    assert_eq!(
+        shard.try_run(Command::Mirror("file".into(), Mirroring::Start(import))),
+        Err(Code::Conflict)
+    );
 }
 
 #[test]

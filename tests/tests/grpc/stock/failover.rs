@@ -21,7 +21,7 @@ const ORDER_KEYS: usize = 8;
 const SEND_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) async fn kill_each_node(language: Language) -> Result<()> {
-    let stage = &Stage::start(language).await?.with_every_address();
+    let stage = &Stage::start(language, 3).await?.with_every_address();
     let (sender, listener) = (&Sender::default(), &Listener::default());
     let faults = async {
         // Whichever node leads, its turn comes.

@@ -23,8 +23,8 @@ use crate::observe::{self, catches_up, comes_to_hold, now_ms, publish, put_group
 /// Most of a scenario is waiting.
 const AT_ONCE: usize = 4;
 
-pub(super) async fn all(language: Language) -> Result<()> {
-    let stage = &Stage::start(language).await?;
+pub(super) async fn all(language: Language, copies: u8) -> Result<()> {
+    let stage = &Stage::start(language, copies).await?;
     macro_rules! named {
         ($($scenario:ident),*) => {
             vec![$($scenario(stage).map(|it| it.context(stringify!($scenario))).boxed_local()),*]

@@ -6,13 +6,13 @@ mod failover;
 mod features;
 mod stage;
 
+use anyhow::Result;
+use holdfast_tests::{in_own_network, stock::Language};
+
 macro_rules! scenarios {
     ($($module:ident: $language:ident),*) => {$(
         mod $module {
-            use anyhow::Result;
-            use holdfast_tests::{in_own_network, stock::Language};
-
-            use super::{failover, features};
+            use super::*;
 
             fn run(name: &str, scenario: impl Future<Output = Result<()>>) -> Result<()> {
                 Language::$language.install()?;
@@ -21,7 +21,7 @@ macro_rules! scenarios {
 
             #[test]
             fn has_each_feature() -> Result<()> {
-                run("has_each_feature", features::all(Language::$language))
+                run("has_each_feature", features::all(Language::$language, 3))
             }
 
             #[test]
@@ -33,3 +33,10 @@ macro_rules! scenarios {
 }
 
 scenarios!(java: Java, go: Go, python: Python, node: Node, rust: Rust);
+
+#[test]
+fn each_feature_works_through_nodes_without_a_replica() -> Result<()> {
+    Language::Java.install()?;
+    let name = "each_feature_works_through_nodes_without_a_replica";
+    in_own_network(module_path!(), name, features::all(Language::Java, 1))
+}

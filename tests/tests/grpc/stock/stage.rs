@@ -23,13 +23,14 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    pub(super) async fn start(language: Language) -> Result<Self> {
+    pub(super) async fn start(language: Language, copies: u8) -> Result<Self> {
         // The examples use the usual port, which is free in a network of our own.
-        let cluster = Cluster::builder(3).each(|id, spec| {
-            if id == 1 {
-                spec.listen.set_port(9876)
-            }
-        });
+        let cluster =
+            Cluster::builder(3).env("HOLDFAST_REPLICAS", copies.to_string()).each(|id, spec| {
+                if id == 1 {
+                    spec.listen.set_port(9876)
+                }
+            });
         let (driver, cluster) = (language.driver()?, cluster.start().await?);
         Ok(Self {
             endpoints: cluster.node(1).address().to_string(),

@@ -83,6 +83,28 @@ async fn a_sender_over_its_rate_is_told_to_try_later_by_every_node_until_the_rat
 }
 
 #[tokio::test]
+async fn what_a_sender_spends_in_one_shard_counts_on_the_nodes_of_all_others() -> Result<()> {
+    let cluster = three_nodes().shards(3).args(["--replicas", "1"]).start().await?;
+    let (root, shop) = furnish(&cluster, json!({"bytes_per_second": 100})).await?;
+    for topic in ["orders-b", "orders-c"] {
+        root.put(&format!("/v1/topics/{topic}"), json!({"queues": 1})).await?;
+    }
+    // This takes an hour to pay off. The tries below stay within the rate.
+    shop.send(Protocol::Http, "orders", &"x".repeat(360_000)).await?.assert_ok();
+    for (topic, node) in ["orders-b", "orders-c"].into_iter().zip(&cluster.nodes()[1..]) {
+        eventually("it is refused there", || async {
+            ensure!(
+                Caller::new(node, "shop").send(Protocol::Http, topic, "x").await?.code
+                    == TRY_LATER[0]
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn senders_on_all_nodes_and_protocols_share_one_rate() -> Result<()> {
     let cluster = three_nodes().start().await?;
     let (root, _) = furnish(&cluster, json!({"messages_per_second": 40})).await?;
