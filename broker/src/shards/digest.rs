@@ -45,7 +45,11 @@ impl Shards {
             usage: usage
                 .filter(|(_, it)| it.stored_bytes + it.spent_us > 0)
                 .map(|(id, it)| {
-                    (id, (it.stored_bytes, it.spent_us, it.paid_at_us.saturating_sub(now_us)))
+                    // A shard's log does not know what a change of the rate has forgiven.
+                    let debt = shard.commons.tenants.of(id).rate.debt();
+                    let debt_us = u64::try_from(debt.as_micros()).unwrap_or(u64::MAX);
+                    let owed_us = it.paid_at_us.saturating_sub(now_us).min(debt_us);
+                    (id, (it.stored_bytes, it.spent_us, owed_us))
                 })
                 .collect(),
             holders: holders.into_iter().take(REPORTED).collect(),
@@ -82,19 +86,18 @@ impl Shards {
         let lacks = |id: &ShardId| self.get(*id).is_none_or(|it| !it.is_serving());
         heard.retain(|id, _| lacks(id) && (is_reported(id) || !is_led(id)));
         for (id, mut digest) in reported.into_iter().filter(|(id, _)| lacks(id)) {
-            // A shard's first digest is old news.
-            for (user, (_, spent_us, owed_us)) in
-                digest.usage.iter_mut().filter(|_| heard.contains_key(&id))
-            {
-                let before_us = heard[&id].usage.get(user).map_or(0, |usage| usage.1);
+            for (user, (_, spent_us, owed_us)) in &mut digest.usage {
+                let (tenant, owed) =
+                    (self.root.commons.tenants.of(*user), Duration::from_micros(*owed_us));
+                let Some(before) = heard.get(&id) else {
+                    // This node may have counted some of it, as a replica or under another leader.
+                    tenant.rate.spend(owed.saturating_sub(tenant.rate.debt()));
+                    continue;
+                };
+                let before_us = before.usage.get(user).map_or(0, |usage| usage.1);
                 *spent_us = before_us.max(*spent_us);
                 let more = Duration::from_micros(*spent_us - before_us);
-                self.root
-                    .commons
-                    .tenants
-                    .of(*user)
-                    .rate
-                    .spend_of(more, Duration::from_micros(*owed_us).max(more.min(BURST)));
+                tenant.rate.spend_of(more, owed.max(more.min(BURST)));
             }
             heard.insert(id, digest);
         }
