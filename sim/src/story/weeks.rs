@@ -33,11 +33,14 @@ struct Calendar<'a> {
     began: Instant,
     /// The hour at which all nodes stop, and for how many.
     stop: (u32, u32),
+    /// The last hour in which a node crashed, counted from 1.
+    crashed: u32,
 }
 
 pub(super) async fn run(control: &Control, cluster: &Cluster) -> Result<()> {
     let stop = (rand::random_range(1..RETENTION - 1), rand::random_range(RETENTION..2 * ABSENCE));
-    let mut calendar = Calendar { control, cluster, ran: 0, began: Instant::now(), stop };
+    let mut calendar =
+        Calendar { control, cluster, ran: 0, began: Instant::now(), stop, crashed: 0 };
     let client = calendar.client().await.context("the cluster did not form")?;
     for topic in ["unread", "held", "delayed", "undecided"] {
         client.create_topic(topic, 1).await?;
@@ -60,7 +63,11 @@ pub(super) async fn run(control: &Control, cluster: &Cluster) -> Result<()> {
     }
     drop(client);
     calendar.expect(due - LEEWAY, [0, 3, 0]).await?;
-    calendar.expect(due + 1, [0, 3, 1]).await?;
+    // With timers this late, a node that crashes takes most of an hour to come back and deliver.
+    while calendar.ran <= due.max(calendar.crashed) {
+        calendar.pass_an_hour().await;
+    }
+    calendar.expect(calendar.ran, [0, 3, 1]).await?;
     let has_aged = due + RETENTION + LEEWAY < ABSENCE;
     if has_aged {
         calendar.expect(ABSENCE - 1, [0, 3, 0]).await?;
@@ -112,6 +119,7 @@ impl Calendar<'_> {
         } else if rand::random_ratio(1, 150) {
             let node = rand::random_range(nodes);
             self.control.world(move |world| world.end(node, death)).await;
+            self.crashed = self.ran + 1;
         }
         self.ran += 1;
         sleep_until(self.began + HOUR * self.ran).await;
