@@ -6,12 +6,7 @@ use super::*;
 
 #[test]
 fn format_1_decodes_whole_and_serves() {
-    let dir = tempfile::tempdir().unwrap();
-    copy(&fixture(1), dir.path());
-    assert_eq!(
-        listing(&open(dir.path())),
-        fs::read_to_string(fixture(1).with_extension("txt")).unwrap()
-    );
+    let dir = decoded_whole(1);
 
     // Timers, members and locks lapse with the date, so the listing alone vouches for those.
     serve(dir.path(), async |broker, session| {

@@ -6,12 +6,7 @@ use super::*;
 
 #[test]
 fn format_2_decodes_whole_and_serves() {
-    let dir = tempfile::tempdir().unwrap();
-    copy(&fixture(2), dir.path());
-    assert_eq!(
-        listing(&open(dir.path())),
-        fs::read_to_string(fixture(2).with_extension("txt")).unwrap()
-    );
+    let dir = decoded_whole(2);
     serve(dir.path(), has_everything);
 }
 

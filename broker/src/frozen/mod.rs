@@ -62,6 +62,15 @@ fn open(path: &Path) -> Arc<Store> {
     DataDir::lock(path).unwrap().open(1, &Options::default()).unwrap()
 }
 
+/// A copy of the format's directory, which has decoded to its listing.
+fn decoded_whole(format: u32) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&fixture(format), dir.path());
+    let frozen = fs::read_to_string(fixture(format).with_extension("txt")).unwrap();
+    assert_eq!(listing(&open(dir.path())), frozen);
+    dir
+}
+
 /// Runs a node on the directory, and closes it again. A new one has no shards.
 fn serve(path: &Path, work: impl AsyncFnOnce(&Broker, Session)) {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
