@@ -334,6 +334,8 @@ async fn write_operations(broker: &Broker, session: &Session) {
     session.skip(&skip).await.unwrap();
     send(session, topic("gone"), order(0), Visibility::Now).await;
     session.purge(&topic("gone"), None, false).await.unwrap();
+    session.put_topic(&topic("brief"), forever(1)).await.unwrap();
+    session.delete_topic(&topic("brief")).await.unwrap();
     for command in [
         Command::Await { of: Consumption::new(&classic, &topic("awaited")) },
         Command::DeleteTopic { topic: topic("gone") },

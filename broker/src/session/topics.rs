@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use holdfast_model::{
     Code, Existence, Layout, Need, Purged, QueueId, Result, Topic, TopicChange, TopicName,
 };
@@ -119,8 +119,12 @@ impl Session {
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
         self.current(|view| self.permit(view, Need::ADMINISTER.on(name))).await?;
         let shards = Vec::from_iter(self.homes(name).into_iter().filter(Option::is_some));
+        // Once the name is free it may go to another shard, while a node that lags still sends to these.
+        // One that fails to pause must not keep the name from being freed.
+        let pause = Command::PauseTopic { topic: name.clone() };
+        join_all(Vec::from_iter(shards.iter().map(|it| self.run_on(*it, Scope::of(name), &pause))))
+            .await;
         self.submit(self.audited(Command::DeleteTopic { topic: name.clone() })).await?;
-        // Until a shard has heard, a node that lags could still have it acknowledge a send. So could one without a copy.
         let (as_of, updates) =
             (self.root().view().totals.last_id, vec![Update::NoTopic(name.clone())]);
         let removal = Command::Adopt { as_of, updates };

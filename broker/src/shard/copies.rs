@@ -68,3 +68,40 @@ impl Shard {
         Box::pin(adopt).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{future::poll_fn, pin::pin, task::Poll};
+
+    use holdfast_storage::{DataDir, Options};
+
+    use crate::*;
+
+    #[tokio::test]
+    async fn a_topic_is_paused_on_its_shard_before_its_name_is_free() {
+        let (dir, name) = (tempfile::tempdir().unwrap(), TopicName::new("t").unwrap());
+        let store = DataDir::lock(dir.path()).unwrap().open(1, &Options::default()).unwrap();
+        let broker = Broker::start(Config { shards: 1, ..Config::default() }, store).await.unwrap();
+        broker.started().wait_for(|started| *started).await.unwrap();
+        let session = broker.session(Credentials::Anonymous).with_timeout(limits::WAIT);
+        let topic = session.put_topic(&name, TopicChange::default()).await.unwrap();
+        let shard = broker.shards.get(topic.shards[0]).unwrap();
+
+        // The shard's leader lags, and the caller's node dies once the root has the deletion.
+        let lag = shard.adopting.lock().await;
+        let mut deletion = pin!(session.delete_topic(&name));
+        poll_fn(|context| {
+            let is_listed = broker.shards.root.view().catalog.contains_key(&name);
+            if is_listed {
+                deletion.as_mut().poll(context).map(Result::unwrap)
+            } else {
+                Poll::Ready(())
+            }
+        })
+        .await;
+        let copy = shard.view().topics.get(&name).copied();
+        assert!(copy.is_none_or(|copy| copy.paused_until_ms > 0));
+        drop(lag);
+        broker.shutdown().await;
+    }
+}

@@ -231,6 +231,7 @@ impl Apply<'_, '_> {
                 self.place_topic(&topic, change, &avoided)
             }
             Command::CheckTopic { topic, change } => self.prepare_narrowing(&topic, change),
+            Command::PauseTopic { topic } => self.pause_topic(&topic),
             Command::Govern(decree) => self.govern(decree),
             Command::Enrol { of, is_use } => self.enrol(&of, is_use),
             Command::Adopt { as_of, updates } => self.adopt(as_of, updates),

@@ -8,22 +8,18 @@ use holdfast_storage::Read;
 use super::{Applied, Apply};
 use crate::{
     command::Reply,
-    tables::{Groups, Offsets, PendingCounts, Subscriptions, TopicRow, Topics},
+    tables::{Groups, Offsets, PendingCounts, Subscriptions, TopicRow},
 };
-
-/// As long as the write that is to follow may take.
-const PAUSE_MS: u64 = 5000;
 
 impl Apply<'_, '_> {
     /// In a shard, which gets the change only later. A send in between would void the check.
     pub(super) fn prepare_narrowing(&mut self, name: &TopicName, change: TopicChange) -> Applied {
         self.check_topic(name, change)?;
         let topic = self.topic(name)?;
-        if topic.narrows_to(&topic.changed(change)) != (false, false) {
-            let paused_until_ms = self.now_ms + PAUSE_MS;
-            self.txn.put::<Topics>(name, &TopicRow { paused_until_ms, ..topic });
+        match topic.narrows_to(&topic.changed(change)) {
+            (false, false) => Ok(Reply::Done),
+            _ => self.pause_topic(name),
         }
-        Ok(Reply::Done)
     }
 
     pub(super) fn check_narrowing(

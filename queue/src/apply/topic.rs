@@ -15,6 +15,9 @@ use crate::{
     },
 };
 
+/// As long as the write that is to follow may take.
+const PAUSE_MS: u64 = 5000;
+
 /// Answers a request to create a topic that exists.
 pub(super) fn same_topic(name: &TopicName, topic: TopicRow, change: TopicChange) -> Applied {
     if topic.changed(change) != topic {
@@ -107,6 +110,13 @@ impl Apply<'_, '_> {
         if !old.is_mirrored {
             self.check_narrowing(name, old, old.changed(change))?;
         }
+        Ok(Reply::Done)
+    }
+
+    /// In a shard, ahead of a change that it will hear of only later. It ends by itself, since its caller may die.
+    pub(super) fn pause_topic(&mut self, name: &TopicName) -> Applied {
+        let paused = TopicRow { paused_until_ms: self.now_ms + PAUSE_MS, ..self.topic(name)? };
+        self.txn.put::<Topics>(name, &paused);
         Ok(Reply::Done)
     }
 

@@ -220,7 +220,7 @@ pub enum Command {
         as_of: u64,
         updates: Vec<Update>,
     },
-    /// Changes nothing, and is refused if the change would be.
+    /// Is refused if the change would be. Pauses a topic that is about to get fewer queues.
     CheckTopic {
         topic: TopicName,
         change: TopicChange,
@@ -237,6 +237,10 @@ pub enum Command {
         through: u64,
         /// A backup is being taken.
         keep: bool,
+    },
+    /// Stops the sends to a topic that is about to be deleted.
+    PauseTopic {
+        topic: TopicName,
     },
 }
 

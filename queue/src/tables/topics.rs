@@ -45,7 +45,7 @@ pub struct TopicRow {
     /// Of its listing. Zero in a topic that the metadata group stores itself.
     pub edition: Edition,
     pub part: Part,
-    /// Until when it takes no sends, because a narrower edition is about to follow.
+    /// Until when it takes no sends, because a narrower edition or its deletion is about to follow.
     pub paused_until_ms: u64,
 }
 

@@ -316,6 +316,31 @@ fn nothing_is_sent_between_the_check_of_fewer_queues_and_their_adoption() {
 }
 
 #[test]
+fn nothing_is_sent_to_a_topic_that_is_about_to_be_deleted() {
+    let (mut root, mut shard) = (metadata(1), shard(0));
+    let send =
+        |shard: &mut Rig| shard.send_merged(vec![send_of(vec![parcel()])]).remove(0).map(drop);
+    root.place(&topic(), TopicChange::default(), &[]);
+    shard.adopt(&root, &topic());
+
+    // The node that asked dies before the deletion.
+    shard.run(Command::PauseTopic { topic: topic() });
+    assert_eq!(send(&mut shard), Err(Code::Unavailable));
+    shard.now_ms += 5000;
+    assert_eq!(send(&mut shard), Ok(()));
+
+    // It dies after it, and a node that lags vouches for the topic once more.
+    shard.run(Command::PauseTopic { topic: topic() });
+    shard.adopt(&root, &topic());
+    root.run(Command::DeleteTopic { topic: topic() });
+    assert_eq!(send(&mut shard), Err(Code::Unavailable));
+
+    root.place(&topic(), TopicChange::default(), &[]);
+    shard.adopt(&root, &topic());
+    assert_eq!(send(&mut shard), Ok(()));
+}
+
+#[test]
 fn a_member_gets_the_queues_of_a_topic_that_is_made_anew() {
     let (mut root, mut shard) = (metadata(1), shard(0));
     let member = Member {
