@@ -48,6 +48,7 @@ async fn against_one_shard(session: &mut Session<'_>) -> Result<Figures> {
     let mut all = Figures::new();
     for (name, builder) in [("one", nodes(3).shards(1)), ("default", nodes(3))] {
         session.use_cluster(builder).await?;
+        balanced(session).await?;
         for (what, line, figure) in [
             ("p50_ms", "latency --rate 200", "p50_ms"),
             ("one_topic", "produce --no-read-back", RATE),
