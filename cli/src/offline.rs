@@ -186,6 +186,12 @@ impl Recover {
         if !shards.is_empty() {
             output::note("The same goes for each shard, of which these replicas are kept:");
             describe(&shards).lines().for_each(output::note);
+            let unseen = log.members.keys().filter(|it| **it != node && !others.nodes.contains(it));
+            for member in unseen {
+                output::note(format_args!(
+                    "Node {member} may have more of a shard. If its data is left, add it by --with."
+                ));
+            }
         }
         loss.into_iter().for_each(output::note);
         self.confirmation.ask(&format!("make node {node} the only voter of a new cluster"))?;

@@ -53,6 +53,7 @@ pub(crate) struct Survivors {
 pub(crate) struct Others {
     /// The last entry of each one's root.
     pub(crate) roots: Vec<(PathBuf, Option<Position>)>,
+    pub(crate) nodes: Vec<u32>,
     /// For each shard the replica that knows most, with its last entry.
     pub(crate) replicas: BTreeMap<ShardId, (Arc<Store>, Position)>,
 }
@@ -69,6 +70,7 @@ impl Survivors {
             let advice = "if an earlier `recover` has taken its replicas already, leave it out";
             ensure!(theirs == cluster, "{} is not of the same cluster; {advice}", path.display());
             others.roots.push((path.clone(), log.last_entry));
+            others.nodes.push(root.identity().node);
             for (shard, replica) in root.open_shards() {
                 let best = others.replicas.get(&shard).map(|(_, last)| *last);
                 let last = offline::summarize(&replica)?.last_entry.filter(|it| Some(*it) > best);

@@ -11,12 +11,17 @@ pub(crate) struct Counters {
     pub(crate) snapshots_installed: Counter,
     pub(crate) snapshot_bytes_received: Counter,
     pub(crate) scrubs: Counter,
+    shard_scrubs: Counter,
 }
 
 impl Counters {
     /// Those of a shard's replica, which add to the node's.
     pub(crate) fn for_shard(&self) -> Self {
-        Self { elections: self.shard_elections.clone(), ..self.clone() }
+        Self {
+            elections: self.shard_elections.clone(),
+            scrubs: self.shard_scrubs.clone(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn register(&self, registry: &mut Registry) {
@@ -27,6 +32,7 @@ impl Counters {
             snapshots_installed,
             snapshot_bytes_received,
             scrubs,
+            shard_scrubs,
         } = self;
         for (name, help, counter) in [
             ("raft_elections", "Leaders that this node has seen elected", elections),
@@ -43,6 +49,7 @@ impl Counters {
                 snapshot_bytes_received,
             ),
             ("scrubs", "Complete passes of the background check for damage", scrubs),
+            ("shard_scrubs", "Passes of that check over a replica of a shard", shard_scrubs),
         ] {
             registry.register(name, help, counter.clone());
         }

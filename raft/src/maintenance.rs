@@ -97,7 +97,6 @@ impl Maintenance {
 
     pub(crate) async fn scrub(self: Arc<Self>) {
         while self.scrub_once().await {
-            self.counters.scrubs.inc();
             sleep(SCRUB_PASS_PAUSE).await;
         }
     }
@@ -113,6 +112,7 @@ impl Maintenance {
             };
             next = further;
         }
+        self.counters.scrubs.inc();
         true
     }
 

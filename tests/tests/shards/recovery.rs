@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use holdfast_client::{Backup, Lease};
 use serde_json::{Value, json};
 
@@ -252,6 +252,8 @@ async fn recover_gathers_the_shards_of_survivors_and_loses_none_unasked() -> Res
     assert_eq!(inspect(&cluster, best).await?, before);
     let said = cli(&cluster, &format!("{recover} --accept-lost-shards")).await?;
     assert!(said.contains("Lost: shard"), "{said}");
+    let unseen = Vec::from_iter(said.lines().filter(|line| line.contains("may have more")));
+    assert!(matches!(unseen[..], [line] if line.starts_with("Node 4 ")), "{said}");
     assert_refused(&cluster, &recover, "not of the same cluster").await;
     cli(&cluster, &format!("recover --force --data-dir {best}")).await?;
 
@@ -350,6 +352,11 @@ async fn a_node_with_damage_in_one_shard_is_refilled_with_all() -> Result<()> {
     .await?;
     healthy(node).await?;
     cluster.balanced(&[1, 2, 3]).await?;
+    eventually("the scrub has read every shard", || async {
+        ensure!(cluster.node(1).metric("holdfast_shard_scrubs_total").await? >= 3.0);
+        Ok(())
+    })
+    .await?;
     node.stop().await?;
     let summary = inspect(&cluster, &data_dir(node)).await?;
     let counts = summary["topics"].as_array().into_iter().flatten().map(|it| &it["messages"]);
