@@ -107,8 +107,11 @@ impl Args {
         let single =
             self.body.take().map(|body| self.format.message(body.into_vec())).transpose()?;
         let client = self.connection.connect().await?;
-        let is_new =
-            client.topic(&self.topic).await.is_err_and(|error| error.code() == Code::TopicNotFound);
+        let is_new = match client.topic(&self.topic).await {
+            // A send would wait out the same timeout once more.
+            Err(error) if error.code() == Code::Unavailable => return Err(error.into()),
+            found => found.is_err_and(|error| error.code() == Code::TopicNotFound),
+        };
         // A send creates a topic that is missing, so a typing error would otherwise pass for a success.
         let announcement = Cell::new(is_new.then(|| format!("created the topic {}", self.topic)));
         let on_stored = || announcement.take().into_iter().for_each(output::note);

@@ -53,7 +53,7 @@ impl Client {
         let mut patience =
             if effect == Effect::Once { self.timeout } else { self.nodes.patience() };
         let mut backoff = Backoff::default();
-        let mut in_doubt = false;
+        let (mut in_doubt, mut refusal) = (false, None);
         loop {
             let (index, node) = match self.nodes.pick(shard).await {
                 Ok(picked) => picked,
@@ -64,13 +64,13 @@ impl Client {
                 biased;
                 reply = rpc(node.clone(), wait_end.saturating_duration_since(now)) => match reply {
                     Ok(reply) => return Ok(reply.into_inner()),
-                    Err(status) => node.error(&status),
+                    Err(status) => refusal.insert(node.error(&status)).clone(),
                 },
                 () = self.nodes.forsaken(index), if effect != Effect::Once => node.silence(),
                 () = self.nodes.lastingly_forsaken(index), if effect == Effect::Once => node.silence(),
                 () = sleep_until(deadline.min(wait_end.max(now) + patience)) => {
                     patience *= 2;
-                    node.silence()
+                    node.silence().after(refusal.as_ref())
                 }
             };
             let error = if effect == Effect::Read { error.harmless() } else { error };

@@ -119,6 +119,16 @@ impl Error {
         }
     }
 
+    /// A try that its deadline cuts short must not hide why an earlier one had to be repeated.
+    pub(crate) fn after(self, earlier: Option<&Self>) -> Self {
+        match (self, earlier.filter(|it| it.is_transient())) {
+            (Self::OutcomeUnknown { message }, Some(earlier)) => {
+                Self::unknown(format!("{message}; before that: {}", earlier.message()))
+            }
+            (error, _) => error,
+        }
+    }
+
     /// The same failure, for a call that cannot have changed anything.
     pub(crate) fn harmless(self) -> Self {
         match self {

@@ -25,6 +25,7 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
         backoff: Backoff::default(),
         patience,
         shard: None,
+        refusal: None,
     };
     while driver.await_work().await {
         let nodes = driver.outbox.client.nodes.clone();
@@ -65,6 +66,8 @@ struct Driver {
     patience: Duration,
     /// Whose replicas it should send to, once a node has said so.
     shard: Option<u32>,
+    /// The last since a request was stored.
+    refusal: Option<Error>,
 }
 
 impl Driver {
@@ -130,14 +133,14 @@ impl Driver {
                 reply = replies.message() => match reply.map(|reply| reply.and_then(|reply| reply.outcome)) {
                     Ok(Some(Outcome::Stored(reply))) => {
                         self.window.stored(reply.results);
-                        self.backoff = Backoff::default();
+                        (self.backoff, self.refusal) = (Backoff::default(), None);
                         self.patience = nodes.patience();
                         alarm.as_mut().reset(self.alarm());
                         if std::mem::replace(&mut self.shard, reply.shard) != reply.shard {
                             outranked.set(nodes.outranked(index, reply.shard));
                         }
                     }
-                    Ok(Some(Outcome::Error(error))) => return Err(error.into()),
+                    Ok(Some(Outcome::Error(error))) => return Err(self.refusal.insert(error.into()).clone()),
                     Ok(None) => return Err(node.silence()),
                     // The end of a stream is no verdict on the requests that were on it.
                     Err(status) => return Err(node.error(&status).in_doubt()),
@@ -158,6 +161,6 @@ impl Driver {
 
     fn stalled(&mut self, node: &Node) -> Error {
         self.patience = (self.patience * 2).min(self.outbox.client.timeout);
-        node.silence()
+        node.silence().after(self.refusal.as_ref())
     }
 }

@@ -76,6 +76,25 @@ async fn a_shard_without_a_majority_is_named_and_harms_no_other() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_send_that_runs_out_of_time_names_its_lost_shard() -> Result<()> {
+    // With the default heartbeat, a shard counts as lost well within the timeouts below.
+    let cluster = Cluster::builder(3).shards(3).env("HOLDFAST_REPLICAS", "1").start().await?;
+    let topics = topic_on_each_shard(&client(cluster.nodes())?).await?;
+    let holder = cluster.node(healthy(cluster.node(1)).await?.shards[0].replicas[0]);
+    let other = cluster.others(holder)[0];
+    holder.kill();
+    sees(other, "the shard is lost", |it| it.shards[0].leader.is_none()).await?;
+
+    let cause = "shard 0 has no leader";
+    assert_refused(&cluster, &format!("produce {} x --timeout 8s", topics[0]), cause).await;
+    let client =
+        Client::builder([other.address()]).timeout(Duration::from_secs(5)).connect().await?;
+    let refused = client.producer(&topics[0]).send(Message::new("x")).await.unwrap_err();
+    assert!(refused.message().contains(cause), "{refused}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_deletion_is_not_acknowledged_until_its_shard_has_heard() -> Result<()> {
     let cluster = cluster_of(3, 3).env("HOLDFAST_REPLICAS", "1").start().await?;
     let topics = topic_on_each_shard(&client(cluster.nodes())?).await?;
