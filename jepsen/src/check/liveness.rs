@@ -18,16 +18,39 @@ const LEFT_BEHIND_FOR: Micros = 5 * SECOND;
 /// At its deadline a pull may still have to ask the leader, and wait out an election for that.
 const DEADLINE_GRACE: Micros = 5 * SECOND;
 
+/// Those of one node.
+#[derive(Default)]
+struct Polls<'a> {
+    answered: Vec<&'a Op>,
+    /// They asked for no wait, and yet took long: their shard was out of reach.
+    stalled: Vec<&'a Op>,
+}
+
+impl Polls<'_> {
+    fn may_have_waited_for_its_shard(&self, held: &Op) -> bool {
+        let topic = |op: &Op| match op.call {
+            Call::Poll { topic, .. } => Some(topic),
+            _ => None,
+        };
+        let is_beside =
+            |it: &&Op| topic(it) == topic(held) && it.start < held.end && held.start < it.end;
+        !held.is_ok() || self.stalled.iter().any(is_beside)
+    }
+}
+
 pub(super) fn check(history: &History) -> Vec<Anomaly> {
-    let mut answered: HashMap<NodeId, Vec<&Op>> = HashMap::new();
-    for op in history.ops.iter().filter(|op| matches!(op.call, Call::Poll { .. }) && op.is_ok()) {
-        if let Some(node) = op.node {
-            answered.entry(node).or_default().push(op);
-        }
+    let mut by_node: HashMap<NodeId, Polls> = HashMap::new();
+    for op in &history.ops {
+        let (Call::Poll { wait_ms, .. }, Some(node)) = (op.call, op.node) else { continue };
+        let polls = by_node.entry(node).or_default();
+        polls.answered.extend(op.is_ok().then_some(op));
+        polls
+            .stalled
+            .extend((wait_ms == 0 && op.end - op.start > LEFT_BEHIND_FOR / 2).then_some(op));
     }
     let mut anomalies = Vec::new();
     for op in &history.ops {
-        if let Some(polls) = op.node.and_then(|node| answered.get(&node)) {
+        if let Some(polls) = op.node.and_then(|node| by_node.get(&node)) {
             anomalies.extend(missed_wake_up(op, polls).or_else(|| overdue(op, polls)));
         }
         anomalies.extend(not_recovered(op));
@@ -48,7 +71,8 @@ fn end_shown(poll: &Op, held: &Op) -> Option<u64> {
     }
 }
 
-fn missed_wake_up(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
+fn missed_wake_up(held: &Op, all: &Polls) -> Option<Anomaly> {
+    let polls = &all.answered;
     let Call::Poll { topic, from, .. } = held.call else { return None };
     if held.end - held.start < LEFT_BEHIND_FOR {
         return None;
@@ -68,19 +92,20 @@ fn missed_wake_up(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
     if !held.messages().is_empty() && polls.iter().any(outdated) {
         return None;
     }
-    let late = left_behind(held, proof.end.max(held.start), polls)?;
+    let late = left_behind(held, proof.end.max(held.start), all)?;
     let explanation =
         format!("a pull of {} {from} stayed held {late:.1} s after its node had it", topic.name());
     Some(Anomaly::new(Kind::MissedWakeUp, [proof, held], explanation))
 }
 
-fn overdue(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
+fn overdue(held: &Op, all: &Polls) -> Option<Anomaly> {
+    let polls = &all.answered;
     let Call::Poll { wait_ms, .. } = held.call else { return None };
     // The deadline runs from when the node took the pull, which a pause may put off: count from its next answer.
     let taken = polls.get(polls.partition_point(|poll| poll.start <= held.start))?.end;
     let deadline = taken.saturating_add(wait_ms.saturating_mul(MILLISECOND));
-    let late = left_behind(held, deadline.saturating_add(DEADLINE_GRACE), polls)?
-        + seconds(DEADLINE_GRACE);
+    let late =
+        left_behind(held, deadline.saturating_add(DEADLINE_GRACE), all)? + seconds(DEADLINE_GRACE);
     Some(Anomaly::new(
         Kind::OverdueHold,
         [held],
@@ -89,11 +114,13 @@ fn overdue(held: &Op, polls: &[&Op]) -> Option<Anomaly> {
 }
 
 /// For how many seconds after `since` the witnesses overtook `held`, if they did so for long enough.
-fn left_behind(held: &Op, since: Micros, polls: &[&Op]) -> Option<f64> {
+fn left_behind(held: &Op, since: Micros, all: &Polls) -> Option<f64> {
+    let polls = &all.answered;
     let later = &polls[polls.partition_point(|poll| poll.start < since)..];
     let during = later.iter().take_while(|poll| poll.start < held.end);
-    // One that failed may have waited for its shard, about which other queues tell nothing.
-    let is_witness = |poll: &Op| held.is_ok() || end_shown(poll, held).is_some();
+    // Other queues tell nothing about its shard.
+    let needs_own_queue = all.may_have_waited_for_its_shard(held);
+    let is_witness = |poll: &Op| !needs_own_queue || end_shown(poll, held).is_some();
     let mut overtakers: Vec<_> =
         during.filter(|poll| poll.end < held.end && is_witness(poll)).collect();
     overtakers.sort_by_key(|poll| poll.end);
@@ -183,12 +210,13 @@ mod tests {
 
     #[test]
     fn a_pull_that_waits_for_its_shard_is_not_overtaken_by_other_queues() {
-        let witnessed_in = |queue| {
-            let poll = |queue| Call::Poll {
+        let witnessed_in = |queue, is_served: bool, probe_ms: u64| {
+            let waiting = |queue, wait_ms| Call::Poll {
                 topic: Topic::Log,
                 from: Place { queue, offset: 0 },
-                wait_ms: 0,
+                wait_ms,
             };
+            let poll = |queue| waiting(queue, 0);
             let reply = Reply::Polled {
                 status: PollStatus::NoNewMessage,
                 next_offset: 0,
@@ -198,16 +226,24 @@ mod tests {
             let held = Example::new(Topic::Log)
                 .send(7, unknown())
                 .poll(0, &[(0, 7)])
+                .op(
+                    waiting(0, 8_000),
+                    if is_served { Outcome::Ok(reply.clone()) } else { failed() },
+                )
+                .during(10, 6_000)
                 .op(poll(0), failed())
-                .during(10, 6_000);
+                .during(20, 20 + probe_ms);
             let witness = |example: Example, time| {
                 example.op(poll(queue), Outcome::Ok(reply.clone())).during(time, time + 1)
             };
             let found = check(&(100..6_000).step_by(100).fold(held, witness).history);
             Vec::from_iter(found.into_iter().map(|it| it.kind))
         };
-        assert_eq!(witnessed_in(0), [Kind::MissedWakeUp]);
-        assert_eq!(witnessed_in(1), []);
+        assert_eq!(witnessed_in(0, false, 1), [Kind::MissedWakeUp]);
+        assert_eq!(witnessed_in(1, false, 1), []);
+        assert_eq!(witnessed_in(0, true, 5_000), [Kind::MissedWakeUp]);
+        assert_eq!(witnessed_in(1, true, 5_000), []);
+        assert_eq!(witnessed_in(1, true, 1), [Kind::MissedWakeUp]);
     }
 
     #[test]
