@@ -17,6 +17,9 @@ use crate::disk::Disks;
 use crate::memory::Synced;
 use crate::types::{LeaderId, MemberId};
 
+/// The longest that a pulse is taken to have been on its way. A leader's clock that is ahead by less may be believed.
+const LONGEST_WAY: Duration = Duration::from_millis(500);
+
 /// What a node says of one of its replicas.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Row {
@@ -44,9 +47,18 @@ pub(crate) fn changes(before: &Rows, after: &Rows) -> Changes {
     stopped.map(|it| (*it, None)).chain(changed.map(|(it, row)| (*it, Some(*row)))).collect()
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// How long two nodes have run. By these a slow link is told from a clock that is behind.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Uptimes {
+    sender: Duration,
+    /// At least, going by its last pulse.
+    receiver: Option<Duration>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Pulse {
     pub(crate) wall_ms: u64,
+    pub(crate) uptimes: Uptimes,
     pub(crate) disk_low: bool,
     /// Once its replicas have promised anything in this run.
     pub(crate) synced: Option<(MemberId, Synced)>,
@@ -65,9 +77,12 @@ enum Health {
 }
 
 pub(crate) struct Peer {
+    /// It read its clock between this and `heard`.
+    pub(crate) earliest: Instant,
     pub(crate) heard: Instant,
     pub(crate) wall_ms: u64,
     pub(crate) disk_low: bool,
+    uptime: Duration,
     rows: Rows,
     health: Health,
     /// Cancelled when it is taken for dead.
@@ -158,9 +173,19 @@ impl Detector {
         self.peers.read()
     }
 
+    /// For a pulse to `node`.
+    pub(crate) fn uptimes(&self, node: u32, now: Instant) -> Uptimes {
+        let receiver = self.peers().0.get(&node).map(|it| it.uptime.saturating_add(now - it.heard));
+        Uptimes { sender: now - self.started, receiver }
+    }
+
     /// Takes a pulse, and tells whether it brings news. The first on a connection lists all rows.
     pub(crate) fn hear(&self, node: u32, pulse: Pulse, is_first: bool, now: Instant) -> bool {
-        let Pulse { wall_ms, disk_low, changes, .. } = pulse;
+        let Pulse { wall_ms, uptimes, disk_low, changes, .. } = pulse;
+        // One that goes by an earlier run of this node overstates its uptime, and so tells nothing.
+        let trip = uptimes.receiver.map(|it| (now - self.started).saturating_sub(it));
+        let way = trip.unwrap_or_default().min(LONGEST_WAY).max(self.heartbeat / 10);
+        let (earliest, uptime) = (now.checked_sub(way).unwrap_or(now), uptimes.sender);
         let mut peers = self.peers.write();
         let before = peers.0.remove(&node);
         let death = before.as_ref().filter(|it| it.is_alive()).map(|it| it.death.clone());
@@ -175,7 +200,10 @@ impl Detector {
             is_news |= gist(before) != gist(row);
         }
         let (health, death) = (Health::Alive, death.unwrap_or_default());
-        peers.0.insert(node, Peer { heard: now, wall_ms, disk_low, rows, health, death });
+        peers.0.insert(
+            node,
+            Peer { earliest, heard: now, wall_ms, disk_low, uptime, rows, health, death },
+        );
         drop(peers);
         if is_news {
             self.announce();
@@ -282,7 +310,31 @@ mod tests {
 
     fn pulse(row: Option<Row>) -> Pulse {
         let changes = row.map(|row| (SHARD, Some(row))).into_iter().collect();
-        Pulse { wall_ms: 0, disk_low: false, synced: None, changes }
+        Pulse { changes, ..Pulse::default() }
+    }
+
+    #[test]
+    fn a_pulse_may_be_as_old_as_the_round_trip() {
+        let ms = Duration::from_millis;
+        for (case, there, back, is_restarted, want) in [
+            ("a quick link", 1, 1, false, 5),
+            ("a slow one", 100, 300, false, 400),
+            ("a stalled one", 1, 4000, false, 500),
+            ("the receiver has been restarted", 100, 300, true, 5),
+        ] {
+            let [mut one, two] = [(); 2].map(|()| Detector::new(&Config::default()));
+            let sent = Instant::now() + ms(9000);
+            let to_two = Pulse { uptimes: one.uptimes(2, sent), ..Pulse::default() };
+            two.hear(1, to_two, true, sent + ms(there));
+            if is_restarted {
+                one.started = sent;
+            }
+            let answered = sent + ms(there + 40);
+            let to_one = Pulse { uptimes: two.uptimes(1, answered), ..Pulse::default() };
+            one.hear(2, to_one, true, answered + ms(back));
+            let peers = one.peers();
+            assert_eq!(peers.0[&2].heard - peers.0[&2].earliest, ms(want), "{case}");
+        }
     }
 
     #[test]

@@ -86,7 +86,7 @@ impl Port {
             Opening::Call => self.exchange.receive(from, payloads.pop().unwrap_or_default(), link),
             Opening::Pulses => {
                 let pulses = self.shards.pulses.clone();
-                self.root.life.spawn(async move { _ = pulses.send(link).await });
+                self.root.life.spawn(async move { _ = pulses.send(from, link).await });
             }
             Opening::Shard(hello) => {
                 let server = self.server_for(&hello);

@@ -49,7 +49,7 @@ impl Pulses {
     pub(crate) fn publish(&self, rows: Rows, is_due: bool) {
         self.has_promised.fetch_or(rows.values().any(|row| row.in_use), Relaxed);
         self.rows.send_if_modified(|published| {
-            let own = self.pulse(changes(published, &rows));
+            let own = self.pulse(self.root.me.node, changes(published, &rows));
             if !own.changes.is_empty() {
                 *published = Arc::new(rows);
             }
@@ -57,22 +57,23 @@ impl Pulses {
         });
     }
 
-    fn pulse(&self, changes: Changes) -> Pulse {
+    fn pulse(&self, to: u32, changes: Changes) -> Pulse {
         let Consensus { me, memory, store, .. } = &*self.root;
         let synced = Synced { boot: memory.boot, sequence: store.synced_sequence() };
         let synced = self.has_promised.load(Relaxed).then_some((*me, synced));
-        Pulse { wall_ms: wall_ms(), disk_low: self.disk.is_low(), synced, changes }
+        let uptimes = self.detector.uptimes(to, Instant::now());
+        Pulse { wall_ms: wall_ms(), uptimes, disk_low: self.disk.is_low(), synced, changes }
     }
 
     /// Pulses to a peer that has asked.
-    pub(crate) async fn send(&self, mut link: Link) -> io::Result<Infallible> {
+    pub(crate) async fn send(&self, to: u32, mut link: Link) -> io::Result<Infallible> {
         self.knock.notify_waiters();
         let (mut published, mut sent) = (self.rows.subscribe(), Arc::default());
         loop {
             let rows = published.borrow_and_update().clone();
             let changes =
                 if Arc::ptr_eq(&sent, &rows) { Vec::new() } else { changes(&sent, &rows) };
-            link.writer.send(&self.pulse(changes)).await?;
+            link.writer.send(&self.pulse(to, changes)).await?;
             sent = rows;
             tokio::select! {
                 biased;

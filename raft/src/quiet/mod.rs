@@ -116,14 +116,7 @@ impl Quiet {
         let mut followers = vec![(Instant::now(), consensus.me)];
         for id in self.others(view) {
             let Some((peer, row)) = peers.find(self.shard, id) else { continue };
-            // How long the pulse was on its way is not known, and this is what passes for agreement.
-            let sent = peer.heard.checked_sub(consensus.config.heartbeat / 10);
-            consensus.clocks.lock().record(
-                id,
-                peer.wall_ms,
-                sent.unwrap_or(peer.heard),
-                peer.heard,
-            );
+            consensus.clocks.lock().record(id, peer.wall_ms, peer.earliest, peer.heard);
             if row.vote == view.vote.leader_id {
                 disk.heard_from_follower(id, peer.disk_low);
                 followers.push((peer.heard, id));

@@ -164,6 +164,6 @@ fn fuzz_peer() {
         seeded(&[vec![proposal]]),
         seeded(&[Part::Chunk, Part::End { format: 2, vote, meta }]),
         seeded(&[SnapshotResponse::<Types>::new(vote)]),
-        seeded(&[Pulse { wall_ms: 5, disk_low: false, synced: None, changes: Default::default() }]),
+        seeded(&[Pulse { wall_ms: 5, ..Pulse::default() }]),
     ]);
 }
