@@ -7,6 +7,8 @@
 
 mod connector;
 mod os;
+#[cfg(target_os = "linux")]
+mod owner;
 
 use std::{fmt::Debug, io, net::SocketAddr, time::Duration};
 
@@ -71,4 +73,9 @@ pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {
 
     /// Makes closing it a reset, which discards what the other end has yet to get.
     fn reset_on_close(&self) -> io::Result<()>;
+
+    /// The user at its other end, if the system tells that this is another of the machine's, and not root.
+    fn stranger(&self) -> io::Result<Option<u32>> {
+        Ok(None)
+    }
 }

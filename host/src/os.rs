@@ -87,4 +87,9 @@ impl Socket for TcpStream {
     fn reset_on_close(&self) -> io::Result<()> {
         SockRef::from(self).set_linger(Some(Duration::ZERO))
     }
+
+    #[cfg(target_os = "linux")]
+    fn stranger(&self) -> io::Result<Option<u32>> {
+        crate::owner::stranger(self.local_addr()?, self.peer_addr()?)
+    }
 }

@@ -51,8 +51,10 @@ pub struct Config {
     pub peer_listen: Option<String>,
     /// Where clients reach this node, one address for each listener.
     pub client_addresses: Vec<String>,
-    /// How peers prove themselves to each other. `None`: whoever reaches the peer port is believed.
+    /// How peers prove themselves to each other.
     pub tls: Option<PeerTls>,
+    /// Without `tls`, whether another user of this machine may be a peer.
+    pub trusts_strangers: bool,
     /// The Raft heartbeat. The timeouts of elections, contact and calls scale with it.
     pub heartbeat: Duration,
     /// How many bytes this node may have proposed and not yet applied. One proposal always fits.
@@ -80,6 +82,7 @@ impl Default for Config {
             peer_listen: None,
             client_addresses: Vec::new(),
             tls: None,
+            trusts_strangers: false,
             heartbeat: Duration::from_millis(50),
             proposal_bytes: 32 << 20,
             snapshot_rate: 128 << 20,

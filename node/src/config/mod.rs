@@ -206,7 +206,7 @@ pub struct Settings {
     /// The PEM private key of --peer-tls-cert
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(crate) peer_tls_key: Option<PathBuf>,
-    /// Open the peer port beyond loopback with neither: whoever reaches it can read and change everything
+    /// With neither, open the peer port to other machines and users: whoever reaches it can read and change everything
     #[arg(long, help_heading = "Security", with = switch, default_value = "false", hide_default_value = true)]
     pub(crate) insecure_peers: bool,
 
@@ -302,6 +302,7 @@ impl Settings {
             peer_listen: self.peer_listen.clone(),
             client_addresses,
             tls,
+            trusts_strangers: self.insecure_peers,
             heartbeat: self.heartbeat,
             // Beyond all that the budget lets in, so only writes that have timed out can fill it.
             proposal_bytes: self.memory() / 4 + holdfast_broker::limits::REQUEST_BYTES,

@@ -8,6 +8,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::frame::Socket;
 use crate::config::Config;
+use crate::error::invalid;
 
 /// Clears away idle connections whose other end vanished without a word.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -16,7 +17,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub(super) async fn dial(config: &Config, address: &str) -> io::Result<Box<dyn Socket>> {
     let stream = config.host.dial(address).await?;
     stream.keep_alive(KEEP_ALIVE)?;
-    let Some(tls) = &config.tls else { return Ok(Box::new(stream)) };
+    let Some(tls) = &config.tls else { return plain(config, stream) };
     let name = tls.shared_name.clone().map_or_else(|| host_name(address), Ok)?;
     let connected = TlsConnector::from(tls.client.clone()).connect(name, stream).await;
     Ok(Box::new(connected.map_err(explained)?))
@@ -28,8 +29,20 @@ pub(crate) async fn accept(
     stream: Box<dyn holdfast_host::Socket>,
 ) -> io::Result<Box<dyn Socket>> {
     stream.keep_alive(KEEP_ALIVE)?;
-    let Some(tls) = &config.tls else { return Ok(Box::new(stream)) };
+    let Some(tls) = &config.tls else { return plain(config, stream) };
     Ok(Box::new(TlsAcceptor::from(tls.server.clone()).accept(stream).await.map_err(explained)?))
+}
+
+/// With no key to prove, a peer on loopback is known by its user.
+fn plain(config: &Config, stream: Box<dyn holdfast_host::Socket>) -> io::Result<Box<dyn Socket>> {
+    if !config.trusts_strangers
+        && let Some(user) = stream.stranger()?
+    {
+        return Err(invalid(format!(
+            "the other end belongs to the user {user}; nodes of different users need a cluster key"
+        )));
+    }
+    Ok(Box::new(stream))
 }
 
 fn host_name(address: &str) -> io::Result<ServerName<'static>> {

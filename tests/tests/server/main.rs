@@ -8,6 +8,8 @@ mod lifecycle;
 mod memory;
 mod monitoring;
 mod openapi;
+#[cfg(target_os = "linux")]
+mod other_users;
 mod ports;
 mod sharing;
 mod tls;
