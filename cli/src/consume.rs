@@ -9,7 +9,7 @@ use holdfast_node::parse;
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
-use crate::{connection::Connection, output, pull::FilterFlags, shell::stop_signal};
+use crate::{connection::Connection, output, pipe::Reader, pull::FilterFlags, shell::stop_signal};
 
 /// The most messages in one write to standard output.
 const WRITE_MESSAGES: usize = 256;
@@ -96,11 +96,12 @@ async fn follow(messages: Follow, count: usize, json: bool) -> Result<()> {
     Ok(())
 }
 
-/// One message at a time, so that exactly those that were printed are committed.
+/// One message at a time, so that exactly those that were read are committed.
 async fn consume(consumer: Consumer, count: usize, json: bool) -> Result<()> {
     let stop = stop_signal()?;
     let consumer = consumer.concurrency(1).stop_on(&stop);
-    let printer = Arc::new(Mutex::new(Printer { json, left: count, stop, failure: None }));
+    let reader = Reader::of_stdout()?;
+    let printer = Arc::new(Mutex::new(Printer { json, left: count, reader, stop, failure: None }));
     let shared = printer.clone();
     let handler = move |delivery: holdfast_client::Delivery| {
         let print = || shared.lock().print(delivery.message);
@@ -113,6 +114,7 @@ async fn consume(consumer: Consumer, count: usize, json: bool) -> Result<()> {
 struct Printer {
     json: bool,
     left: usize,
+    reader: Reader,
     stop: CancellationToken,
     failure: Option<anyhow::Error>,
 }
@@ -122,6 +124,7 @@ impl Printer {
         let mut text = Vec::new();
         self.failure = output::append_message(&mut text, message, self.json)
             .and_then(|()| output::write(&text))
+            .and_then(|()| self.reader.catch_up(&self.stop))
             .err();
         self.left -= 1;
         if self.left == 0 || self.failure.is_some() {

@@ -22,6 +22,7 @@ mod mirror;
 mod offline;
 mod output;
 mod pending;
+mod pipe;
 mod placement;
 mod produce;
 mod pull;

@@ -92,9 +92,13 @@ impl Session {
     ) -> Result<(), String> {
         let (queue, offset) = (message.queue, message.offset);
         let result = (self.handler)(Delivery { message, attempt }).await;
-        result.inspect_err(|error| {
-            tracing::warn!(queue, offset, attempt, error, "the handler failed")
-        })
+        // Failing is also how a handler leaves its message to the next consumer.
+        if let Err(error) = &result
+            && !self.stop.is_cancelled()
+        {
+            tracing::warn!(queue, offset, attempt, error, "the handler failed");
+        }
+        result
     }
 
     /// Tries a message once, and leaves any further tries to the broker. Returns whether the offset

@@ -180,3 +180,26 @@ async fn a_dash_is_the_standard_stream() -> Result<()> {
     assert_eq!(run(&cluster, "consume t --count 1").await?.ok()?, "kept\n");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_group_keeps_what_the_reader_of_a_pipe_did_not_take() -> Result<()> {
+    let cluster = start().await?;
+    pipe(&cluster, "produce t", lines(0..100)).await?.ok()?;
+    for taken in [0..1, 1..4] {
+        let mut consumer = command(&cluster, "consume t --group g");
+        let mut consumer = consumer.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let output: Stdio = consumer.stdout.take().context("it is piped")?.try_into()?;
+        let count = format!("-{}", taken.len());
+        let head = Command::new("head").arg(count).stdin(output).output();
+        assert_eq!(in_time("head ends", head).await??.stdout, lines(taken).as_bytes());
+        let ended = in_time("the consumer ends", consumer.wait_with_output()).await??;
+        assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+    }
+
+    let mut consumer =
+        command(&cluster, "consume t --group g --count 5").stdout(Stdio::piped()).spawn()?;
+    assert!(in_time("it ends although nobody reads", consumer.wait()).await??.success());
+    assert_eq!(consumer.wait_with_output().await?.stdout, lines(4..9).as_bytes());
+    assert_eq!(run(&cluster, "consume t --group g --count 1").await?.ok()?, "9\n");
+    Ok(())
+}
