@@ -103,8 +103,9 @@ impl Args {
     pub(crate) async fn run(self) -> Result<()> {
         let Self { verb, dry_run, once, rate, skip_lost: skips_lost, choice, from, mut connection } =
             self;
-        // A mirror of Holdfast turns access control on here, with the source's users.
-        if !matches!(from.from, Some(Address::RocketMq(_)))
+        // A mirror of Holdfast turns access control on here, with the source's users. Any other source's secret
+        // is none of this cluster's business.
+        if matches!(from.from, Some(Address::Holdfast(_)))
             && let Some(user) = from.user()?
         {
             connection.or_as(user);

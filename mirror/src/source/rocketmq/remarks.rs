@@ -47,6 +47,12 @@ pub(super) fn needs(readings: &Readings) -> Vec<String> {
     if catalogs().any(Catalog::may_retry_pops) {
         needs.push("popped messages may yet be retried".into());
     }
+    if catalogs().any(|it| it.is_on("popConsumerKVServiceEnable")) {
+        needs.push(
+            "popConsumerKVServiceEnable hides the retries of popped messages: wait out the longest"
+                .into(),
+        );
+    }
     let halves: u64 = catalogs().map(|it| it.undelivered.halves).sum();
     if halves > 0 {
         needs.push(format!(

@@ -261,6 +261,9 @@ async fn users_follow_until_an_administrator_of_everything_promotes() -> Result<
     sites.mirror(&once(root)).await?.ok()?;
 
     assert_ne!(run(second, "topic info t").await?.code, Some(0));
+    // Without --from, this could be the secret of a RocketMQ, and is kept from the copy.
+    let status = format!("mirror status --source-access-key root --source-secret={root}");
+    run(second, &status).await?.assert_fails(1, "give an access key");
     each(second, &[&as_shop("topic info t")]).await?;
     run(second, &as_shop("mirror promote t --force")).await?.assert_fails(1, "administer");
     run(second, &as_root("user delete shop --force")).await?.assert_fails(1, "at the source");
