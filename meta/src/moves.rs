@@ -159,12 +159,22 @@ impl<F: FnMut() -> u64> Round<'_, F> {
                 && self.shares.may_move(shard, to)
                 && self.neighbours(shard, to, Some(from)) <= self.neighbours(shard, from.node, None)
         });
-        let best = allowed.min_by_key(|(_, shard, from)| {
+        let best = allowed.min_by_key(|(at, shard, from)| {
             let giver = self.shares.of(from.node);
             let gap = (giver.bytes - shard.bytes).abs_diff(taker.bytes + shard.bytes);
-            (Reverse(giver.replicas), gap, shard.leader == Some(from.node))
+            let kin = |node: u32| self.adjacent(*movable[*at].0, node);
+            let mixing = (kin(to), Reverse(kin(from.node)));
+            (Reverse(giver.replicas), gap, mixing, shard.leader == Some(from.node))
         });
         best.map(|(at, _, seat)| (at, *seat))
+    }
+
+    /// How many of the shards numbered next to this one `node` will hold. A topic is mostly spread over such a run.
+    fn adjacent(&self, id: ShardId, node: u32) -> usize {
+        let near = ShardId(id.0.saturating_sub(1))..=ShardId(id.0 + 1);
+        let others = self.picture.shards.range(near).filter(|(other, _)| **other != id);
+        let rows = others.map(|(other, shard)| self.rows.get(other).unwrap_or(&shard.row));
+        rows.filter(|row| row.staying().any(|seat| seat.node == node)).count()
     }
 
     fn targets(&self) -> impl Iterator<Item = u32> {

@@ -60,6 +60,22 @@ fn new_nodes_fill_with_no_more_copying_than_that_takes() {
 }
 
 #[test]
+fn a_run_of_shards_that_a_topic_is_spread_over_is_shared_by_old_and_new_nodes() {
+    for zones in [1, 3] {
+        let mut world = World::new(0, 3, zones, 12, Some(3));
+        world.settle();
+        world.grow(3);
+        world.settle();
+        for first in 0..=6 {
+            let run = world.picture.shards.values().skip(first).take(6);
+            let nodes = Vec::from_iter(run.flat_map(|it| &it.row.seats).map(|seat| seat.node));
+            let shares = [1, 2, 3, 4, 5, 6].map(|id| nodes.iter().filter(|it| **it == id).count());
+            assert!(shares.iter().all(|it| (2..=4).contains(it)), "from {first}: {shares:?}");
+        }
+    }
+}
+
+#[test]
 fn a_shard_with_a_replica_that_cannot_catch_up_is_not_moved_for_balance() {
     let mut world = World::new(0, 3, 1, 12, Some(3));
     world.settle();
