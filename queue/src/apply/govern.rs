@@ -28,6 +28,12 @@ impl Apply<'_, '_> {
                     );
                     return Err(Code::Conflict.because(fault).into());
                 }
+                // A plan would only cost the root some of its voters.
+                if known.is_none() && shards == plan.shards {
+                    let fault = "every node stores every topic until the cluster has shards: \
+                                 ask for two or more of them as well";
+                    return Err(Code::Conflict.because(fault).into());
+                }
                 let replicas = replicas.unwrap_or(plan.replicas);
                 self.txn.put::<Plans>(&(), &Plan { shards, replicas, ..plan });
             }

@@ -63,6 +63,13 @@ async fn a_send_that_comes_before_the_founding_does_not_prevent_it() -> Result<(
 }
 
 #[tokio::test]
+async fn a_cluster_without_shards_has_no_copies_to_set() -> Result<()> {
+    let cluster = cluster_of(1, 0).start().await?;
+    assert_refused(&cluster, "cluster update --replicas 3", "until the cluster has shards").await;
+    cli(&cluster, "cluster update --shards 2 --replicas 3").await.map(drop)
+}
+
+#[tokio::test]
 async fn the_shards_can_be_raised_and_their_copies_changed() -> Result<()> {
     let cluster = cluster_of(3, 3).start().await?;
     let load = Load::start(client(cluster.nodes())?).await?;
