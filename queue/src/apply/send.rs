@@ -140,8 +140,9 @@ impl Apply<'_, '_> {
                 .map_or(check_unmirrored(name, topic), |group| self.stop_following(&group))?;
             existing = self.txn.get::<Topics>(name)?;
         }
+        // No group would read a queue that is beyond both counts.
         let queues = existing
-            .map(|topic| topic.queues)
+            .map(|topic| topic.layout().read_queues.max(topic.layout().write_queues))
             .or(send.create_with)
             .ok_or_else(|| no_such_topic(name))?;
         existing.map_or(Ok(()), |topic| topic.permission.check_write(name))?;

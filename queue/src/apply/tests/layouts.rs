@@ -32,6 +32,9 @@ fn counts_grow_a_topic_and_leave_queues_out_of_use() {
     assert_eq!(rig.queues_of(&others), [1, 5]);
     rig.put_topic(TopicChange { queues: Some(8), ..TopicChange::default() });
     assert_eq!(rig.layout(), (8, Layout { write_queues: 2, ..Layout::of(8) }));
+    rig.put_topic(counts(7, 2));
+    let beyond_both = Parcel { route: Route::Queue(QueueId(7)), ..parcel() };
+    assert_eq!(rig.send_merged(vec![send_of(vec![beyond_both])]), [Err(Code::QueueNotFound)]);
     rig.put_topic(counts(0, 0));
     assert_eq!(rig.layout(), (8, Layout::of(8)));
 }
