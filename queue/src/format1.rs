@@ -18,6 +18,7 @@ pub(crate) const RULES: Rules = Rules {
     tracks_groups: false,
     tracks_letters: false,
     counts_pending: false,
+    keeps_asking: false,
     counts_running_time: false,
     seeks_clear_their_queues: false,
     keeps_offsets_in_queues: false,

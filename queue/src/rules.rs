@@ -16,6 +16,8 @@ pub struct Rules {
     pub tracks_letters: bool,
     /// Each topic's delayed and half messages are counted, and halves are indexed by when to ask about them.
     pub counts_pending: bool,
+    /// A half outlives any number of checks that bring no verdict.
+    pub keeps_asking: bool,
     /// Ages leave out the time for which the cluster did not run.
     pub counts_running_time: bool,
     /// A seek of some queues forgets the leases of those queues, and no seek forgets a message's last copy.
@@ -43,6 +45,7 @@ impl Rules {
         tracks_groups: true,
         tracks_letters: true,
         counts_pending: true,
+        keeps_asking: true,
         counts_running_time: true,
         seeks_clear_their_queues: true,
         keeps_offsets_in_queues: true,

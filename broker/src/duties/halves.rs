@@ -1,9 +1,9 @@
 //! Rolls back the transactions that their producers have had every chance to end. They are on the disk alone.
 
-use std::{ops::Bound, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, sync::Arc, time::Duration};
 
 use holdfast_model::{Locator, Result};
-use holdfast_queue::{command::Command, tables::Halves};
+use holdfast_queue::{command::Command, rules::Rules, tables::Halves};
 use holdfast_storage::Read;
 use tokio::time::Instant;
 
@@ -41,9 +41,17 @@ async fn go_through(shard: &Shard, oldest: &mut Locator, searching: &mut Duratio
             let view = shard.view();
             (shard.run_clock(&view), shard.report_of_running_time(&view))
         };
-        let abandoned = page.iter().filter(|(_, half)| half.is_abandoned(clock.as_of_ms, &clock));
-        let halves: Vec<_> = abandoned.map(|(locator, _)| *locator).collect();
+        let abandoned = page
+            .iter()
+            .filter(|(_, half)| half.is_abandoned(clock.as_of_ms, &clock, &Rules::CURRENT));
+        let (halves, topics): (Vec<_>, BTreeSet<_>) =
+            abandoned.map(|(locator, half)| (*locator, half.topic.as_str())).unzip();
         if !halves.is_empty() {
+            tracing::warn!(
+                count = halves.len(),
+                ?topics,
+                "rolling back transactions that nobody has decided in 72 hours"
+            );
             shard.write(report).await?;
             shard.write(Command::AbandonHalves { halves }).await?;
         }

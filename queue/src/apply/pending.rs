@@ -91,9 +91,9 @@ impl Apply<'_, '_> {
         for locator in halves {
             let is_due = |half: &HalfRow| half.next_check_ms <= self.now_ms;
             let Some(half) = self.txn.get::<Halves>(&locator)?.filter(is_due) else { continue };
-            if !half.is_abandoned(self.now_ms, &clock) {
+            if !half.is_abandoned(self.now_ms, &clock, &self.rules) {
                 self.txn.delete::<Checks>(&half.check_key(locator));
-                let next_check_ms = self.after(HalfRow::CHECK_INTERVAL_MS);
+                let next_check_ms = self.after(half.check_interval_ms());
                 self.put_half(locator, &HalfRow { next_check_ms, checks: half.checks + 1, ..half });
                 claimed.push(locator);
             } else if self.rules.counts_pending {
@@ -109,7 +109,7 @@ impl Apply<'_, '_> {
             if let Some(half) = self
                 .txn
                 .get::<Halves>(&locator)?
-                .filter(|half| half.is_abandoned(self.now_ms, &clock))
+                .filter(|half| half.is_abandoned(self.now_ms, &clock, &self.rules))
             {
                 self.end_half(locator, &half, false)?;
             }

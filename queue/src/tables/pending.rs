@@ -7,7 +7,7 @@ use holdfast_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::run_clock::RunClock;
+use crate::{rules::Rules, run_clock::RunClock};
 
 /// Where a message that has no offset yet will go.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,8 +48,8 @@ pub struct HalfRow {
 
 impl HalfRow {
     pub const LIFETIME_MS: u64 = millis(Duration::from_hours(72));
-    pub const CHECK_INTERVAL_MS: u64 = 30_000;
-    const MAX_CHECKS: u32 = 15;
+    /// So many checks come at RocketMQ's pace. The later ones wait out a long outage, and are rarer.
+    const PROMPT_CHECKS: u32 = 15;
 
     /// The first part of the key in `Checks`: of the producer group, or of the topic if there is none.
     pub fn scope(producer_group: &str, topic: &str) -> u64 {
@@ -60,9 +60,15 @@ impl HalfRow {
         (Self::scope(&self.producer_group, self.topic.as_str()), self.next_check_ms, locator)
     }
 
+    /// From the check that is due to the one after it.
+    pub fn check_interval_ms(&self) -> u64 {
+        if self.checks < Self::PROMPT_CHECKS { 30_000 } else { 300_000 }
+    }
+
     /// Whether its producers have had every chance, so that it is rolled back.
-    pub fn is_abandoned(&self, now_ms: u64, clock: &RunClock) -> bool {
-        self.checks >= Self::MAX_CHECKS && self.next_check_ms <= now_ms
+    pub fn is_abandoned(&self, now_ms: u64, clock: &RunClock, rules: &Rules) -> bool {
+        let is_given_up = !rules.keeps_asking && self.checks >= Self::PROMPT_CHECKS;
+        is_given_up && self.next_check_ms <= now_ms
             || self.stored_ms <= clock.cutoff_ms(Self::LIFETIME_MS)
     }
 }

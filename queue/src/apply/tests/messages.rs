@@ -230,13 +230,16 @@ fn a_verdict_can_be_repeated_but_not_reversed() {
 
     let claim = Command::ClaimChecks { halves: sent.clone() };
     assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![]));
-    for _ in 0..15 {
-        rig.now_ms += 30_001;
+    for check in 0..20 {
+        rig.now_ms += if check < 16 { 30_001 } else { 300_001 };
         rig.run(Command::AbandonHalves { halves: sent.clone() });
         assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![sent[2]]));
         assert_eq!(rig.run(claim.clone()), Reply::Claimed(vec![]), "another node asks too");
     }
     rig.now_ms += 30_001;
+    assert_eq!(rig.run(claim), Reply::Claimed(vec![]), "the later checks are rarer");
+    rig.now_ms += crate::tables::HalfRow::LIFETIME_MS;
+    rig.report(true);
     rig.run(Command::AbandonHalves { halves: sent.clone() });
     assert_eq!(
         rig.try_run(Command::EndTransaction { locator: sent[2], commit: true }),

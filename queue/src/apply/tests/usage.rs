@@ -254,7 +254,7 @@ fn groups_at_their_limit_of_leases_leave_the_next_its_own() {
 }
 
 #[test]
-fn a_half_that_nobody_ends_is_rolled_back_after_its_checks() {
+fn a_half_that_nobody_ends_is_asked_about_for_three_days() {
     let mut rig = Rig::new();
     rig.payer = payer("shop");
     let release = Release::OnCommit { producer_group: "".into(), first_check_ms: 0 };
@@ -264,9 +264,10 @@ fn a_half_that_nobody_ends_is_rolled_back_after_its_checks() {
         checks +=
             expect_reply!(rig.run(Command::ClaimChecks { halves: halves.clone() }), Claimed).len();
         rig.assert_usages_add_up();
-        rig.now_ms += 30_001;
+        rig.now_ms += 3_600_000;
+        rig.report(true);
     }
-    assert_eq!((checks, rig.view().usage(UserId::of("shop")).stored_bytes), (15, 0));
+    assert_eq!((checks, rig.view().usage(UserId::of("shop")).stored_bytes), (72, 0));
 }
 
 #[test]
