@@ -63,13 +63,7 @@ pub(crate) struct Choice {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
     /// Only those at these offsets, as the list shows them
-    #[arg(
-        long,
-        alias = "offset",
-        value_name = "OFFSET,...",
-        value_delimiter = ',',
-        conflicts_with = "count"
-    )]
+    #[arg(long, value_name = "OFFSET,...", value_delimiter = ',', conflicts_with = "count")]
     offsets: Vec<u64>,
     /// Count them, and leave them there
     #[arg(long)]
@@ -125,7 +119,7 @@ async fn drop(
     let (offsets, dry_run) = (choice.offsets.clone(), true);
     let mut request =
         DropDeadLettersRequest { group: group.into(), before_offset: 0, offsets, dry_run };
-    let mut preview = client.drop_dead_letters_with(request.clone()).await?;
+    let mut preview = client.drop_dead_letters(request.clone()).await?;
     // Fixed before the question, so that a letter which arrives meanwhile stays.
     let wanted = choice.count.unwrap_or(u64::MAX).min(preview.remaining);
     while choice.offsets.is_empty()
@@ -134,14 +128,14 @@ async fn drop(
     {
         // Letters that were chosen before have left gaps.
         request.before_offset = next.message.unwrap_or_default().offset + wanted - preview.dropped;
-        preview = client.drop_dead_letters_with(request.clone()).await?;
+        preview = client.drop_dead_letters(request.clone()).await?;
     }
     if choice.dry_run || preview.dropped == 0 {
         return Ok(preview);
     }
     let letters = count(preview.dropped, "dead letter");
     confirmation.ask(&format!("drop {letters} of the group {group}"))?;
-    Ok(client.drop_dead_letters_with(DropDeadLettersRequest { dry_run: false, ..request }).await?)
+    Ok(client.drop_dead_letters(DropDeadLettersRequest { dry_run: false, ..request }).await?)
 }
 
 async fn list(

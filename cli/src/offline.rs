@@ -18,7 +18,7 @@ use crate::{
     backup,
     output::{self, row},
     shell::Confirmation,
-    survivors::{self, Survivors, open_verified, position},
+    survivors::{self, Root, Survivors, open_verified, position},
 };
 
 #[derive(clap::Args)]
@@ -165,7 +165,7 @@ impl Recover {
             log.last_entry.with_context(|| format!("node {node} has no log to recover from"))?;
         let (mut shards, mut others) =
             (replicas(&store)?, self.survivors.open(store.identity().cluster)?);
-        if let Some((path, _)) = others.roots.iter().find(|(_, theirs)| *theirs > Some(last)) {
+        if let Some(Root { path, .. }) = others.roots.iter().find(|it| it.last_entry > Some(last)) {
             bail!("the log in {} goes further: recover that node, with this one", path.display());
         }
         others.replicas.retain(|shard, (_, theirs)| {
@@ -186,8 +186,8 @@ impl Recover {
         if !shards.is_empty() {
             output::note("The same goes for each shard, of which these replicas are kept:");
             describe(&shards).lines().for_each(output::note);
-            let unseen = log.members.keys().filter(|it| **it != node && !others.nodes.contains(it));
-            for member in unseen {
+            let is_seen = |id: u32| id == node || others.roots.iter().any(|it| it.node == id);
+            for member in log.members.keys().filter(|id| !is_seen(**id)) {
                 output::note(format_args!(
                     "Node {member} may have more of a shard. If its data is left, add it by --with."
                 ));

@@ -51,11 +51,16 @@ pub(crate) struct Survivors {
 /// What the other nodes have.
 #[derive(Default)]
 pub(crate) struct Others {
-    /// The last entry of each one's root.
-    pub(crate) roots: Vec<(PathBuf, Option<Position>)>,
-    pub(crate) nodes: Vec<u32>,
+    pub(crate) roots: Vec<Root>,
     /// For each shard the replica that knows most, with its last entry.
     pub(crate) replicas: BTreeMap<ShardId, (Arc<Store>, Position)>,
+}
+
+/// Another node's replica of the metadata group.
+pub(crate) struct Root {
+    pub(crate) path: PathBuf,
+    pub(crate) node: u32,
+    pub(crate) last_entry: Option<Position>,
 }
 
 impl Survivors {
@@ -69,8 +74,8 @@ impl Survivors {
             cluster = cluster.or(theirs);
             let advice = "if an earlier `recover` has taken its replicas already, leave it out";
             ensure!(theirs == cluster, "{} is not of the same cluster; {advice}", path.display());
-            others.roots.push((path.clone(), log.last_entry));
-            others.nodes.push(root.identity().node);
+            let (node, last_entry) = (root.identity().node, log.last_entry);
+            others.roots.push(Root { path: path.clone(), node, last_entry });
             for (shard, replica) in root.open_shards() {
                 let best = others.replicas.get(&shard).map(|(_, last)| *last);
                 let last = offline::summarize(&replica)?.last_entry.filter(|it| Some(*it) > best);

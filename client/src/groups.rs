@@ -125,19 +125,8 @@ impl Client {
         rpc!(self, Once, groups.replay_dead_letters(request))
     }
 
-    /// Gives up a group's dead letters that lie before an offset of its dead-letter topic.
+    /// Gives up a group's dead letters: chosen ones, or those before an offset of its dead-letter topic.
     pub async fn drop_dead_letters(
-        &self,
-        group: &str,
-        before_offset: u64,
-    ) -> Result<DropDeadLettersResponse> {
-        let request =
-            DropDeadLettersRequest { group: group.into(), before_offset, ..Default::default() };
-        self.drop_dead_letters_with(request).await
-    }
-
-    /// [`Client::drop_dead_letters`], for chosen ones or as a dry run.
-    pub async fn drop_dead_letters_with(
         &self,
         request: DropDeadLettersRequest,
     ) -> Result<DropDeadLettersResponse> {

@@ -4,10 +4,10 @@ use crate::{
     Client, Result,
     call::rpc,
     proto::{
-        DisconnectClientRequest, GetRightsRequest, GetTraceRequest, GetTraceResponse,
-        GetUsageRequest, ListClientsRequest, ListClientsResponse, ListLeasesRequest,
-        ListLeasesResponse, ListPendingRequest, ListPendingResponse, PurgeTopicRequest,
-        PurgeTopicResponse, Rights, SkipMessageRequest, Standing, Usage,
+        DisconnectClientRequest, GetTraceRequest, GetTraceResponse, GetUsageRequest,
+        ListClientsRequest, ListClientsResponse, ListLeasesRequest, ListLeasesResponse,
+        ListPendingRequest, ListPendingResponse, PurgeTopicRequest, PurgeTopicResponse,
+        SkipMessageRequest, Standing, Usage,
     },
 };
 
@@ -54,12 +54,5 @@ impl Client {
     pub async fn disconnect_client(&self, id: &str) -> Result<()> {
         rpc!(self, Once, admin.disconnect_client(DisconnectClientRequest { id: id.into() }))
             .map(drop)
-    }
-
-    /// What this client's user may do with a topic, a group, or a topic in a group. With neither, with the cluster.
-    pub async fn rights(&self, topic: Option<&str>, group: Option<&str>) -> Result<Rights> {
-        let request =
-            GetRightsRequest { topic: topic.map(Into::into), group: group.map(Into::into) };
-        rpc!(self, Read, admin.get_rights(request))
     }
 }

@@ -122,7 +122,6 @@ impl Survey {
             version: env!("CARGO_PKG_VERSION").into(),
             applied: applied.index.unwrap_or(0),
             serving,
-            may_lead: self.consensus.may_lead(),
             disk_low: self.disk.is_low(),
             report: reporter.map(|report| report()).unwrap_or_default(),
             lag: 0,

@@ -86,7 +86,6 @@ pub(crate) struct Description {
     pub(crate) version: String,
     pub(crate) applied: u64,
     pub(crate) serving: bool,
-    pub(crate) may_lead: bool,
     pub(crate) disk_low: bool,
     pub(crate) report: Bytes,
     /// Filled in by the node that asked: how far this one was behind it then. Set against that node's later
