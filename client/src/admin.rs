@@ -10,7 +10,7 @@ use crate::{
     proto::{
         AddNodeRequest, Cluster, DeleteTopicRequest, GetClusterRequest, GetTopicRequest,
         ListTopicsRequest, PutTopicRequest, RemoveNodeRequest, Topic, TopicLoss,
-        TransferLeaderRequest, UpdateClusterRequest,
+        TransferLeaderRequest, UpdateClusterRequest, cluster,
     },
 };
 
@@ -88,7 +88,18 @@ impl Client {
     /// Starts what [`Client::remove_node`] does, which the cluster then finishes by itself. Tells whether the node
     /// is still a member.
     pub async fn drain_node(&self, id: u32) -> Result<bool> {
-        Ok(rpc!(self, Once, admin.remove_node(RemoveNodeRequest { id }))?.draining)
+        match rpc!(self, Once, admin.remove_node(RemoveNodeRequest { id })) {
+            // A node that is asked to remove itself stops serving, maybe before it has answered.
+            Err(doubt) if doubt.is_outcome_unknown() => {
+                let cluster = self.cluster().await.ok().filter(|it| !it.nodes.is_empty());
+                match cluster.as_ref().map(|it| member(it, id).map(|node| node.draining)) {
+                    Some(None) => Ok(false),
+                    Some(Some(true)) => Ok(true),
+                    Some(Some(false)) | None => Err(doubt),
+                }
+            }
+            reply => Ok(reply?.draining),
+        }
     }
 
     /// Waits until a draining node has been removed, and shows `watch` the cluster meanwhile.
@@ -96,10 +107,7 @@ impl Client {
         let mut has_drained = false;
         loop {
             let cluster = self.cluster().await?;
-            // A node need not get the entry that removes it, but its peers tell it.
-            let is_out = |problem: &String| problem.contains(&format!("node {id} is not a member"));
-            let node = cluster.nodes.iter().find(|node| node.id == id);
-            match node.filter(|_| !cluster.problems.iter().any(is_out)) {
+            match member(&cluster, id) {
                 None if !cluster.nodes.is_empty() => return Ok(()),
                 // A node that lags may not have heard of the drain yet.
                 Some(node) if has_drained && !node.draining && cluster.leader.is_some() => {
@@ -124,4 +132,11 @@ impl Client {
     pub async fn transfer_leaderships(&self, from: Option<u32>, to: Option<u32>) -> Result<()> {
         rpc!(self, Once, admin.transfer_leader(TransferLeaderRequest { from, to })).map(drop)
     }
+}
+
+fn member(cluster: &Cluster, id: u32) -> Option<&cluster::Node> {
+    // A node need not get the entry that removes it, but its peers tell it.
+    let is_out = |problem: &String| problem.contains(&format!("node {id} is not a member"));
+    let node = cluster.nodes.iter().find(|node| node.id == id);
+    node.filter(|_| !cluster.problems.iter().any(is_out))
 }

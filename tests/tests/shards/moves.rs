@@ -88,6 +88,29 @@ async fn a_drain_waits_for_a_node_to_take_over_and_can_be_called_off() -> Result
 }
 
 #[tokio::test]
+async fn a_drain_is_reported_although_the_node_that_was_asked_never_answers() -> Result<()> {
+    let cluster = cluster_of(4, 4).start().await?;
+    healthy(cluster.node(1)).await?;
+    let leader = cluster.leader().await?;
+    let [going, down, _] = cluster.others(leader)[..] else { anyhow::bail!("three follow") };
+    // The drain waits for this one.
+    down.kill();
+
+    let servers = [going, leader].map(|node| node.address().to_string());
+    let asker = Client::builder(servers).prefer(holdfast_client::Prefer::Followers);
+    let asker = asker.timeout(PATIENCE).connect().await?;
+    let silenced = async {
+        sees(leader, "the drain shows", |it| it.nodes.iter().any(|node| node.draining)).await?;
+        going.kill();
+        going.start()
+    };
+    let (is_draining, silenced) = tokio::join!(asker.drain_node(going.id()), silenced);
+    silenced?;
+    assert!(is_draining?);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_node_hands_over_all_that_it_leads_until_it_has_restarted() -> Result<()> {
     let cluster = cluster_of(3, 6).start().await?;
     let load = Load::start(client(cluster.nodes())?).await?;
