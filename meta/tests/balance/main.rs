@@ -47,13 +47,18 @@ fn no_shard_is_founded_on_nodes_that_still_copy_the_topics_of_the_root() {
     assert_eq!((seats.len(), seats.iter().max()), (18, Some(&3)));
 }
 
+fn grown_from_three_to_six(zones: u32) -> World {
+    let mut world = World::new(0, 3, zones, 12, Some(3));
+    world.settle();
+    world.grow(3);
+    world.settle();
+    world
+}
+
 #[test]
 fn new_nodes_fill_with_no_more_copying_than_that_takes() {
     for zones in [1, 3] {
-        let mut world = World::new(0, 3, zones, 12, Some(3));
-        world.settle();
-        world.grow(3);
-        world.settle();
+        let world = grown_from_three_to_six(zones);
         assert_even(&world);
         assert_eq!(world.copied, 18);
     }
@@ -62,10 +67,7 @@ fn new_nodes_fill_with_no_more_copying_than_that_takes() {
 #[test]
 fn a_run_of_shards_that_a_topic_is_spread_over_is_shared_by_old_and_new_nodes() {
     for zones in [1, 3] {
-        let mut world = World::new(0, 3, zones, 12, Some(3));
-        world.settle();
-        world.grow(3);
-        world.settle();
+        let world = grown_from_three_to_six(zones);
         for first in 0..=6 {
             let run = world.picture.shards.values().skip(first).take(6);
             let nodes = Vec::from_iter(run.flat_map(|it| &it.row.seats).map(|seat| seat.node));
