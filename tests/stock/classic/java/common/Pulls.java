@@ -93,8 +93,13 @@ final class Pulls {
     consumer.start();
     consumer.assign(List.of(queue));
     Run.same(Run.numbered("m", 4), Run.bodies(poll(consumer, 4)));
-    consumer.seek(queue, 2);
-    Run.same(List.of("m2", "m3"), Run.bodies(poll(consumer, 2)));
+    // A seek interrupts the client's pull, which can close the connection under the next. The client then forgets the seek.
+    List<MessageExt> again = new ArrayList<>();
+    Run.await("a seek takes effect", () -> {
+      consumer.seek(queue, 2);
+      return again.addAll(consumer.poll(5000));
+    });
+    Run.same(List.of("m2", "m3"), Run.bodies(again));
     consumer.commitSync();
     consumer.getOffsetStore().persistAll(Set.of(queue));
     var observer = consumer(run);
