@@ -23,7 +23,9 @@ impl Nodes {
             Some(peer) => Self::Peer(PeerCluster::start(peer, system, dir).await?),
             None => {
                 let builder = Cluster::builder(3).args(ROOM_FOR_HOLDS).dir(dir);
-                Self::Holdfast(if relayed { builder.relayed() } else { builder }.start().await?)
+                let cluster = if relayed { builder.relayed() } else { builder }.start().await?;
+                balanced(&cluster).await?;
+                Self::Holdfast(cluster)
             }
         })
     }
@@ -79,16 +81,33 @@ impl Nodes {
         Ok(())
     }
 
-    /// Starts the node that failed again, and waits until it is ready.
+    /// Starts the node that failed again, and waits until it has its part back.
     pub(crate) async fn restart(&mut self, address: &str) -> Result<()> {
         match self {
             Self::Holdfast(cluster) => {
                 let failed = |node: &&Node| node.address().to_string() == address;
                 cluster.nodes().iter().filter(failed).for_each(Node::kill);
                 cluster.heal();
-                cluster.start_all().await
+                cluster.start_all().await?;
+                balanced(cluster).await
             }
             Self::Peer(cluster) => cluster.restart(address).await,
         }
     }
+}
+
+/// Waits until no leader is about to move, which would be measured as a gap or spare a fault its victim.
+pub(crate) async fn balanced(cluster: &Cluster) -> Result<()> {
+    cluster.balanced(&Vec::from_iter(cluster.nodes().iter().map(Node::id))).await
+}
+
+/// The most that a node which answers has seen, in the metadata group and the shards together.
+pub(crate) async fn elections(cluster: &Cluster) -> f64 {
+    let mut most = f64::NAN;
+    for node in cluster.nodes() {
+        let count = async |name| node.metric(name).await.unwrap_or(f64::NAN);
+        let of_shards = count("holdfast_raft_shard_elections_total").await;
+        most = most.max(count("holdfast_raft_elections_total").await + of_shards);
+    }
+    most
 }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     cgroup::Cgroup,
     driver::Driver,
+    nodes::balanced,
     results::{Figures, figures},
     session::Session,
     usage,
@@ -39,16 +40,11 @@ fn nodes(count: u32) -> ClusterBuilder {
     Cluster::builder(count).args(["--replicas", "3"])
 }
 
-async fn balanced(session: &Session<'_>) -> Result<()> {
-    let cluster = session.cluster();
-    cluster.balanced(&Vec::from_iter(cluster.nodes().iter().map(Node::id))).await
-}
-
 async fn against_one_shard(session: &mut Session<'_>) -> Result<Figures> {
     let mut all = Figures::new();
     for (name, builder) in [("one", nodes(3).shards(1)), ("default", nodes(3))] {
         session.use_cluster(builder).await?;
-        balanced(session).await?;
+        balanced(session.cluster()).await?;
         for (what, line, figure) in [
             ("p50_ms", "latency --rate 200", "p50_ms"),
             ("one_topic", "produce --no-read-back", RATE),
@@ -80,7 +76,7 @@ async fn on_capped_nodes(
     (count, caps): (u32, &[Cgroup]),
 ) -> Result<Figures> {
     session.use_cluster(nodes(count)).await?;
-    balanced(session).await?;
+    balanced(session.cluster()).await?;
     let pids = session.nodes().pids();
     let dirs = Vec::from_iter(session.cluster().nodes().iter().map(|it| it.spec().data_dir));
     let used = || {
@@ -115,7 +111,7 @@ async fn idle(session: &mut Session<'_>) -> Result<Figures> {
     session.use_cluster(nodes(3).shards(100)).await?;
     let line = "produce --topic idle --topics 100 --in-flight 100 --messages 1000 --warmup 0s";
     session.drive(line)?.report().await?;
-    balanced(session).await?;
+    balanced(session.cluster()).await?;
     sleep(Duration::from_secs(5)).await;
     let pids = session.nodes().pids();
     let cpu = usage::idle_cpu_percent(&pids).await;
@@ -145,10 +141,10 @@ async fn failover(session: &mut Session<'_>) -> Result<Figures> {
     let mut all = Figures::new();
     for (led, shards) in [(1, 1), (30, 90)] {
         session.use_cluster(nodes(3).shards(shards)).await?;
+        balanced(session.cluster()).await?;
         for (name, signal) in [("killed", Signal::KILL), ("frozen", Signal::STOP)] {
             let mut gaps = Vec::new();
             for _ in 0..session.plan.faults {
-                balanced(session).await?;
                 gaps.push(session.fault(Fault::Signal(signal)).await?["longest_ack_gap_ms"]);
                 session.prepare().await?;
             }
@@ -162,6 +158,7 @@ async fn failover(session: &mut Session<'_>) -> Result<Figures> {
 
 async fn outsider(session: &mut Session<'_>) -> Result<Figures> {
     session.use_cluster(nodes(4)).await?;
+    balanced(session.cluster()).await?;
     let mut all = Figures::new();
     for role in ["leader", "follower", "outsider"] {
         let line = format!("latency --rate 200 --hold-on {role}");
@@ -186,7 +183,7 @@ async fn growth(session: &mut Session<'_>) -> Result<Figures> {
     for node in &session.cluster().nodes()[3..] {
         session.cluster().add(node).await?;
     }
-    balanced(session).await?;
+    balanced(session.cluster()).await?;
     let seconds = began.elapsed().as_secs_f64();
     let (during_ms, failed) = ended(drivers).await?;
     let (after_ms, failed_after) = steadily(session).await?;

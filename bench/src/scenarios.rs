@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     flood, memory, mirror,
+    nodes::{balanced, elections},
     results::{Figures, figures},
     scaling,
     session::Session,
@@ -61,9 +62,11 @@ async fn stored(session: &mut Session<'_>) -> Result<Figures> {
     let idle_mib = usage::resident_mib(&session.nodes().pids());
     fill(session, "stored", STEP).await?;
     let start_small = restart_ms(session.cluster()).await?;
+    balanced(session.cluster()).await?;
     let small = fill(session, "stored", STEP).await?[RATE];
     fill(session, "stored", STEP * 8.0).await?;
     let start_large = restart_ms(session.cluster()).await?;
+    balanced(session.cluster()).await?;
     let large = fill(session, "stored", STEP).await?[RATE];
     Ok(figures([
         ("idle_mib", idle_mib),
@@ -117,7 +120,7 @@ async fn leases(session: &mut Session<'_>) -> Result<Figures> {
     const MESSAGES: u32 = 2_000_000;
     let (pids, http) = (session.nodes().pids(), session.cluster().node(1).http());
     http.put("/v1/topics/leases", &json!({"queues": 1})).await?.ok()?;
-    let poll_before = empty_receive_ms(session.cluster().leader().await?).await?;
+    let poll_before = empty_receive_ms(session.cluster().leader_of("leases", 0).await?).await?;
     let idle_before = idle_cpu_percent(&pids).await;
     let send = format!("delay --topic leases --messages {MESSAGES} --size 100 --delay 5s");
     session.drive(&format!("{send} --no-read-back"))?.report().await?;
@@ -130,7 +133,7 @@ async fn leases(session: &mut Session<'_>) -> Result<Figures> {
     let acked =
         session.drive("consume --topic leases --lease leases --retry")?.report().await?["read"];
     ensure!(acked == f64::from(MESSAGES), "{acked} of {MESSAGES} messages were received");
-    let poll_after = empty_receive_ms(session.cluster().leader().await?).await?;
+    let poll_after = empty_receive_ms(session.cluster().leader_of("leases", 0).await?).await?;
     sleep(Duration::from_secs(1)).await;
     Ok(figures([
         ("messages", acked),
@@ -166,8 +169,7 @@ async fn soak(session: &mut Session<'_>) -> Result<Figures> {
     let node = session.cluster().node(1);
     let (data, http) = (node.spec().data_dir, node.http());
     http.put("/v1/topics/soak", &json!({"queues": 8, "retention_ms": 5000})).await?.ok()?;
-    let term = async || http.get("/v1/cluster").await?.ok()?["term"].as_f64().context("no term");
-    let term_before = term().await?;
+    let elections_before = elections(session.cluster()).await;
 
     let line = "produce --topic soak --queues 8 --no-read-back --duration";
     let mut driver = session.drive(&format!("{line} {}ms", session.plan.soak.as_millis()))?;
@@ -183,7 +185,7 @@ async fn soak(session: &mut Session<'_>) -> Result<Figures> {
     let mut report = driver.report().await?;
     let most = |third| disk.chunks(disk.len().div_ceil(3).max(1)).nth(third).into_iter().flatten();
     report.extend(figures([
-        ("elections", term().await? - term_before),
+        ("elections", elections(session.cluster()).await - elections_before),
         ("peak_mib", usage::peak_mib(&session.nodes().pids())),
         ("disk_mib_middle_third", most(1).copied().fold(0.0, f64::max)),
         ("disk_mib_last_third", most(2).copied().fold(0.0, f64::max)),
@@ -200,6 +202,9 @@ async fn catch_up(session: &mut Session<'_>) -> Result<Figures> {
     node.start()?;
     let last = format!("/v1/topics/missed/queues/0/messages?wait_ms=0&offset={}", missed - 1.0);
     eventually_within(Duration::from_secs(300), "the node has caught up", || async {
+        // Until then, it may pass the pull on to another node.
+        let stored = usage::disk_bytes(&node.spec().data_dir);
+        ensure!(stored as f64 >= missed * 1024.0, "it stores {stored} bytes");
         ensure!(
             node.http().get(&last).await?.ok()?["status"] == "found",
             "it lacks the last message"

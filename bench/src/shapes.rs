@@ -105,8 +105,7 @@ pub(crate) async fn run(session: &mut Session<'_>) -> Result<Figures> {
 }
 
 async fn measure(session: &Session<'_>, shape: Shape, messages: u64) -> Result<[f64; 3]> {
-    let (leader, pids) = (session.cluster().leader().await?, session.nodes().pids());
-    leader.http().put("/v1/topics/shaped", &json!({"queues": shape.queues()})).await?.ok()?;
+    let (leader, pids) = (create_topic(session, shape.queues()).await?, session.nodes().pids());
     let mut spent = usage::cpu_seconds(&pids);
     let mut cost = || {
         let before = std::mem::replace(&mut spent, usage::cpu_seconds(&pids));
@@ -131,6 +130,13 @@ async fn measure(session: &Session<'_>, shape: Shape, messages: u64) -> Result<[
     let small_pulls = cost();
     pull(leader, &ends, 1000).await?;
     Ok([sending, small_pulls, cost()])
+}
+
+/// Returns the node that leads it.
+async fn create_topic<'a>(session: &'a Session<'_>, queues: u32) -> Result<&'a Node> {
+    let cluster = session.cluster();
+    cluster.node(1).http().put("/v1/topics/shaped", &json!({"queues": queues})).await?.ok()?;
+    cluster.leader_of("shaped", 0).await
 }
 
 async fn send(
@@ -174,9 +180,8 @@ async fn pull(node: &Node, ends: &[u64], max_messages: u32) -> Result<()> {
 
 /// What the leader uses while nothing is asked of it, before and after messages pile up behind one order key.
 async fn stuck_key(session: &Session<'_>, messages: u64) -> Result<Figures> {
-    let leader = session.cluster().leader().await?;
+    let leader = create_topic(session, 1).await?;
     let (http, pid) = (leader.http(), [leader.pid().context("the leader has ended")?]);
-    http.put("/v1/topics/shaped", &json!({"queues": 1})).await?.ok()?;
     http.put("/v1/groups/stuck", &json!({"fifo": true})).await?.ok()?;
     let before = usage::idle_cpu_percent(&pid).await;
     let keyed = |_, body: &Bytes| OutgoingMessage {

@@ -111,15 +111,19 @@ async fn measure(cluster: &Cluster, stock: Stock, mishap: Mishap) -> Result<Figu
     }
 }
 
-/// Makes the node that holds most pulls the leader, and fails it. Returns when that was.
+/// Makes the node that holds most pulls the topic's leader, and fails it. Returns when that was.
 async fn suffer(cluster: &Cluster, mishap: Mishap) -> Result<Instant> {
-    let mut holders: Vec<(&Node, f64)> = Vec::new();
-    for node in cluster.nodes() {
-        holders.push((node, node.metric("holdfast_held_pulls").await?));
+    let (victim, leader) = (main_holder(cluster).await?, cluster.leader_of(TOPIC, 0).await?);
+    if leader.id() != victim.id() {
+        let handover = json!({"from": leader.id(), "to": victim.id()});
+        victim.http().post("/v1/cluster/transfer-leader", &handover).await?.ok()?;
     }
-    let (victim, _) =
-        holders.into_iter().max_by(|one, other| one.1.total_cmp(&other.1)).context("no nodes")?;
-    victim.http().post("/v1/cluster/transfer-leader", &json!({"to": victim.id()})).await?.ok()?;
+    eventually("the victim leads the topic", || async {
+        let leader = cluster.leader_of(TOPIC, 0).await?.id();
+        ensure!(leader == victim.id(), "node {leader} does");
+        Ok(())
+    })
+    .await?;
     let began = Instant::now();
     match mishap {
         Mishap::Kill => victim.kill(),
@@ -131,6 +135,16 @@ async fn suffer(cluster: &Cluster, mishap: Mishap) -> Result<Instant> {
     }
     sleep_until(began + WATCHED).await;
     Ok(began)
+}
+
+/// The node that holds most pulls.
+async fn main_holder(cluster: &Cluster) -> Result<&Node> {
+    let mut holders = Vec::new();
+    for node in cluster.nodes() {
+        holders.push((node, node.metric("holdfast_held_pulls").await?));
+    }
+    let most = holders.into_iter().max_by(|one, other| one.1.total_cmp(&other.1));
+    Ok(most.context("no nodes")?.0)
 }
 
 /// How long an acknowledged message waited for the listener, and how many never came.

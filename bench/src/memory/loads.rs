@@ -113,7 +113,7 @@ fn pull(topic: &str, offset: usize, wait: Duration) -> String {
 }
 
 impl Load {
-    /// `nodes` has the leader first.
+    /// `nodes` has the leader of the topic `sink` first.
     pub(super) async fn run(self, nodes: &[SocketAddr]) -> Served {
         let (loads, nodes) = match self {
             Self::Together => (&SIX[..], &nodes[..1]),

@@ -17,6 +17,7 @@ pub(crate) use self::loads::Load;
 use self::loads::Served;
 use crate::{
     cgroup::Cgroup,
+    nodes::{balanced, elections},
     results::{Figures, figures},
     usage,
 };
@@ -42,11 +43,12 @@ pub(crate) async fn measure(load: Load, dir: &Path) -> Result<Figures> {
         node.reconfigure(|spec| spec.prefix = group.prefix());
     }
     cluster.start_all().await?;
+    balanced(&cluster).await?;
     loads::prepare(load, cluster.leader().await?.address()).await?;
-    let leader = cluster.leader().await?;
+    let leader = cluster.leader_of("sink", 0).await?;
     let nodes: Vec<_> =
         [leader].into_iter().chain(cluster.others(leader)).map(Node::address).collect();
-    let term_before = term(&cluster).await;
+    let elections_before = elections(&cluster).await;
 
     // On a runtime of their own, so that they do not wait behind the load's clients.
     let (stop, addresses) = (CancellationToken::new(), nodes.clone());
@@ -66,7 +68,7 @@ pub(crate) async fn measure(load: Load, dir: &Path) -> Result<Figures> {
         ("peak_mib", usage::peak_mib(&pids)),
         ("after_mib", usage::resident_mib(&pids)),
         ("kills", (nodes.len() - pids.len()) as f64),
-        ("elections", term(&cluster).await - term_before),
+        ("elections", elections(&cluster).await - elections_before),
         ("small_sends", small.sent.into()),
         ("small_failed", small.failed.into()),
         ("small_slowest_ms", small.slowest.as_secs_f64() * 1e3),
@@ -74,14 +76,4 @@ pub(crate) async fn measure(load: Load, dir: &Path) -> Result<Figures> {
         ("not_served", (asked - served) as f64),
         ("seconds", seconds),
     ]))
-}
-
-/// The highest that a node which answers has seen.
-async fn term(cluster: &Cluster) -> f64 {
-    let mut highest = f64::NAN;
-    for node in cluster.nodes() {
-        let term = node.status().await.ok().and_then(|status| status["term"].as_f64());
-        highest = highest.max(term.unwrap_or(f64::NAN));
-    }
-    highest
 }

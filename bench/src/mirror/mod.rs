@@ -144,7 +144,7 @@ async fn follow(
     backlog: u32,
     duration: Duration,
 ) -> Result<Figures> {
-    let (broker, live) = (source.broker().await?, messages_in(duration, FOLLOWED_PER_SECOND)?);
+    let (broker, live) = (source.broker(SMALL).await?, messages_in(duration, FOLLOWED_PER_SECOND)?);
     // Single sends take their own path through a broker, which a JVM has yet to compile.
     lag::send(broker, SMALL, live).await?;
     let (mirror, log) = start_mirror(source, copy, SMALL, false)?;
@@ -157,7 +157,7 @@ async fn follow(
     let ends = ends_of(copy, SMALL, backlog + live).await?;
     write_back(copy.dir())?;
 
-    let reader = copy.leader().await?.address();
+    let reader = copy.leader_of(SMALL, 0).await?.address();
     let (sent, mut all) =
         tokio::try_join!(lag::send(broker, SMALL, live), lag::watch(reader, SMALL, &ends, live))?;
     ends_of(copy, SMALL, backlog + 2 * live).await?;

@@ -78,11 +78,11 @@ impl Source {
         format!("{}://{}", self.origin().scheme(), self.servers())
     }
 
-    /// The node that stores what is sent.
-    pub(super) async fn broker(&self) -> Result<SocketAddr> {
+    /// The node that stores what is sent to a topic.
+    pub(super) async fn broker(&self, topic: &str) -> Result<SocketAddr> {
         match self {
             Self::Rocketmq(cluster, _) => Ok(cluster.first_node()),
-            Self::Holdfast(cluster) => Ok(cluster.leader().await?.address()),
+            Self::Holdfast(cluster) => Ok(cluster.leader_of(topic, 0).await?.address()),
         }
     }
 
