@@ -5,6 +5,7 @@ use std::{
     collections::BTreeSet,
     env,
     ffi::OsString,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -50,7 +51,9 @@ pub fn in_own_network(
     test: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     if env::var_os(INSIDE).is_some() {
-        return tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // Past the harness, which would show it after the nodes' logs, where CI cuts it off.
+        return runtime.block_on(test).inspect_err(|error| _ = writeln!(io::stderr(), "{error:?}"));
     }
     let name = path.split("::").skip(1).chain([name]).collect::<Vec<_>>().join("::");
     let (own_tmp, staying) = (tempfile::tempdir()?, entries_of_tmp(needed_paths()?));
@@ -73,7 +76,7 @@ pub fn in_own_network(
         .output()
         .context("cannot run unshare")?;
     let report = String::from_utf8_lossy(&output.stdout);
-    eprintln!("{report}{}", String::from_utf8_lossy(&output.stderr));
+    eprintln!("{}{report}", String::from_utf8_lossy(&output.stderr));
     ensure!(
         output.status.success() && report.contains("ok. 1 passed"),
         "{name} failed in its own network"

@@ -84,7 +84,8 @@ impl Program {
         let status = eventually_within(PATIENCE, "the program ends", ended).await;
         let printed = String::from_utf8_lossy(&fs::read(&self.log)?).into_owned();
         let passed = status.as_ref().is_ok_and(|status| status.success());
-        ensure!(passed, "{status:?}:\n{printed}{}", log_tails(&self.log.with_file_name("logs")));
+        let faults = Vec::from_iter(printed.lines().filter(|it| !it.starts_with("ok "))).join("\n");
+        ensure!(passed, "{status:?}:\n{faults}\n{}", log_tails(&self.log.with_file_name("logs")));
         eprintln!("{printed}");
         Ok(())
     }
