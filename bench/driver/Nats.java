@@ -10,6 +10,8 @@ import io.nats.client.api.StorageType;
 import io.nats.client.api.StreamConfiguration;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 
@@ -22,6 +24,8 @@ final class Nats implements Broker {
   private final String leader;
   private final Connection connection;
   private final JetStream streams;
+  /** One for each queue but the first. On a shared one, backlogs crowd out the server's answers. */
+  private final List<Connection> readers = new ArrayList<>();
 
   Nats(Options options) throws Exception {
     this.options = options;
@@ -37,7 +41,11 @@ final class Nats implements Broker {
     // The leader, which saves a hop; in a failover a survivor, which saves reconnecting.
     var servers = options.servers().stream().filter(s -> s.equals(leader) != options.failover());
     connection = connect(servers.findFirst().orElseThrow());
-    streams = connection.jetStream(JetStreamOptions.builder().requestTimeout(PATIENCE).build());
+    streams = streamsOf(connection);
+  }
+
+  private static JetStream streamsOf(Connection connection) throws IOException {
+    return connection.jetStream(JetStreamOptions.builder().requestTimeout(PATIENCE).build());
   }
 
   private static Connection connect(String server) throws Exception {
@@ -77,8 +85,13 @@ final class Nats implements Broker {
             ? replicated.buildPushSubscribeOptions()
             : PushSubscribeOptions.builder().ordered(true).build();
     for (int queue = 0; queue < options.queues(); queue++) {
-      var dispatcher = connection.createDispatcher();
-      streams.subscribe(
+      Connection reader = connection;
+      if (queue > 0) {
+        reader = connect(connection.getConnectedUrl());
+        readers.add(reader);
+      }
+      var dispatcher = reader.createDispatcher();
+      streamsOf(reader).subscribe(
           name(queue), dispatcher, m -> handler.accept(m.getData()), options.failover(), kind);
     }
   }
@@ -86,6 +99,9 @@ final class Nats implements Broker {
   @Override
   public void close() throws IOException {
     try {
+      for (Connection reader : readers) {
+        reader.close();
+      }
       // Deleting would wait for the node that has failed.
       for (int queue = 0; queue < options.queues() && !options.failover(); queue++) {
         connection.jetStreamManagement().deleteStream(name(queue));
